@@ -1,0 +1,214 @@
+//! Shared, typed, aligned storage.
+
+use crate::dtype::DType;
+use crate::element::Element;
+use crate::memory::{self, ALIGN, Allocation, CACHED_FROM};
+use crate::{error, error::Result};
+use std::alloc::{self, Layout};
+use std::ptr::NonNull;
+use std::sync::atomic::{self, AtomicUsize, Ordering};
+
+/// Reference-counted elements of one dtype. Writing needs the only handle, so there are no locks.
+///
+/// A small buffer is one allocation, with the elements behind the header.
+pub struct Buffer(NonNull<Header>);
+
+struct Header {
+    handles: AtomicUsize,
+    start: NonNull<u8>,
+    len: usize,
+    dtype: DType,
+    /// `None` if the elements follow the header.
+    separate: Option<Allocation>,
+}
+
+// SAFETY: the elements are plain data, shared handles only read them, and the count is atomic.
+unsafe impl Send for Buffer {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// `len` elements that have no values yet.
+    ///
+    /// # Safety
+    /// The caller writes every element before any is read, or drops the buffer.
+    #[inline]
+    pub(crate) unsafe fn uninit(dtype: DType, len: usize) -> Result<Self> {
+        let bytes = len.saturating_mul(dtype.size());
+        let buffer = if bytes < CACHED_FROM && memory::user_allocator().is_none() {
+            Self::with_header(dtype, len, None)
+        } else {
+            Allocation::new(bytes).and_then(|memory| Self::with_header(dtype, len, Some(memory)))
+        };
+        buffer.ok_or_else(|| error!(Memory, "cannot allocate {len} elements of {dtype}"))
+    }
+
+    /// Adopts the memory of `values`.
+    pub fn from_vec<T: Element>(values: Vec<T>) -> Result<Self> {
+        Self::with_header(T::DTYPE, values.len(), Some(Allocation::from_vec(values)))
+            .ok_or_else(|| error!(Memory, "out of memory"))
+    }
+
+    /// A copy of `values`.
+    pub fn from_slice<T: Element>(values: &[T]) -> Result<Self> {
+        // SAFETY: the copy fills the new buffer, which has the length and type of `values`.
+        unsafe {
+            let buffer = Self::uninit(T::DTYPE, values.len())?;
+            buffer.start().cast::<T>().copy_from_nonoverlapping(values.as_ptr(), values.len());
+            Ok(buffer)
+        }
+    }
+
+    #[inline]
+    fn with_header(dtype: DType, len: usize, separate: Option<Allocation>) -> Option<Self> {
+        let bytes = len * dtype.size();
+        // SAFETY: the layout holds at least a header. Where the elements follow it, there is room
+        // for them and for the padding up to the next aligned address.
+        unsafe {
+            let header = NonNull::new(alloc::alloc(header_layout(bytes, &separate)))?;
+            let start = separate.as_ref().map(|memory| memory.start).unwrap_or_else(|| {
+                let end = header.add(size_of::<Header>());
+                end.add(end.addr().get().wrapping_neg() % ALIGN)
+            });
+            let header = header.cast();
+            header.write(Header { handles: AtomicUsize::new(1), start, len, dtype, separate });
+            memory::count_allocated(bytes);
+            Some(Self(header))
+        }
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: the header lives as long as any handle.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.header().dtype
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.header().len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether this is the only handle.
+    #[inline]
+    pub fn is_unique(&self) -> bool {
+        self.header().handles.load(Ordering::Acquire) == 1
+    }
+
+    /// The address of the first element. Only the only handle may write through it.
+    #[inline]
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.header().start.as_ptr()
+    }
+
+    /// The elements, if they are `T`s.
+    #[inline]
+    pub fn as_slice<T: Element>(&self) -> Option<&[T]> {
+        // SAFETY: the buffer holds `len` initialised `T`s, and nobody writes while it is borrowed.
+        let slice = || unsafe { std::slice::from_raw_parts(self.start().cast(), self.len()) };
+        (self.dtype() == T::DTYPE).then(slice)
+    }
+
+    /// The elements, if they are `T`s and this is the only handle.
+    #[inline]
+    pub fn as_mut_slice<T: Element>(&mut self) -> Option<&mut [T]> {
+        // SAFETY: the buffer holds `len` initialised `T`s, and its only handle is borrowed.
+        let slice = || unsafe { std::slice::from_raw_parts_mut(self.start().cast(), self.len()) };
+        (self.dtype() == T::DTYPE && self.is_unique()).then(slice)
+    }
+
+    /// The adopted `Vec` back, if this is its only handle and its elements are `T`s.
+    pub fn try_into_vec<T: Element>(mut self) -> Result<Vec<T>, Self> {
+        if self.dtype() != T::DTYPE || !self.is_unique() {
+            return Err(self);
+        }
+        // SAFETY: this is the only handle, and it is dropped unread once the memory is taken.
+        let taken = unsafe {
+            let Header { separate, len, .. } = self.0.as_mut();
+            separate.as_mut().and_then(|memory| memory.take_vec(*len))
+        };
+        taken.ok_or(self)
+    }
+}
+
+/// Aligning by hand is several times quicker than asking the system allocator for it.
+#[inline]
+fn header_layout(bytes: usize, separate: &Option<Allocation>) -> Layout {
+    let trailing = if separate.is_some() { 0 } else { ALIGN + bytes };
+    Layout::from_size_align(size_of::<Header>() + trailing, align_of::<Header>())
+        .expect("trailing elements are few")
+}
+
+impl Clone for Buffer {
+    #[inline]
+    fn clone(&self) -> Self {
+        // Only leaked handles can get the count this high; wrapping would free memory in use.
+        if self.header().handles.fetch_add(1, Ordering::Relaxed) > isize::MAX as usize {
+            std::process::abort();
+        }
+        Self(self.0)
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.is_unique() {
+            if self.header().handles.fetch_sub(1, Ordering::Release) != 1 {
+                return;
+            }
+            atomic::fence(Ordering::Acquire);
+        }
+        // SAFETY: this was the last handle, and the layout is the one of `with_header`.
+        unsafe {
+            let Header { len, dtype, separate, .. } = self.0.read();
+            let bytes = len * dtype.size();
+            memory::count_freed(bytes);
+            alloc::dealloc(self.0.as_ptr().cast(), header_layout(bytes, &separate));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_of_every_size_are_aligned() {
+        for len in [0, 1, 17, CACHED_FROM - 1, CACHED_FROM, 3 << 20] {
+            let buffer = Buffer::from_slice(&vec![7u8; len]).unwrap();
+            assert_eq!(buffer.start().addr() % ALIGN, 0);
+            assert!(buffer.as_slice::<u8>().unwrap().iter().all(|&x| x == 7));
+        }
+    }
+
+    #[test]
+    fn only_the_only_handle_writes() {
+        let mut buffer = Buffer::from_slice(&[1.0f32]).unwrap();
+        let other = buffer.clone();
+        assert!(buffer.as_mut_slice::<f32>().is_none());
+        drop(other);
+        assert!(buffer.as_mut_slice::<i32>().is_none() && buffer.as_mut_slice::<f32>().is_some());
+    }
+
+    #[test]
+    fn an_adopted_vec_comes_back_as_it_was() {
+        let mut values = Vec::with_capacity(10);
+        values.extend([1i16, 2, 3]);
+        let address = values.as_ptr();
+        let back = Buffer::from_vec(values).unwrap().try_into_vec::<i16>().ok().unwrap();
+        assert_eq!((back.as_ptr(), back.capacity(), &back[..]), (address, 10, &[1, 2, 3][..]));
+        assert!(Buffer::from_slice(&[1i16]).unwrap().try_into_vec::<i16>().is_err());
+    }
+}

@@ -1,0 +1,80 @@
+//! Casts of contiguous runs, between any two dtypes.
+
+use crate::dtype::DType;
+use crate::element::Element;
+use crate::{vectorize, with_element};
+
+/// Casts `len` elements from the first pointer to the second.
+///
+/// # Safety
+/// Both runs are valid and aligned for their dtypes, and do not overlap.
+pub(crate) type Convert = unsafe fn(*const u8, *mut u8, usize);
+
+/// The cast from one dtype to another, which is a plain copy if they are the same.
+pub(crate) fn converter(from: DType, to: DType) -> Convert {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(convert) = crate::simd::x86::f16_converter(from, to) {
+        return convert;
+    }
+    with_element!(from, A => with_element!(to, B => convert::<A, B>))
+}
+
+/// # Safety
+/// As for [`Convert`].
+unsafe fn convert<A: Element, B: Element>(from: *const u8, to: *mut u8, len: usize) {
+    let (source, target) = (from.cast::<A>(), to.cast::<B>());
+    // SAFETY: the caller vouches for `len` elements on both sides.
+    unsafe {
+        if const { A::DTYPE as u8 == B::DTYPE as u8 } {
+            to.copy_from_nonoverlapping(from, len * size_of::<A>());
+        } else if const { is_hot(A::DTYPE, B::DTYPE) } {
+            vectorize!(_isa => for i in 0..len {
+                target.add(i).write(source.add(i).read().cast());
+            });
+        } else {
+            (0..len).for_each(|i| target.add(i).write(source.add(i).read().cast()));
+        }
+    }
+}
+
+/// Whether a cast is common enough to be compiled for each instruction set: those that bring a
+/// dtype to where it computes, and back.
+const fn is_hot(a: DType, b: DType) -> bool {
+    use DType::*;
+    matches!(
+        (a, b),
+        (Bool | U8 | I32 | I64 | BF16 | F64, F32)
+            | (F32, BF16 | F64)
+            | (Bool | U8 | I32, I32 | I64)
+            | (I32, Bool | U8)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::element::Cast;
+    use crate::testing::{DTYPES, Rng, at_every_level};
+
+    fn check<A: Element, B: Element>(rng: &mut Rng) {
+        let source: Vec<A> = (0..rng.below(150)).map(|_| (rng.float() * 300.0).cast()).collect();
+        let mut target = vec![B::default(); source.len()];
+        let convert = converter(A::DTYPE, B::DTYPE);
+        // SAFETY: two vectors of the same length.
+        unsafe { convert(source.as_ptr().cast(), target.as_mut_ptr().cast(), source.len()) };
+        let agree = source.iter().zip(&target).all(|(x, y)| x.cast::<B>() == *y);
+        assert!(agree, "{} to {}", A::DTYPE, B::DTYPE);
+    }
+
+    #[test]
+    fn runs_are_cast_as_single_elements_are() {
+        let mut rng = Rng::new(3);
+        at_every_level(|| {
+            for (from, to) in DTYPES.into_iter().flat_map(|from| DTYPES.map(|to| (from, to))) {
+                let check: fn(&mut Rng) =
+                    with_element!(from, A => with_element!(to, B => check::<A, B>));
+                check(&mut rng);
+            }
+        });
+    }
+}

@@ -1,0 +1,111 @@
+//! The Rust types that a tensor can hold, and the casts between them.
+
+use crate::dtype::DType;
+pub use half::{bf16, f16};
+use std::fmt::{Debug, Display};
+
+/// A Rust type that a tensor can hold: one for each [`DType`]. Sealed.
+pub trait Element: Cast + Default + PartialOrd + Debug + Display + Send + Sync + 'static {
+    /// The dtype of tensors of this type.
+    const DTYPE: DType;
+}
+
+/// PyTorch's casts: floats truncate to integers, integers wrap, and floats round to nearest even.
+///
+/// Each type casts through the widest one of its family, which the compiler folds away.
+/// `railgrad` does not export this trait, and that seals [`Element`].
+#[doc(hidden)]
+pub trait Cast: Copy {
+    fn cast<T: Cast>(self) -> T;
+    fn from_signed(x: i64) -> Self;
+    fn from_unsigned(x: u64) -> Self;
+    fn from_single(x: f32) -> Self;
+    fn from_double(x: f64) -> Self;
+}
+
+macro_rules! elements {
+    ($($type:ty, $dtype:ident, $family:ident, |$x:ident| $widen:expr, $from_int:expr, $from_float:expr;)+) => {$(
+        impl Element for $type {
+            const DTYPE: DType = DType::$dtype;
+        }
+
+        #[allow(clippy::unnecessary_cast, reason = "one expression serves several source types")]
+        impl Cast for $type {
+            #[inline(always)]
+            fn cast<T: Cast>(self) -> T {
+                let $x = self;
+                T::$family($widen)
+            }
+            #[inline(always)]
+            fn from_signed($x: i64) -> Self {
+                $from_int
+            }
+            #[inline(always)]
+            fn from_unsigned($x: u64) -> Self {
+                $from_int
+            }
+            #[inline(always)]
+            fn from_single($x: f32) -> Self {
+                $from_float
+            }
+            #[inline(always)]
+            fn from_double($x: f64) -> Self {
+                $from_float
+            }
+        }
+    )+};
+}
+
+elements! {
+    bool, Bool, from_unsigned, |x| x as u64, x != 0, x != 0.0;
+    u8, U8, from_unsigned, |x| x as u64, x as u8, x as i64 as u8;
+    u16, U16, from_unsigned, |x| x as u64, x as u16, x as i64 as u16;
+    u32, U32, from_unsigned, |x| x as u64, x as u32, x as i64 as u32;
+    u64, U64, from_unsigned, |x| x, x as u64, x as i128 as u64;
+    i8, I8, from_signed, |x| x as i64, x as i8, x as i32 as i8;
+    i16, I16, from_signed, |x| x as i64, x as i16, x as i32 as i16;
+    i32, I32, from_signed, |x| x as i64, x as i32, x as i32;
+    i64, I64, from_signed, |x| x, x as i64, x as i64;
+    f16, F16, from_single, |x| x.to_f32_const(), f16::from_f32_const(x as f32), f16::from_f32_const(x as f32);
+    bf16, BF16, from_single, |x| widen_bf16(x), round_to_bf16(x as f32), round_to_bf16(x as f32);
+    f32, F32, from_single, |x| x, x as f32, x as f32;
+    f64, F64, from_double, |x| x, x as f64, x as f64;
+}
+
+// The two bf16 casts are free of branches, unlike `half`'s, so that loops over them vectorise.
+
+#[inline(always)]
+fn widen_bf16(x: bf16) -> f32 {
+    f32::from_bits(u32::from(x.to_bits()) << 16)
+}
+
+#[inline(always)]
+fn round_to_bf16(x: f32) -> bf16 {
+    let bits = x.to_bits();
+    let to_nearest_even = bits.wrapping_add(0x7fff + ((bits >> 16) & 1));
+    let quiet_nan = bits | 0x0040_0000;
+    bf16::from_bits(((if x.is_nan() { quiet_nan } else { to_nearest_even }) >> 16) as u16)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn casts_truncate_and_wrap() {
+        assert_eq!(((-2.9f32).cast::<i32>(), (-1.5f64).cast::<u8>()), (-2, 255));
+        assert_eq!((300i64.cast::<u8>(), 200u8.cast::<i8>()), (44, -56));
+        assert_eq!(u64::MAX.cast::<f64>(), 2f64.powi(64));
+        assert!(f32::NAN.cast::<bool>() && 256i32.cast::<bool>() && !(-0.0f32).cast::<bool>());
+    }
+
+    #[test]
+    fn bf16_rounds_as_the_half_crate_does() {
+        for upper in 0..=0xffff_u32 {
+            for lower in [0, 1, 0x7fff, 0x8000, 0x8001, 0xffff] {
+                let x = f32::from_bits(upper << 16 | lower);
+                assert_eq!(x.cast::<bf16>().to_bits(), bf16::from_f32(x).to_bits(), "{x}");
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The one error type.
+
+use std::fmt;
+
+/// A `Result` whose error is railgrad's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The broad cause of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Shapes that do not fit each other, or data that does not fit its shape.
+    Shape,
+    /// A dim or an index out of range.
+    Index,
+    /// A dtype that the op does not take.
+    DType,
+    /// An argument or an element that the op cannot work with.
+    Value,
+    /// More elements than can be counted, or more memory than can be had.
+    Memory,
+    /// A call that would give wrong gradients, or none.
+    Autograd,
+}
+
+/// What went wrong. Its text names the op and the cause.
+pub struct Error(Box<(ErrorKind, String)>);
+
+impl Error {
+    /// An error of the given kind and text.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new((kind, message.into())))
+    }
+
+    /// The broad cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// The same error, with its text opened by `what: `.
+    #[cold]
+    #[must_use]
+    pub fn context(mut self, what: impl fmt::Display) -> Self {
+        self.0.1 = format!("{what}: {}", self.0.1);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.1)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} error: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// An [`Error`] from the name of its kind and a format string.
+#[macro_export]
+macro_rules! error {
+    ($kind:ident, $($text:tt)+) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($text)+))
+    };
+}
+
+/// Returns an [`error!`] unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error!($($error)+));
+        }
+    };
+}

@@ -1,0 +1,23 @@
+//! The CPU kernels behind [railgrad](https://docs.rs/railgrad): memory, layouts, threads and loops.
+//!
+//! Every `unsafe` line of the project is here, behind safe functions. Nothing here knows of
+//! gradients. Only what `railgrad` re-exports is stable; depend on that crate instead.
+
+pub mod array;
+pub mod buffer;
+pub mod dtype;
+pub mod element;
+pub mod error;
+pub mod gemm;
+pub mod layout;
+pub mod math;
+pub mod memory;
+pub mod number;
+pub mod scalar;
+pub mod shape;
+pub mod simd;
+pub mod threads;
+
+mod convert;
+#[cfg(test)]
+mod testing;

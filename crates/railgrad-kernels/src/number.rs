@@ -1,0 +1,146 @@
+//! The four types that arithmetic runs in, and what generic loops need of them.
+
+use crate::element::Element;
+use crate::simd::{Isa, Vector};
+use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub};
+
+/// `f32`, `f64`, `i32` or `i64`. Integers wrap.
+pub trait Number: Element {
+    /// 0
+    const ZERO: Self;
+    /// 1
+    const ONE: Self;
+    /// The value that no other is below: minus infinity, or the least integer.
+    const LOWEST: Self;
+    /// The value that no other is above.
+    const HIGHEST: Self;
+
+    /// `self + other`
+    fn plus(self, other: Self) -> Self;
+    /// `self - other`
+    fn minus(self, other: Self) -> Self;
+    /// `self * other`
+    fn times(self, other: Self) -> Self;
+    /// `-self`
+    fn negated(self) -> Self;
+    /// The absolute value.
+    fn abs(self) -> Self;
+    /// Whether this is NaN, which no integer is.
+    fn is_nan(self) -> bool;
+
+    /// The larger of the two, or NaN if either is.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        if (self > other) | self.is_nan() { self } else { other }
+    }
+
+    /// The smaller of the two, or NaN if either is.
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        if (self < other) | self.is_nan() { self } else { other }
+    }
+}
+
+/// `f32` or `f64`.
+pub trait Float:
+    Number
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+    + AddAssign
+    + MulAssign
+{
+    /// A register of this type in the instruction set `I`.
+    type Vector<I: Isa>: Vector<I, Self>;
+
+    /// The nearest value to a constant.
+    #[inline(always)]
+    fn of(x: f64) -> Self {
+        Self::from_double(x)
+    }
+
+    /// `self * factor + addend`, rounded once if `isa` can do that quickly.
+    fn fma(self, isa: impl Isa, factor: Self, addend: Self) -> Self;
+    /// The square root.
+    fn sqrt(self) -> Self;
+    /// Rounded down.
+    fn floor(self) -> Self;
+    /// Rounded towards zero.
+    fn trunc(self) -> Self;
+    /// With the sign of `other`.
+    fn copysign(self, other: Self) -> Self;
+    /// The remainder of a truncating division, with the sign of `self`. Exact.
+    fn fmod(self, other: Self) -> Self;
+}
+
+/// Implements methods by one expression each.
+macro_rules! methods {
+    ($($name:ident($self:ident $(, $other:ident)?) -> $result:ty = $body:expr;)+) => {$(
+        #[inline(always)]
+        fn $name($self $(, $other: Self)?) -> $result {
+            $body
+        }
+    )+};
+}
+
+macro_rules! integers {
+    ($($type:ty),+) => {$(
+        impl Number for $type {
+            const ZERO: Self = 0;
+            const ONE: Self = 1;
+            const LOWEST: Self = Self::MIN;
+            const HIGHEST: Self = Self::MAX;
+
+            methods! {
+                plus(self, other) -> Self = self.wrapping_add(other);
+                minus(self, other) -> Self = self.wrapping_sub(other);
+                times(self, other) -> Self = self.wrapping_mul(other);
+                negated(self) -> Self = self.wrapping_neg();
+                abs(self) -> Self = self.wrapping_abs();
+                is_nan(self) -> bool = false;
+            }
+        }
+    )+};
+}
+
+macro_rules! floats {
+    ($($type:ty: $vector:ident),+) => {$(
+        impl Number for $type {
+            const ZERO: Self = 0.0;
+            const ONE: Self = 1.0;
+            const LOWEST: Self = Self::NEG_INFINITY;
+            const HIGHEST: Self = Self::INFINITY;
+
+            methods! {
+                plus(self, other) -> Self = self + other;
+                minus(self, other) -> Self = self - other;
+                times(self, other) -> Self = self * other;
+                negated(self) -> Self = -self;
+                abs(self) -> Self = self.abs();
+                is_nan(self) -> bool = self.is_nan();
+            }
+        }
+
+        impl Float for $type {
+            type Vector<I: Isa> = I::$vector;
+
+            #[inline(always)]
+            fn fma(self, isa: impl Isa, factor: Self, addend: Self) -> Self {
+                if isa.has_fma() { self.mul_add(factor, addend) } else { self * factor + addend }
+            }
+
+            methods! {
+                sqrt(self) -> Self = self.sqrt();
+                floor(self) -> Self = self.floor();
+                trunc(self) -> Self = self.trunc();
+                copysign(self, other) -> Self = self.copysign(other);
+                fmod(self, other) -> Self = self % other;
+            }
+        }
+    )+};
+}
+
+integers!(i32, i64);
+floats!(f32: F32, f64: F64);

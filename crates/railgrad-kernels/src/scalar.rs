@@ -1,0 +1,69 @@
+//! A single number of any kind.
+
+use crate::dtype::DType;
+use crate::element::{Cast, Element, bf16, f16};
+use std::fmt;
+
+/// A number that is weakly typed, as in Python: only its kind takes part in type promotion.
+///
+/// Every Rust number converts into it, so it rarely needs to be named.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Scalar {
+    /// On its own, makes a `bool` tensor.
+    Bool(bool),
+    /// On its own, makes an `i64` tensor. A `u64` past `i64::MAX` wraps.
+    Int(i64),
+    /// On its own, makes an `f32` tensor.
+    Float(f64),
+}
+
+impl Scalar {
+    /// The dtype of a tensor made from this number alone.
+    #[inline]
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::Bool(_) => DType::Bool,
+            Self::Int(_) => DType::I64,
+            Self::Float(_) => DType::F32,
+        }
+    }
+
+    /// The number as a `T`, cast as a tensor's elements are.
+    #[inline]
+    pub fn to<T: Element>(self) -> T {
+        match self {
+            Self::Bool(x) => x.cast(),
+            Self::Int(x) => x.cast(),
+            Self::Float(x) => x.cast(),
+        }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(x) => x.fmt(f),
+            Self::Int(x) => x.fmt(f),
+            Self::Float(x) => x.fmt(f),
+        }
+    }
+}
+
+macro_rules! scalars {
+    ($($variant:ident($($type:ty),+) |$x:ident| $value:expr;)+) => {$($(
+        impl From<$type> for Scalar {
+            #[inline]
+            fn from($x: $type) -> Self {
+                Self::$variant($value)
+            }
+        }
+    )+)+};
+}
+
+scalars! {
+    Bool(bool) |x| x;
+    Int(u8, u16, u32, u64, i8, i16, i32, i64) |x| x.cast();
+    Int(usize, isize) |x| x as i64;
+    Float(f16, bf16, f32, f64) |x| x.cast();
+}

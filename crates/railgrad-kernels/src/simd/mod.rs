@@ -1,0 +1,180 @@
+//! Run-time choice of the instruction set, so that each loop is written once.
+//!
+//! [`vectorize!`](crate::vectorize) compiles a plain loop for each instruction set and leaves the
+//! vectorising to the compiler. [`dispatch!`](crate::dispatch) does the same for code that uses
+//! explicit [`Vector`]s. Whatever either calls must be `#[inline(always)]`, closures included, or
+//! it is compiled for the baseline only.
+
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
+pub mod portable;
+mod vector;
+#[cfg(target_arch = "x86_64")]
+pub mod x86;
+
+pub use vector::Vector;
+
+use std::fmt;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+/// An instruction set that kernels are compiled for. Prints as `RAILGRAD_SIMD` spells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SimdLevel {
+    /// No explicit vector instructions. Runs anywhere.
+    Scalar,
+    /// Any x86-64 CPU.
+    Sse2,
+    /// Any 64-bit Arm CPU.
+    Neon,
+    /// AVX2 with FMA and F16C: Haswell, Zen and later.
+    Avx2,
+    /// AVX-512 F, BW, DQ and VL: Skylake servers, Zen 4 and later.
+    Avx512,
+}
+
+impl fmt::Display for SimdLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// From the narrowest to the widest, in the order of their declaration.
+pub(crate) const LEVELS: [SimdLevel; 5] =
+    [SimdLevel::Scalar, SimdLevel::Sse2, SimdLevel::Neon, SimdLevel::Avx2, SimdLevel::Avx512];
+
+/// The position in `LEVELS` of a level that the CPU supports; out of range before the first use.
+static LEVEL: AtomicU8 = AtomicU8::new(u8::MAX);
+
+/// The instruction set that kernels use: the best that the CPU has, unless the environment variable
+/// `RAILGRAD_SIMD` caps it at `scalar`, `sse2`, `neon`, `avx2` or `avx512`.
+///
+/// # Panics
+/// If the variable has any other value.
+#[inline]
+pub fn simd_level() -> SimdLevel {
+    LEVELS.get(usize::from(LEVEL.load(Relaxed))).copied().unwrap_or_else(detect)
+}
+
+#[cold]
+fn detect() -> SimdLevel {
+    let cap = std::env::var("RAILGRAD_SIMD").unwrap_or_default().trim().to_lowercase();
+    match LEVELS.into_iter().rfind(|level| cap.is_empty() || level.to_string() == cap) {
+        Some(cap) => cap_level(cap),
+        None => panic!("RAILGRAD_SIMD must be scalar, sse2, neon, avx2 or avx512, but is {cap:?}"),
+    }
+}
+
+/// Switches to the best supported level up to `cap`, and says which that is.
+pub(crate) fn cap_level(cap: SimdLevel) -> SimdLevel {
+    let supported = |level: &SimdLevel| match level {
+        #[cfg(target_arch = "x86_64")]
+        SimdLevel::Avx512 => x86::Avx512::is_supported(),
+        #[cfg(target_arch = "x86_64")]
+        SimdLevel::Avx2 => x86::Avx2::is_supported(),
+        SimdLevel::Sse2 => cfg!(target_arch = "x86_64"),
+        SimdLevel::Neon => cfg!(target_arch = "aarch64"),
+        _ => false,
+    };
+    let level = LEVELS[..=cap as usize].iter().copied().rfind(supported);
+    let level = level.unwrap_or(SimdLevel::Scalar);
+    LEVEL.store(level as u8, Relaxed);
+    level
+}
+
+/// An instruction set. A value is the proof that the running CPU has it.
+pub trait Isa: Copy + Send + Sync + 'static {
+    /// Whether multiplying and adding is one instruction.
+    const FMA: bool;
+    /// The number of vector registers.
+    const REGISTERS: usize;
+    /// A register of `f32`.
+    type F32: Vector<Self, f32>;
+    /// A register of `f64`.
+    type F64: Vector<Self, f64>;
+
+    /// Runs `body`, and all that is inlined into it, compiled for this instruction set.
+    #[inline(always)]
+    fn run<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    /// [`Isa::FMA`], for a value.
+    #[inline(always)]
+    fn has_fma(self) -> bool {
+        Self::FMA
+    }
+}
+
+/// The proof of the current level, for the two macros to match on.
+#[doc(hidden)]
+pub enum Active {
+    Scalar(portable::Portable),
+    #[cfg(target_arch = "x86_64")]
+    Sse2(x86::Sse2),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(x86::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(x86::Avx512),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon),
+}
+
+impl Active {
+    #[inline(always)]
+    pub fn get() -> Self {
+        match simd_level() {
+            #[cfg(target_arch = "x86_64")]
+            SimdLevel::Avx512 => Self::Avx512(x86::Avx512(())),
+            #[cfg(target_arch = "x86_64")]
+            SimdLevel::Avx2 => Self::Avx2(x86::Avx2(())),
+            #[cfg(target_arch = "x86_64")]
+            SimdLevel::Sse2 => Self::Sse2(x86::Sse2),
+            #[cfg(target_arch = "aarch64")]
+            SimdLevel::Neon => Self::Neon(neon::Neon),
+            _ => Self::Scalar(portable::Portable),
+        }
+    }
+}
+
+/// Evaluates `body` compiled for the current level, with the name before `=>` bound to its [`Isa`].
+#[macro_export]
+macro_rules! dispatch {
+    ($isa:ident => $body:expr) => {
+        match $crate::simd::Active::get() {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Active::Avx512($isa) => $crate::dispatch!(@run $isa, $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Active::Avx2($isa) => $crate::dispatch!(@run $isa, $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Active::Sse2($isa) => $crate::dispatch!(@run $isa, $body),
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Active::Neon($isa) => $crate::dispatch!(@run $isa, $body),
+            $crate::simd::Active::Scalar($isa) => $crate::dispatch!(@run $isa, $body),
+        }
+    };
+    (@run $isa:ident, $body:expr) => {
+        $crate::simd::Isa::run($isa, #[inline(always)] || $body)
+    };
+}
+
+/// As [`dispatch!`], for loops without explicit vectors. They are the same code at the scalar level
+/// and at the target's baseline, so those two share one copy.
+#[macro_export]
+macro_rules! vectorize {
+    ($isa:ident => $body:expr) => {
+        match $crate::simd::Active::get() {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Active::Avx512($isa) => $crate::dispatch!(@run $isa, $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Active::Avx2($isa) => $crate::dispatch!(@run $isa, $body),
+            _ => {
+                #[cfg(target_arch = "aarch64")]
+                let $isa = $crate::simd::neon::Neon;
+                #[cfg(not(target_arch = "aarch64"))]
+                let $isa = $crate::simd::portable::Portable;
+                $crate::dispatch!(@run $isa, $body)
+            }
+        }
+    };
+}

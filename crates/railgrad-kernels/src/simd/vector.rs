@@ -1,0 +1,217 @@
+//! The operations on explicit vectors, for the loops that the compiler cannot find by itself.
+
+use std::ops::{Add, Mul};
+
+/// The most lanes that any vector has.
+const MAX_LANES: usize = 16;
+
+/// A register of `T`s in the instruction set `I`. Pointers need no alignment.
+pub trait Vector<I: Copy, T: Copy + Default + Add<Output = T>>:
+    Copy + Add<Output = Self> + Mul<Output = Self>
+{
+    /// The number of elements, a power of two.
+    const LANES: usize;
+
+    /// `x` in every lane.
+    fn splat(isa: I, x: T) -> Self;
+
+    /// `self * factor + addend`, rounded once where the instruction set can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    /// The lanes of the two in turns: first those of the lower halves, then those of the upper.
+    fn interleave(self, other: Self) -> (Self, Self);
+
+    /// # Safety
+    /// `from` has `LANES` elements.
+    unsafe fn load(isa: I, from: *const T) -> Self;
+
+    /// # Safety
+    /// `to` has room for `LANES` elements.
+    unsafe fn store(self, to: *mut T);
+
+    /// Loads `len` elements, and zeros into the other lanes.
+    ///
+    /// # Safety
+    /// `from` has `len` elements, and `len <= LANES`.
+    #[inline(always)]
+    unsafe fn load_first(isa: I, from: *const T, len: usize) -> Self {
+        let mut lanes = [T::default(); MAX_LANES];
+        // SAFETY: only lanes below `len` are read, and `lanes` holds any vector.
+        unsafe {
+            for lane in (0..Self::LANES).filter(|&lane| lane < len) {
+                lanes[lane] = from.add(lane).read_unaligned();
+            }
+            Self::load(isa, lanes.as_ptr())
+        }
+    }
+
+    /// Stores the first `len` lanes.
+    ///
+    /// # Safety
+    /// `to` has room for `len` elements, and `len <= LANES`.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut T, len: usize) {
+        let mut lanes = [T::default(); MAX_LANES];
+        // SAFETY: `lanes` holds any vector, and only lanes below `len` are written.
+        unsafe {
+            self.store(lanes.as_mut_ptr());
+            for lane in (0..Self::LANES).filter(|&lane| lane < len) {
+                to.add(lane).write_unaligned(lanes[lane]);
+            }
+        }
+    }
+
+    /// The sum of the lanes, by halving.
+    #[inline(always)]
+    fn sum(self) -> T {
+        let (mut lanes, mut half) = ([T::default(); MAX_LANES], Self::LANES / 2);
+        // SAFETY: `lanes` holds any vector.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        while half > 0 {
+            (0..half).for_each(|lane| lanes[lane] = lanes[lane] + lanes[lane + half]);
+            half /= 2;
+        }
+        lanes[0]
+    }
+
+    /// Transposes the square that the first `LANES` of `rows` form. No bit of a lane changes.
+    #[inline(always)]
+    fn transpose(rows: &mut [Self; MAX_LANES]) {
+        // Each round of perfect shuffles moves one bit from the row's index to the lane's.
+        for _ in 0..Self::LANES.ilog2() {
+            let before = *rows;
+            for row in 0..Self::LANES / 2 {
+                (rows[2 * row], rows[2 * row + 1]) =
+                    before[row].interleave(before[row + Self::LANES / 2]);
+            }
+        }
+    }
+}
+
+/// Defines a vector type from one expression for each operation.
+///
+/// A vector can only be made from the proof of its instruction set, so its existence makes the
+/// intrinsics safe to call.
+macro_rules! vector {
+    (
+        $name:ident($register:ty): [$element:ty; $lanes:literal] in $isa:ty;
+        splat: $splat:expr, load: $load:expr, store: $store:expr, add: $add:expr, mul: $mul:expr,
+        mul_add: |$x:ident, $y:ident, $z:ident| $mul_add:expr,
+        interleave: |$a:ident, $b:ident| $interleave:expr,
+        $(load_first: |$from:ident, $loaded:ident| $load_first:expr,
+          store_first: |$to:ident, $stored:ident, $value:ident| $store_first:expr,)?
+    ) => {
+        #[doc = concat!($lanes, " lanes of `", stringify!($element), "`.")]
+        #[derive(Clone, Copy)]
+        pub struct $name($register);
+
+        $crate::simd::vector::vector!(@operator $name, Add, add, $add);
+        $crate::simd::vector::vector!(@operator $name, Mul, mul, $mul);
+
+        #[allow(unused_unsafe, reason = "the portable vectors need none")]
+        impl $crate::simd::Vector<$isa, $element> for $name {
+            const LANES: usize = $lanes;
+
+            #[inline(always)]
+            fn splat(_: $isa, x: $element) -> Self {
+                // SAFETY: the argument proves the instruction set.
+                Self(unsafe { $splat(x) })
+            }
+
+            #[inline(always)]
+            fn mul_add(self, factor: Self, addend: Self) -> Self {
+                let ($x, $y, $z) = (self.0, factor.0, addend.0);
+                // SAFETY: `self` proves the instruction set.
+                Self(unsafe { $mul_add })
+            }
+
+            #[inline(always)]
+            fn interleave(self, other: Self) -> (Self, Self) {
+                let ($a, $b) = (self.0, other.0);
+                // SAFETY: `self` proves the instruction set.
+                let (lower, upper) = unsafe { $interleave };
+                (Self(lower), Self(upper))
+            }
+
+            #[inline(always)]
+            unsafe fn load(_: $isa, from: *const $element) -> Self {
+                // SAFETY: the argument proves the instruction set, and the caller the memory.
+                Self(unsafe { $load(from) })
+            }
+
+            #[inline(always)]
+            unsafe fn store(self, to: *mut $element) {
+                // SAFETY: `self` proves the instruction set, and the caller the memory.
+                unsafe { $store(to, self.0) }
+            }
+
+            $(
+                #[inline(always)]
+                unsafe fn load_first(_: $isa, $from: *const $element, $loaded: usize) -> Self {
+                    // SAFETY: as for `load`; lanes that are masked off touch no memory.
+                    Self(unsafe { $load_first })
+                }
+
+                #[inline(always)]
+                unsafe fn store_first(self, $to: *mut $element, $stored: usize) {
+                    let $value = self.0;
+                    // SAFETY: as for `store`; lanes that are masked off touch no memory.
+                    unsafe { $store_first }
+                }
+            )?
+        }
+    };
+    (@operator $name:ident, $trait:ident, $method:ident, $function:expr) => {
+        impl std::ops::$trait for $name {
+            type Output = Self;
+
+            #[inline(always)]
+            #[allow(unused_unsafe, reason = "the portable vectors need none")]
+            fn $method(self, other: Self) -> Self {
+                // SAFETY: `self` proves the instruction set.
+                Self(unsafe { $function(self.0, other.0) })
+            }
+        }
+    };
+}
+
+pub(super) use vector;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::number::Float;
+    use crate::simd::Isa;
+    use crate::{dispatch, testing::at_every_level};
+
+    fn check<I: Isa, T: Float>(isa: I) {
+        let lanes = T::Vector::<I>::LANES;
+        let values: Vec<T> = (0..lanes * lanes).map(|i| T::of(i as f64 + 1.0)).collect();
+        let read = |vector: T::Vector<I>, len: usize| {
+            let mut out = vec![T::ZERO; len];
+            // SAFETY: `out` has `len` elements, which no caller sets above the lanes.
+            unsafe { vector.store_first(out.as_mut_ptr(), len) };
+            out
+        };
+        // SAFETY: `values` has `lanes` rows of `lanes`.
+        let load = |row: usize, len| unsafe {
+            T::Vector::load_first(isa, &raw const values[row * lanes..][..lanes] as _, len)
+        };
+        for len in 0..=lanes {
+            assert_eq!(read(load(0, len), len), values[..len]);
+            assert_eq!(load(0, len).sum(), T::of((len * (len + 1) / 2) as f64));
+        }
+        let (row, two) = (load(0, lanes), T::Vector::splat(isa, T::of(2.0)));
+        assert_eq!(read(row.mul_add(two, row), lanes), read(row * two + row, lanes));
+        let mut rows = std::array::from_fn(|row| load(row % lanes, lanes));
+        Vector::transpose(&mut rows);
+        for (column, &vector) in rows[..lanes].iter().enumerate() {
+            assert!(read(vector, lanes).iter().eq(values[column..].iter().step_by(lanes)));
+        }
+    }
+
+    #[test]
+    fn vectors_load_store_sum_and_transpose() {
+        at_every_level(|| dispatch!(isa => (check::<_, f32>(isa), check::<_, f64>(isa))).0);
+    }
+}

@@ -1,0 +1,171 @@
+//! The vectors of x86-64, and its instructions that have no portable form.
+
+use super::vector::vector;
+use super::{Active, Isa};
+use crate::convert::Convert;
+use crate::dtype::DType;
+use std::arch::x86_64::*;
+
+/// SSE2, which every x86-64 CPU has.
+#[derive(Clone, Copy)]
+pub struct Sse2;
+
+impl Isa for Sse2 {
+    const FMA: bool = false;
+    const REGISTERS: usize = 16;
+    type F32 = F32x4;
+    type F64 = F64x2;
+}
+
+/// Defines an instruction set that must be detected, from the one list of its features.
+macro_rules! detected {
+    ($name:ident, $registers:literal, $f32:ty, $f64:ty, $($feature:tt)+) => {
+        #[doc = concat!("The proof that the CPU has:" $(, " ", $feature)+)]
+        #[derive(Clone, Copy)]
+        pub struct $name(pub(super) ());
+
+        impl $name {
+            pub(super) fn is_supported() -> bool {
+                $(is_x86_feature_detected!($feature))&&+
+            }
+        }
+
+        impl Isa for $name {
+            const FMA: bool = true;
+            const REGISTERS: usize = $registers;
+            type F32 = $f32;
+            type F64 = $f64;
+
+            #[inline(always)]
+            fn run<R>(self, body: impl FnOnce() -> R) -> R {
+                $(#[target_feature(enable = $feature)])+
+                fn enabled<R>(body: impl FnOnce() -> R) -> R {
+                    body()
+                }
+                // SAFETY: `self` exists only once the features have been detected.
+                unsafe { enabled(body) }
+            }
+        }
+    };
+}
+
+detected!(Avx2, 16, F32x8, F64x4, "avx2" "fma" "f16c");
+detected!(Avx512, 32, F32x16, F64x8, "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx2" "fma" "f16c");
+
+vector! {
+    F32x4(__m128): [f32; 4] in Sse2;
+    splat: _mm_set1_ps, load: _mm_loadu_ps, store: _mm_storeu_ps, add: _mm_add_ps, mul: _mm_mul_ps,
+    mul_add: |x, y, z| _mm_add_ps(_mm_mul_ps(x, y), z),
+    interleave: |a, b| (_mm_unpacklo_ps(a, b), _mm_unpackhi_ps(a, b)),
+}
+
+vector! {
+    F64x2(__m128d): [f64; 2] in Sse2;
+    splat: _mm_set1_pd, load: _mm_loadu_pd, store: _mm_storeu_pd, add: _mm_add_pd, mul: _mm_mul_pd,
+    mul_add: |x, y, z| _mm_add_pd(_mm_mul_pd(x, y), z),
+    interleave: |a, b| (_mm_unpacklo_pd(a, b), _mm_unpackhi_pd(a, b)),
+}
+
+vector! {
+    F32x8(__m256): [f32; 8] in Avx2;
+    splat: _mm256_set1_ps, load: _mm256_loadu_ps, store: _mm256_storeu_ps,
+    add: _mm256_add_ps, mul: _mm256_mul_ps,
+    mul_add: |x, y, z| _mm256_fmadd_ps(x, y, z),
+    interleave: |a, b| {
+        let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        (_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31))
+    },
+    load_first: |from, len| _mm256_maskload_ps(from, first_words(len)),
+    store_first: |to, len, x| _mm256_maskstore_ps(to, first_words(len), x),
+}
+
+vector! {
+    F64x4(__m256d): [f64; 4] in Avx2;
+    splat: _mm256_set1_pd, load: _mm256_loadu_pd, store: _mm256_storeu_pd,
+    add: _mm256_add_pd, mul: _mm256_mul_pd,
+    mul_add: |x, y, z| _mm256_fmadd_pd(x, y, z),
+    interleave: |a, b| {
+        let (low, high) = (_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b));
+        (_mm256_permute2f128_pd(low, high, 0x20), _mm256_permute2f128_pd(low, high, 0x31))
+    },
+    load_first: |from, len| _mm256_maskload_pd(from, first_words(2 * len)),
+    store_first: |to, len, x| _mm256_maskstore_pd(to, first_words(2 * len), x),
+}
+
+vector! {
+    F32x16(__m512): [f32; 16] in Avx512;
+    splat: _mm512_set1_ps, load: _mm512_loadu_ps, store: _mm512_storeu_ps,
+    add: _mm512_add_ps, mul: _mm512_mul_ps,
+    mul_add: |x, y, z| _mm512_fmadd_ps(x, y, z),
+    interleave: |a, b| {
+        let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+        let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+        (_mm512_permutex2var_ps(a, low, b), _mm512_permutex2var_ps(a, high, b))
+    },
+    load_first: |from, len| _mm512_maskz_loadu_ps(first_bits(len), from),
+    store_first: |to, len, x| _mm512_mask_storeu_ps(to, first_bits(len), x),
+}
+
+vector! {
+    F64x8(__m512d): [f64; 8] in Avx512;
+    splat: _mm512_set1_pd, load: _mm512_loadu_pd, store: _mm512_storeu_pd,
+    add: _mm512_add_pd, mul: _mm512_mul_pd,
+    mul_add: |x, y, z| _mm512_fmadd_pd(x, y, z),
+    interleave: |a, b| {
+        let low = _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11);
+        let high = _mm512_add_epi64(low, _mm512_set1_epi64(4));
+        (_mm512_permutex2var_pd(a, low, b), _mm512_permutex2var_pd(a, high, b))
+    },
+    load_first: |from, len| _mm512_maskz_loadu_pd(first_bits(len) as u8, from),
+    store_first: |to, len, x| _mm512_mask_storeu_pd(to, first_bits(len) as u8, x),
+}
+
+#[inline(always)]
+fn first_bits(len: usize) -> u16 {
+    ((1u32 << len) - 1) as u16
+}
+
+/// A mask of the first `len` words of 32 bits.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn first_words(len: usize) -> __m256i {
+    _mm256_cmpgt_epi32(_mm256_set1_epi32(len as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+}
+
+/// The F16C instructions, if they serve this cast and the level has them.
+pub(crate) fn f16_converter(from: DType, to: DType) -> Option<Convert> {
+    let convert = match (from, to) {
+        (DType::F16, DType::F32) => convert_f16::<2, 4>,
+        (DType::F32, DType::F16) => convert_f16::<4, 2>,
+        _ => return None,
+    };
+    matches!(Active::get(), Active::Avx2(_) | Active::Avx512(_)).then_some(convert)
+}
+
+/// Casts between floats of `FROM` and of `TO` bytes.
+///
+/// # Safety
+/// As for [`Convert`], and the CPU has F16C.
+#[target_feature(enable = "avx2,f16c")]
+unsafe fn convert_f16<const FROM: usize, const TO: usize>(
+    from: *const u8,
+    to: *mut u8,
+    len: usize,
+) {
+    // SAFETY: whole groups of eight lie inside the runs, and the rest goes through `padded`.
+    unsafe {
+        let eight = |from: *const u8, to: *mut u8| match FROM {
+            2 => _mm256_storeu_ps(to.cast(), _mm256_cvtph_ps(_mm_loadu_si128(from.cast()))),
+            _ => _mm_storeu_si128(to.cast(), _mm256_cvtps_ph(_mm256_loadu_ps(from.cast()), 0)),
+        };
+        let (whole, rest) = (len - len % 8, len % 8);
+        (0..whole).step_by(8).for_each(|i| eight(from.add(i * FROM), to.add(i * TO)));
+        if rest > 0 {
+            let mut padded = [0u8; 32];
+            let padded = padded.as_mut_ptr();
+            padded.copy_from_nonoverlapping(from.add(whole * FROM), rest * FROM);
+            eight(padded, padded);
+            to.add(whole * TO).copy_from_nonoverlapping(padded, rest * TO);
+        }
+    }
+}

@@ -1,1 +1,140 @@
 //! Matrix products.
+//!
+//! [`matmul`] merges batch dims and cuts the result into blocks for the threads. A `Plan` computes
+//! a block on one thread, with the `Kernels` of the current instruction set. Other kernels can enter
+//! at either of those two.
+
+mod batch;
+mod dots;
+mod integer;
+pub(crate) mod kernels;
+mod pack;
+pub(crate) mod plan;
+pub(crate) mod product;
+pub(crate) mod scratch;
+#[cfg(test)]
+mod tests;
+pub(crate) mod tiles;
+
+use crate::array::Array;
+use crate::buffer::Buffer;
+use crate::dtype::DType;
+use crate::layout::Layout;
+use crate::number::Float;
+use crate::shape::{self, Sizes};
+use crate::{ensure, error, error::Result};
+use batch::Batch;
+use plan::Plan;
+use product::{Matrix, Product};
+
+/// The fewest terms in a segment of a long sum. Shorter ones drift less, but cost more passes.
+const SEGMENT_DEPTH: usize = 4096;
+
+/// The most segments of a sum.
+const MAX_SEGMENTS: usize = 256;
+
+/// The most elements that the sums of all segments may take together.
+const MAX_SEGMENT_SUMS: usize = 1 << 19;
+
+/// `a · b + bias` over the last two dims, contiguous and in the dtype of `a`. The dims before those
+/// broadcast against each other, and `bias` broadcasts to the result.
+///
+/// All have the same dtype, except that `b` may be `f16` or `bf16` where `a` is `f32`. Halves are
+/// summed in `f32` and rounded once, and integers wrap.
+pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
+    use DType::*;
+    let dtype = a.dtype();
+    let agree = b.dtype() == dtype || matches!((dtype, b.dtype()), (F32, F16 | BF16));
+    ensure!(agree, DType, "cannot multiply matrices of {dtype} and {}", b.dtype());
+    let multiply: unsafe fn(&Batch, usize) -> Result<()> = match dtype {
+        F16 | BF16 | F32 => multiply_floats::<f32>,
+        F64 => multiply_floats::<f64>,
+        U8 => multiply_integers::<u8>,
+        I8 => multiply_integers::<i8>,
+        I16 => multiply_integers::<i16>,
+        I32 => multiply_integers::<i32>,
+        I64 => multiply_integers::<i64>,
+        _ => return Err(error!(DType, "{dtype} has no matrix product; cast it with `to_dtype`")),
+    };
+    let dims = result_dims(a.dims(), b.dims())?;
+    if let Some(bias) = bias {
+        let (kind, size) = (bias.dtype(), bias.dims());
+        ensure!(kind == dtype, DType, "cannot add a bias of {kind} to a product of {dtype}");
+        let fits = shape::broadcasts_to(size, &dims);
+        ensure!(fits, Shape, "a bias of shape {size:?} does not broadcast to {:?}", &dims[..]);
+    }
+    // SAFETY: the shapes and dtypes fit, so the batch is valid, and it writes all of the new array.
+    unsafe {
+        let c = Array::uninit(dtype, Layout::contiguous(&dims)?)?;
+        if let len @ 1.. = c.numel() {
+            multiply(&Batch::new(a, b, bias, &c), len)?;
+        }
+        Ok(c)
+    }
+}
+
+#[inline]
+fn result_dims(a: &[usize], b: &[usize]) -> Result<Sizes> {
+    match (a, b) {
+        ([rows, depth], [terms, cols]) if depth == terms => Ok([*rows, *cols][..].into()),
+        ([a @ .., rows, depth], [b @ .., terms, cols]) if depth == terms => {
+            Ok(shape::broadcast(a, b)?.iter().chain([rows, cols]).copied().collect())
+        }
+        _ => Err(error!(Shape, "cannot multiply matrices of shapes {a:?} and {b:?}")),
+    }
+}
+
+/// # Safety
+/// The products are valid and hold `T`.
+unsafe fn multiply_integers<T: crate::element::Element>(batch: &Batch, _: usize) -> Result<()> {
+    // SAFETY: the blocks are valid and disjoint.
+    batch.share([1, 64], &|block| unsafe { integer::multiply::<T>(block) })
+}
+
+/// Sums with many terms and few results are cut into segments, which threads can share and which
+/// bound the drift. The cuts depend on the sizes alone.
+///
+/// # Safety
+/// The products suit [`Plan::multiply`], and `c` is contiguous with `len` elements in all.
+unsafe fn multiply_floats<T: Float>(batch: &Batch, len: usize) -> Result<()> {
+    let multiply = |batch: &Batch| {
+        let plan = Plan::<T>::new(&batch.first);
+        // SAFETY: the blocks are valid, disjoint, and parts of what was planned for.
+        batch.share(plan.grain(), &|block| unsafe { plan.multiply(block) })
+    };
+    let Product { depth, c, .. } = batch.first;
+    let segments = (depth / SEGMENT_DEPTH).min(MAX_SEGMENTS);
+    if segments < 2 || 2 * len > MAX_SEGMENT_SUMS {
+        return multiply(batch);
+    }
+    let segments = segments.min(MAX_SEGMENT_SUMS / len);
+    // SAFETY: each segment writes its row of the sums before the last product reads them.
+    let buffer = unsafe { Buffer::uninit(T::DTYPE, segments * len)? };
+    let sums = Matrix::row_major(buffer.start().cast::<T>(), segments, len);
+    let multiply_segment = |segment| {
+        let mut batch = batch.clone();
+        batch.first = batch.first.terms(batch::part(depth, 64, segments, segment), None);
+        batch.first.c.start = sums.starting_at(0, segment, 0).start;
+        batch.first.c.dtype = T::DTYPE;
+        multiply(&batch)
+    };
+    // Whichever loop is outermost gets the threads: the segments, unless they are too few.
+    match segments >= 4 * crate::threads::num_threads() || len <= SEGMENT_DEPTH / 4 {
+        true => batch::try_for_each(segments, multiply_segment)?,
+        false => (0..segments).try_for_each(multiply_segment)?,
+    }
+    let mut one = T::ONE;
+    let ones = Matrix { col_stride: 0, ..Matrix::row_major(&raw mut one, 1, 0) };
+    let c = Matrix { row_stride: len, ..c };
+    let total = Product {
+        items: 1,
+        rows: 1,
+        cols: len,
+        depth: segments,
+        a: ones,
+        b: sums,
+        addend: None,
+        c,
+    };
+    multiply(&total.into())
+}

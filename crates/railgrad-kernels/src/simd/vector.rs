@@ -1,12 +1,13 @@
 //! The operations on explicit vectors, for the loops that the compiler cannot find by itself.
 
+use crate::element::{Element, bf16, f16};
 use std::ops::{Add, Mul};
 
 /// The most lanes that any vector has.
 const MAX_LANES: usize = 16;
 
 /// A register of `T`s in the instruction set `I`. Pointers need no alignment.
-pub trait Vector<I: Copy, T: Copy + Default + Add<Output = T>>:
+pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
     Copy + Add<Output = Self> + Mul<Output = Self>
 {
     /// The number of elements, a power of two.
@@ -61,6 +62,42 @@ pub trait Vector<I: Copy, T: Copy + Default + Add<Output = T>>:
         }
     }
 
+    /// Loads `LANES` elements of `f16`, widened.
+    ///
+    /// # Safety
+    /// As for [`Vector::load`].
+    #[inline(always)]
+    unsafe fn load_f16(isa: I, from: *const f16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::load_cast(isa, from, Self::LANES) }
+    }
+
+    /// Loads `LANES` elements of `bf16`, widened.
+    ///
+    /// # Safety
+    /// As for [`Vector::load`].
+    #[inline(always)]
+    unsafe fn load_bf16(isa: I, from: *const bf16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::load_cast(isa, from, Self::LANES) }
+    }
+
+    /// As [`Vector::load_first`], casting the elements one by one.
+    ///
+    /// # Safety
+    /// As for [`Vector::load_first`].
+    #[inline(always)]
+    unsafe fn load_cast<S: Element>(isa: I, from: *const S, len: usize) -> Self {
+        let mut lanes = [T::default(); MAX_LANES];
+        // SAFETY: only lanes below `len` are read, and `lanes` holds any vector.
+        unsafe {
+            for (index, lane) in lanes[..len].iter_mut().enumerate() {
+                *lane = from.add(index).read_unaligned().cast();
+            }
+            Self::load(isa, lanes.as_ptr())
+        }
+    }
+
     /// The sum of the lanes, by halving.
     #[inline(always)]
     fn sum(self) -> T {
@@ -100,6 +137,7 @@ macro_rules! vector {
         interleave: |$a:ident, $b:ident| $interleave:expr,
         $(load_first: |$from:ident, $loaded:ident| $load_first:expr,
           store_first: |$to:ident, $stored:ident, $value:ident| $store_first:expr,)?
+        $(widen: $($widen:ident($half:ident) = |$halves:ident| $widened:expr,)+)?
     ) => {
         #[doc = concat!($lanes, " lanes of `", stringify!($element), "`.")]
         #[derive(Clone, Copy)]
@@ -159,6 +197,14 @@ macro_rules! vector {
                     unsafe { $store_first }
                 }
             )?
+
+            $($(
+                #[inline(always)]
+                unsafe fn $widen(_: $isa, $halves: *const $crate::element::$half) -> Self {
+                    // SAFETY: as for `load`.
+                    Self(unsafe { $widened })
+                }
+            )+)?
         }
     };
     (@operator $name:ident, $trait:ident, $method:ident, $function:expr) => {

@@ -77,6 +77,12 @@ vector! {
     },
     load_first: |from, len| _mm256_maskload_ps(from, first_words(len)),
     store_first: |to, len, x| _mm256_maskstore_ps(to, first_words(len), x),
+    widen:
+    load_f16(f16) = |from| _mm256_cvtph_ps(_mm_loadu_si128(from.cast())),
+    load_bf16(bf16) = |from| {
+        let words = _mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()));
+        _mm256_castsi256_ps(_mm256_slli_epi32(words, 16))
+    },
 }
 
 vector! {
@@ -104,6 +110,12 @@ vector! {
     },
     load_first: |from, len| _mm512_maskz_loadu_ps(first_bits(len), from),
     store_first: |to, len, x| _mm512_mask_storeu_ps(to, first_bits(len), x),
+    widen:
+    load_f16(f16) = |from| _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())),
+    load_bf16(bf16) = |from| {
+        let words = _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()));
+        _mm512_castsi512_ps(_mm512_slli_epi32(words, 16))
+    },
 }
 
 vector! {

@@ -1,0 +1,138 @@
+//! The kernel for a few rows times a transposed matrix, which it reads once and in place.
+
+use super::kernels::load;
+use super::product::Product;
+use crate::element::Element;
+use crate::number::Float;
+use crate::simd::{Isa, Vector};
+
+/// The columns of `b` that are read side by side: enough sums to hide the latency of an addition.
+pub(super) const DOT_COLS: usize = 4;
+
+/// The most sums that are worked on at once.
+const MAX_SUMS: usize = 16;
+
+/// # Safety
+/// As for [`Kernels::dots`](super::kernels::Kernels::dots), and `b` holds `S`.
+pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Product) {
+    let Product { items, rows, cols, .. } = *product;
+    let height = if I::REGISTERS > MAX_SUMS { 4 } else { 3 };
+    let cuts = [0, rows - rows % height, rows];
+    for &[start, end] in cuts.array_windows().filter(|[start, end]| start < end) {
+        let kernel = match end - start {
+            1 => cover::<I, T, S, 1>,
+            2 => cover::<I, T, S, 2>,
+            4.. if const { I::REGISTERS > MAX_SUMS } => cover::<I, T, S, 4>,
+            _ => cover::<I, T, S, 3>,
+        };
+        // SAFETY: a part of a valid product, whose rows are a multiple of the kernel's.
+        unsafe { kernel(isa, &product.block(0..items, start..end, 0..cols)) };
+    }
+}
+
+/// # Safety
+/// As for [`multiply`], and `ROWS` divides the rows.
+unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize>(isa: I, product: &Product) {
+    isa.run(
+        #[inline(always)]
+        || {
+            for item in 0..product.items {
+                for group in 0..product.cols.div_ceil(DOT_COLS) {
+                    for strip in 0..product.rows / ROWS {
+                        let corner = [item, strip * ROWS, group * DOT_COLS];
+                        // SAFETY: the corner and its rows lie inside the product.
+                        unsafe { tile::<I, T, S, ROWS>(isa, product, corner) };
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// # Safety
+/// As for [`multiply`], and the corner and its `ROWS` lie inside the product.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
+unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize>(
+    isa: I,
+    product: &Product,
+    [item, row, col]: [usize; 3],
+) {
+    let (lanes, cols) = (T::Vector::<I>::LANES, DOT_COLS.min(product.cols - col));
+    let mut sums = [[T::Vector::<I>::splat(isa, T::ZERO); DOT_COLS]; ROWS];
+    let (mut a, mut b) = ([std::ptr::null(); ROWS], [std::ptr::null(); DOT_COLS]);
+    for i in 0..ROWS {
+        a[i] = product.a.at::<T>(item, row + i, 0);
+    }
+    for j in 0..DOT_COLS {
+        // Past the edge the last column is summed again, and dropped.
+        b[j] = product.b.at::<S>(item, 0, col + j.min(cols - 1));
+    }
+    let (whole, rest) = (product.depth / lanes, product.depth % lanes);
+    // SAFETY: every access is to an element of the tile's rows, columns and terms.
+    unsafe {
+        for step in 0..whole {
+            add_terms::<I, T, S, ROWS>(isa, &mut sums, a, b, step * lanes, None);
+        }
+        if rest > 0 {
+            add_terms::<I, T, S, ROWS>(isa, &mut sums, a, b, whole * lanes, Some(rest));
+        }
+        let totals = add_lanes::<I, T>(sums.as_flattened());
+        for i in 0..ROWS {
+            for j in 0..cols {
+                let mut total = totals[i * DOT_COLS + j];
+                if let Some(addend) = &product.addend {
+                    total += *addend.at::<T>(item, row + i, col + j);
+                }
+                product.c.at::<T>(item, row + i, col + j).write(total);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Each pointer has a vector's elements, or `len`, from `term` on.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
+unsafe fn add_terms<I: Isa, T: Float, S: Element, const ROWS: usize>(
+    isa: I,
+    sums: &mut [[T::Vector<I>; DOT_COLS]; ROWS],
+    a: [*const T; ROWS],
+    b: [*const S; DOT_COLS],
+    term: usize,
+    len: Option<usize>,
+) {
+    for j in 0..DOT_COLS {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let factor = load::<I, T, S>(isa, b[j].add(term), len);
+            for i in 0..ROWS {
+                sums[i][j] = load::<I, T, T>(isa, a[i].add(term), len).mul_add(factor, sums[i][j]);
+            }
+        }
+    }
+}
+
+/// The sum of the lanes of each vector, by halving: a transposition that adds as it goes.
+#[inline(always)]
+fn add_lanes<I: Isa, T: Float>(vectors: &[T::Vector<I>]) -> [T; MAX_SUMS] {
+    let lanes = T::Vector::<I>::LANES;
+    let mut totals = [T::ZERO; MAX_SUMS];
+    for square in 0..vectors.len().div_ceil(lanes) {
+        let mut rows = [vectors[0]; MAX_SUMS];
+        for i in 0..lanes {
+            rows[i] = vectors[(square * lanes + i) % vectors.len()];
+        }
+        for round in 1..lanes.ilog2() + 1 {
+            for i in 0..lanes / 2 {
+                if i < lanes >> round {
+                    let (lower, upper) = rows[i].interleave(rows[i + (lanes >> round)]);
+                    rows[i] = lower + upper;
+                }
+            }
+        }
+        // SAFETY: the slice has a vector's elements.
+        unsafe { rows[0].store(totals[square * lanes..][..lanes].as_mut_ptr()) };
+    }
+    totals
+}

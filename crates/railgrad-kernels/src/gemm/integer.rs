@@ -1,0 +1,72 @@
+//! Products of integers, which wrap.
+
+use super::product::{Matrix, Product, spans};
+use super::scratch::Scratch;
+use crate::element::{Cast, Element};
+use crate::{error::Result, vectorize};
+
+/// The terms and columns of the block of `b` that is copied to stay in cache.
+const BLOCK: [usize; 2] = [64, 256];
+
+/// Computes a product on this thread.
+///
+/// # Safety
+/// It is valid, all its integers have the size of `T`, and the rows of `c` are contiguous.
+pub(super) unsafe fn multiply<T: Element>(product: &Product) -> Result<()> {
+    let mut scratch = Scratch::new::<T>(BLOCK[0] * BLOCK[1])?;
+    for item in 0..product.items {
+        for cols in spans(product.cols, BLOCK[1]) {
+            let columns = product.block(item..item + 1, 0..product.rows, cols);
+            for terms in spans(product.depth, BLOCK[0]) {
+                let mut block = columns.terms(terms, Some(columns.c));
+                let packed = Matrix::row_major(scratch.start::<T>(), block.depth, block.cols);
+                // SAFETY: a block of a valid product, and the scratch has room for its `b`.
+                unsafe {
+                    if !block.b.has_rows_of::<T>(block.cols) || block.rows > BLOCK[0] {
+                        (0..block.depth)
+                            .for_each(|term| copy_row::<T>(&block.b, &packed, term, block.cols));
+                        block.b = packed;
+                    }
+                    vectorize!(_isa => add_rows::<T>(&block));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// # Safety
+/// Both have that row, with `cols` elements of the size of `T`.
+#[inline(always)]
+unsafe fn copy_row<T: Element>(from: &Matrix, to: &Matrix, row: usize, cols: usize) {
+    for col in 0..cols {
+        // SAFETY: the caller's promise.
+        unsafe { to.at::<T>(0, row, col).write(*from.at(0, row, col)) };
+    }
+}
+
+/// # Safety
+/// As for [`multiply`], with one item, and the rows of `b` are contiguous.
+#[inline(always)]
+unsafe fn add_rows<T: Element>(block: &Product) {
+    let Product { rows, cols, depth, a, b, addend, c, .. } = *block;
+    for row in 0..rows {
+        // SAFETY: every access is to an element of the block, and `sums` is filled before it is made.
+        unsafe {
+            match addend {
+                None => c.at::<T>(0, row, 0).write_bytes(0, cols),
+                Some(addend) if addend.start != c.start => copy_row::<T>(&addend, &c, row, cols),
+                Some(_) => {}
+            }
+            let sums = std::slice::from_raw_parts_mut(c.at::<T>(0, row, 0), cols);
+            for term in 0..depth {
+                let scale: i64 = (*a.at::<T>(0, row, term)).cast();
+                let factors = std::slice::from_raw_parts(b.at::<T>(0, term, 0), cols);
+                for (sum, factor) in sums.iter_mut().zip(factors) {
+                    // The low bits are all that is kept, so the compiler works in the width of `T`.
+                    *sum = scale.wrapping_mul(factor.cast()).wrapping_add(sum.cast()).cast();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The inner loops of one instruction set behind one pointer, so that all above is compiled once.
+
+use super::product::{Matrix, Product};
+use super::{dots, pack, tiles};
+use crate::dispatch;
+use crate::dtype::DType;
+use crate::element::{Element, bf16, f16};
+use crate::number::Float;
+use crate::simd::{Isa, Vector};
+
+/// The inner loops for sums in `T`. What one set has packed, only the same set can read.
+///
+/// A matrix *in panels* has its columns in groups of [`Kernels::panel_cols`], each of which starts
+/// `panel_stride` elements after the last. With that equal to the width, it is plain row-major.
+pub(crate) trait Kernels<T>: Sync {
+    /// The elements in a vector.
+    fn lanes(&self) -> usize;
+
+    /// The columns of a panel, and of the widest tile.
+    fn panel_cols(&self) -> usize;
+
+    /// Copies `[items, rows, cols]` elements of any strides into panels of `T`.
+    ///
+    /// # Safety
+    /// Both have that many elements and do not overlap. `from` holds `T` or, for `f32`, halves.
+    unsafe fn pack(&self, sizes: [usize; 3], from: &Matrix, to: &Matrix, panel_stride: usize);
+
+    /// Computes a product as sums of outer products, each in the order of its terms.
+    ///
+    /// # Safety
+    /// It is valid and all in `T`. `b` is in panels; `c` and the addend have contiguous rows.
+    unsafe fn tiles(&self, product: &Product, panel_stride: usize);
+
+    /// Computes a product as dot products, with vectors along the terms.
+    ///
+    /// # Safety
+    /// It is valid and all in `T`, except that `b` is as `from` of [`Kernels::pack`]. The rows of
+    /// `a` and the columns of `b` are contiguous.
+    unsafe fn dots(&self, product: &Product);
+}
+
+/// The kernels of the current level.
+#[inline]
+pub(crate) fn current<T: Float>() -> &'static dyn Kernels<T> {
+    // The proof of an instruction set has no size, so nothing is allocated or leaked.
+    dispatch!(isa => Box::leak(Box::new(isa)) as &dyn Kernels<T>)
+}
+
+impl<I: Isa, T: Float> Kernels<T> for I {
+    fn lanes(&self) -> usize {
+        T::Vector::<I>::LANES
+    }
+
+    fn panel_cols(&self) -> usize {
+        tiles::panel_cols::<I, T>()
+    }
+
+    unsafe fn pack(&self, sizes: [usize; 3], from: &Matrix, to: &Matrix, panel_stride: usize) {
+        let pack = match from.dtype {
+            DType::F16 if const { widens::<T>() } => pack::pack::<I, T, f16>,
+            DType::BF16 if const { widens::<T>() } => pack::pack::<I, T, bf16>,
+            _ => pack::pack::<I, T, T>,
+        };
+        // SAFETY: the caller's promise.
+        unsafe { pack(*self, sizes, from, to, panel_stride) }
+    }
+
+    unsafe fn tiles(&self, product: &Product, panel_stride: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { tiles::multiply::<I, T>(*self, product, panel_stride) }
+    }
+
+    unsafe fn dots(&self, product: &Product) {
+        let multiply = match product.b.dtype {
+            DType::F16 if const { widens::<T>() } => dots::multiply::<I, T, f16>,
+            DType::BF16 if const { widens::<T>() } => dots::multiply::<I, T, bf16>,
+            _ => dots::multiply::<I, T, T>,
+        };
+        // SAFETY: the caller's promise.
+        unsafe { multiply(*self, product) }
+    }
+}
+
+/// Whether halves are summed in `T`.
+const fn widens<T: Float>() -> bool {
+    matches!(T::DTYPE, DType::F32)
+}
+
+/// Loads a vector, or `len` elements and then zeros, widened to `T`.
+///
+/// # Safety
+/// As for [`Vector::load_first`]. `S` is `T` or a half.
+#[inline(always)]
+pub(super) unsafe fn load<I: Isa, T: Float, S: Element>(
+    isa: I,
+    from: *const S,
+    len: Option<usize>,
+) -> T::Vector<I> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (S::DTYPE, len) {
+            (DType::F16, None) => Vector::load_f16(isa, from.cast()),
+            (DType::BF16, None) => Vector::load_bf16(isa, from.cast()),
+            (DType::F16 | DType::BF16, Some(len)) => Vector::load_cast(isa, from, len),
+            (_, None) => Vector::load(isa, from.cast()),
+            (_, Some(len)) => Vector::load_first(isa, from.cast(), len),
+        }
+    }
+}
+
+/// Stores the first `len` lanes, or all.
+///
+/// # Safety
+/// As for [`Vector::store_first`].
+#[inline(always)]
+pub(super) unsafe fn store<I: Isa, T: Float>(vector: T::Vector<I>, to: *mut T, len: Option<usize>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len {
+            None => vector.store(to),
+            Some(len) => vector.store_first(to, len),
+        }
+    }
+}
+
+/// Asks for the cache line at an address, which need not be valid.
+#[inline(always)]
+pub(super) fn prefetch<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has the instruction, and it never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch(_address.cast(), _MM_HINT_T0);
+    }
+}

@@ -1,0 +1,93 @@
+//! Copies of strided blocks into the panels that the micro-kernel reads, widened on the way.
+
+use super::kernels::{load, store};
+use super::product::Matrix;
+use super::tiles::panel_cols;
+use crate::element::Element;
+use crate::number::Float;
+use crate::simd::{Isa, Vector};
+
+/// # Safety
+/// As for [`Kernels::pack`](super::kernels::Kernels::pack), and `from` holds `S`.
+pub(super) unsafe fn pack<I: Isa, T: Float, S: Element>(
+    isa: I,
+    [items, rows, cols]: [usize; 3],
+    from: &Matrix,
+    to: &Matrix,
+    panel_stride: usize,
+) {
+    let (lanes, width) = (T::Vector::<I>::LANES, panel_cols::<I, T>());
+    let (from, to) = (*from, *to);
+    let target = |item, row, col: usize| {
+        to.at::<T>(item, row, 0).wrapping_add(col / width * panel_stride + col % width)
+    };
+    // A transposition costs the same however little of its square is filled.
+    let transposes = from.row_stride == 1 && rows * cols >= 4 * lanes && lanes > 1;
+    // SAFETY: every access is to one of the `[items, rows, cols]` elements.
+    isa.run(
+        #[inline(always)]
+        || unsafe {
+            for item in 0..items {
+                if from.col_stride == 1 {
+                    for row in 0..rows {
+                        let source = from.at::<S>(item, row, 0);
+                        for col in (0..cols / lanes).map(|vector| vector * lanes) {
+                            load::<I, T, S>(isa, source.add(col), None)
+                                .store(target(item, row, col));
+                        }
+                        if let rest @ 1.. = cols % lanes {
+                            let vector = load::<I, T, S>(isa, source.add(cols - rest), Some(rest));
+                            vector.store_first(target(item, row, cols - rest), rest);
+                        }
+                    }
+                } else if transposes {
+                    for col in (0..cols).step_by(lanes) {
+                        for row in (0..rows).step_by(lanes) {
+                            let source =
+                                (from.at::<S>(item, row, col).cast_const(), from.col_stride);
+                            let target = (target(item, row, col), to.row_stride);
+                            match [lanes.min(rows - row), lanes.min(cols - col)] {
+                                edge if edge == [lanes; 2] => square(isa, source, target, None),
+                                edge => square(isa, source, target, Some(edge)),
+                            }
+                        }
+                    }
+                } else {
+                    for row in 0..rows {
+                        for col in 0..cols {
+                            target(item, row, col).write((*from.at::<S>(item, row, col)).cast());
+                        }
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// Turns contiguous columns into contiguous rows: a full square, or the `[rows, cols]` of an edge.
+/// Each address comes with its stride.
+///
+/// # Safety
+/// Both have that many elements.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
+unsafe fn square<I: Isa, T: Float, S: Element>(
+    isa: I,
+    (from, col_stride): (*const S, usize),
+    (to, row_stride): (*mut T, usize),
+    edge: Option<[usize; 2]>,
+) {
+    let lanes = T::Vector::<I>::LANES;
+    let [rows, cols] = edge.unwrap_or([lanes; 2]);
+    let mut vectors = [T::Vector::<I>::splat(isa, T::ZERO); _];
+    // SAFETY: the caller's promise.
+    unsafe {
+        for col in 0..cols {
+            vectors[col] = load::<I, T, S>(isa, from.add(col * col_stride), edge.and(Some(rows)));
+        }
+        Vector::transpose(&mut vectors);
+        for row in 0..rows {
+            store::<I, T>(vectors[row], to.add(row * row_stride), edge.and(Some(cols)));
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Working memory that stays with its thread, so that it is in cache and never faults twice.
+
+use crate::{error, error::Result};
+use std::cell::RefCell;
+
+#[repr(align(64))]
+struct CacheLine(#[expect(dead_code, reason = "only its size counts")] [u8; 64]);
+
+thread_local! {
+    /// A stack, so that nested users each get back the memory that they had last time.
+    static SPARE: RefCell<Vec<Vec<CacheLine>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Uninitialised, aligned memory. A thread keeps the most that it ever asked for, so callers ask
+/// for blocks, never for something that grows with the input.
+pub(crate) struct Scratch(Vec<CacheLine>);
+
+impl Scratch {
+    /// Room for `len` elements of `T`.
+    #[inline]
+    pub(crate) fn new<T>(len: usize) -> Result<Self> {
+        let (mut lines, bytes) = (Vec::new(), len * size_of::<T>());
+        if len > 0 {
+            lines =
+                SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or(lines);
+            lines
+                .try_reserve_exact(bytes.div_ceil(size_of::<CacheLine>()))
+                .map_err(|_| error!(Memory, "cannot allocate {bytes} bytes of working memory"))?;
+        }
+        Ok(Self(lines))
+    }
+
+    #[inline]
+    pub(crate) fn start<T>(&mut self) -> *mut T {
+        self.0.as_mut_ptr().cast()
+    }
+}
+
+impl Drop for Scratch {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.capacity() > 0 {
+            // A thread that is ending has no stack any more, and frees the memory instead.
+            let _ = SPARE.try_with(|spare| spare.borrow_mut().push(std::mem::take(&mut self.0)));
+        }
+    }
+}

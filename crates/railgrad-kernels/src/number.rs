@@ -2,7 +2,8 @@
 
 use crate::element::Element;
 use crate::simd::{Isa, Vector};
-use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub};
+use std::num::Wrapping;
+use std::ops::{Add, AddAssign, BitAnd, BitXor, Div, Mul, MulAssign, Neg, Shl, Shr, Sub};
 
 /// `f32`, `f64`, `i32` or `i64`. Integers wrap.
 pub trait Number: Element {
@@ -54,6 +55,27 @@ pub trait Float:
 {
     /// A register of this type in the instruction set `I`.
     type Vector<I: Isa>: Vector<I, Self>;
+    /// The bit pattern, as an unsigned integer that wraps.
+    type Word: Copy
+        + PartialEq
+        + Add<Output = Self::Word>
+        + Sub<Output = Self::Word>
+        + BitAnd<Output = Self::Word>
+        + BitXor<Output = Self::Word>
+        + Shl<usize, Output = Self::Word>
+        + Shr<usize, Output = Self::Word>;
+
+    /// The number of bits below the exponent.
+    const FRACTION_BITS: usize;
+    /// The exponent field of 1, which is also the largest exponent.
+    const BIAS: i32;
+
+    /// A constant as a word.
+    fn word(x: u64) -> Self::Word;
+    /// The bit pattern.
+    fn to_word(self) -> Self::Word;
+    /// The value of a bit pattern.
+    fn from_word(word: Self::Word) -> Self;
 
     /// The nearest value to a constant.
     #[inline(always)]
@@ -106,7 +128,7 @@ macro_rules! integers {
 }
 
 macro_rules! floats {
-    ($($type:ty: $vector:ident),+) => {$(
+    ($($type:ty: $vector:ident, $word:ty);+) => {$(
         impl Number for $type {
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
@@ -125,6 +147,20 @@ macro_rules! floats {
 
         impl Float for $type {
             type Vector<I: Isa> = I::$vector;
+            type Word = Wrapping<$word>;
+
+            const FRACTION_BITS: usize = Self::MANTISSA_DIGITS as usize - 1;
+            const BIAS: i32 = Self::MAX_EXP - 1;
+
+            #[inline(always)]
+            fn word(x: u64) -> Self::Word {
+                Wrapping(x as $word)
+            }
+
+            #[inline(always)]
+            fn from_word(word: Self::Word) -> Self {
+                Self::from_bits(word.0)
+            }
 
             #[inline(always)]
             fn fma(self, isa: impl Isa, factor: Self, addend: Self) -> Self {
@@ -132,6 +168,7 @@ macro_rules! floats {
             }
 
             methods! {
+                to_word(self) -> Self::Word = Wrapping(self.to_bits());
                 sqrt(self) -> Self = self.sqrt();
                 floor(self) -> Self = self.floor();
                 trunc(self) -> Self = self.trunc();
@@ -143,4 +180,4 @@ macro_rules! floats {
 }
 
 integers!(i32, i64);
-floats!(f32: F32, f64: F64);
+floats!(f32: F32, u32; f64: F64, u64);

@@ -1,34 +1,31 @@
 //! Elementary functions for loops that vectorise.
+//!
+//! Each is scalar code without branches, tables or calls, so the compiler turns a plain loop inside
+//! [`vectorize!`](crate::vectorize) into vector code, and the loop's scalar tail gives the same bits
+//! as its body. Results differ between instruction sets only by whether they fuse a multiply and an
+//! add; with [`Portable`](crate::simd::portable::Portable) they are the same on every CPU. The
+//! exceptions to "without branches" are [`sin`], [`cos`] and [`tan`]: see [`is_near`].
+//!
+//! Error bounds are in units in the last place (ULP) of the exact result, and hold for `f32` and
+//! `f64` alike, at every SIMD level, for subnormal arguments and results and up to overflow. They
+//! are measured, not proved. Zeros, infinities and NaN give what C99 says.
 
-use crate::number::Float;
-use crate::simd::Isa;
+mod coefficients;
+mod exponential;
+mod gaussian;
+mod hyperbolic;
+mod logarithm;
+mod parts;
+mod power;
+#[cfg(test)]
+mod tests;
+mod trigonometric;
 
-/// `e^x`
-#[inline(always)]
-pub fn exp<T: Float>(_isa: impl Isa, x: T) -> T {
-    T::of(libm::exp(x.cast()))
-}
-
-/// The natural logarithm.
-#[inline(always)]
-pub fn ln<T: Float>(_isa: impl Isa, x: T) -> T {
-    T::of(libm::log(x.cast()))
-}
-
-/// The hyperbolic tangent.
-#[inline(always)]
-pub fn tanh<T: Float>(_isa: impl Isa, x: T) -> T {
-    T::of(libm::tanh(x.cast()))
-}
-
-/// `1 / (1 + e^-x)`
-#[inline(always)]
-pub fn sigmoid<T: Float>(isa: impl Isa, x: T) -> T {
-    T::ONE / (T::ONE + exp(isa, -x))
-}
-
-/// `x^y`
-#[inline(always)]
-pub fn pow<T: Float>(_isa: impl Isa, x: T, y: T) -> T {
-    T::of(libm::pow(x.cast(), y.cast()))
-}
+pub use exponential::{exp, exp_m1, exp2, sigmoid};
+pub use gaussian::{erf, normal_cdf, normal_pdf};
+pub use hyperbolic::{acosh, asinh, atanh, cosh, sinh, tanh};
+pub use logarithm::{ln, ln_1p, log2, log10, logaddexp};
+pub use power::{hypot, pow};
+pub use trigonometric::{
+    acos, asin, atan, atan2, cos, cos_near, is_near, sin, sin_near, tan, tan_near,
+};

@@ -1,0 +1,139 @@
+//! The exponential, and the functions that are little more than it.
+
+use super::coefficients::EXP;
+use super::parts::{Wide, at_least, at_most, either, integral, ln_2, rounder, select, two_to};
+use crate::number::Float;
+use crate::simd::Isa;
+use std::f64::consts::{LN_2, LOG2_E};
+
+/// An exponential as `2^n * e^rest`, with an integer `n` and `|rest| <= ln(2) / 2`.
+#[derive(Clone, Copy)]
+pub struct Reduced<T> {
+    /// Holds the exponent field of `2^(n + LIFT)` in its lowest bits.
+    tagged: T,
+    /// Unnormalised: the high part is exact, and the low part is small but not tiny.
+    rest: Wide<T>,
+}
+
+impl<T: Float> Reduced<T> {
+    /// Lifts `2^n` into the normal range wherever the exponential does not round to zero.
+    ///
+    /// The next `n` down gets an exponent field of 0, so its power is zero. Arguments are clamped to
+    /// there, and their results come from a product with zero and not from an underflow. That would
+    /// cost Intel CPUs over a hundred cycles, at every masked position of a softmax.
+    const LIFT: i32 = T::FRACTION_BITS as i32 + 2;
+    /// The least `n`, whose power is zero.
+    const LEAST: i32 = -T::BIAS - Self::LIFT;
+    /// The greatest `n`, for which even half of the exponential overflows.
+    const MOST: i32 = T::BIAS + 3;
+
+    #[inline(always)]
+    fn tag() -> T {
+        rounder::<T>() - T::of(Self::LEAST.into())
+    }
+
+    /// The nearest argument to `x` that [`Reduced::exp`] takes. It has the same rounded result.
+    #[inline(always)]
+    pub fn clamp(x: T) -> T {
+        let limit = |n: i32| T::of(f64::from(n) * LN_2);
+        at_least(at_most(x, limit(Self::MOST)), limit(Self::LEAST))
+    }
+
+    /// `e^x`, for an `x` whose `n` is from `LEAST` to `MOST`.
+    #[inline(always)]
+    pub fn exp(isa: impl Isa, x: Wide<T>) -> Self {
+        let tagged = x.high.fma(isa, T::of(LOG2_E), Self::tag());
+        let (n, ln_2) = (tagged - Self::tag(), ln_2::<T>());
+        let rest = Wide { high: n.fma(isa, -ln_2.high, x.high), low: n.fma(isa, -ln_2.low, x.low) };
+        Self { tagged, rest }
+    }
+
+    /// `2^x`, likewise.
+    #[inline(always)]
+    pub fn exp2(x: T) -> Self {
+        let tagged = x + Self::tag();
+        Self { tagged, rest: Wide::exactly((x - (tagged - Self::tag())) * T::of(LN_2)) }
+    }
+
+    /// `e^rest`
+    #[inline(always)]
+    pub fn significand(self, isa: impl Isa) -> T {
+        let rest = self.rest.high + self.rest.low;
+        EXP.at(isa, rest).fma(isa, rest, T::ONE).fma(isa, rest, T::ONE)
+    }
+
+    /// `2^(n + offset)`, which must be normal.
+    #[inline(always)]
+    pub fn power(self, offset: i32) -> T {
+        let field = self.tagged.to_word() - T::word((Self::LIFT - offset) as u64);
+        T::from_word(field << T::FRACTION_BITS)
+    }
+
+    /// `x * 2^n` for `n <= 0`, in two steps so that it underflows gradually.
+    #[inline(always)]
+    pub fn shrink(self, x: T) -> T {
+        x * two_to(-Self::LIFT) * self.power(Self::LIFT)
+    }
+
+    /// `x * 2^n` for any `n`. It overflows no sooner than it must.
+    #[inline(always)]
+    pub fn scale(self, x: T) -> T {
+        let excess = T::word((Self::LIFT + Self::MOST - T::BIAS) as u64) << T::FRACTION_BITS;
+        let moved = select(self.tagged > Self::tag(), excess, T::word(0));
+        let first = T::from_word(two_to::<T>(-Self::LIFT).to_word() + moved);
+        x * first * T::from_word(self.power(Self::LIFT).to_word() - moved)
+    }
+}
+
+/// `e^x` for an `x` with a low part, so close before its last rounding that a representable value
+/// comes out exactly.
+#[inline(always)]
+pub fn wide_exp<T: Float>(isa: impl Isa, x: Wide<T>) -> T {
+    let high = Reduced::clamp(x.high);
+    // The low part of a clamped argument may be huge or NaN.
+    let reduced = Reduced::exp(isa, Wide { high, low: select(high == x.high, x.low, T::ZERO) });
+    let rest = Wide::sum(reduced.rest.high, reduced.rest.low);
+    let head = Wide::sum(T::ONE, rest.high);
+    let low = rest.low.fma(isa, head.high, head.low);
+    reduced.scale(head.high + EXP.at(isa, rest.high).fma(isa, rest.high * rest.high, low))
+}
+
+/// `e^x`. Within 1.5 ULP.
+///
+/// Zero results are as quick as any. Subnormal ones are slow on Intel CPUs, as is any use of them.
+#[inline(always)]
+pub fn exp<T: Float>(isa: impl Isa, x: T) -> T {
+    let reduced = Reduced::exp(isa, Wide::exactly(Reduced::clamp(x)));
+    reduced.scale(reduced.significand(isa))
+}
+
+/// `2^x`, exact for integers. Within 1.5 ULP.
+#[inline(always)]
+pub fn exp2<T: Float>(isa: impl Isa, x: T) -> T {
+    let x = at_most(x, T::of(Reduced::<T>::MOST.into()));
+    let reduced = Reduced::exp2(at_least(x, T::of(Reduced::<T>::LEAST.into())));
+    reduced.scale(reduced.significand(isa))
+}
+
+/// `e^x - 1`. Within 1.5 ULP.
+#[inline(always)]
+pub fn exp_m1<T: Float>(isa: impl Isa, x: T) -> T {
+    // The result is -1 below the first limit, and infinite above the second.
+    let bounded = at_most(at_least(x, T::of(-40.0)), either(88.8, 709.8));
+    let reduced = Reduced::exp(isa, Wide::exactly(bounded));
+    let rest = Wide::sum(reduced.rest.high, reduced.rest.low);
+    let curve = EXP.at(isa, rest.high).fma(isa, rest.high * rest.high, rest.low);
+    // Halved, because `2^n` overflows before the result does.
+    let power = reduced.power(-1);
+    let half = curve.fma(isa, power, rest.high.fma(isa, power, power - T::of(0.5)));
+    select(x.abs() < T::of(0.25) / integral(), x, half + half)
+}
+
+/// `1 / (1 + e^-x)`. Within 2.5 ULP.
+#[inline(always)]
+pub fn sigmoid<T: Float>(isa: impl Isa, x: T) -> T {
+    let floor = Reduced::clamp(T::LOWEST);
+    let reduced = Reduced::exp(isa, Wide::exactly(at_least(-x.abs(), floor)));
+    let small = reduced.shrink(reduced.significand(isa));
+    select(x < T::ZERO, small, T::ONE) / (T::ONE + small)
+}

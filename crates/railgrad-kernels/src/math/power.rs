@@ -1,0 +1,40 @@
+//! Powers and the hypotenuse.
+
+use super::exponential::wide_exp;
+use super::logarithm::wide_ln;
+use super::parts::{at_least, at_most, flip_sign, integral, select, two_to};
+use crate::number::Float;
+use crate::simd::Isa;
+
+/// `x^y`, exact where that is representable. Within 1.5 ULP.
+#[inline(always)]
+pub fn pow<T: Float>(isa: impl Isa, x: T, y: T) -> T {
+    let (base, exponent) = (x.abs(), y.abs());
+    let magnitude = wide_exp(isa, wide_ln(isa, base).times(isa, y));
+    let whole = is_integer(exponent);
+    let odd = whole & !is_integer(exponent * T::of(0.5));
+    let result = flip_sign(magnitude, select(odd, x, T::ZERO));
+    let complex = (x < T::ZERO) & (x > T::LOWEST) & !whole;
+    let one = (y == T::ZERO) | (x == T::ONE) | ((base == T::ONE) & (exponent == T::HIGHEST));
+    select(one, T::ONE, select(complex, T::of(f64::NAN), result))
+}
+
+/// Whether `x`, which is not negative, is an integer or infinite.
+#[inline(always)]
+fn is_integer<T: Float>(x: T) -> bool {
+    let x = at_most(x, integral());
+    (x + integral()) - integral() == x
+}
+
+/// `√(x² + y²)`, without overflow or underflow on the way. Within 1.5 ULP.
+#[inline(always)]
+pub fn hypot<T: Float>(isa: impl Isa, x: T, y: T) -> T {
+    let larger = at_least(x.abs(), y.abs());
+    // A power of two near the larger side, such that it and its inverse are both normal.
+    let bounded = at_most(at_least(larger, two_to(1 - T::BIAS)), two_to(T::BIAS - 1));
+    let unit = bounded.to_word() & T::HIGHEST.to_word();
+    let inverse = T::from_word((T::ONE.to_word() << 1) - unit);
+    let (a, b) = (x * inverse, y * inverse);
+    let infinite = (x.abs() == T::HIGHEST) | (y.abs() == T::HIGHEST);
+    select(infinite, T::HIGHEST, a.fma(isa, a, b * b).sqrt() * T::from_word(unit))
+}

@@ -1,23 +1,10 @@
-//! A product with any batch dims, and how threads share it.
+//! A product with any batch dims, and the blocks of it that threads get.
 
 use super::product::{Matrix, Product};
+use super::tasks::{self, Edge, part, try_for_each};
 use crate::array::Array;
-use crate::{error::Result, threads};
+use crate::error::Result;
 use smallvec::SmallVec;
-use std::ops::Range;
-use std::sync::OnceLock;
-
-/// The least work, in multiplications, that repays handing it to another thread.
-const MIN_TASK: usize = 1 << 18;
-
-/// Tasks of more work than this are cut further, so that a slow thread holds up the others less.
-const LARGE_TASK: usize = 1 << 26;
-
-/// The most tasks for each thread. Each packs its own part of `b`.
-const TASKS_PER_THREAD: usize = 4;
-
-/// What reading or writing an element costs, in multiplications.
-const ACCESS_COST: usize = 8;
 
 /// A size, and the strides along it of `a`, `b`, the addend and `c`.
 type Axis = (usize, [usize; 4]);
@@ -40,9 +27,9 @@ impl Batch {
     /// `c = a · b + bias` in as few dims as can be. The shapes fit, and `c` is not empty.
     #[inline]
     pub(super) fn new(a: &Array, b: &Array, bias: Option<&Array>, c: &Array) -> Self {
-        let arrays = [Some(a), Some(b), bias, Some(c)];
         let axis = |back: usize| -> Axis {
-            (c.dims()[c.rank() - back], arrays.map(|x| x.map_or(0, |x| stride(x, back))))
+            let addend = bias.map_or(0, |bias| stride(bias, back));
+            (c.dims()[c.rank() - back], [stride(a, back), stride(b, back), addend, stride(c, back)])
         };
         let mut rows = axis(2);
         rows.1[1] = 0;
@@ -96,35 +83,22 @@ impl Batch {
         stack
     }
 
-    /// Calls `multiply`, on any threads, with blocks that cover `c` once. Their rows and columns
-    /// start at multiples of `grain`.
+    /// Calls `multiply`, on any threads, with blocks that cover `c` once.
     #[inline]
     pub(super) fn share(
         &self,
-        grain: [usize; 2],
+        edges: [Edge; 2],
         multiply: &(dyn Fn(&Product) -> Result<()> + Sync),
     ) -> Result<()> {
-        let Product { rows, cols, depth, .. } = self.first;
-        let accesses = (rows + cols).saturating_mul(depth).saturating_add(rows * cols);
-        let work = (rows * cols)
-            .saturating_mul(depth)
-            .saturating_add(accesses.saturating_mul(ACCESS_COST));
-        let (items, threads) = (self.items(), threads::num_threads());
-        let work = work.saturating_mul(items);
-        let tasks = match threads.min(work / MIN_TASK) {
-            0 | 1 if self.outer.is_empty() => return multiply(&self.first),
-            0 | 1 => 1,
-            threads => threads * (work / threads / LARGE_TASK).clamp(1, TASKS_PER_THREAD),
-        };
-
-        // Items are cut up only if there are too few to come out about even.
-        let whole_items = items.is_multiple_of(tasks) || items >= TASKS_PER_THREAD * tasks;
-        let (groups, parts) = if whole_items { (tasks, 1) } else { (items, tasks) };
-        let [row_parts, col_parts] = grid([rows, cols], grain, parts);
+        let (Product { rows, cols, .. }, items) = (self.first, self.items());
+        let cuts @ [groups, row_parts, col_parts] = tasks::cuts(&self.first, items, edges);
+        if cuts == [1; 3] && self.outer.is_empty() {
+            return multiply(&self.first);
+        }
         try_for_each(groups * row_parts * col_parts, |task| {
             let mut items = part(items, 1, groups, task / (row_parts * col_parts));
-            let rows = part(rows, grain[0], row_parts, task / col_parts % row_parts);
-            let cols = part(cols, grain[1], col_parts, task % col_parts);
+            let rows = part(rows, edges[0].grain, row_parts, task / col_parts % row_parts);
+            let cols = part(cols, edges[1].grain, col_parts, task % col_parts);
             while !items.is_empty() {
                 let (stack, start) =
                     (items.start / self.first.items, items.start % self.first.items);
@@ -137,37 +111,9 @@ impl Batch {
     }
 }
 
-/// As [`threads::for_each`], for work that can fail.
-pub(super) fn try_for_each(tasks: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
-    let failure = OnceLock::new();
-    threads::for_each(tasks, |task| _ = work(task).map_err(|error| failure.set(error)));
-    failure.into_inner().map_or(Ok(()), Err)
-}
-
 /// The stride of the dim that is `back` from the end; 0 if it is missing or broadcasts.
 #[inline(always)]
 fn stride(array: &Array, back: usize) -> usize {
     let dim = array.rank().checked_sub(back).filter(|&dim| array.dims()[dim] > 1);
     dim.map_or(0, |dim| array.layout().strides()[dim])
-}
-
-/// Into how many parts to cut the rows and the columns, for at most `parts` in all, so that the
-/// largest is done soonest.
-fn grid(sizes: [usize; 2], grain: [usize; 2], parts: usize) -> [usize; 2] {
-    let grains = [0, 1].map(|dim| sizes[dim].div_ceil(grain[dim]));
-    let cost = |grid: &[usize; 2]| {
-        let [rows, cols] =
-            [0, 1].map(|dim| sizes[dim].min(grains[dim].div_ceil(grid[dim]) * grain[dim]));
-        // Packing a column of `b` costs about twice as much as reading a row of `a`.
-        rows * cols + ACCESS_COST * (rows + 2 * cols)
-    };
-    let grids = (1..=parts.min(grains[1])).map(|cols| [(parts / cols).min(grains[0]), cols]);
-    grids.min_by_key(cost).unwrap_or([1, 1])
-}
-
-/// The `nth` of `parts` nearly equal ranges of `0..len` that start at multiples of `grain`.
-pub(super) fn part(len: usize, grain: usize, parts: usize, nth: usize) -> Range<usize> {
-    let grains = len.div_ceil(grain);
-    let start = |nth: usize| len.min((grains / parts * nth + nth.min(grains % parts)) * grain);
-    start(nth)..start(nth + 1)
 }

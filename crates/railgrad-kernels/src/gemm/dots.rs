@@ -1,13 +1,17 @@
 //! The kernel for a few rows times a transposed matrix, which it reads once and in place.
 
 use super::kernels::load;
+use super::lookahead::prefetch;
 use super::product::Product;
 use crate::element::Element;
 use crate::number::Float;
 use crate::simd::{Isa, Vector};
 
 /// The columns of `b` that are read side by side: enough sums to hide the latency of an addition.
-pub(super) const DOT_COLS: usize = 4;
+const DOT_COLS: usize = 4;
+
+/// How far ahead a column is asked for, to cross pages early. Short ones ask for the next group.
+const BYTES_AHEAD: usize = 1024;
 
 /// The most sums that are worked on at once.
 const MAX_SUMS: usize = 16;
@@ -68,10 +72,16 @@ unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize>(
         // Past the edge the last column is summed again, and dropped.
         b[j] = product.b.at::<S>(item, 0, col + j.min(cols - 1));
     }
+    let is_short = product.depth * size_of::<S>() <= 4 * BYTES_AHEAD;
+    let ahead =
+        if is_short { DOT_COLS * product.b.col_stride * size_of::<S>() } else { BYTES_AHEAD };
     let (whole, rest) = (product.depth / lanes, product.depth % lanes);
     // SAFETY: every access is to an element of the tile's rows, columns and terms.
     unsafe {
         for step in 0..whole {
+            for j in 0..DOT_COLS {
+                prefetch::<1>(b[j].add(step * lanes).wrapping_byte_add(ahead).cast());
+            }
             add_terms::<I, T, S, ROWS>(isa, &mut sums, a, b, step * lanes, None);
         }
         if rest > 0 {

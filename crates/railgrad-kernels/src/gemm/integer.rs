@@ -2,11 +2,15 @@
 
 use super::product::{Matrix, Product, spans};
 use super::scratch::Scratch;
+use super::tasks::Edge;
 use crate::element::{Cast, Element};
 use crate::{error::Result, vectorize};
 
 /// The terms and columns of the block of `b` that is copied to stay in cache.
 const BLOCK: [usize; 2] = [64, 256];
+
+/// Rows can be cut anywhere, and columns at whole cache lines.
+pub(super) const EDGES: [Edge; 2] = [Edge::new(1, false), Edge::new(64, false)];
 
 /// Computes a product on this thread.
 ///

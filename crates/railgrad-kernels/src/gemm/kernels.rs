@@ -1,5 +1,6 @@
 //! The inner loops of one instruction set behind one pointer, so that all above is compiled once.
 
+use super::lookahead::Lookahead;
 use super::product::{Matrix, Product};
 use super::{dots, pack, tiles};
 use crate::dispatch;
@@ -25,11 +26,12 @@ pub(crate) trait Kernels<T>: Sync {
     /// Both have that many elements and do not overlap. `from` holds `T` or, for `f32`, halves.
     unsafe fn pack(&self, sizes: [usize; 3], from: &Matrix, to: &Matrix, panel_stride: usize);
 
-    /// Computes a product as sums of outer products, each in the order of its terms.
+    /// Computes a product as sums of outer products. Meanwhile it
+    /// fetches the `next` block, a step for every [`tiles::STEP_DEPTH`] terms of every tile.
     ///
     /// # Safety
     /// It is valid and all in `T`. `b` is in panels; `c` and the addend have contiguous rows.
-    unsafe fn tiles(&self, product: &Product, panel_stride: usize);
+    unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Lookahead);
 
     /// Computes a product as dot products, with vectors along the terms.
     ///
@@ -65,9 +67,9 @@ impl<I: Isa, T: Float> Kernels<T> for I {
         unsafe { pack(*self, sizes, from, to, panel_stride) }
     }
 
-    unsafe fn tiles(&self, product: &Product, panel_stride: usize) {
+    unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Lookahead) {
         // SAFETY: the caller's promise.
-        unsafe { tiles::multiply::<I, T>(*self, product, panel_stride) }
+        unsafe { tiles::multiply::<I, T>(*self, product, panel_stride, next) }
     }
 
     unsafe fn dots(&self, product: &Product) {
@@ -120,16 +122,5 @@ pub(super) unsafe fn store<I: Isa, T: Float>(vector: T::Vector<I>, to: *mut T, l
             None => vector.store(to),
             Some(len) => vector.store_first(to, len),
         }
-    }
-}
-
-/// Asks for the cache line at an address, which need not be valid.
-#[inline(always)]
-pub(super) fn prefetch<T>(_address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 CPU has the instruction, and it never faults.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch(_address.cast(), _MM_HINT_T0);
     }
 }

@@ -5,13 +5,16 @@
 //! at either of those two.
 
 mod batch;
+mod blocking;
 mod dots;
 mod integer;
 pub(crate) mod kernels;
+pub(crate) mod lookahead;
 mod pack;
 pub(crate) mod plan;
 pub(crate) mod product;
 pub(crate) mod scratch;
+mod tasks;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tiles;
@@ -19,6 +22,7 @@ pub(crate) mod tiles;
 use crate::array::Array;
 use crate::buffer::Buffer;
 use crate::dtype::DType;
+use crate::element::Element;
 use crate::layout::Layout;
 use crate::number::Float;
 use crate::shape::{self, Sizes};
@@ -86,9 +90,9 @@ fn result_dims(a: &[usize], b: &[usize]) -> Result<Sizes> {
 
 /// # Safety
 /// The products are valid and hold `T`.
-unsafe fn multiply_integers<T: crate::element::Element>(batch: &Batch, _: usize) -> Result<()> {
+unsafe fn multiply_integers<T: Element>(batch: &Batch, _: usize) -> Result<()> {
     // SAFETY: the blocks are valid and disjoint.
-    batch.share([1, 64], &|block| unsafe { integer::multiply::<T>(block) })
+    batch.share(integer::EDGES, &|block| unsafe { integer::multiply::<T>(block) })
 }
 
 /// Sums with many terms and few results are cut into segments, which threads can share and which
@@ -100,7 +104,7 @@ unsafe fn multiply_floats<T: Float>(batch: &Batch, len: usize) -> Result<()> {
     let multiply = |batch: &Batch| {
         let plan = Plan::<T>::new(&batch.first);
         // SAFETY: the blocks are valid, disjoint, and parts of what was planned for.
-        batch.share(plan.grain(), &|block| unsafe { plan.multiply(block) })
+        batch.share(plan.edges(), &|block| unsafe { plan.multiply(block) })
     };
     let Product { depth, c, .. } = batch.first;
     let segments = (depth / SEGMENT_DEPTH).min(MAX_SEGMENTS);
@@ -113,14 +117,14 @@ unsafe fn multiply_floats<T: Float>(batch: &Batch, len: usize) -> Result<()> {
     let sums = Matrix::row_major(buffer.start().cast::<T>(), segments, len);
     let multiply_segment = |segment| {
         let mut batch = batch.clone();
-        batch.first = batch.first.terms(batch::part(depth, 64, segments, segment), None);
+        batch.first = batch.first.terms(tasks::part(depth, 64, segments, segment), None);
         batch.first.c.start = sums.starting_at(0, segment, 0).start;
         batch.first.c.dtype = T::DTYPE;
         multiply(&batch)
     };
     // Whichever loop is outermost gets the threads: the segments, unless they are too few.
     match segments >= 4 * crate::threads::num_threads() || len <= SEGMENT_DEPTH / 4 {
-        true => batch::try_for_each(segments, multiply_segment)?,
+        true => tasks::try_for_each(segments, multiply_segment)?,
         false => (0..segments).try_for_each(multiply_segment)?,
     }
     let mut one = T::ONE;

@@ -1,11 +1,15 @@
 //! Copies of strided blocks into the panels that the micro-kernel reads, widened on the way.
 
 use super::kernels::{load, store};
+use super::lookahead::prefetch;
 use super::product::Matrix;
 use super::tiles::panel_cols;
 use crate::element::Element;
 use crate::number::Float;
 use crate::simd::{Isa, Vector};
+
+/// How many rows ahead the source is asked for. Short rows end before the CPU sees a pattern.
+const ROWS_AHEAD: usize = 4;
 
 /// # Safety
 /// As for [`Kernels::pack`](super::kernels::Kernels::pack), and `from` holds `S`.
@@ -31,7 +35,9 @@ pub(super) unsafe fn pack<I: Isa, T: Float, S: Element>(
                 if from.col_stride == 1 {
                     for row in 0..rows {
                         let source = from.at::<S>(item, row, 0);
+                        let ahead = from.at::<S>(item, row + ROWS_AHEAD, 0);
                         for col in (0..cols / lanes).map(|vector| vector * lanes) {
+                            prefetch::<2>(ahead.wrapping_add(col).cast());
                             load::<I, T, S>(isa, source.add(col), None)
                                 .store(target(item, row, col));
                         }

@@ -1,44 +1,19 @@
-//! One thread's product: the choice of a kernel, and the blocks that keep its operands in cache.
+//! One thread's product: the loops over blocks, which pack them and hand them to a kernel.
 
+use super::blocking::{Blocking, LOOKAHEAD_ROWS};
 use super::kernels::{self, Kernels};
+use super::lookahead::Lookahead;
 use super::product::{Matrix, Product, spans};
 use super::scratch::Scratch;
-use super::tiles::TILE_ROWS;
+use super::tasks::Edge;
+use super::tiles::{STEP_DEPTH, TILE_ROWS};
 use crate::convert::converter;
 use crate::error::Result;
 use crate::number::Float;
 
-/// What may be counted on to stay in the first-level cache.
-const NEAR_BYTES: usize = 32 << 10;
-
-/// A packed block of `b`, which stays in the second-level cache, for each byte of a vector: CPUs
-/// with wider vectors have larger caches. Larger blocks mean fewer passes over `a` and `c`.
-const BLOCK_BYTES_PER_VECTOR_BYTE: usize = 8 << 10;
-
-/// The most terms that a tile adds up in one go. More mean fewer passes over `c`, but narrower
-/// blocks and more rounding error.
-const TILE_DEPTH: usize = 512;
-
-/// The rows of `a` that are packed, or multiplied, at once. A multiple of every tile and vector.
-const BLOCK_ROWS: usize = 48;
-
-/// Up to this many rows, a row-major `b` is used too seldom to repay packing.
-const STREAMED_ROWS: usize = 4 * TILE_ROWS;
-
-/// The rows of an unpacked `b` that are read side by side, which the prefetcher must follow.
-const STREAMED_DEPTH: usize = 16;
-
-/// Up to this many rows, a transposed `b` is used too seldom to repay packing.
-const DOT_ROWS: usize = 12;
-
-/// The terms for each row from which dot products repay adding up their lanes.
-const DOT_TERMS_PER_ROW: usize = 8;
-
-/// The most terms that one lane of a dot product adds up in one go.
-const DOT_LANE_DEPTH: usize = 256;
-
-/// The most rows and columns of `c` that wait in `f32` to be rounded to halves.
-const UNROUNDED: [usize; 2] = [11 * BLOCK_ROWS, 256];
+/// The most rows and columns of `c` that wait in `f32` to be rounded to halves. More rows share a
+/// packed `b`, and more columns a packed `a`. The columns are a multiple of every panel.
+const UNROUNDED: [usize; 2] = [528, 512];
 
 /// How products of one shape and layout are computed, with sums in `T`.
 ///
@@ -46,81 +21,34 @@ const UNROUNDED: [usize; 2] = [11 * BLOCK_ROWS, 256];
 /// as the whole does, however the whole is cut up.
 pub(crate) struct Plan<T: 'static> {
     kernels: &'static dyn Kernels<T>,
-    /// Whether it uses dot products, not tiles.
-    dots: bool,
-    /// Whether it computes `cᵀ`.
-    transposed: bool,
-    packs_a: bool,
-    packs_b: bool,
-    // The most that a block has of each.
-    items: usize,
-    cols: usize,
-    depth: usize,
+    lanes: usize,
+    /// The columns of a panel.
+    width: usize,
+    blocking: Blocking,
 }
 
 impl<T: Float> Plan<T> {
     /// The plan for products with the sizes, strides and dtypes of this one.
+    #[inline]
     pub(crate) fn new(product: &Product) -> Self {
         let kernels = kernels::current::<T>();
-        let suits_dots = |Product { rows, cols, depth, b, .. }: &Product| {
-            let long = *depth >= kernels.lanes().max(DOT_TERMS_PER_ROW * rows);
-            b.row_stride == 1 && long && *rows <= DOT_ROWS.min(4 * cols)
-        };
-        let flipped = product.transposed();
-        let (straight, across) = (suits_dots(product), suits_dots(&flipped));
-        let dots = straight || across;
-        let is_column = product.cols == 1 && product.c.row_stride == 1;
-        let transposed = match dots {
-            true => !straight || across && product.cols < product.rows,
-            false => is_column && product.a.row_stride == 1 && product.rows > 1,
-        };
-
-        let Product { items, rows, cols, depth, a, b, .. } =
-            *if transposed { &flipped } else { product };
-        let (near, width) = (NEAR_BYTES / size_of::<T>(), kernels.panel_cols());
-        let (packs_a, packs_b, block_cols, block_depth);
-        if dots {
-            (packs_a, packs_b) = (!a.has_rows_of::<T>(depth), false);
-            (block_cols, block_depth) = (cols, depth.min(DOT_LANE_DEPTH * kernels.lanes()));
-        } else {
-            let tile_depth = even_step(depth, TILE_DEPTH);
-            let is_near = |stride: usize| tile_depth.saturating_mul(stride) <= near;
-            let compact = is_near(b.row_stride) || b.row_stride <= width;
-            let streams = rows <= STREAMED_ROWS && b.col_stride == 1 && !compact;
-            packs_a = a.dtype != T::DTYPE || (!is_near(a.col_stride) && cols > width && !streams);
-            packs_b = !(b.has_rows_of::<T>(cols) && (compact || streams));
-            block_depth = if streams { depth.min(STREAMED_DEPTH) } else { tile_depth };
-            let room = if streams && packs_b {
-                near / 2
-            } else {
-                BLOCK_BYTES_PER_VECTOR_BYTE * kernels.lanes()
-            };
-            let fits = cols * block_depth <= room;
-            block_cols = if fits {
-                cols
-            } else {
-                even_step(cols.div_ceil(width), (room / block_depth / width).max(1)) * width
-            };
-        }
-        let footprint = (rows + cols).saturating_mul(depth).saturating_add(rows * cols);
-        let items = if items > 1 { (near / 2 / footprint).clamp(1, items) } else { 1 };
-        Self {
-            kernels,
-            dots,
-            transposed,
-            packs_a,
-            packs_b,
-            items,
-            cols: block_cols,
-            depth: block_depth,
-        }
+        let (lanes, width) = (kernels.lanes(), kernels.panel_cols());
+        Self { kernels, lanes, width, blocking: Blocking::new::<T>(product, lanes, width) }
     }
 
-    /// The rows and columns whose multiples make the best blocks of `c`.
-    pub(crate) fn grain(&self) -> [usize; 2] {
-        let width = self.kernels.panel_cols();
-        let [rows, cols] = if self.dots { [DOT_ROWS, 16] } else { [TILE_ROWS, width] };
-        if self.transposed { [cols, rows] } else { [rows, cols] }
+    /// What it takes to cut up the rows and the columns of `c`.
+    #[inline]
+    pub(super) fn edges(&self) -> [Edge; 2] {
+        let Blocking { dots, transposed, packs_a, packs_b, streams, rows, .. } = self.blocking;
+        let [rows, cols] = match dots {
+            true => [Edge::new(rows, packs_a), Edge::new(rows, true)],
+            false => {
+                let cols =
+                    Edge { stays_long: streams, ..Edge::new(self.width, packs_b || streams) };
+                [Edge::new(TILE_ROWS, packs_a), cols]
+            }
+        };
+        if transposed { [cols, rows] } else { [rows, cols] }
     }
 
     /// Computes a product on this thread.
@@ -134,9 +62,9 @@ impl<T: Float> Plan<T> {
             return unsafe { self.multiply_unrounded(product) };
         }
         let room = UNROUNDED[0] * UNROUNDED[1];
-        let cols = product.cols.min(UNROUNDED[1].max(room / product.rows / 64 * 64));
-        let rows = product.rows.min(room / cols);
-        let items = self.items.min(room / (rows * cols));
+        let cols = product.cols.min(UNROUNDED[1] * (UNROUNDED[0] / product.rows).max(1));
+        let rows = product.rows.min(UNROUNDED[0] * (UNROUNDED[1] / cols).max(1));
+        let items = self.blocking.items.min(room / (rows * cols));
         let mut scratch = Scratch::new::<T>(items * rows * cols)?;
         let round = converter(T::DTYPE, product.c.dtype);
         for items in spans(product.items, items) {
@@ -163,46 +91,86 @@ impl<T: Float> Plan<T> {
         Ok(())
     }
 
+    /// Works through the slabs: the parts that share one block of `b`.
+    ///
     /// # Safety
     /// As for [`Plan::multiply`], and `c` holds `T`.
     unsafe fn multiply_unrounded(&self, product: &Product) -> Result<()> {
-        let product = if self.transposed { &product.transposed() } else { product };
-        let (lanes, width) = (self.kernels.lanes(), self.kernels.panel_cols());
-        let block_rows =
-            if self.packs_a || product.cols > width { BLOCK_ROWS } else { 16 * BLOCK_ROWS };
-        let a_len = usize::from(self.packs_a)
-            * product.rows.min(block_rows)
-            * self.depth.next_multiple_of(lanes);
-        let b_len = usize::from(self.packs_b) * self.depth * self.cols.next_multiple_of(width);
-        let mut scratch = Scratch::new::<T>(self.items * (a_len + b_len))?;
-        let packed_b = scratch.start::<T>();
-        let packed_a = packed_b.wrapping_add(self.items * b_len);
+        let Blocking { transposed, packs_a, packs_b, items, rows, cols, depth, .. } = self.blocking;
+        let product = if transposed { &product.transposed() } else { product };
+        let a_len = product.rows.min(rows) * depth.next_multiple_of(self.lanes);
+        let a_len = if packs_a { items * a_len } else { 0 };
+        let b_len = if packs_b { items * depth * cols.next_multiple_of(self.width) } else { 0 };
+        let mut scratch = Scratch::new::<T>(a_len + b_len)?;
+        let (packed_b, packed_a) = (scratch.start::<T>(), scratch.start::<T>().wrapping_add(b_len));
 
-        for items in spans(product.items, self.items) {
-            for cols in spans(product.cols, self.cols) {
-                let columns = product.block(items.clone(), 0..product.rows, cols);
-                for terms in spans(product.depth, self.depth) {
-                    let mut slab = columns.terms(terms, Some(columns.c));
-                    let mut panel_stride = width;
-                    if self.packs_b {
-                        let stride = width.min(slab.cols.next_multiple_of(lanes));
-                        let mut to = Matrix::row_major(packed_b, slab.depth, stride);
-                        panel_stride = to.item_stride;
-                        to.item_stride *= slab.cols.div_ceil(width);
-                        let sizes = [slab.items, slab.depth, slab.cols];
-                        // SAFETY: `b_len` covers the panels of each item.
-                        unsafe { self.kernels.pack(sizes, &slab.b, &to, panel_stride) };
-                        slab.b = to;
-                    }
-                    for rows in spans(slab.rows, block_rows) {
-                        let mut block = slab.block(0..slab.items, rows, 0..slab.cols);
-                        // SAFETY: a block of a valid product, and `a_len` covers each item's rows.
-                        unsafe { self.multiply_block(&mut block, packed_a, panel_stride) };
-                    }
+        let mut next_corner = Some([0; 3]);
+        while let Some(corner) = next_corner {
+            next_corner = self.corner_after(product, corner);
+            let mut slab = self.slab(product, corner);
+            // SAFETY: a part of a valid product, and `b_len` covers the panels of each item.
+            let panel_stride = unsafe { self.pack_b(&mut slab, packed_b) };
+            let mut next = Lookahead::default();
+            for rows in spans(slab.rows, rows) {
+                if self.blocking.looks_ahead
+                    && rows.contains(&slab.rows.saturating_sub(LOOKAHEAD_ROWS))
+                    && let Some(corner) = next_corner
+                {
+                    let strips = (slab.rows - rows.start).div_ceil(TILE_ROWS);
+                    let steps =
+                        strips * slab.cols.div_ceil(self.width) * slab.depth.div_ceil(STEP_DEPTH);
+                    let Product { b, depth, cols, .. } = self.slab(product, corner);
+                    next = Lookahead::new(&b, [depth, cols], steps);
                 }
+                let mut block = slab.block(0..slab.items, rows, 0..slab.cols);
+                // SAFETY: a block of a valid product, and `a_len` covers each item's rows.
+                unsafe { self.multiply_block(&mut block, packed_a, panel_stride, &mut next) };
             }
         }
         Ok(())
+    }
+
+    /// The slab that starts at an item, a column and a term.
+    #[inline(always)]
+    fn slab(&self, product: &Product, [item, col, term]: [usize; 3]) -> Product {
+        let Blocking { items, cols, depth, .. } = self.blocking;
+        let (items, cols) =
+            (item..product.items.min(item + items), col..product.cols.min(col + cols));
+        let columns = product.block(items, 0..product.rows, cols);
+        columns.terms(term..product.depth.min(term + depth), Some(columns.c))
+    }
+
+    /// Where the next slab starts, if any does. A streamed `b` is followed along its rows.
+    #[inline(always)]
+    fn corner_after(&self, product: &Product, mut corner: [usize; 3]) -> Option<[usize; 3]> {
+        let steps = [self.blocking.items, self.blocking.cols, self.blocking.depth];
+        let ends = [product.items, product.cols, product.depth];
+        for dim in if self.blocking.streams { [1, 2, 0] } else { [2, 1, 0] } {
+            corner[dim] += steps[dim];
+            if corner[dim] < ends[dim] {
+                return Some(corner);
+            }
+            corner[dim] = 0;
+        }
+        None
+    }
+
+    /// Moves the `b` of a slab into panels, if that is the plan, and gives their stride.
+    ///
+    /// # Safety
+    /// The slab is valid, and `packed` has room for its panels.
+    #[inline(always)]
+    unsafe fn pack_b(&self, slab: &mut Product, packed: *mut T) -> usize {
+        if !self.blocking.packs_b {
+            return self.width;
+        }
+        let Product { items, depth, cols, b, .. } = *slab;
+        let panel =
+            Matrix::row_major(packed, depth, self.width.min(cols.next_multiple_of(self.lanes)));
+        slab.b = Matrix { item_stride: panel.item_stride * cols.div_ceil(self.width), ..panel };
+        // SAFETY: the caller's promise.
+        unsafe { self.kernels.pack([items, depth, cols], &b, &slab.b, panel.item_stride) };
+        panel.item_stride
     }
 
     /// Brings `a` and the addend into the form that the kernel needs, and runs it.
@@ -210,22 +178,28 @@ impl<T: Float> Plan<T> {
     /// # Safety
     /// The block is valid and its `b` suits the kernel. `packed_a` has room for its `a`.
     #[inline(always)]
-    unsafe fn multiply_block(&self, block: &mut Product, packed_a: *mut T, panel_stride: usize) {
+    unsafe fn multiply_block(
+        &self,
+        block: &mut Product,
+        packed_a: *mut T,
+        panel_stride: usize,
+        next: &mut Lookahead,
+    ) {
         let Product { items, rows, cols, depth, c, .. } = *block;
         let pack = |sizes, from: &Matrix, to: &Matrix| {
             // SAFETY: both calls below copy a matrix of the block to where there is room for it.
-            unsafe { self.kernels.pack(sizes, from, to, self.kernels.panel_cols()) }
+            unsafe { self.kernels.pack(sizes, from, to, self.width) }
         };
-        if self.packs_a {
-            let to =
-                Matrix::row_major(packed_a, rows, depth.next_multiple_of(self.kernels.lanes()));
+        if self.blocking.packs_a {
+            let to = Matrix::row_major(packed_a, rows, depth.next_multiple_of(self.lanes));
             pack([items, rows, depth], &block.a, &to);
             block.a = to;
         }
-        let readable = |addend: &Matrix| addend.has_rows_of::<T>(if self.dots { 1 } else { cols });
+        let readable =
+            |addend: &Matrix| addend.has_rows_of::<T>(if self.blocking.dots { 1 } else { cols });
         if let Some(addend) = block.addend.filter(|addend| !readable(addend)) {
             // Any other addend goes through `c`, a block at a time and so in cache.
-            match self.transposed {
+            match self.blocking.transposed {
                 true => pack([items, cols, rows], &addend.transposed(), &c.transposed()),
                 false => pack([items, rows, cols], &addend, &c),
             }
@@ -233,20 +207,10 @@ impl<T: Float> Plan<T> {
         }
         // SAFETY: all is now in the form that the kernel takes.
         unsafe {
-            match self.dots {
+            match self.blocking.dots {
                 true => self.kernels.dots(block),
-                false => self.kernels.tiles(block, panel_stride),
+                false => self.kernels.tiles(block, panel_stride, next),
             }
         }
-    }
-}
-
-/// The least step that covers `len` in as few steps as `most` does, so that the last is not tiny.
-#[inline]
-fn even_step(len: usize, most: usize) -> usize {
-    if len <= most {
-        len
-    } else {
-        len.div_ceil(len.div_ceil(most)).next_multiple_of(if most > 64 { 16 } else { 1 })
     }
 }

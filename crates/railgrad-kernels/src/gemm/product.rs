@@ -79,6 +79,12 @@ pub(crate) struct Product {
 }
 
 impl Product {
+    /// The elements in one item of `a`, `b` and `c`.
+    #[inline]
+    pub(crate) fn footprint(&self) -> usize {
+        (self.rows + self.cols).saturating_mul(self.depth).saturating_add(self.rows * self.cols)
+    }
+
     /// The product that gives one block of `c`.
     #[inline(always)]
     pub(crate) fn block(

@@ -114,7 +114,7 @@ def fits(precision: Precision) -> list[Fit]:
         Fit("EXP", exp, (5, 10), (-0.3467, 0.3467), mp.expm1, power=2, step=1),
         Fit("LN", ln, (8, 19), (-0.2929, 0.4143), mp.log1p, power=2, step=1),
         Fit("ATANH", atanh, (3, 7), (0, 0.1716), mp.atanh, lambda x: x + x**3 / 3, power=5),
-        odd("tanh", (5, 11), 0.625),
+        odd("tanh", (5, 12), 0.694),
         odd("sinh", (3, 7), 1),
         odd("sin", (3, 6), 0.786),
         odd("asin", (5, 12), 0.5),

@@ -11,7 +11,7 @@ use std::f64::consts::{LN_2, LOG2_E};
 pub struct Reduced<T> {
     /// Holds the exponent field of `2^(n + LIFT)` in its lowest bits.
     tagged: T,
-    /// Unnormalised: the high part is exact, and the low part is small but not tiny.
+    /// The compiler drops the low part where nothing reads it.
     rest: Wide<T>,
 }
 
@@ -39,26 +39,41 @@ impl<T: Float> Reduced<T> {
         at_least(at_most(x, limit(Self::MOST)), limit(Self::LEAST))
     }
 
+    /// The tagged `n`, `n`, and `x` less `n` times the high part of `ln(2)`, which is exact.
+    #[inline(always)]
+    fn octaves(isa: impl Isa, x: T) -> (T, T, T) {
+        let tagged = x.fma(isa, T::of(LOG2_E), Self::tag());
+        let n = tagged - Self::tag();
+        (tagged, n, n.fma(isa, -ln_2::<T>().high, x))
+    }
+
     /// `e^x`, for an `x` whose `n` is from `LEAST` to `MOST`.
     #[inline(always)]
-    pub fn exp(isa: impl Isa, x: Wide<T>) -> Self {
-        let tagged = x.high.fma(isa, T::of(LOG2_E), Self::tag());
-        let (n, ln_2) = (tagged - Self::tag(), ln_2::<T>());
-        let rest = Wide { high: n.fma(isa, -ln_2.high, x.high), low: n.fma(isa, -ln_2.low, x.low) };
-        Self { tagged, rest }
+    pub fn exp(isa: impl Isa, x: T) -> Self {
+        let ((tagged, n, rest), low) = (Self::octaves(isa, x), -ln_2::<T>().low);
+        let high = n.fma(isa, low, rest);
+        Self { tagged, rest: Wide { high, low: n.fma(isa, low, rest - high) } }
+    }
+
+    /// `e^x` for an `x` with a low part, likewise.
+    #[inline(always)]
+    pub fn wide_exp(isa: impl Isa, x: Wide<T>) -> Self {
+        let (tagged, n, rest) = Self::octaves(isa, x.high);
+        Self { tagged, rest: Wide::sum(rest, n.fma(isa, -ln_2::<T>().low, x.low)) }
     }
 
     /// `2^x`, likewise.
     #[inline(always)]
     pub fn exp2(x: T) -> Self {
         let tagged = x + Self::tag();
-        Self { tagged, rest: Wide::exactly((x - (tagged - Self::tag())) * T::of(LN_2)) }
+        let high = (x - (tagged - Self::tag())) * T::of(LN_2);
+        Self { tagged, rest: Wide { high, low: T::ZERO } }
     }
 
     /// `e^rest`
     #[inline(always)]
     pub fn significand(self, isa: impl Isa) -> T {
-        let rest = self.rest.high + self.rest.low;
+        let rest = self.rest.high;
         EXP.at(isa, rest).fma(isa, rest, T::ONE).fma(isa, rest, T::ONE)
     }
 
@@ -91,8 +106,9 @@ impl<T: Float> Reduced<T> {
 pub fn wide_exp<T: Float>(isa: impl Isa, x: Wide<T>) -> T {
     let high = Reduced::clamp(x.high);
     // The low part of a clamped argument may be huge or NaN.
-    let reduced = Reduced::exp(isa, Wide { high, low: select(high == x.high, x.low, T::ZERO) });
-    let rest = Wide::sum(reduced.rest.high, reduced.rest.low);
+    let low = select(high == x.high, x.low, T::ZERO);
+    let reduced = Reduced::wide_exp(isa, Wide { high, low });
+    let rest = reduced.rest;
     let head = Wide::sum(T::ONE, rest.high);
     let low = rest.low.fma(isa, head.high, head.low);
     reduced.scale(head.high + EXP.at(isa, rest.high).fma(isa, rest.high * rest.high, low))
@@ -103,7 +119,7 @@ pub fn wide_exp<T: Float>(isa: impl Isa, x: Wide<T>) -> T {
 /// Zero results are as quick as any. Subnormal ones are slow on Intel CPUs, as is any use of them.
 #[inline(always)]
 pub fn exp<T: Float>(isa: impl Isa, x: T) -> T {
-    let reduced = Reduced::exp(isa, Wide::exactly(Reduced::clamp(x)));
+    let reduced = Reduced::exp(isa, Reduced::clamp(x));
     reduced.scale(reduced.significand(isa))
 }
 
@@ -120,8 +136,8 @@ pub fn exp2<T: Float>(isa: impl Isa, x: T) -> T {
 pub fn exp_m1<T: Float>(isa: impl Isa, x: T) -> T {
     // The result is -1 below the first limit, and infinite above the second.
     let bounded = at_most(at_least(x, T::of(-40.0)), either(88.8, 709.8));
-    let reduced = Reduced::exp(isa, Wide::exactly(bounded));
-    let rest = Wide::sum(reduced.rest.high, reduced.rest.low);
+    let reduced = Reduced::exp(isa, bounded);
+    let rest = reduced.rest;
     let curve = EXP.at(isa, rest.high).fma(isa, rest.high * rest.high, rest.low);
     // Halved, because `2^n` overflows before the result does.
     let power = reduced.power(-1);
@@ -133,7 +149,7 @@ pub fn exp_m1<T: Float>(isa: impl Isa, x: T) -> T {
 #[inline(always)]
 pub fn sigmoid<T: Float>(isa: impl Isa, x: T) -> T {
     let floor = Reduced::clamp(T::LOWEST);
-    let reduced = Reduced::exp(isa, Wide::exactly(at_least(-x.abs(), floor)));
+    let reduced = Reduced::exp(isa, at_least(-x.abs(), floor));
     let small = reduced.shrink(reduced.significand(isa));
     select(x < T::ZERO, small, T::ONE) / (T::ONE + small)
 }

@@ -43,6 +43,6 @@ fn distance<T: Float>(x: T) -> T {
 /// `factor * e^(-x² / 2)`. The exponential would magnify the error of a rounded square.
 #[inline(always)]
 fn bell<T: Float>(isa: impl Isa, factor: T, x: T) -> T {
-    let reduced = Reduced::exp(isa, Wide::product(isa, x * T::of(-0.5), x));
+    let reduced = Reduced::wide_exp(isa, Wide::product(isa, x * T::of(-0.5), x));
     reduced.shrink(reduced.significand(isa) * factor)
 }

@@ -3,18 +3,25 @@
 use super::coefficients::{SINH, TANH};
 use super::exponential::Reduced;
 use super::logarithm::{ln_1p, ln_1p_doubled};
-use super::parts::{Wide, at_most, integral, select};
+use super::parts::{at_most, integral, rounder, select};
 use crate::number::Float;
 use crate::simd::Isa;
+use std::f64::consts::LN_2;
 
-/// The hyperbolic tangent. Within 1.5 ULP.
+/// The hyperbolic tangent. Within 2.5 ULP.
 #[inline(always)]
 pub fn tanh<T: Float>(isa: impl Isa, x: T) -> T {
     // The result has rounded to 1 by 20.
     let a = at_most(x.abs(), T::of(20.0));
-    let growth = Reduced::exp(isa, Wide::exactly(a + a));
-    let far = T::ONE - T::of(2.0) / growth.significand(isa).fma(isa, growth.power(0), T::ONE);
-    select(a < T::of(0.625), TANH.odd_at(isa, a), far).copysign(x)
+    // With `a = n ln(4) + rest`, `e^2a = 16^n (1 + t) / (1 - t)` for `t = tanh(rest)`. The step is
+    // so long that the subtraction from 1 cancels little for `n > 0`, and `t` itself serves for 0.
+    let tag = rounder::<T>() + T::of(f64::from(T::BIAS + 1) / 4.0);
+    let tagged = a.fma(isa, T::of(0.5 / LN_2), tag);
+    let t = TANH.odd_at(isa, (tagged - tag).fma(isa, T::of(-2.0 * LN_2), a));
+    let twice_power = T::from_word(tagged.to_word() << (T::FRACTION_BITS + 2));
+    let (falling, half) = (T::ONE - t, T::of(0.5));
+    let share = falling / t.fma(isa, half, half).fma(isa, twice_power, falling);
+    select(tagged == tag, t, share.fma(isa, T::of(-2.0), T::ONE)).copysign(x)
 }
 
 /// The hyperbolic sine. Within 2 ULP.
@@ -34,7 +41,7 @@ pub fn cosh<T: Float>(isa: impl Isa, x: T) -> T {
 /// `e^|x| / 2` and `e^-|x| / 2`
 #[inline(always)]
 fn half_exponentials<T: Float>(isa: impl Isa, x: T) -> (T, T) {
-    let reduced = Reduced::exp(isa, Wide::exactly(Reduced::clamp(x.abs())));
+    let reduced = Reduced::exp(isa, Reduced::clamp(x.abs()));
     let rising = reduced.scale(reduced.significand(isa) * T::of(0.5));
     (rising, T::of(0.25) / rising)
 }

@@ -5,7 +5,7 @@ use super::exponential::{exp, wide_exp};
 use super::parts::{Wide, at_least, either, integral, is_single, ln_2, select, two_to};
 use crate::number::Float;
 use crate::simd::Isa;
-use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E, LOG10_E};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_E};
 
 /// `(n, f)` such that `x = 2^n * (1 + f)` with `1 + f` between `√½` and `√2`, for a normal `x > 0`.
 #[inline(always)]
@@ -32,23 +32,22 @@ fn split<T: Float>(x: T) -> (T, T) {
 fn in_domain<T: Float>(x: T, result: T) -> T {
     // All ones is a NaN that a comparison yields for free.
     let nan = T::from_word(T::word(u64::MAX));
-    let result = select(x < T::HIGHEST, result, x);
+    // Only infinity and NaN are left above their logarithm by this, which is quicker than a blend.
+    let result = at_least(x - either(f32::MAX.into(), f64::MAX), result);
     select(x < T::ZERO, nan, select(x == T::ZERO, T::LOWEST, result))
 }
 
-/// `n * ln(2) + ln(1 + f) + correction`, summed from the smallest part up.
+/// `ln(1 + f)`, for the `f` of [`split`].
 #[inline(always)]
-fn join<T: Float>(isa: impl Isa, n: T, f: T, correction: T) -> T {
-    let ln_2 = ln_2::<T>();
-    let small = LN.at(isa, f).fma(isa, f * f, n.fma(isa, ln_2.low, correction));
-    n.fma(isa, ln_2.high, f + small)
+fn ln_near_one<T: Float>(isa: impl Isa, f: T) -> T {
+    LN.at(isa, f).fma(isa, f * f, f)
 }
 
 /// The natural logarithm. Within 1.5 ULP.
 #[inline(always)]
 pub fn ln<T: Float>(isa: impl Isa, x: T) -> T {
     let (n, f) = split(x);
-    in_domain(x, join(isa, n, f, -T::ZERO))
+    in_domain(x, n.fma(isa, T::of(LN_2), ln_near_one(isa, f)))
 }
 
 /// The logarithm to base 2, exact for powers of two. Within 2.5 ULP.
@@ -71,13 +70,14 @@ pub fn log10<T: Float>(isa: impl Isa, x: T) -> T {
 #[inline(always)]
 fn logarithm<T: Float>(isa: impl Isa, x: T, log_e: f64, log_2: Wide<T>) -> T {
     let (n, f) = split(x);
-    let natural = LN.at(isa, f).fma(isa, f * f, f);
+    let natural = ln_near_one(isa, f);
     in_domain(x, n.fma(isa, log_2.high, natural.fma(isa, T::of(log_e), n * log_2.low)))
 }
 
 /// `ln(1 + x)`. Within 1.5 ULP.
 #[inline(always)]
 pub fn ln_1p<T: Float>(isa: impl Isa, x: T) -> T {
+    // Adding minus zero changes nothing, so the compiler drops it.
     select(x == T::ZERO, x, ln_1p_doubled(isa, x, -T::ZERO))
 }
 
@@ -87,7 +87,8 @@ pub fn ln_1p_doubled<T: Float>(isa: impl Isa, x: T, doublings: T) -> T {
     // Where `x` is too large for the low part to be exact, it is too large for that to matter.
     let sum = Wide::sum(T::ONE, x);
     let (n, f) = split_normal(sum.high);
-    in_domain(sum.high, join(isa, n + doublings, f, sum.low / sum.high))
+    let small = LN.at(isa, f).fma(isa, f * f, sum.low / sum.high);
+    in_domain(sum.high, (n + doublings).fma(isa, T::of(LN_2), f + small))
 }
 
 /// `ln(x)` with about 12 more bits than `T` has, from `ln(1 + f) = 2 atanh(f / (2 + f))`.

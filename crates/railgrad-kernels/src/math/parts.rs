@@ -114,12 +114,6 @@ pub struct Wide<T> {
 }
 
 impl<T: Float> Wide<T> {
-    /// `x` itself. Adding minus zero changes nothing, so the compiler drops the low part.
-    #[inline(always)]
-    pub fn exactly(x: T) -> Self {
-        Self { high: x, low: -T::ZERO }
-    }
-
     /// `large + small` without error, if `large` is zero or has no lower an exponent.
     #[inline(always)]
     pub fn sum(large: T, small: T) -> Self {

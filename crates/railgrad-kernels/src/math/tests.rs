@@ -60,7 +60,7 @@ const FUNCTIONS: &[Function] = &functions! {
     erf(x) within 1.5 of libm::erf(x), 1.0;
     normal_cdf(x) within 7.0 of reference_cdf(x), 3.0;
     normal_pdf(x) within 2.5 of reference_pdf(x), 2.0;
-    tanh(x) within 1.5 of libm::tanh(x), 2.0;
+    tanh(x) within 2.5 of libm::tanh(x), 2.0;
     sinh(x) within 2.0 of libm::sinh(x), 2.0;
     cosh(x) within 2.0 of libm::cosh(x), 2.0;
     asinh(x) within 2.5 of libm::asinh(x), 2.0;

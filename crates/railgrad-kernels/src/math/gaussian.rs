@@ -18,7 +18,7 @@ pub fn erf<T: Float>(isa: impl Isa, x: T) -> T {
 }
 
 /// The probability that a standard normal value is below `x`: `erfc(-x / √2) / 2`.
-/// Within 7 ULP, far into the negative tail too.
+/// Within 7.5 ULP, far into the negative tail too.
 #[inline(always)]
 pub fn normal_cdf<T: Float>(isa: impl Isa, x: T) -> T {
     let a = distance(x);

@@ -69,7 +69,7 @@ fn inverse<T: Float>(isa: impl Isa, x: T, excess: T) -> T {
     ln_1p_doubled(isa, select(large, x, excess), select(large, T::ONE, T::ZERO))
 }
 
-/// The inverse hyperbolic tangent. Within 2.5 ULP.
+/// The inverse hyperbolic tangent. Within 3 ULP.
 #[inline(always)]
 pub fn atanh<T: Float>(isa: impl Isa, x: T) -> T {
     let a = x.abs();

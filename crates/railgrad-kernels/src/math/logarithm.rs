@@ -43,7 +43,7 @@ fn ln_near_one<T: Float>(isa: impl Isa, f: T) -> T {
     LN.at(isa, f).fma(isa, f * f, f)
 }
 
-/// The natural logarithm. Within 1.5 ULP.
+/// The natural logarithm. Within 2 ULP.
 #[inline(always)]
 pub fn ln<T: Float>(isa: impl Isa, x: T) -> T {
     let (n, f) = split(x);
@@ -56,7 +56,7 @@ pub fn log2<T: Float>(isa: impl Isa, x: T) -> T {
     logarithm(isa, x, LOG2_E, Wide { high: T::ONE, low: T::ZERO })
 }
 
-/// The logarithm to base 10, exact for powers of ten. Within 2.5 ULP.
+/// The logarithm to base 10, exact for powers of ten. Within 3 ULP.
 #[inline(always)]
 pub fn log10<T: Float>(isa: impl Isa, x: T) -> T {
     let log_2 = Wide {
@@ -74,7 +74,7 @@ fn logarithm<T: Float>(isa: impl Isa, x: T, log_e: f64, log_2: Wide<T>) -> T {
     in_domain(x, n.fma(isa, log_2.high, natural.fma(isa, T::of(log_e), n * log_2.low)))
 }
 
-/// `ln(1 + x)`. Within 1.5 ULP.
+/// `ln(1 + x)`. Within 2 ULP.
 #[inline(always)]
 pub fn ln_1p<T: Float>(isa: impl Isa, x: T) -> T {
     // Adding minus zero changes nothing, so the compiler drops it.
@@ -118,7 +118,7 @@ pub fn wide_ln<T: Float>(isa: impl Isa, x: T) -> Wide<T> {
     Wide { high: in_domain(x, high), low }
 }
 
-/// `ln(e^a + e^b)`. Within 2.5 ULP.
+/// `ln(e^a + e^b)`. Within 4 ULP.
 ///
 /// The result is near zero where `e^a + e^b` is near 1, and there the larger argument cancels
 /// against the rest. For `f64` the bound is then in ULP of that argument. `f32` is computed in

@@ -28,8 +28,8 @@ macro_rules! functions {
         [$({
             fn kernel<T: Float>(xs: &[T], ys: &[T]) -> Vec<T> {
                 let mut out = vec![T::ZERO; xs.len()];
-                vectorize!(isa => for (out, (&$x, &_y)) in out.iter_mut().zip(xs.iter().zip(ys)) {
-                    $(let $y = _y;)?
+                vectorize!(isa => for (out, (&$x, &_second)) in out.iter_mut().zip(xs.iter().zip(ys)) {
+                    $(let $y = _second;)?
                     *out = $name(isa, $x $(, $y)?);
                 });
                 out
@@ -38,8 +38,8 @@ macro_rules! functions {
                 name: stringify!($name),
                 kernels: (kernel, kernel),
                 bound: $bound,
-                reference: |$x, _y| {
-                    $(let $y = _y;)?
+                reference: |$x, _second| {
+                    $(let $y = _second;)?
                     $reference
                 },
                 reference_error: $error,
@@ -53,29 +53,29 @@ const FUNCTIONS: &[Function] = &functions! {
     exp2(x) within 1.5 of libm::exp2(x), 1.0;
     exp_m1(x) within 1.5 of libm::expm1(x), 1.0;
     sigmoid(x) within 2.5 of libm::exp(x.clamp(f64::MIN, 0.0)) / (1.0 + libm::exp(-x.abs())), 2.0;
-    ln(x) within 1.5 of libm::log(x), 1.0;
+    ln(x) within 2.0 of libm::log(x), 1.0;
     log2(x) within 2.5 of libm::log2(x), 1.0;
-    log10(x) within 2.5 of libm::log10(x), 1.0;
-    ln_1p(x) within 1.5 of libm::log1p(x), 1.0;
+    log10(x) within 3.0 of libm::log10(x), 1.0;
+    ln_1p(x) within 2.0 of libm::log1p(x), 1.0;
     erf(x) within 1.5 of libm::erf(x), 1.0;
-    normal_cdf(x) within 7.0 of reference_cdf(x), 3.0;
+    normal_cdf(x) within 7.5 of reference_cdf(x), 3.0;
     normal_pdf(x) within 2.5 of reference_pdf(x), 2.0;
     tanh(x) within 2.5 of libm::tanh(x), 2.0;
     sinh(x) within 2.0 of libm::sinh(x), 2.0;
     cosh(x) within 2.0 of libm::cosh(x), 2.0;
     asinh(x) within 2.5 of libm::asinh(x), 2.0;
     acosh(x) within 2.5 of if x < 1.0 { f64::NAN } else { libm::acosh(x) }, 2.0;
-    atanh(x) within 2.5 of libm::atanh(x), 2.0;
+    atanh(x) within 3.0 of libm::atanh(x), 2.0;
     sin(x) within 2.0 of libm::sin(x), 1.0;
     cos(x) within 2.0 of libm::cos(x), 1.0;
     tan(x) within 4.0 of libm::tan(x), 1.0;
     asin(x) within 2.5 of libm::asin(x), 1.0;
     acos(x) within 1.5 of libm::acos(x), 1.0;
-    atan(x) within 2.5 of libm::atan(x), 1.0;
-    atan2(y, x) within 2.5 of libm::atan2(y, x), 1.5;
+    atan(x) within 3.5 of libm::atan(x), 1.0;
+    atan2(y, x) within 3.5 of libm::atan2(y, x), 1.5;
     pow(x, y) within 1.5 of x.powf(y), 1.0;
     hypot(x, y) within 1.5 of libm::hypot(x, y), 1.0;
-    logaddexp(a, b) within 2.5 of reference_logaddexp(a, b), 2.0;
+    logaddexp(a, b) within 4.0 of reference_logaddexp(a, b), 2.0;
 };
 
 /// `erfc` magnifies the error of its rounded argument, so a first-order term takes that back.

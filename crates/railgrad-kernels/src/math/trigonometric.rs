@@ -137,13 +137,13 @@ pub fn acos<T: Float>(isa: impl Isa, x: T) -> T {
     turned(isa, quarters, flip_sign(select(small, -angle, angle), x))
 }
 
-/// The inverse tangent. Within 2.5 ULP.
+/// The inverse tangent. Within 3.5 ULP.
 #[inline(always)]
 pub fn atan<T: Float>(isa: impl Isa, x: T) -> T {
     atan2(isa, x, T::ONE)
 }
 
-/// The angle of the point `(x, y)`, from `-π` to `π`. Within 2.5 ULP.
+/// The angle of the point `(x, y)`, from `-π` to `π`. Within 3.5 ULP.
 #[inline(always)]
 pub fn atan2<T: Float>(isa: impl Isa, y: T, x: T) -> T {
     let (rise, run) = (y.abs(), x.abs());

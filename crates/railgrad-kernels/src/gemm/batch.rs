@@ -83,15 +83,16 @@ impl Batch {
         stack
     }
 
-    /// Calls `multiply`, on any threads, with blocks that cover `c` once.
+    /// Calls `multiply`, on up to so many `threads`, with blocks that cover `c` once.
     #[inline]
     pub(super) fn share(
         &self,
         edges: [Edge; 2],
+        threads: usize,
         multiply: &(dyn Fn(&Product) -> Result<()> + Sync),
     ) -> Result<()> {
         let (Product { rows, cols, .. }, items) = (self.first, self.items());
-        let cuts @ [groups, row_parts, col_parts] = tasks::cuts(&self.first, items, edges);
+        let cuts @ [groups, row_parts, col_parts] = tasks::cuts(&self.first, items, edges, threads);
         if cuts == [1; 3] && self.outer.is_empty() {
             return multiply(&self.first);
         }

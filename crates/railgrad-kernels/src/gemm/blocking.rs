@@ -28,12 +28,12 @@ const STREAMED_ROWS: usize = 64;
 /// The rows of a streamed `b` that are read side by side, which the prefetcher must follow.
 const STREAMED_DEPTH: usize = 16;
 
-/// An aligned `b` whose rows are at most this many panels apart spreads over enough cache sets
-/// to be read in place.
-const UNPACKED_PANELS: usize = 8;
+/// Up to this many rows, halves of `b` are widened in registers, once for each row.
+const WIDENED_ROWS: usize = 3;
 
-/// As does one whose rows are at most this many bytes apart, however narrow its panels.
-const UNPACKED_BYTES: usize = 1024;
+/// A `b` whose rows are at most this far apart spreads over enough cache sets and few enough pages
+/// to be read in place.
+const UNPACKED_BYTES: usize = 2048;
 
 /// Up to this many rows, a transposed `b` is used too seldom to repay packing.
 const DOT_ROWS: usize = 16;
@@ -100,11 +100,8 @@ impl Blocking {
     fn for_dots<T: Float>(&Product { cols, depth, a, .. }: &Product, lanes: usize) -> Self {
         let (packs_a, depth) = (!a.has_rows_of::<T>(depth), depth.min(DOT_LANE_DEPTH * lanes));
         // Rows that one kernel does not cover must find `b` still in cache.
-        let cols = if cols * depth <= BLOCK_VECTORS * lanes {
-            cols
-        } else {
-            BLOCK_VECTORS * lanes / 2 / depth
-        };
+        let room = BLOCK_VECTORS * lanes / 2;
+        let cols = if cols * depth <= room { cols } else { (room / depth).next_power_of_two() };
         Self { dots: true, packs_a, rows: DOT_ROWS, cols, depth, ..Self::default() }
     }
 
@@ -115,15 +112,15 @@ impl Blocking {
         let mut depth = even_step(depth, TILE_DEPTH / if a.col_stride > 1 { 2 } else { 1 }, 16);
         let is_near = |stride: usize| depth.saturating_mul(stride) <= near;
         let is_compact = is_near(b.row_stride) || b.row_stride <= width;
-        let is_spread =
-            b.row_stride <= (UNPACKED_PANELS * width).max(UNPACKED_BYTES / size_of::<T>());
+        let is_spread = b.row_stride <= UNPACKED_BYTES / size_of::<T>();
         let is_aligned =
             (b.start.addr() / size_of::<T>() | b.row_stride | b.item_stride).is_multiple_of(lanes);
         let streams = b.col_stride == 1
             && !is_compact
             && rows <= if is_spread { TILE_ROWS } else { STREAMED_ROWS };
         let in_place = is_compact || streams || is_spread && (is_aligned || rows <= BLOCK_ROWS);
-        let packs_b = !(in_place && b.has_rows_of::<T>(cols));
+        let is_readable = b.has_rows_of::<T>(cols) || b.col_stride == 1 && rows <= WIDENED_ROWS;
+        let packs_b = !(in_place && is_readable);
         let packs_a = a.dtype != T::DTYPE || !(is_near(a.col_stride) || cols <= width || streams);
 
         let mut room = BLOCK_VECTORS * lanes;

@@ -30,7 +30,8 @@ pub(crate) trait Kernels<T>: Sync {
     /// fetches the `next` block, a step for every [`tiles::STEP_DEPTH`] terms of every tile.
     ///
     /// # Safety
-    /// It is valid and all in `T`. `b` is in panels; `c` and the addend have contiguous rows.
+    /// It is valid and all in `T`, except that `b` is as `from` of [`Kernels::pack`]. `b` is in
+    /// panels, and `c` and the addend have contiguous rows.
     unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Lookahead);
 
     /// Computes a product as dot products, with vectors along the terms.
@@ -48,6 +49,17 @@ pub(crate) fn current<T: Float>() -> &'static dyn Kernels<T> {
     dispatch!(isa => Box::leak(Box::new(isa)) as &dyn Kernels<T>)
 }
 
+/// The instance of a kernel for an operand of `dtype`, which is `T` or, for `f32`, a half.
+macro_rules! reading {
+    ($dtype:expr, $module:ident::$kernel:ident) => {
+        match $dtype {
+            DType::F16 if const { size_of::<T>() == 4 } => $module::$kernel::<I, T, f16>,
+            DType::BF16 if const { size_of::<T>() == 4 } => $module::$kernel::<I, T, bf16>,
+            _ => $module::$kernel::<I, T, T>,
+        }
+    };
+}
+
 impl<I: Isa, T: Float> Kernels<T> for I {
     fn lanes(&self) -> usize {
         T::Vector::<I>::LANES
@@ -58,34 +70,19 @@ impl<I: Isa, T: Float> Kernels<T> for I {
     }
 
     unsafe fn pack(&self, sizes: [usize; 3], from: &Matrix, to: &Matrix, panel_stride: usize) {
-        let pack = match from.dtype {
-            DType::F16 if const { widens::<T>() } => pack::pack::<I, T, f16>,
-            DType::BF16 if const { widens::<T>() } => pack::pack::<I, T, bf16>,
-            _ => pack::pack::<I, T, T>,
-        };
         // SAFETY: the caller's promise.
-        unsafe { pack(*self, sizes, from, to, panel_stride) }
+        unsafe { reading!(from.dtype, pack::pack)(*self, sizes, from, to, panel_stride) }
     }
 
     unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Lookahead) {
         // SAFETY: the caller's promise.
-        unsafe { tiles::multiply::<I, T>(*self, product, panel_stride, next) }
+        unsafe { reading!(product.b.dtype, tiles::multiply)(*self, product, panel_stride, next) }
     }
 
     unsafe fn dots(&self, product: &Product) {
-        let multiply = match product.b.dtype {
-            DType::F16 if const { widens::<T>() } => dots::multiply::<I, T, f16>,
-            DType::BF16 if const { widens::<T>() } => dots::multiply::<I, T, bf16>,
-            _ => dots::multiply::<I, T, T>,
-        };
         // SAFETY: the caller's promise.
-        unsafe { multiply(*self, product) }
+        unsafe { reading!(product.b.dtype, dots::multiply)(*self, product) }
     }
-}
-
-/// Whether halves are summed in `T`.
-const fn widens<T: Float>() -> bool {
-    matches!(T::DTYPE, DType::F32)
 }
 
 /// Loads a vector, or `len` elements and then zeros, widened to `T`.

@@ -65,6 +65,18 @@ pub(super) fn prefetch<const LEVEL: u8>(address: *const u8) {
             _ => _mm_prefetch(address.cast(), _MM_HINT_T1),
         }
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(all(target_arch = "aarch64", not(miri)))]
+    // SAFETY: a hint, which never faults.
+    unsafe {
+        use std::arch::asm;
+        match LEVEL {
+            1 => {
+                asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
+            }
+            _ => {
+                asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
+            }
+        }
+    }
     let _ = address;
 }

@@ -26,6 +26,7 @@ use crate::element::Element;
 use crate::layout::Layout;
 use crate::number::Float;
 use crate::shape::{self, Sizes};
+use crate::threads::num_threads;
 use crate::{ensure, error, error::Result};
 use batch::Batch;
 use plan::Plan;
@@ -39,6 +40,9 @@ const MAX_SEGMENTS: usize = 256;
 
 /// The most elements that the sums of all segments may take together.
 const MAX_SEGMENT_SUMS: usize = 1 << 19;
+
+/// A result of up to this many elements has too few tiles to keep threads busy.
+const FEW_SUMS: usize = 1024;
 
 /// `a · b + bias` over the last two dims, contiguous and in the dtype of `a`. The dims before those
 /// broadcast against each other, and `bias` broadcasts to the result.
@@ -92,7 +96,7 @@ fn result_dims(a: &[usize], b: &[usize]) -> Result<Sizes> {
 /// The products are valid and hold `T`.
 unsafe fn multiply_integers<T: Element>(batch: &Batch, _: usize) -> Result<()> {
     // SAFETY: the blocks are valid and disjoint.
-    batch.share(integer::EDGES, &|block| unsafe { integer::multiply::<T>(block) })
+    batch.share(integer::EDGES, num_threads(), &|block| unsafe { integer::multiply::<T>(block) })
 }
 
 /// Sums with many terms and few results are cut into segments, which threads can share and which
@@ -101,31 +105,31 @@ unsafe fn multiply_integers<T: Element>(batch: &Batch, _: usize) -> Result<()> {
 /// # Safety
 /// The products suit [`Plan::multiply`], and `c` is contiguous with `len` elements in all.
 unsafe fn multiply_floats<T: Float>(batch: &Batch, len: usize) -> Result<()> {
-    let multiply = |batch: &Batch| {
+    let multiply = |batch: &Batch, threads| {
         let plan = Plan::<T>::new(&batch.first);
         // SAFETY: the blocks are valid, disjoint, and parts of what was planned for.
-        batch.share(plan.edges(), &|block| unsafe { plan.multiply(block) })
+        batch.share(plan.edges(), threads, &|block| unsafe { plan.multiply(block) })
     };
-    let Product { depth, c, .. } = batch.first;
+    let (Product { depth, c, .. }, threads) = (batch.first, num_threads());
     let segments = (depth / SEGMENT_DEPTH).min(MAX_SEGMENTS);
     if segments < 2 || 2 * len > MAX_SEGMENT_SUMS {
-        return multiply(batch);
+        return multiply(batch, threads);
     }
     let segments = segments.min(MAX_SEGMENT_SUMS / len);
     // SAFETY: each segment writes its row of the sums before the last product reads them.
     let buffer = unsafe { Buffer::uninit(T::DTYPE, segments * len)? };
     let sums = Matrix::row_major(buffer.start().cast::<T>(), segments, len);
-    let multiply_segment = |segment| {
+    let multiply_segment = |segment, threads| {
         let mut batch = batch.clone();
         batch.first = batch.first.terms(tasks::part(depth, 64, segments, segment), None);
         batch.first.c.start = sums.starting_at(0, segment, 0).start;
         batch.first.c.dtype = T::DTYPE;
-        multiply(&batch)
+        multiply(&batch, threads)
     };
-    // Whichever loop is outermost gets the threads: the segments, unless they are too few.
-    match segments >= 4 * crate::threads::num_threads() || len <= SEGMENT_DEPTH / 4 {
-        true => tasks::try_for_each(segments, multiply_segment)?,
-        false => (0..segments).try_for_each(multiply_segment)?,
+    // Threads share the segments if there are enough, or if there is nothing else to share.
+    match segments >= 4 * threads || len <= FEW_SUMS {
+        true => tasks::try_for_each(segments, |segment| multiply_segment(segment, 1))?,
+        false => (0..segments).try_for_each(|segment| multiply_segment(segment, threads))?,
     }
     let mut one = T::ONE;
     let ones = Matrix { col_stride: 0, ..Matrix::row_major(&raw mut one, 1, 0) };
@@ -140,5 +144,5 @@ unsafe fn multiply_floats<T: Float>(batch: &Batch, len: usize) -> Result<()> {
         addend: None,
         c,
     };
-    multiply(&total.into())
+    multiply(&total.into(), threads)
 }

@@ -112,15 +112,13 @@ impl<T: Float> Plan<T> {
             let panel_stride = unsafe { self.pack_b(&mut slab, packed_b) };
             let mut next = Lookahead::default();
             for rows in spans(slab.rows, rows) {
-                if self.blocking.looks_ahead
-                    && rows.contains(&slab.rows.saturating_sub(LOOKAHEAD_ROWS))
-                    && let Some(corner) = next_corner
-                {
-                    let strips = (slab.rows - rows.start).div_ceil(TILE_ROWS);
-                    let steps =
-                        strips * slab.cols.div_ceil(self.width) * slab.depth.div_ceil(STEP_DEPTH);
+                let is_late = rows.contains(&slab.rows.saturating_sub(LOOKAHEAD_ROWS));
+                if let Some(corner) = next_corner.filter(|_| self.blocking.looks_ahead && is_late) {
+                    let tiles = (slab.rows - rows.start).div_ceil(TILE_ROWS)
+                        * slab.cols.div_ceil(self.width);
                     let Product { b, depth, cols, .. } = self.slab(product, corner);
-                    next = Lookahead::new(&b, [depth, cols], steps);
+                    next =
+                        Lookahead::new(&b, [depth, cols], tiles * slab.depth.div_ceil(STEP_DEPTH));
                 }
                 let mut block = slab.block(0..slab.items, rows, 0..slab.cols);
                 // SAFETY: a block of a valid product, and `a_len` covers each item's rows.

@@ -46,11 +46,16 @@ impl Edge {
 
 /// Into how many parts to cut the items, the rows and the columns of so many `items` of a product.
 #[inline]
-pub(super) fn cuts(product: &Product, items: usize, edges: [Edge; 2]) -> [usize; 3] {
+pub(super) fn cuts(
+    product: &Product,
+    items: usize,
+    edges: [Edge; 2],
+    threads: usize,
+) -> [usize; 3] {
     let Product { rows, cols, depth, .. } = *product;
     let accesses = product.footprint().saturating_mul(PACK_COST);
     let work = (rows * cols).saturating_mul(depth).saturating_add(accesses).saturating_mul(items);
-    let shares = threads::num_threads().min(work / MIN_SHARE);
+    let shares = threads.min(work / MIN_SHARE);
     if shares <= 1 {
         return [1; 3];
     }

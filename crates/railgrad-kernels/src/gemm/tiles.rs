@@ -5,6 +5,7 @@
 use super::kernels::{load, store};
 use super::lookahead::{Lookahead, prefetch};
 use super::product::{Matrix, Product};
+use crate::element::Element;
 use crate::memory::ALIGN;
 use crate::number::Float;
 use crate::simd::{Isa, Vector};
@@ -16,7 +17,7 @@ pub(crate) const TILE_ROWS: usize = 6;
 pub(crate) const STEP_DEPTH: usize = 32;
 
 /// How many rows of a panel ahead its lines are asked for: enough to hide the second-level cache.
-const ROWS_AHEAD: usize = 12;
+const ROWS_AHEAD: usize = 8;
 
 /// The same in panels, for a `b` that is not packed and is read along its rows.
 const PANELS_AHEAD: usize = 2;
@@ -33,8 +34,8 @@ pub(super) const fn panel_cols<I: Isa, T: Float>() -> usize {
 /// Covers the product with full tiles, and its edges with smaller ones.
 ///
 /// # Safety
-/// As for [`Kernels::tiles`](super::kernels::Kernels::tiles).
-pub(super) unsafe fn multiply<I: Isa, T: Float>(
+/// As for [`Kernels::tiles`](super::kernels::Kernels::tiles), and `b` holds `S`.
+pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(
     isa: I,
     product: &Product,
     panel_stride: usize,
@@ -49,11 +50,13 @@ pub(super) unsafe fn multiply<I: Isa, T: Float>(
             let mut part = product.block(0..items, rows[0]..rows[1], cols[0]..cols[1]);
             part.b = product.b.shifted(cols[0] / width * panel_stride + cols[0] % width);
             let kernel = match part.cols / lanes {
-                0 => of_height::<I, T, 1, true>(part.rows),
-                1 => of_height::<I, T, 1, false>(part.rows),
-                3 if const { tile_vectors::<I>() > 2 } => of_height::<I, T, 3, false>(part.rows),
-                4.. if const { tile_vectors::<I>() > 2 } => of_height::<I, T, 4, false>(part.rows),
-                _ => of_height::<I, T, 2, false>(part.rows),
+                0 => of_height::<I, T, S, 1, true>(part.rows),
+                1 => of_height::<I, T, S, 1, false>(part.rows),
+                3 if const { tile_vectors::<I>() > 2 } => of_height::<I, T, S, 3, false>(part.rows),
+                4.. if const { tile_vectors::<I>() > 2 } => {
+                    of_height::<I, T, S, 4, false>(part.rows)
+                }
+                _ => of_height::<I, T, S, 2, false>(part.rows),
             };
             // SAFETY: a part of a valid product, which the kernel's tiles cover exactly.
             unsafe { kernel(isa, &part, panel_stride, next) };
@@ -62,16 +65,21 @@ pub(super) unsafe fn multiply<I: Isa, T: Float>(
 }
 
 #[inline(always)]
-fn of_height<I: Isa, T: Float, const VECTORS: usize, const PARTIAL: bool>(
+fn of_height<I: Isa, T: Float, S: Element, const VECTORS: usize, const PARTIAL: bool>(
     rows: usize,
 ) -> unsafe fn(I, &Product, usize, &mut Lookahead) {
-    match rows {
-        1 => cover::<I, T, 1, VECTORS, PARTIAL>,
-        2 => cover::<I, T, 2, VECTORS, PARTIAL>,
-        3 => cover::<I, T, 3, VECTORS, PARTIAL>,
-        4 => cover::<I, T, 4, VECTORS, PARTIAL>,
-        5 => cover::<I, T, 5, VECTORS, PARTIAL>,
-        _ => cover::<I, T, TILE_ROWS, VECTORS, PARTIAL>,
+    // Halves are read in place for a few rows only, and those go one by one.
+    if const { size_of::<S>() < size_of::<T>() } {
+        cover::<I, T, S, 1, VECTORS, PARTIAL>
+    } else {
+        match rows {
+            1 => cover::<I, T, S, 1, VECTORS, PARTIAL>,
+            2 => cover::<I, T, S, 2, VECTORS, PARTIAL>,
+            3 => cover::<I, T, S, 3, VECTORS, PARTIAL>,
+            4 => cover::<I, T, S, 4, VECTORS, PARTIAL>,
+            5 => cover::<I, T, S, 5, VECTORS, PARTIAL>,
+            _ => cover::<I, T, S, TILE_ROWS, VECTORS, PARTIAL>,
+        }
     }
 }
 
@@ -79,7 +87,14 @@ fn of_height<I: Isa, T: Float, const VECTORS: usize, const PARTIAL: bool>(
 ///
 /// # Safety
 /// As for [`multiply`], and the tiles fit exactly. If `PARTIAL`, a row is less than one vector.
-unsafe fn cover<I: Isa, T: Float, const ROWS: usize, const VECTORS: usize, const PARTIAL: bool>(
+unsafe fn cover<
+    I: Isa,
+    T: Float,
+    S: Element,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const PARTIAL: bool,
+>(
     isa: I,
     product: &Product,
     panel_stride: usize,
@@ -96,18 +111,16 @@ unsafe fn cover<I: Isa, T: Float, const ROWS: usize, const VECTORS: usize, const
             for item in 0..items {
                 for strip in 0..rows / ROWS {
                     for panel in 0..panels {
-                        let rows = |x: Matrix, row, col| {
-                            Rows(x.at::<T>(item, row, 0).wrapping_add(col), x.row_stride)
-                        };
-                        let tile = Tile {
+                        let (row, col) = (strip * ROWS, panel * width);
+                        let tile = Tile::<T, S> {
                             depth,
                             len,
                             ahead,
-                            a: rows(a, strip * ROWS, 0),
+                            a: Rows::of(a, item, row, 0),
                             a_step: a.col_stride,
-                            b: rows(b, 0, panel * panel_stride),
-                            addend: addend.map(|addend| rows(addend, strip * ROWS, panel * width)),
-                            c: rows(c, strip * ROWS, panel * width),
+                            b: Rows::of(b, item, 0, panel * panel_stride),
+                            addend: addend.map(|addend| Rows::of(addend, item, row, col)),
+                            c: Rows::of(c, item, row, col),
                         };
                         // SAFETY: the tile lies inside the product.
                         unsafe { tile.compute::<I, ROWS, VECTORS>(isa, next) };
@@ -123,13 +136,19 @@ unsafe fn cover<I: Isa, T: Float, const ROWS: usize, const VECTORS: usize, const
 struct Rows<T>(*mut T, usize);
 
 impl<T> Rows<T> {
+    /// Those that start `offset` elements into a row of a matrix.
+    #[inline(always)]
+    fn of(matrix: Matrix, item: usize, row: usize, offset: usize) -> Self {
+        Self(matrix.at::<T>(item, row, 0).wrapping_add(offset), matrix.row_stride)
+    }
+
     #[inline(always)]
     fn at(self, row: usize, col: usize) -> *mut T {
         self.0.wrapping_add(row * self.1).wrapping_add(col)
     }
 }
 
-struct Tile<T> {
+struct Tile<T, S> {
     depth: usize,
     /// The columns, if they are less than one vector.
     len: Option<usize>,
@@ -138,12 +157,12 @@ struct Tile<T> {
     a: Rows<T>,
     /// The stride from one term of `a` to the next.
     a_step: usize,
-    b: Rows<T>,
+    b: Rows<S>,
     addend: Option<Rows<T>>,
     c: Rows<T>,
 }
 
-impl<T: Float> Tile<T> {
+impl<T: Float, S: Element> Tile<T, S> {
     /// # Safety
     /// It is part of a valid product, with that many `ROWS` and `VECTORS`.
     #[inline(always)]
@@ -153,29 +172,29 @@ impl<T: Float> Tile<T> {
         isa: I,
         next: &mut Lookahead,
     ) {
-        let Self { mut depth, len, ahead, mut a, a_step, mut b, addend, c } = *self;
+        let Self { mut depth, len, ahead, a, a_step, mut b, addend, c } = *self;
         let (lanes, zero) = (T::Vector::<I>::LANES, T::Vector::<I>::splat(isa, T::ZERO));
-        let mut sums = [[zero; VECTORS]; ROWS];
+        let (mut sums, mut a_col) = ([[zero; VECTORS]; ROWS], 0);
         for i in 0..ROWS {
-            self.prefetch_row::<I, VECTORS>(c.at(i, 0));
+            self.prefetch_row::<I, _, VECTORS>(c.at(i, 0));
         }
         // SAFETY: every access is to an element of the tile's rows, columns and terms.
         unsafe {
             while depth > 0 {
                 next.step();
                 for _ in 0..depth.min(STEP_DEPTH) {
-                    self.prefetch_row::<I, VECTORS>(b.at(0, ahead));
+                    self.prefetch_row::<I, _, VECTORS>(b.at(0, ahead));
                     let mut factors = [zero; VECTORS];
                     for j in 0..VECTORS {
-                        factors[j] = load::<I, T, T>(isa, b.at(0, j * lanes), len);
+                        factors[j] = load::<I, T, S>(isa, b.at(0, j * lanes), len);
                     }
                     for i in 0..ROWS {
-                        let scale = T::Vector::<I>::splat(isa, *a.at(i, 0));
+                        let scale = T::Vector::<I>::splat(isa, *a.at(i, a_col));
                         for j in 0..VECTORS {
                             sums[i][j] = scale.mul_add(factors[j], sums[i][j]);
                         }
                     }
-                    (a.0, b.0) = (a.at(0, a_step), b.at(1, 0));
+                    (a_col, b.0) = (opaque(a_col + a_step), b.at(1, 0));
                 }
                 depth = depth.saturating_sub(STEP_DEPTH);
             }
@@ -197,11 +216,25 @@ impl<T: Float> Tile<T> {
 
     /// Asks for a row of the tile's width, if that is whole cache lines.
     #[inline(always)]
-    fn prefetch_row<I: Isa, const VECTORS: usize>(&self, start: *const T) {
+    fn prefetch_row<I: Isa, E, const VECTORS: usize>(&self, start: *mut E) {
         if self.len.is_none() {
-            for line in 0..size_of::<[T::Vector<I>; VECTORS]>() / ALIGN {
+            for line in 0..VECTORS * T::Vector::<I>::LANES * size_of::<E>() / ALIGN {
                 prefetch::<1>(start.wrapping_byte_add(line * ALIGN).cast());
             }
         }
     }
+}
+
+/// `index`, with its origin hidden from the compiler. The rows of a tile then share it, where each
+/// would otherwise get an address of its own and an addition for every term.
+#[inline(always)]
+fn opaque(index: usize) -> usize {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    // SAFETY: there is no instruction.
+    let index = unsafe {
+        let mut index = index;
+        std::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags));
+        index
+    };
+    index
 }

@@ -12,7 +12,8 @@ const NEAR_BYTES: usize = 32 << 10;
 const BLOCK_VECTORS: usize = 8 << 10;
 
 /// The most terms that a tile adds up in one go. More mean fewer passes over `c`, but narrower
-/// blocks and more rounding error. A transposed `a` gets half, as each block of `b` packs it anew.
+/// blocks and more rounding error. A transposed `a` gets half, as each block of `b` packs it anew,
+/// and so does a wide `b` that is read in place, to bound the pages that it spans.
 const TILE_DEPTH: usize = 512;
 
 /// The rows of `a` that are packed, or multiplied, at once. A multiple of every tile and vector.
@@ -109,12 +110,15 @@ impl Blocking {
     fn for_tiles<T: Float>(product: &Product, lanes: usize, width: usize) -> Self {
         let Product { rows, cols, depth, a, b, .. } = *product;
         let near = NEAR_BYTES / size_of::<T>();
-        let mut depth = even_step(depth, TILE_DEPTH / if a.col_stride > 1 { 2 } else { 1 }, 16);
+        let is_spread = b.col_stride == 1 && b.row_stride <= UNPACKED_BYTES / size_of::<T>();
+        let is_wide = is_spread && b.row_stride > UNPACKED_BYTES / size_of::<T>() / 2;
+        let mut depth =
+            even_step(depth, TILE_DEPTH / if a.col_stride > 1 || is_wide { 2 } else { 1 }, 16);
         let is_near = |stride: usize| depth.saturating_mul(stride) <= near;
         let is_compact = is_near(b.row_stride) || b.row_stride <= width;
-        let is_spread = b.row_stride <= UNPACKED_BYTES / size_of::<T>();
-        let is_aligned =
-            (b.start.addr() / size_of::<T>() | b.row_stride | b.item_stride).is_multiple_of(lanes);
+
+        let start = b.start.addr() / size_of::<T>();
+        let is_aligned = (start | b.row_stride | b.item_stride).is_multiple_of(lanes);
         let streams = b.col_stride == 1
             && !is_compact
             && rows <= if is_spread { TILE_ROWS } else { STREAMED_ROWS };
@@ -128,8 +132,9 @@ impl Blocking {
             room /= 2;
         }
         if streams {
+            // With more rows, the passes over `c` cost more than the longer wait for `b`.
             depth = depth.min(STREAMED_DEPTH * if rows > 4 * TILE_ROWS { 2 } else { 1 });
-            room = if packs_b { 4096 } else { room };
+            room = if packs_b { near / 2 } else { room };
         }
         let panels = || even_step(cols.div_ceil(width), (room / depth / width).max(1), 1);
         // Few columns make little work, so more rows go at a time.

@@ -103,7 +103,6 @@ unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize>(
 /// # Safety
 /// Each pointer has a vector's elements, or `len`, from `term` on.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
 unsafe fn add_terms<I: Isa, T: Float, S: Element, const ROWS: usize>(
     isa: I,
     sums: &mut [[T::Vector<I>; DOT_COLS]; ROWS],

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::number::Float;
 
 /// The most rows and columns of `c` that wait in `f32` to be rounded to halves. More rows share a
-/// packed `b`, and more columns a packed `a`. The columns are a multiple of every panel.
+/// packed `b`, and more columns a packed `a`.
 const UNROUNDED: [usize; 2] = [528, 512];
 
 /// How products of one shape and layout are computed, with sums in `T`.

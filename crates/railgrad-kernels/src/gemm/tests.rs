@@ -171,7 +171,18 @@ fn results_do_not_depend_on_the_thread_count() {
 fn integers_wrap() {
     let mut rng = Rng::new(5);
     for dtype in [U8, I8, I16, I32, I64] {
-        for sizes in [[3, 0, 2], [1, 1, 1], [5, 7, 3], [9, 150, 1], [1, 70, 300], [70, 67, 259]] {
+        for sizes in [
+            [3, 0, 2],
+            [1, 1, 1],
+            [5, 7, 3],
+            [9, 150, 1],
+            [2, 99, 3],
+            [4, 99, 2],
+            [1, 70, 300],
+            [70, 67, 259],
+        ]
+        .repeat(4)
+        {
             let batch = rng.dims(2, 2);
             let operands = random(&mut rng, [dtype; 2], &batch, sizes);
             let (dims, mut expected) = (multiply(&operands).dims().to_vec(), Vec::new());

@@ -44,19 +44,25 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(
     let Product { items, rows, cols, .. } = *product;
     let (lanes, width) = (T::Vector::<I>::LANES, panel_cols::<I, T>());
     let row_cuts = [0, rows - rows % TILE_ROWS, rows];
-    let col_cuts = [0, cols - cols % width, cols - cols % lanes, cols];
+    let col_cuts = [0, cols - cols % width, cols];
     for cols in col_cuts.array_windows().filter(|[start, end]| start < end) {
         for rows in row_cuts.array_windows().filter(|[start, end]| start < end) {
             let mut part = product.block(0..items, rows[0]..rows[1], cols[0]..cols[1]);
-            part.b = product.b.shifted(cols[0] / width * panel_stride + cols[0] % width);
-            let kernel = match part.cols / lanes {
-                0 => of_height::<I, T, S, 1, true>(part.rows),
-                1 => of_height::<I, T, S, 1, false>(part.rows),
-                3 if const { tile_vectors::<I>() > 2 } => of_height::<I, T, S, 3, false>(part.rows),
-                4.. if const { tile_vectors::<I>() > 2 } => {
+            part.b = product.b.shifted(cols[0] / width * panel_stride);
+            let is_exact = part.cols.is_multiple_of(lanes);
+            let kernel = match (part.cols.div_ceil(lanes), is_exact) {
+                (1, _) => of_height::<I, T, S, 1, true>(part.rows),
+                (3, _) if const { tile_vectors::<I>() > 2 } => {
+                    of_height::<I, T, S, 3, true>(part.rows)
+                }
+                (4.., true) if const { tile_vectors::<I>() > 2 } => {
                     of_height::<I, T, S, 4, false>(part.rows)
                 }
-                _ => of_height::<I, T, S, 2, false>(part.rows),
+                (4.., false) if const { tile_vectors::<I>() > 2 } => {
+                    of_height::<I, T, S, 4, true>(part.rows)
+                }
+                (_, true) => of_height::<I, T, S, 2, false>(part.rows),
+                (_, false) => of_height::<I, T, S, 2, true>(part.rows),
             };
             // SAFETY: a part of a valid product, which the kernel's tiles cover exactly.
             unsafe { kernel(isa, &part, panel_stride, next) };
@@ -65,20 +71,20 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(
 }
 
 #[inline(always)]
-fn of_height<I: Isa, T: Float, S: Element, const VECTORS: usize, const PARTIAL: bool>(
+fn of_height<I: Isa, T: Float, S: Element, const VECTORS: usize, const MASKED: bool>(
     rows: usize,
 ) -> unsafe fn(I, &Product, usize, &mut Lookahead) {
     // Halves are read in place for a few rows only, and those go one by one.
     if const { size_of::<S>() < size_of::<T>() } {
-        cover::<I, T, S, 1, VECTORS, PARTIAL>
+        cover::<I, T, S, 1, VECTORS, MASKED>
     } else {
         match rows {
-            1 => cover::<I, T, S, 1, VECTORS, PARTIAL>,
-            2 => cover::<I, T, S, 2, VECTORS, PARTIAL>,
-            3 => cover::<I, T, S, 3, VECTORS, PARTIAL>,
-            4 => cover::<I, T, S, 4, VECTORS, PARTIAL>,
-            5 => cover::<I, T, S, 5, VECTORS, PARTIAL>,
-            _ => cover::<I, T, S, TILE_ROWS, VECTORS, PARTIAL>,
+            1 => cover::<I, T, S, 1, VECTORS, MASKED>,
+            2 => cover::<I, T, S, 2, VECTORS, MASKED>,
+            3 => cover::<I, T, S, 3, VECTORS, MASKED>,
+            4 => cover::<I, T, S, 4, VECTORS, MASKED>,
+            5 => cover::<I, T, S, 5, VECTORS, MASKED>,
+            _ => cover::<I, T, S, TILE_ROWS, VECTORS, MASKED>,
         }
     }
 }
@@ -86,14 +92,15 @@ fn of_height<I: Isa, T: Float, S: Element, const VECTORS: usize, const PARTIAL: 
 /// Computes a product with tiles of one size, strip by strip so that the rows of `a` stay near.
 ///
 /// # Safety
-/// As for [`multiply`], and the tiles fit exactly. If `PARTIAL`, a row is less than one vector.
+/// As for [`multiply`], and the tiles fit exactly. If `MASKED`, there is one across, whose last
+/// vector need not be full.
 unsafe fn cover<
     I: Isa,
     T: Float,
     S: Element,
     const ROWS: usize,
     const VECTORS: usize,
-    const PARTIAL: bool,
+    const MASKED: bool,
 >(
     isa: I,
     product: &Product,
@@ -105,7 +112,8 @@ unsafe fn cover<
         move || {
             let Product { items, rows, cols, depth, a, b, addend, c } = *product;
             let width = VECTORS * T::Vector::<I>::LANES;
-            let (panels, len) = if PARTIAL { (1, Some(cols)) } else { (cols / width, None) };
+            let last = cols + T::Vector::<I>::LANES - width;
+            let (panels, last_len) = if MASKED { (1, Some(last)) } else { (cols / width, None) };
             let streams = depth <= STEP_DEPTH && b.row_stride > width;
             let ahead = if streams { PANELS_AHEAD * width } else { ROWS_AHEAD * b.row_stride };
             for item in 0..items {
@@ -114,7 +122,7 @@ unsafe fn cover<
                         let (row, col) = (strip * ROWS, panel * width);
                         let tile = Tile::<T, S> {
                             depth,
-                            len,
+                            last_len,
                             ahead,
                             a: Rows::of(a, item, row, 0),
                             a_step: a.col_stride,
@@ -150,8 +158,8 @@ impl<T> Rows<T> {
 
 struct Tile<T, S> {
     depth: usize,
-    /// The columns, if they are less than one vector.
-    len: Option<usize>,
+    /// The columns in the last vector of a row, if it is masked.
+    last_len: Option<usize>,
     /// How many elements ahead `b` is prefetched.
     ahead: usize,
     a: Rows<T>,
@@ -172,8 +180,10 @@ impl<T: Float, S: Element> Tile<T, S> {
         isa: I,
         next: &mut Lookahead,
     ) {
-        let Self { mut depth, len, ahead, a, a_step, mut b, addend, c } = *self;
+        let Self { mut depth, last_len, ahead, a, a_step, mut b, addend, c } = *self;
         let (lanes, zero) = (T::Vector::<I>::LANES, T::Vector::<I>::splat(isa, T::ZERO));
+        let mut lens = [None; VECTORS];
+        lens[VECTORS - 1] = last_len;
         let (mut sums, mut a_col) = ([[zero; VECTORS]; ROWS], 0);
         for i in 0..ROWS {
             self.prefetch_row::<I, _, VECTORS>(c.at(i, 0));
@@ -186,7 +196,7 @@ impl<T: Float, S: Element> Tile<T, S> {
                     self.prefetch_row::<I, _, VECTORS>(b.at(0, ahead));
                     let mut factors = [zero; VECTORS];
                     for j in 0..VECTORS {
-                        factors[j] = load::<I, T, S>(isa, b.at(0, j * lanes), len);
+                        factors[j] = load::<I, T, S>(isa, b.at(0, j * lanes), lens[j]);
                     }
                     for i in 0..ROWS {
                         let scale = T::Vector::<I>::splat(isa, *a.at(i, a_col));
@@ -202,22 +212,22 @@ impl<T: Float, S: Element> Tile<T, S> {
                 for i in 0..ROWS {
                     for j in 0..VECTORS {
                         sums[i][j] =
-                            sums[i][j] + load::<I, T, T>(isa, addend.at(i, j * lanes), len);
+                            sums[i][j] + load::<I, T, T>(isa, addend.at(i, j * lanes), lens[j]);
                     }
                 }
             }
             for i in 0..ROWS {
                 for j in 0..VECTORS {
-                    store::<I, T>(sums[i][j], c.at(i, j * lanes), len);
+                    store::<I, T>(sums[i][j], c.at(i, j * lanes), lens[j]);
                 }
             }
         }
     }
 
-    /// Asks for a row of the tile's width, if that is whole cache lines.
+    /// Asks for a row of the tile's width. Single vectors are left to the CPU.
     #[inline(always)]
     fn prefetch_row<I: Isa, E, const VECTORS: usize>(&self, start: *mut E) {
-        if self.len.is_none() {
+        if VECTORS > 1 {
             for line in 0..VECTORS * T::Vector::<I>::LANES * size_of::<E>() / ALIGN {
                 prefetch::<1>(start.wrapping_byte_add(line * ALIGN).cast());
             }

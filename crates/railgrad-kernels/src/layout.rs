@@ -2,6 +2,7 @@
 
 use crate::shape::{self, Shape, Sizes};
 use crate::{ensure, error::Result};
+use smallvec::SmallVec;
 
 /// Sizes, strides and an offset, all in elements. The element count fits an `isize`.
 ///
@@ -80,7 +81,9 @@ impl Layout {
 
     /// The size and stride of each dim, outermost first.
     #[inline]
-    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> + ExactSizeIterator {
+    pub fn axes(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = (usize, usize)> + ExactSizeIterator + Clone {
         self.dims().iter().copied().zip(self.strides().iter().copied())
     }
 
@@ -146,6 +149,12 @@ impl Layout {
         position + nth * self.strides.first().unwrap_or(&0)
     }
 
+    /// The same layout, `by` elements further on.
+    #[inline]
+    pub fn shifted(&self, by: usize) -> Self {
+        Self { offset: self.offset.wrapping_add(by), ..self.clone() }
+    }
+
     /// `len` steps of `dim`, from `start`.
     #[inline]
     pub fn narrow(&self, dim: usize, start: usize, len: usize) -> Self {
@@ -196,6 +205,20 @@ impl Layout {
         let kept = self.axes().zip(&dims[added..]);
         let kept = kept.map(|((size, stride), &target)| if size == target { stride } else { 0 });
         Self::new(dims.into(), std::iter::repeat_n(0, added).chain(kept).collect(), self.offset)
+    }
+
+    /// The same elements in row-major order, in as few dims as strides can express.
+    pub fn merged(&self) -> Self {
+        let mut axes: SmallVec<[_; 6]> = self.axes().filter(|&(size, _)| size != 1).collect();
+        axes.dedup_by(|&mut (size, stride), outer| {
+            let merges = Some(outer.1) == stride.checked_mul(size);
+            if merges {
+                *outer = (outer.0 * size, stride);
+            }
+            merges
+        });
+        let shape = Shape { dims: axes.iter().map(|axis| axis.0).collect() };
+        Self { shape, strides: axes.iter().map(|axis| axis.1).collect(), offset: self.offset }
     }
 
     /// The same elements in row-major order under the shape `dims`, if strides can express that.

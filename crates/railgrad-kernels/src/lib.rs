@@ -13,9 +13,11 @@ pub mod layout;
 pub mod math;
 pub mod memory;
 pub mod number;
+pub mod ops;
 pub mod scalar;
 pub mod shape;
 pub mod simd;
+pub mod strided;
 pub mod threads;
 
 mod convert;

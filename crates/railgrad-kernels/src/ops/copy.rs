@@ -1,0 +1,266 @@
+//! Kernels that only move, repeat or cast elements.
+
+use crate::array::Array;
+use crate::convert::converter;
+use crate::dtype::DType;
+use crate::element::Element;
+use crate::layout::Layout;
+use crate::scalar::Scalar;
+use crate::strided::lines::{build, reserve};
+use crate::strided::{self, GRAIN, Input, Map, Operand, Run, map};
+use crate::{ensure, error, error::Result, shape, threads, with_number};
+
+/// The inner loop of a copy or a cast.
+fn casting(from: DType, to: DType) -> impl Fn(&Run) + Sync {
+    let convert = converter(from, to);
+    // SAFETY: this module only gives the loop runs of these two dtypes.
+    move |run| unsafe { convert(run.inputs[0], run.out, run.len) }
+}
+
+/// Casts `source` into `region` of `memory`.
+///
+/// # Safety
+/// `memory` is of `dtype`, and nothing else uses `region` of it, which does not overlap itself
+/// and has the shape of `source`.
+unsafe fn copy_to(source: &Array, memory: *mut u8, dtype: DType, region: &Layout, streamed: bool) {
+    let from = source.dtype();
+    let input = Operand::input(source.buffer().start(), source.layout(), from, from);
+    let output = Operand::output(memory, region, dtype, dtype);
+    // SAFETY: the caller's promise.
+    unsafe { strided::drive(&[output, input], GRAIN, streamed, &casting(from, dtype)) }
+}
+
+/// A copy of `dtype` that lies in memory as `array` does.
+pub fn cast(array: &Array, dtype: DType) -> Result<Array> {
+    let from = array.dtype();
+    // SAFETY: the loop is the cast between these two.
+    unsafe { Map::new([array.into()], dtype).run([from], dtype, &casting(from, dtype)) }
+}
+
+/// `array` itself if it is of `dtype`, and else its [`cast`].
+#[inline]
+pub fn into_dtype(array: Array, dtype: DType) -> Result<Array> {
+    if array.dtype() == dtype { Ok(array) } else { cast(&array, dtype) }
+}
+
+/// A row-major copy of `dtype`.
+pub fn contiguous(array: &Array, dtype: DType) -> Result<Array> {
+    // SAFETY: the copy fills the new array.
+    unsafe {
+        let copy = Array::uninit(dtype, Layout::contiguous(array.dims())?)?;
+        let streamed = strided::is_streamed(copy.numel() * dtype.size());
+        copy_to(array, copy.first(), dtype, copy.layout(), streamed);
+        Ok(copy)
+    }
+}
+
+/// The elements as `T`s, in row-major order.
+pub fn to_vec<T: Element>(array: &Array) -> Result<Vec<T>> {
+    let (mut values, layout) = (Vec::<T>::new(), Layout::contiguous(array.dims())?);
+    reserve(&mut values, layout.numel())?;
+    // SAFETY: the copy fills the room just reserved.
+    unsafe {
+        copy_to(array, values.as_mut_ptr().cast(), T::DTYPE, &layout, false);
+        values.set_len(layout.numel());
+    }
+    Ok(values)
+}
+
+/// Makes `array` row-major and the only user of its storage, copying it if it is not.
+pub fn make_exclusive(array: &mut Array) -> Result<()> {
+    if !(array.buffer().is_unique() && array.layout().is_contiguous()) {
+        *array = contiguous(array, array.dtype())?;
+    }
+    Ok(())
+}
+
+/// A row-major array with `value` everywhere.
+pub fn full(dims: &[usize], value: Scalar, dtype: DType) -> Result<Array> {
+    // SAFETY: the loop is a copy of `dtype`.
+    let one = unsafe {
+        Map::new([Input::Scalar(value)], dtype).run([dtype], dtype, &casting(dtype, dtype))
+    }?;
+    if dims.is_empty() {
+        return Ok(one);
+    }
+    contiguous(&one.with_layout(one.layout().broadcast_to(dims)?), dtype)
+}
+
+/// `len` elements, each computed from its position as a `T` and cast to `dtype`.
+pub fn from_fn<T: Element>(
+    len: usize,
+    dtype: DType,
+    element: impl Fn(usize) -> T + Sync,
+) -> Result<Array> {
+    build(dtype, Layout::contiguous(&[len])?, GRAIN, &|start, out: &mut [T]| {
+        out.iter_mut().zip(start..).for_each(|(out, i)| *out = element(i));
+        Ok(())
+    })
+}
+
+/// Writes `source`, broadcast and cast, over `region` of the storage of `target`.
+///
+/// # Panics
+/// If that storage is shared, or the region overlaps itself or leaves it.
+pub fn assign(target: Array, region: &Layout, source: Input) -> Result<Array> {
+    let to = target.dtype();
+    let from = source.array().map_or(to, Array::dtype);
+    // SAFETY: the loop is the cast between these two.
+    unsafe { Map::into_region([source], target, region).run([from], to, &casting(from, to)) }
+}
+
+/// Adds `source`, which has its shape, to `region` of the storage of `target`. Where the region
+/// overlaps itself, every term is added.
+///
+/// # Panics
+/// If that storage is shared, or the region leaves it.
+pub fn add_into(mut target: Array, region: &Layout, source: &Array) -> Result<Array> {
+    if !region.may_overlap() {
+        return with_number!(target.dtype(), T => {
+            let map = Map::into_region([Input::Previous, source.into()], target, region);
+            map!(map, |sum: T, x: T| crate::number::Number::plus(sum, x))
+        });
+    }
+    // One step at a time of the shortest dim that resolves the overlap, or else of the shortest.
+    let dims = (0..region.rank()).filter(|&dim| region.dims()[dim] > 1);
+    let dim = dims.min_by_key(|&dim| (region.select(dim, 0).may_overlap(), region.dims()[dim]));
+    let dim = dim.expect("a single element does not overlap");
+    for step in 0..region.dims()[dim] {
+        let part = source.with_layout(source.layout().select(dim, step));
+        target = add_into(target, &region.select(dim, step), &part)?;
+    }
+    Ok(target)
+}
+
+/// Joins `parts`, of which there is at least one, along `dim`, casting them to `dtype`.
+pub fn cat(parts: &[&Array], dim: usize, dtype: DType) -> Result<Array> {
+    let first = parts[0].dims();
+    let (mut starts, mut total) = (Vec::with_capacity(parts.len()), 0usize);
+    for part in parts {
+        let dims = part.dims();
+        let fits =
+            dims.len() == first.len() && (0..dims.len()).all(|d| d == dim || dims[d] == first[d]);
+        ensure!(fits, Shape, "shapes {first:?} and {dims:?} may differ only in dim {dim}");
+        starts.push(total);
+        total = total
+            .checked_add(dims[dim])
+            .ok_or_else(|| error!(Memory, "the joined size overflows"))?;
+    }
+    let dims = shape::replaced(first, dim, total);
+    // Parts that all lie alike, such as channels-last ones, give a result that does too.
+    let order = parts[0].layout().memory_order();
+    let alike =
+        |part: &&Array| !part.layout().is_contiguous() && part.layout().memory_order() == order;
+    let layout = if parts.iter().all(alike) {
+        Layout::dense(&dims, order.iter().copied())
+    } else {
+        Layout::contiguous(&dims)
+    }?;
+
+    // SAFETY: the parts' regions cover the array.
+    let joined = unsafe { Array::uninit(dtype, layout) }?;
+    let (layout, streamed) = (joined.layout(), strided::is_streamed(joined.numel() * dtype.size()));
+    let stacked = layout.is_contiguous() && dims[..dim].iter().all(|&size| size == 1);
+    let copy_part = |index: usize| {
+        let (part, start) = (parts[index], starts[index]);
+        let is_small_run = stacked && part.numel() <= GRAIN && part.layout().is_contiguous();
+        // SAFETY: each part has its own region, of its own shape.
+        unsafe {
+            if !is_small_run || part.dtype() != dtype {
+                copy_to(
+                    part,
+                    joined.first(),
+                    dtype,
+                    &layout.narrow(dim, start, part.dims()[dim]),
+                    streamed,
+                );
+            } else if part.numel() > 0 {
+                let to = joined.first().add(start * layout.strides()[dim] * dtype.size());
+                to.copy_from_nonoverlapping(part.as_ptr(), part.numel() * dtype.size());
+            }
+        }
+    };
+    // Threads share either the parts, if those are small, or each part.
+    let average = (joined.numel() / parts.len()).max(1);
+    let shares_parts =
+        average < 4 * GRAIN && joined.numel() >= 2 * GRAIN && layout.strides()[dim] >= 16;
+    let per_task = if shares_parts { GRAIN / average } else { parts.len() };
+    threads::for_each_range(parts.len(), per_task, |range| range.for_each(copy_part));
+    Ok(joined)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{DTYPES, Rng, at_every_level, positions, values};
+
+    #[test]
+    fn copies_and_casts_follow_any_layout() {
+        let mut rng = Rng::new(10);
+        at_every_level(|| {
+            for round in 0..600 {
+                let dims = if round % 3 == 0 { rng.dims(2, 150) } else { rng.dims(5, 6) };
+                let (from, other) = (rng.pick(&DTYPES), rng.pick(&DTYPES));
+                let (array, to) = (rng.array(from, &dims, 100.0), rng.pick(&[from, other]));
+                let expected: Vec<f64> = crate::with_element!(to, T => {
+                    values::<T>(&array).into_iter().map(crate::element::Cast::cast).collect()
+                });
+                assert_eq!(values::<f64>(&cast(&array, to).unwrap()), expected);
+                assert_eq!(to_vec::<f64>(&contiguous(&array, to).unwrap()).unwrap(), expected);
+            }
+        });
+    }
+
+    #[test]
+    fn each_part_of_a_cat_lands_in_its_region() {
+        let mut rng = Rng::new(11);
+        for round in 0..300 {
+            let mut dims = rng.dims(3, if round % 10 == 0 { 40 } else { 5 });
+            let dim = rng.below(dims.len() + 1);
+            dims.insert(dim, 0);
+            let parts: Vec<Array> = (0..1 + rng.below(5))
+                .map(|_| {
+                    dims[dim] = rng.below(4);
+                    let dtype = rng.pick(&[DType::F32, DType::F32, DType::I16]);
+                    rng.array(dtype, &dims, 100.0)
+                })
+                .collect();
+            let joined = cat(&parts.iter().collect::<Vec<_>>(), dim, DType::F32).unwrap();
+            let mut start = 0;
+            for part in &parts {
+                let region = joined.layout().narrow(dim, start, part.dims()[dim]);
+                assert_eq!(values::<f32>(&joined.with_layout(region)), values::<f32>(part));
+                start += part.dims()[dim];
+            }
+            assert_eq!(start, joined.dims()[dim]);
+        }
+    }
+
+    #[test]
+    fn regions_receive_every_term_and_nothing_else_changes() {
+        let mut rng = Rng::new(12);
+        for round in 0..500 {
+            let dims = if round % 5 == 0 { rng.dims(2, 100) } else { rng.dims(4, 5) };
+            let ((region, len), source) = (rng.layout(&dims), rng.array(DType::I32, &dims, 50.0));
+            let dtype = rng.pick(&[DType::I16, DType::I32, DType::F64]);
+            let target = rng.contiguous(dtype, &[len], 50.0);
+            let mut expected = values::<f64>(&target);
+            positions(&region)
+                .into_iter()
+                .zip(values::<f64>(&source))
+                .for_each(|(at, x)| expected[at] += x);
+            let target = add_into(target, &region, &source).unwrap();
+            assert_eq!(values::<f64>(&target), expected);
+            if !region.may_overlap() {
+                positions(&region)
+                    .into_iter()
+                    .zip(values::<f64>(&source))
+                    .for_each(|(at, x)| expected[at] = x);
+                assert_eq!(
+                    values::<f64>(&assign(target, &region, (&source).into()).unwrap()),
+                    expected
+                );
+            }
+        }
+    }
+}

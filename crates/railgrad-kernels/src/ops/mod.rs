@@ -1,0 +1,15 @@
+//! The kernels, a file for each family. They take and give [`Array`](crate::array::Array)s.
+//!
+//! The caller decides the result's dtype and checks the dims. A kernel still checks whatever its
+//! memory safety rests on.
+
+pub mod binary;
+pub mod copy;
+pub mod optim;
+pub mod random;
+pub mod reduce;
+pub mod softmax;
+pub mod ternary;
+pub mod unary;
+
+mod fold;

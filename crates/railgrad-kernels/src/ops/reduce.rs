@@ -1,0 +1,418 @@
+//! Reductions over any dims, and the positions of extremes.
+//!
+//! A pass shortens one dim by combining blocks of it, and passes repeat until nothing is left to
+//! reduce. So a long sum is a tree whose form depends on the layout alone, never on the threads.
+
+use super::copy::{contiguous, full};
+use super::fold::{BLOCK, fold};
+use crate::array::Array;
+use crate::dtype::DType;
+use crate::layout::Layout;
+use crate::number::Number;
+use crate::scalar::Scalar;
+use crate::shape::{self, Sizes};
+use crate::strided::GRAIN;
+use crate::strided::lines::{Lines, Rectangle, build, line_major};
+use crate::{error::Result, vectorize, with_number};
+
+/// The rows that a pass down the columns combines into one.
+const ROW_BLOCK: usize = 128;
+
+/// The columns whose partial results stay in the first cache while the rows go by.
+const COLUMN_BLOCK: usize = 2048;
+
+/// Lines shorter than this are reduced side by side, and rows shorter than this are joined.
+const SHORT: usize = 32;
+
+/// The width to which short rows are joined.
+const JOINED: usize = 256;
+
+/// How two elements combine. Each is associative, up to rounding.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each is PyTorch's function of that name")]
+pub enum Reduction {
+    Sum,
+    Prod,
+    Max,
+    Min,
+}
+
+/// Reduces `dims`, which differ from each other, and drops them.
+///
+/// The result is of the type that `dtype` computes in: a sum of `bf16` is not rounded yet.
+pub fn reduce(op: Reduction, array: &Array, dims: &[usize], dtype: DType) -> Result<Array> {
+    with_number!(dtype, T => match op {
+        Reduction::Sum => reduce_by(array, dims, T::ZERO, &Combine(T::plus)),
+        Reduction::Prod => reduce_by(array, dims, T::ONE, &Combine(T::times)),
+        Reduction::Max => reduce_by(array, dims, T::LOWEST, &Combine(<T as Number>::maximum)),
+        Reduction::Min => reduce_by(array, dims, T::HIGHEST, &Combine(<T as Number>::minimum)),
+    })
+}
+
+/// The two inner loops of a reduction.
+trait Loops<T>: Sync {
+    /// Folds each `len` consecutive values into one element of `out`.
+    fn along(&self, values: &[T], len: usize, identity: T, out: &mut [T]);
+    /// Combines `rows` rows that start `pitch` apart into `out`, element by element.
+    fn down(&self, values: &[T], rows: usize, pitch: usize, out: &mut [T]);
+}
+
+struct Combine<F>(F);
+
+impl<T: Number, F: Fn(T, T) -> T + Copy + Sync> Loops<T> for Combine<F> {
+    fn along(&self, values: &[T], len: usize, identity: T, out: &mut [T]) {
+        vectorize!(_isa => for (out, line) in out.iter_mut().zip(values.chunks(len)) {
+            *out = fold(line, identity, self.0);
+        });
+    }
+
+    fn down(&self, values: &[T], rows: usize, pitch: usize, out: &mut [T]) {
+        let (combine, len) = (self.0, out.len());
+        let row = |index: usize| &values[index * pitch..][..len];
+        vectorize!(_isa => {
+            for first in (0..rows - rows % 4).step_by(4) {
+                let (a, b, c, d) = (row(first), row(first + 1), row(first + 2), row(first + 3));
+                for i in 0..len {
+                    out[i] = combine(out[i], combine(combine(a[i], b[i]), combine(c[i], d[i])));
+                }
+            }
+            for rest in (rows - rows % 4..rows).map(row) {
+                (0..len).for_each(|i| out[i] = combine(out[i], rest[i]));
+            }
+        });
+    }
+}
+
+fn reduce_by<T: Number + Into<Scalar>>(
+    array: &Array,
+    dims: &[usize],
+    identity: T,
+    loops: &dyn Loops<T>,
+) -> Result<Array> {
+    let layout = array.layout();
+    let kept: Sizes = (0..layout.rank()).filter(|dim| !dims.contains(dim)).collect();
+    let kept_dims: Sizes = kept.iter().map(|&dim| layout.dims()[dim]).collect();
+    if layout.numel() == 0 {
+        return full(&kept_dims, identity.into(), T::DTYPE);
+    }
+    // Both groups of dims go into memory order, where most of them merge.
+    let in_memory_order = |dims: &[usize]| {
+        let group = layout.permute(dims);
+        let order = group.memory_order();
+        (group.permute(&order).merged(), order)
+    };
+    let ((outputs, order), (terms, _)) = (in_memory_order(&kept), in_memory_order(dims));
+    let both =
+        |of: fn(&Layout) -> &[usize]| of(&terms).iter().chain(of(&outputs)).copied().collect();
+    let mut partial =
+        array.with_layout(Layout::new(both(Layout::dims), both(Layout::strides), layout.offset())?);
+
+    // The dims to reduce come first. The longest goes first, which leaves the least to store.
+    while let Some(dim) = (0..terms.rank())
+        .filter(|&dim| partial.dims()[dim] > 1)
+        .max_by_key(|&dim| partial.dims()[dim])
+    {
+        partial = Pass::new(&partial, dim, terms.rank(), identity, loops).run()?;
+    }
+    if terms.rank() == 0 {
+        partial = contiguous(&partial, T::DTYPE)?;
+    }
+    let result = Layout::dense(&kept_dims, order.iter().copied())?;
+    Ok(Array::new(partial.into_parts().0, result))
+}
+
+/// One pass over one dim.
+struct Pass<'a, T> {
+    array: &'a Array,
+    dim: usize,
+    /// The size and stride of `dim`.
+    terms: (usize, usize),
+    /// The innermost other dim, if there is one.
+    beside: Option<usize>,
+    identity: T,
+    loops: &'a dyn Loops<T>,
+}
+
+impl<'a, T: Number> Pass<'a, T> {
+    /// The first `reduced` dims of `array`, of which `dim` is one, are to be reduced.
+    fn new(
+        array: &'a Array,
+        dim: usize,
+        reduced: usize,
+        identity: T,
+        loops: &'a dyn Loops<T>,
+    ) -> Self {
+        let terms = (array.dims()[dim], array.layout().strides()[dim]);
+        let others = array
+            .layout()
+            .axes()
+            .enumerate()
+            .filter(|&(other, (size, _))| other != dim && size > 1);
+        // A reduced dim may be the inner one. Among kept dims only the last may, to keep their order.
+        let last = others.clone().next_back();
+        let beside = others
+            .min_by_key(|&(_, (_, stride))| stride.wrapping_sub(1))
+            .filter(|&(other, _)| other < reduced)
+            .or(last);
+        Self { array, dim, terms, beside: beside.map(|(other, _)| other), identity, loops }
+    }
+
+    /// The array with `dim` shortened to one partial result for each block.
+    fn run(&self) -> Result<Array> {
+        let strides = self.array.layout().strides();
+        match self.beside {
+            Some(inner) if self.terms.0 < SHORT || (1..self.terms.1).contains(&strides[inner]) => {
+                self.down(inner)
+            }
+            _ => self.along(),
+        }
+    }
+
+    fn along(&self) -> Result<Array> {
+        let (len, stride) = self.terms;
+        let (blocks, lines) = (len.div_ceil(BLOCK), Lines::new(self.array, self.dim));
+        let layout = line_major(&shape::replaced(self.array.dims(), self.dim, blocks), self.dim)?;
+        build(T::DTYPE, layout, 2 * GRAIN / len.min(BLOCK), &|start, out| {
+            let mut scratch = Vec::new();
+            if blocks == 1 {
+                let values = lines.read(start..start + out.len(), &mut scratch)?;
+                self.loops.along(values, len, self.identity, out);
+                return Ok(());
+            }
+            for (index, out) in (start..).zip(out.chunks_mut(1)) {
+                let first = index % blocks * BLOCK;
+                let cols = (BLOCK.min(len - first), stride);
+                let block = Rectangle {
+                    position: lines.position(index / blocks, first),
+                    rows: (1, 0),
+                    cols,
+                };
+                self.loops.along(block.read(self.array, &mut scratch)?, BLOCK, self.identity, out);
+            }
+            Ok(())
+        })
+    }
+
+    fn down(&self, inner: usize) -> Result<Array> {
+        let (layout, (len, stride)) = (self.array.layout(), self.terms);
+        let (width, step) = (layout.dims()[inner], layout.strides()[inner]);
+        let joined = if width < SHORT { (JOINED / width).min(len.div_ceil(4)) } else { 1 };
+        let height = ROW_BLOCK * joined;
+        let blocks = len.div_ceil(height);
+
+        let outer: Sizes =
+            (0..layout.rank()).filter(|&dim| dim != self.dim && dim != inner).collect();
+        let starts = layout.permute(&outer).merged();
+        let dims = shape::replaced(layout.dims(), self.dim, blocks);
+        let result = Layout::dense(&dims, outer.iter().copied().chain([self.dim, inner]))?;
+        let outputs = 2 * GRAIN / height.min(len);
+        let chunk = if width <= COLUMN_BLOCK {
+            width * (outputs / width).max(1)
+        } else {
+            outputs.max(COLUMN_BLOCK)
+        };
+        build(T::DTYPE, result, chunk, &|mut start, mut out| {
+            let mut scratch = Vec::new();
+            while !out.is_empty() {
+                let (line, col) = (start / width, start % width);
+                let cols = (width - col).min(out.len()).min(COLUMN_BLOCK);
+                let first = line % blocks * height;
+                let position = starts.nth_position(line / blocks) + first * stride + col * step;
+                let block = Rectangle {
+                    position,
+                    rows: (height.min(len - first), stride),
+                    cols: (cols, step),
+                };
+                let sums = out.split_off_mut(..cols).expect("at most what is left");
+                sums.fill(self.identity);
+                if joined > 1 {
+                    self.fold_short_rows(block.read(self.array, &mut scratch)?, joined, sums);
+                } else {
+                    self.fold_rows(block, &mut scratch, sums)?;
+                }
+                start += cols;
+            }
+            Ok(())
+        })
+    }
+
+    fn fold_rows(&self, block: Rectangle, scratch: &mut Vec<T>, out: &mut [T]) -> Result<()> {
+        let (rows, stride) = block.rows;
+        if let (Some(memory), 1) = (self.array.buffer().as_slice(), block.cols.1) {
+            self.loops.down(&memory[block.position..], rows, stride, out);
+            return Ok(());
+        }
+        let group = (BLOCK / out.len()).next_multiple_of(4);
+        for first in (0..rows).step_by(group) {
+            let rows = (group.min(rows - first), stride);
+            let part = Rectangle { position: block.position + first * stride, rows, ..block };
+            self.loops.down(part.read(self.array, scratch)?, rows.0, out.len(), out);
+        }
+        Ok(())
+    }
+
+    /// Folds packed rows of `out.len()`, taking `joined` of them as one wide row first.
+    fn fold_short_rows(&self, values: &[T], joined: usize, out: &mut [T]) {
+        let mut wide = [self.identity; JOINED];
+        let wide = &mut wide[..joined * out.len()];
+        let (whole, rest) = values.split_at(values.len() - values.len() % wide.len());
+        self.loops.down(whole, whole.len() / wide.len(), wide.len(), wide);
+        self.loops.down(rest, 1, 0, &mut wide[..rest.len()]);
+        self.loops.down(wide, joined, out.len(), out);
+    }
+}
+
+/// The position along `dim`, which is dropped, of the first largest or smallest element. NaN beats
+/// every number. `dim` is not empty.
+pub fn arg_extreme(array: &Array, dim: usize, largest: bool) -> Result<Array> {
+    let (len, lines) = (array.dims()[dim], Lines::new(array, dim));
+    let layout = Layout::contiguous(&shape::without(array.dims(), dim))?;
+    with_number!(array.dtype(), T => build(DType::I64, layout, 2 * GRAIN / len, &|start, out: &mut [i64]| {
+        let mut scratch = Vec::new();
+        let lines = lines.read::<T>(start..start + out.len(), &mut scratch)?.chunks(len);
+        if largest {
+            vectorize!(_isa => for (out, line) in out.iter_mut().zip(lines) {
+                *out = first_extreme(line, |a, b| a > b) as i64;
+            });
+        } else {
+            vectorize!(_isa => for (out, line) in out.iter_mut().zip(lines) {
+                *out = first_extreme(line, |a, b| a < b) as i64;
+            });
+        }
+        Ok(())
+    }))
+}
+
+/// Finds the extreme of each block with vectors, and then looks for it in the best block only.
+#[inline(always)]
+fn first_extreme<T: Number>(line: &[T], beats: impl Fn(T, T) -> bool + Copy) -> usize {
+    const SEARCHED: usize = 512;
+    let replaces = |x: T, best: T| (beats(x, best) | x.is_nan()) & !best.is_nan();
+    let (mut best, mut best_start) = (line[0], 0);
+    if line.len() < SHORT {
+        for (i, &x) in line.iter().enumerate() {
+            (best, best_start) = if replaces(x, best) { (x, i) } else { (best, best_start) };
+        }
+        return best_start;
+    }
+    for (index, block) in line.chunks(SEARCHED).enumerate() {
+        let extreme = fold(block, block[0], |a, b| if beats(a, b) | a.is_nan() { a } else { b });
+        if replaces(extreme, best) {
+            (best, best_start) = (extreme, index * SEARCHED);
+        }
+    }
+    let block = &line[best_start..line.len().min(best_start + SEARCHED)];
+    let mut first = u32::MAX;
+    for (i, &x) in (0u32..).zip(block) {
+        first = first.min(if (x == best) | x.is_nan() { i } else { u32::MAX });
+    }
+    best_start + first as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::buffer::Buffer;
+    use crate::ops::copy::into_dtype;
+    use crate::testing::{Rng, at_every_level, at_every_thread_count, values};
+
+    /// The terms of each output, in row-major order.
+    fn groups(array: &Array, dims: &[usize]) -> Vec<Vec<f64>> {
+        let kept: Vec<usize> = (0..array.rank()).filter(|dim| !dims.contains(dim)).collect();
+        let all = values(&array.with_layout(array.layout().permute(&[&kept, dims].concat())));
+        let size = |dims: &[usize]| dims.iter().map(|&dim| array.dims()[dim]).product::<usize>();
+        (0..size(&kept)).map(|group| all[group * size(dims)..][..size(dims)].to_vec()).collect()
+    }
+
+    fn awkward_dims(rng: &mut Rng) -> Vec<usize> {
+        let mut dims = if rng.below(2) == 0 { rng.dims(2, 70) } else { rng.dims(4, 5) };
+        if dims.iter().product::<usize>() < 40 && rng.below(2) == 0 {
+            dims.insert(rng.below(dims.len() + 1), rng.pick(&[129, 515, 2049, 4097, 9000]));
+        }
+        dims
+    }
+
+    #[test]
+    fn reductions_match_a_plain_loop() {
+        let mut rng = Rng::new(20);
+        at_every_level(|| {
+            for _ in 0..400 {
+                let (dims, dtype) = (
+                    awkward_dims(&mut rng),
+                    rng.pick(&[DType::F32, DType::I64, DType::I16, DType::F64]),
+                );
+                // Whole numbers, so that every order of summation is exact.
+                let whole = rng.array(DType::I16, &dims, 9.0);
+                let stored =
+                    Array::from_buffer(whole.buffer().clone(), &[whole.buffer().len()]).unwrap();
+                let array = into_dtype(stored, dtype).unwrap().with_layout(whole.layout().clone());
+                let reduced: Vec<usize> = (0..dims.len()).filter(|_| rng.below(2) == 0).collect();
+                let (groups, wide) =
+                    (groups(&array, &reduced), rng.pick(&[DType::F32, DType::F64]));
+                let check = |op, naive: fn(&Vec<f64>) -> f64| {
+                    let got = values::<f64>(&reduce(op, &array, &reduced, wide).unwrap());
+                    let expected: Vec<f64> = groups.iter().map(naive).collect();
+                    assert!(got == expected, "{op:?} of {:?} over {reduced:?}", array.layout());
+                };
+                check(Reduction::Sum, |group| group.iter().sum());
+                check(Reduction::Max, |group| {
+                    group.iter().copied().fold(f64::NEG_INFINITY, f64::max)
+                });
+                check(Reduction::Min, |group| group.iter().copied().fold(f64::INFINITY, f64::min));
+            }
+        });
+    }
+
+    #[test]
+    fn the_first_extreme_wins() {
+        let mut rng = Rng::new(21);
+        at_every_level(|| {
+            for _ in 0..200 {
+                let mut dims = awkward_dims(&mut rng);
+                dims.push(1 + rng.below(3));
+                let (dim, dtype) =
+                    (rng.below(dims.len()), rng.pick(&[DType::I32, DType::BF16, DType::F64]));
+                let (array, largest) = (rng.array(dtype, &dims, 200.0), rng.below(2) == 0);
+                if dims[dim] == 0 {
+                    continue;
+                }
+                let beats = |a: f64, b: f64| if largest { a > b } else { a < b };
+                let naive = |line: Vec<f64>| {
+                    (0..line.len())
+                        .fold(0, |best, i| if beats(line[i], line[best]) { i } else { best })
+                        as i64
+                };
+                let expected: Vec<i64> = groups(&array, &[dim]).into_iter().map(naive).collect();
+                assert_eq!(values::<i64>(&arg_extreme(&array, dim, largest).unwrap()), expected);
+            }
+        });
+    }
+
+    #[test]
+    fn nan_wins_wherever_it_stands() {
+        at_every_level(|| {
+            for (len, at) in [3, 70, 1100]
+                .into_iter()
+                .flat_map(|len| (0..len).step_by(1 + len / 80).map(move |at| (len, at)))
+            {
+                let mut line: Vec<f32> = (0..len).map(|i| i as f32).collect();
+                (line[at], line[len - 1]) = (f32::NAN, f32::NAN);
+                let array = Array::from_buffer(Buffer::from_vec(line).unwrap(), &[len]).unwrap();
+                for (op, largest) in [(Reduction::Max, true), (Reduction::Min, false)] {
+                    assert!(reduce(op, &array, &[0], DType::F32).unwrap().read::<f32>(0).is_nan());
+                    assert_eq!(arg_extreme(&array, 0, largest).unwrap().read::<i64>(0), at as i64);
+                }
+            }
+        });
+    }
+
+    #[test]
+    fn sums_do_not_depend_on_the_threads() {
+        let array = Rng::new(22).contiguous(DType::F32, &[301, 7, 260], 1.0);
+        at_every_thread_count(|| {
+            [&[0][..], &[1], &[2], &[0, 2], &[0, 1, 2]].map(|dims| {
+                values::<f32>(&reduce(Reduction::Sum, &array, dims, DType::F32).unwrap())
+            })
+        });
+    }
+}

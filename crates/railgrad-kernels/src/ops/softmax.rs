@@ -1,0 +1,187 @@
+//! Softmax, log-softmax and cross-entropy along one dim, with their gradients.
+//!
+//! Each works on a block of lines at a time. The exponentials of a whole block are one loop, so
+//! that lines of ten classes fill the vectors as well as long ones do.
+
+use super::fold::{largest, sum_of};
+use crate::array::Array;
+use crate::dtype::DType;
+use crate::layout::Layout;
+use crate::number::Float;
+use crate::simd::Isa;
+use crate::strided::GRAIN;
+use crate::strided::lines::{Lines, build, map_lines};
+use crate::{error::Result, math, shape, vectorize, with_float};
+
+/// The elements in a block, which passes over it should find in the first cache.
+const LINE_GRAIN: usize = 4096;
+
+/// Writes `exp(x - max)` for each line of `len`, and hands each line's maximum to `on_max`.
+#[inline(always)]
+fn shifted_exp<T: Float>(
+    isa: impl Isa,
+    x: &[T],
+    len: usize,
+    out: &mut [T],
+    mut on_max: impl FnMut(T),
+) {
+    for (x, out) in x.chunks(len).zip(out.chunks_mut(len)) {
+        let max = largest(x);
+        on_max(max);
+        for (out, &x) in out.iter_mut().zip(x) {
+            *out = x - max;
+        }
+    }
+    for out in out {
+        *out = math::exp(isa, *out);
+    }
+}
+
+/// The softmax along `dim`, as `dtype`.
+pub fn softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
+    let len = x.dims()[dim];
+    with_float!(dtype, T => map_lines::<T, 1>([x], dim, dtype, LINE_GRAIN, &|_, [x], out| {
+        vectorize!(isa => {
+            shifted_exp(isa, x, len, out, |_| {});
+            for out in out.chunks_mut(len) {
+                let scale = 1.0 / sum_of([out], |[e]| e);
+                out.iter_mut().for_each(|out| *out *= scale);
+            }
+        })
+    }))
+}
+
+/// The logarithm of the softmax along `dim`, as `dtype`.
+pub fn log_softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
+    let len = x.dims()[dim];
+    with_float!(dtype, T => map_lines::<T, 1>([x], dim, dtype, LINE_GRAIN, &|_, [x], out| {
+        let lines = x.len() / len;
+        let mut per_line = Vec::with_capacity(2 * lines);
+        vectorize!(isa => {
+            shifted_exp(isa, x, len, out, |max| per_line.push(max));
+            for exps in out.chunks(len) {
+                per_line.push(sum_of([exps], |[e]| e));
+            }
+            let (maxima, log_sums) = per_line.split_at_mut(lines);
+            for sum in &mut *log_sums {
+                *sum = math::ln(isa, *sum);
+            }
+            for (line, (x, out)) in x.chunks(len).zip(out.chunks_mut(len)).enumerate() {
+                // Adding the two first would lose the small one beside a large maximum.
+                let (max, log_sum) = (maxima[line], log_sums[line]);
+                out.iter_mut().zip(x).for_each(|(out, &x)| *out = x - max - log_sum);
+            }
+        })
+    }))
+}
+
+/// The gradient of the input of a [`softmax`] that gave `y`.
+pub fn softmax_backward(grad: &Array, y: &Array, dim: usize) -> Result<Array> {
+    let len = y.dims()[dim];
+    with_float!(y.dtype(), T => map_lines::<T, 2>([grad, y], dim, y.dtype(), LINE_GRAIN, &|_, [grad, y], out| {
+        vectorize!(_isa => for ((grad, y), out) in grad.chunks(len).zip(y.chunks(len)).zip(out.chunks_mut(len)) {
+            let mean = sum_of([grad, y], |[g, y]| g * y);
+            out.iter_mut().zip(grad).zip(y).for_each(|((out, &g), &y)| *out = y * (g - mean));
+        })
+    }))
+}
+
+/// The gradient of the input of a [`log_softmax`] that gave `y`.
+pub fn log_softmax_backward(grad: &Array, y: &Array, dim: usize) -> Result<Array> {
+    let len = y.dims()[dim];
+    with_float!(y.dtype(), T => map_lines::<T, 2>([grad, y], dim, y.dtype(), LINE_GRAIN, &|_, [grad, y], out| {
+        exp_into(y, out);
+        vectorize!(_isa => for (grad, out) in grad.chunks(len).zip(out.chunks_mut(len)) {
+            let total = sum_of([grad], |[g]| g);
+            out.iter_mut().zip(grad).for_each(|(out, &g)| *out = g - *out * total);
+        })
+    }))
+}
+
+fn exp_into<T: Float>(x: &[T], out: &mut [T]) {
+    vectorize!(isa => for (out, &x) in out.iter_mut().zip(x) {
+        *out = math::exp(isa, x);
+    });
+}
+
+/// `scale` times the element of each line along `dim` that `classes` names, and 0 for a class of
+/// `ignored`. There is one class for each line, and all others are in range.
+pub fn pick(x: &Array, dim: usize, classes: &[i64], ignored: i64, scale: f64) -> Result<Array> {
+    let (lines, layout) = (Lines::new(x, dim), Layout::contiguous(&shape::without(x.dims(), dim))?);
+    with_float!(x.dtype(), T => build(x.dtype(), layout, GRAIN, &|start, out: &mut [T]| {
+        for (line, out) in (start..).zip(out).filter(|&(line, _)| classes[line] != ignored) {
+            *out = scale as T * x.read::<T>(lines.position(line, classes[line] as usize));
+        }
+        Ok(())
+    }))
+}
+
+/// The gradient of the logits, as `dtype`, from that of each line's `-log_probs[class]`.
+pub fn cross_entropy_backward(
+    grad: &Array,
+    log_probs: &Array,
+    dim: usize,
+    classes: &[i64],
+    ignored: i64,
+    dtype: DType,
+) -> Result<Array> {
+    let len = log_probs.dims()[dim];
+    with_float!(dtype, T => {
+        let grad = super::copy::to_vec::<T>(grad)?;
+        map_lines::<T, 1>([log_probs], dim, dtype, LINE_GRAIN, &|first, [log_probs], out| {
+            exp_into(log_probs, out);
+            vectorize!(_isa => for (line, out) in (first..).zip(out.chunks_mut(len)) {
+                if classes[line] == ignored {
+                    out.fill(0.0);
+                } else {
+                    let (grad, class) = (grad[line], classes[line] as usize);
+                    let at_class = (out[class] - 1.0) * grad;
+                    out.iter_mut().for_each(|out| *out *= grad);
+                    out[class] = at_class;
+                }
+            })
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Rng, at_every_level, values};
+
+    #[test]
+    fn softmax_and_its_gradient_match_plain_loops() {
+        let mut rng = Rng::new(30);
+        at_every_level(|| {
+            for len in (1..70).chain([257, 4099, 9001]) {
+                let (mut dims, dim) = (vec![1 + rng.below(3), 1 + rng.below(4)], rng.below(3));
+                dims.insert(dim, len);
+                let (x, grad) =
+                    (rng.array(DType::F32, &dims, 5.0), rng.array(DType::F32, &dims, 1.0));
+                let lines = |array: &Array| {
+                    let order: Vec<usize> =
+                        (0..3).filter(|&other| other != dim).chain([dim]).collect();
+                    values::<f64>(&array.with_layout(array.layout().permute(&order)))
+                };
+                let (y, log_y) = (
+                    softmax(&x, dim, DType::F32).unwrap(),
+                    log_softmax(&x, dim, DType::F32).unwrap(),
+                );
+                let dx = lines(&softmax_backward(&grad, &y, dim).unwrap());
+                let log_dx = lines(&log_softmax_backward(&grad, &log_y, dim).unwrap());
+                let (x, grad, y, log_y) = (lines(&x), lines(&grad), lines(&y), lines(&log_y));
+                for line in (0..x.len()).step_by(len).map(|start| start..start + len) {
+                    let sum: f64 = x[line.clone()].iter().map(|x| x.exp()).sum();
+                    let mean: f64 = line.clone().map(|i| grad[i] * x[i].exp() / sum).sum();
+                    let total: f64 = grad[line.clone()].iter().sum();
+                    for i in line {
+                        let p = x[i].exp() / sum;
+                        assert!((y[i] / p - 1.0).abs() < 2e-6 && (log_y[i] - p.ln()).abs() < 3e-6);
+                        assert!((dx[i] - p * (grad[i] - mean)).abs() < 1e-6);
+                        assert!((log_dx[i] - (grad[i] - p * total)).abs() < 1e-5);
+                    }
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,28 @@
+//! Functions of three elements.
+
+use super::binary::rounded;
+use crate::array::Array;
+use crate::dtype::DType;
+use crate::number::Number;
+use crate::strided::{Input, Map, map};
+use crate::{error::Result, with_element, with_number};
+
+/// `a` where `condition` holds and `b` elsewhere, both cast to `dtype`.
+pub fn select(condition: Input, a: Input, b: Input, dtype: DType) -> Result<Array> {
+    let map = Map::new([condition, a, b], dtype);
+    with_element!(dtype, T => map!(map, |holds: bool, x: T, y: T| if holds { x } else { y }))
+}
+
+/// `min(max(x, low), high)` in the common dtype `dtype`; NaN if any of the three is.
+pub fn clamp(x: Input, low: Input, high: Input, dtype: DType) -> Result<Array> {
+    let map = Map::new([rounded(x, dtype)?, rounded(low, dtype)?, rounded(high, dtype)?], dtype);
+    with_number!(dtype, T => {
+        map!(map, |x: T, low: T, high: T| Number::minimum(Number::maximum(x, low), high))
+    })
+}
+
+/// `a + scale * b` in the common dtype `dtype`.
+pub fn add_scaled(a: Input, b: Input, scale: Input, dtype: DType) -> Result<Array> {
+    let map = Map::new([a, b, scale], dtype);
+    with_number!(dtype, T => map!(map, |x: T, y: T, scale: T| x.plus(scale.times(y))))
+}

@@ -1,0 +1,239 @@
+//! Feeds contiguous runs to an inner loop, whatever the operands' layouts and dtypes.
+//!
+//! An operand that is contiguous and of the loop's type is used where it lies. Any other is staged:
+//! a tile of it is gathered, cast or repeated into scratch memory on the stack.
+
+use super::plan::Plan;
+use super::stream;
+use super::tile::{self, Place, Transfer};
+use crate::convert::converter;
+use crate::dtype::DType;
+use crate::layout::Layout;
+use crate::memory::ALIGN;
+use crate::threads;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+pub(crate) const MAX_INPUTS: usize = 3;
+pub(super) const MAX_OPERANDS: usize = MAX_INPUTS + 1;
+
+/// The bytes of stack that the staged tiles share.
+pub(super) const SCRATCH: usize = 64 << 10;
+
+#[repr(align(64))]
+struct Scratch {
+    _bytes: [u8; SCRATCH + MAX_OPERANDS * ALIGN],
+}
+
+/// `len` contiguous, aligned elements of the output and of each input. The output's may have no
+/// values yet, and overlap no input's.
+#[derive(Clone, Copy)]
+pub(crate) struct Run {
+    pub out: *mut u8,
+    pub inputs: [*const u8; MAX_INPUTS],
+    pub len: usize,
+}
+
+/// An inner loop. It writes every output element of the run.
+pub(crate) type Body<'a> = &'a (dyn Fn(&Run) + Sync);
+
+/// The memory of the output or of an input, and how the inner loop sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Operand<'a> {
+    pub(super) start: *mut u8,
+    pub(super) dims: &'a [usize],
+    pub(super) strides: &'a [usize],
+    /// The bytes of an element in memory, and in the inner loop.
+    pub(super) size: usize,
+    pub(super) loop_size: usize,
+    pub(super) transfer: Transfer,
+}
+
+// SAFETY: inputs are only read, and threads write different tiles of the output.
+unsafe impl Sync for Operand<'_> {}
+
+impl<'a> Operand<'a> {
+    /// An input of `dtype` in `memory`, which the loop reads as `wanted`.
+    #[inline]
+    pub fn input(memory: *const u8, layout: &'a Layout, dtype: DType, wanted: DType) -> Self {
+        Self {
+            start: memory.cast_mut().wrapping_add(layout.offset().wrapping_mul(dtype.size())),
+            dims: layout.dims(),
+            strides: layout.strides(),
+            size: dtype.size(),
+            loop_size: wanted.size(),
+            transfer: Transfer::between(dtype, wanted),
+        }
+    }
+
+    /// An output of `dtype` in `memory`, which the loop writes as `written`.
+    #[inline]
+    pub fn output(memory: *mut u8, layout: &'a Layout, dtype: DType, written: DType) -> Self {
+        let (loop_size, transfer) = (written.size(), Transfer::between(written, dtype));
+        Self { loop_size, transfer, ..Self::input(memory, layout, dtype, dtype) }
+    }
+
+    /// One element of the loop's own type.
+    #[inline]
+    pub fn single(element: *const u8, dtype: DType) -> Self {
+        let (start, size) = (element.cast_mut(), dtype.size());
+        Self { start, dims: &[], strides: &[], size, loop_size: size, transfer: Transfer::Numbers }
+    }
+}
+
+impl Transfer {
+    #[inline]
+    pub(super) fn between(from: DType, to: DType) -> Self {
+        if from == to { Self::Numbers } else { Self::Cast(converter(from, to)) }
+    }
+}
+
+/// Whether a new output of `bytes` is large enough to be written past the cache.
+pub(crate) fn is_streamed(bytes: usize) -> bool {
+    bytes >= stream::STREAMED_FROM
+}
+
+/// Runs `body` over all elements of `operands[0]`, the output, in tasks of about `grain`.
+/// `streamed` asks for stores that bypass the cache, where the output's layout allows them.
+///
+/// # Safety
+/// Each operand is valid for its layout, and its loop type is the one that `body` takes it for.
+/// The inputs broadcast to the output. The output does not overlap itself and nothing else uses
+/// it; an input either is the very same operand or shares no memory with it.
+pub(crate) unsafe fn drive(operands: &[Operand], grain: usize, streamed: bool, body: Body) {
+    let output = &operands[0];
+    let numel: usize = output.dims.iter().product();
+    if numel == 0 {
+        return;
+    }
+    let streams = streamed && matches!(output.transfer, Transfer::Numbers);
+    let plan = Plan::new(operands, grain, streams);
+    let [across, down] = plan.grid();
+    let tiles = across * down * plan.axes[2..].iter().map(|axis| axis.size).product::<usize>();
+    let per_task = if numel < 2 * grain { tiles } else { grain.div_ceil(plan.rows * plan.cols) };
+    let walk = Walk { operands, plan: &plan, streams, body };
+    // SAFETY: the caller's promise; different tasks get different tiles.
+    threads::for_each_range(tiles, per_task, |tiles| unsafe { walk.run(tiles) });
+}
+
+struct Walk<'a> {
+    operands: &'a [Operand<'a>],
+    plan: &'a Plan,
+    streams: bool,
+    body: Body<'a>,
+}
+
+/// A tile: its size, and where each operand has it.
+struct Tile {
+    rows: usize,
+    cols: usize,
+    places: [Place; MAX_OPERANDS],
+}
+
+impl Walk<'_> {
+    #[inline]
+    fn tile(&self, index: usize) -> Tile {
+        let Plan { axes, rows, cols, .. } = self.plan;
+        let [across, down] = self.plan.grid();
+        let mut rest = index;
+        let mut digit = |base: usize| {
+            let digit = if rest < base { rest } else { rest % base };
+            rest = if rest < base { 0 } else { rest / base };
+            digit
+        };
+        let (col, row) = (digit(across) * cols, digit(down) * rows);
+        let mut offsets: [usize; MAX_OPERANDS] =
+            std::array::from_fn(|i| col * axes[0].strides[i] + row * axes[1].strides[i]);
+        for axis in &axes[2..] {
+            let step = digit(axis.size);
+            (0..MAX_OPERANDS).for_each(|i| offsets[i] += step * axis.strides[i]);
+        }
+        let mut places = [Place::packed(std::ptr::null_mut(), 0, 0); MAX_OPERANDS];
+        for (i, &Operand { start, size, .. }) in self.operands.iter().enumerate() {
+            let start = start.wrapping_add(offsets[i] * size);
+            places[i] = Place { start, row: axes[1].strides[i], col: axes[0].strides[i], size };
+        }
+        Tile {
+            rows: (axes[1].size - row).min(*rows),
+            cols: (axes[0].size - col).min(*cols),
+            places,
+        }
+    }
+
+    /// # Safety
+    /// As for [`drive`], and no other thread has these tiles.
+    unsafe fn run(&self, tiles: Range<usize>) {
+        if self.plan.staged.contains(&true) {
+            // SAFETY: the caller's promise.
+            unsafe { self.run_staged(tiles) }
+        } else {
+            tiles.for_each(|index| self.feed(&self.tile(index)));
+        }
+    }
+
+    /// # Safety
+    /// As for [`Walk::run`].
+    #[inline(never)] // Keeps the scratch memory out of the frame of loops that need none.
+    unsafe fn run_staged(&self, tiles: Range<usize>) {
+        let mut scratch = MaybeUninit::<Scratch>::uninit();
+        let mut stages = [scratch.as_mut_ptr().cast::<u8>(); MAX_OPERANDS];
+        let mut used = 0;
+        let staged = || self.operands.iter().enumerate().filter(|&(i, _)| self.plan.staged[i]);
+        for (i, operand) in staged() {
+            stages[i] = stages[i].wrapping_add(used);
+            used += (self.plan.rows * self.plan.cols * operand.loop_size).next_multiple_of(ALIGN);
+        }
+        assert!(used <= size_of::<Scratch>());
+
+        // What each stage holds. A broadcast input is often the same from tile to tile.
+        let mut held = [(std::ptr::null_mut(), 0, 0); MAX_OPERANDS];
+        for index in tiles {
+            let mut tile = self.tile(index);
+            let (rows, cols, output) = (tile.rows, tile.cols, tile.places[0]);
+            for (i, operand) in staged() {
+                let stage = Place::packed(stages[i], cols, operand.loop_size);
+                let place = std::mem::replace(&mut tile.places[i], stage);
+                if i > 0 && held[i] != (place.start, rows, cols) {
+                    held[i] = (place.start, rows, cols);
+                    // SAFETY: the tile lies in the input, and its stage has room for it.
+                    unsafe { tile::transfer(place, stage, rows, cols, operand.transfer) };
+                }
+            }
+            self.feed(&tile);
+            if self.plan.staged[0] {
+                // SAFETY: the inner loop has filled the stage, and the tile lies in the output.
+                unsafe { self.store(tile.places[0], output, rows, cols) };
+            }
+        }
+        if self.streams {
+            stream::finish();
+        }
+    }
+
+    #[inline]
+    fn feed(&self, tile: &Tile) {
+        let Tile { rows, cols, places: [out, inputs @ ..] } = *tile;
+        let (runs, len) = if self.plan.joined { (1, rows * cols) } else { (rows, cols) };
+        for row in 0..runs {
+            let inputs = inputs.map(|input| input.at(row, 0).cast_const());
+            (self.body)(&Run { out: out.at(row, 0), inputs, len });
+        }
+    }
+
+    /// # Safety
+    /// As for [`tile::transfer`].
+    unsafe fn store(&self, stage: Place, output: Place, rows: usize, cols: usize) {
+        // SAFETY: the caller's promise. Only numbers are streamed, and `run_staged` finishes.
+        unsafe {
+            if self.streams && output.is_packed(rows, cols) {
+                stream::copy(stage.start, output.start, rows * cols * output.size);
+            } else if self.streams && output.col == 1 && !self.plan.joined {
+                (0..rows).for_each(|row| {
+                    stream::copy(stage.at(row, 0), output.at(row, 0), cols * output.size)
+                });
+            } else {
+                tile::transfer(stage, output, rows, cols, self.operands[0].transfer);
+            }
+        }
+    }
+}

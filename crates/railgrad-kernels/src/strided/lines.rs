@@ -1,0 +1,199 @@
+//! Contiguous, typed access to the lines of an array along one dim, and outputs built in chunks.
+
+use super::tile::{self, Place, Transfer};
+use crate::array::Array;
+use crate::convert::converter;
+use crate::dtype::DType;
+use crate::element::Element;
+use crate::layout::Layout;
+use crate::{error, error::Result, shape, threads};
+use std::ops::Range;
+use std::sync::Mutex;
+
+/// A rectangle of an array's storage: its first position, and two sizes with their strides.
+#[derive(Clone, Copy)]
+pub(crate) struct Rectangle {
+    pub position: usize,
+    pub rows: (usize, usize),
+    pub cols: (usize, usize),
+}
+
+impl Rectangle {
+    /// The elements as `T`s, row after row: in place if they lie so, and else in `scratch`.
+    #[inline]
+    pub fn read<'a, T: Element>(
+        self,
+        array: &'a Array,
+        scratch: &'a mut Vec<T>,
+    ) -> Result<&'a [T]> {
+        let (rows, cols) = (self.rows.0, self.cols.0);
+        match array.buffer().as_slice() {
+            Some(memory) if self.place(array).is_packed(rows, cols) => {
+                Ok(&memory[self.position..][..rows * cols])
+            }
+            _ => {
+                scratch.clear();
+                self.append_to(array, scratch)?;
+                Ok(scratch)
+            }
+        }
+    }
+
+    #[inline]
+    fn place(self, array: &Array) -> Place {
+        let size = array.dtype().size();
+        let start = array.buffer().start().wrapping_add(self.position * size);
+        Place { start, row: self.rows.1, col: self.cols.1, size }
+    }
+
+    fn append_to<T: Element>(self, array: &Array, values: &mut Vec<T>) -> Result<()> {
+        let ((rows, down), (cols, across)) = (self.rows, self.cols);
+        let layout =
+            Layout::new([rows, cols][..].into(), [down, across][..].into(), self.position)?;
+        assert!(layout.fits(array.buffer().len()) && layout.numel() > 0);
+        reserve(values, rows * cols)?;
+        let to =
+            Place::packed(values.spare_capacity_mut().as_mut_ptr().cast(), cols, size_of::<T>());
+        // SAFETY: the rectangle lies in the storage, and the transfer fills the room just reserved.
+        unsafe {
+            tile::transfer(
+                self.place(array),
+                to,
+                rows,
+                cols,
+                Transfer::between(array.dtype(), T::DTYPE),
+            );
+            values.set_len(values.len() + rows * cols);
+        }
+        Ok(())
+    }
+}
+
+/// Makes room in a scratch vector. A line can be too long for that, if it is a broadcast one.
+pub(crate) fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    values
+        .try_reserve(more)
+        .map_err(|_| error!(Memory, "cannot allocate a line of {more} elements"))
+}
+
+/// The lines of an array along one dim, numbered in the row-major order of the other dims.
+pub(crate) struct Lines<'a> {
+    array: &'a Array,
+    starts: Layout,
+    line: (usize, usize),
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(array: &'a Array, dim: usize) -> Self {
+        let layout = array.layout();
+        let line = (layout.dims()[dim], layout.strides()[dim]);
+        let starts = Layout::new(
+            shape::without(layout.dims(), dim),
+            shape::without(layout.strides(), dim),
+            layout.offset(),
+        );
+        Self { array, starts: starts.expect("fewer elements than the array").merged(), line }
+    }
+
+    /// The position in the storage of element `at` of line `line`.
+    #[inline]
+    pub fn position(&self, line: usize, at: usize) -> usize {
+        self.starts.nth_position(line) + at * self.line.1
+    }
+
+    /// The given lines as `T`s, one after the other. There is at least one, and it is not empty.
+    pub fn read<'b, T: Element>(
+        &'b self,
+        lines: Range<usize>,
+        scratch: &'b mut Vec<T>,
+    ) -> Result<&'b [T]> {
+        let (in_step, step) = self.starts.axes().next_back().unwrap_or((1, 0));
+        let rectangle = |first: usize| {
+            let rows = (in_step - first % in_step).min(lines.end - first);
+            Rectangle { position: self.position(first, 0), rows: (rows, step), cols: self.line }
+        };
+        if rectangle(lines.start).rows.0 == lines.len() {
+            return rectangle(lines.start).read(self.array, scratch);
+        }
+        scratch.clear();
+        let mut first = lines.start;
+        while first < lines.end {
+            let rectangle = rectangle(first);
+            rectangle.append_to(self.array, scratch)?;
+            first += rectangle.rows.0;
+        }
+        Ok(scratch)
+    }
+}
+
+/// A new array of the dense `layout`, whose memory `fill` writes in parallel, `chunk` elements at a
+/// time. `fill` gets the chunk's position and the chunk as `T`s, which are then cast to `dtype`.
+///
+/// Each chunk starts as zeros. That costs little, since it happens in the cache just before the
+/// chunk is used, and it lets the kernels on top be safe code.
+pub(crate) fn build<T: Element>(
+    dtype: DType,
+    layout: Layout,
+    chunk: usize,
+    fill: &(dyn Fn(usize, &mut [T]) -> Result<()> + Sync),
+) -> Result<Array> {
+    assert!(layout.is_dense() && layout.offset() == 0);
+    // SAFETY: the ranges below cover the storage, and an array that failed is dropped.
+    let array = unsafe { Array::uninit(dtype, layout) }?;
+    let failure = Mutex::new(Ok(()));
+    let fill_range = |range: Range<usize>| {
+        let (start, len) = (array.first().wrapping_add(range.start * dtype.size()), range.len());
+        if dtype == T::DTYPE {
+            // SAFETY: the range is this task's alone, and zero bytes are a value of every element.
+            let chunk = unsafe {
+                start.cast::<T>().write_bytes(0, len);
+                std::slice::from_raw_parts_mut(start.cast(), len)
+            };
+            return fill(range.start, chunk);
+        }
+        let mut wide = Vec::new();
+        reserve(&mut wide, len)?;
+        wide.resize(len, T::default());
+        fill(range.start, &mut wide)?;
+        // SAFETY: both hold `len` elements, and the range is this task's alone.
+        unsafe { converter(T::DTYPE, dtype)(wide.as_ptr().cast(), start, len) };
+        Ok(())
+    };
+    threads::for_each_range(array.numel(), chunk, |range| {
+        if let Err(error) = fill_range(range) {
+            *failure.lock().expect("nothing panics under this lock") = Err(error);
+        }
+    });
+    failure.into_inner().expect("nothing panics under this lock").map(|()| array)
+}
+
+/// The dense layout in which the lines along `dim` follow each other as [`Lines`] numbers them.
+pub(crate) fn line_major(dims: &[usize], dim: usize) -> Result<Layout> {
+    Layout::dense(dims, (0..dims.len()).filter(|&other| other != dim).chain([dim]))
+}
+
+/// The number of the first line, and whole lines of each input and of the output.
+pub(crate) type LineKernel<'a, T, const N: usize> = &'a (dyn Fn(usize, [&[T]; N], &mut [T]) + Sync);
+
+/// Maps the lines along `dim` of arrays of one shape to the lines of a new array of that shape.
+/// `kernel` gets about `grain` elements at a time, and never an empty line.
+pub(crate) fn map_lines<T: Element, const N: usize>(
+    inputs: [&Array; N],
+    dim: usize,
+    dtype: DType,
+    grain: usize,
+    kernel: LineKernel<T, N>,
+) -> Result<Array> {
+    let dims = inputs[0].dims();
+    assert!(inputs.iter().all(|input| shape::same(input.dims(), dims)));
+    let (len, lines) = (dims[dim], inputs.map(|input| Lines::new(input, dim)));
+    build(dtype, line_major(dims, dim)?, len * (grain / len.max(1)).max(1), &|start, out| {
+        let range = start / len..(start + out.len()) / len;
+        let (mut scratch, mut read) = ([const { Vec::new() }; N], [&[][..]; N]);
+        for ((lines, scratch), read) in lines.iter().zip(&mut scratch).zip(&mut read) {
+            *read = lines.read(range.clone(), scratch)?;
+        }
+        kernel(range.start, read, out);
+        Ok(())
+    })
+}

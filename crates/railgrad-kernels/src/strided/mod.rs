@@ -1,0 +1,24 @@
+//! The one way from any layout and dtype to contiguous runs.
+//!
+//! Element-wise work goes through `map!`, on top of the type-erased `driver`. Work on whole lines,
+//! such as reductions and softmax, reads through `lines`. Both move their data with `tile`.
+
+mod driver;
+pub(crate) mod lines;
+mod map;
+mod plan;
+mod stream;
+mod tile;
+
+pub use map::Input;
+pub(crate) use {driver::*, map::*};
+
+/// The elements in one task of a loop that is bound by memory. Less work than two tasks, a few
+/// microseconds, stays on the calling thread.
+pub(crate) const GRAIN: usize = 1 << 14;
+
+/// As [`GRAIN`], for a loop that spends several cycles on each vector.
+pub(crate) const COSTLY_GRAIN: usize = 1 << 13;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,131 @@
+//! Orders and merges the dims of an element-wise loop, and cuts it into tiles.
+
+use super::driver::{MAX_OPERANDS, Operand, SCRATCH};
+use super::tile::Transfer;
+use smallvec::SmallVec;
+
+/// Rows shorter than this are joined into longer runs.
+const SHORT_RUN: usize = 48;
+
+/// The elements in a staged tile. All operands' tiles should stay in the first cache together.
+const TILE: usize = 1024;
+
+/// The elements in a streamed tile, so few that reading the inputs overlaps with the stores.
+const STREAMED_TILE: usize = 256;
+
+/// The bytes that a tile takes from each contiguous line of a transposed operand.
+const TRANSPOSED_BYTES: usize = 256;
+
+/// One dim of the loop, with the stride of each operand. The output is operand 0.
+#[derive(Clone, Copy)]
+pub(super) struct Axis {
+    pub size: usize,
+    pub strides: [usize; MAX_OPERANDS],
+}
+
+const UNIT: Axis = Axis { size: 1, strides: [1; MAX_OPERANDS] };
+
+/// A loop over tiles of `rows` by `cols` elements, which are cut from the first two axes.
+pub(super) struct Plan {
+    /// Innermost first, and at least two.
+    pub axes: SmallVec<[Axis; 8]>,
+    pub rows: usize,
+    pub cols: usize,
+    /// Whether a whole tile is one run. Otherwise each of its rows is.
+    pub joined: bool,
+    /// Which operands reach the inner loop through scratch memory.
+    pub staged: [bool; MAX_OPERANDS],
+}
+
+impl Plan {
+    /// `operands` are not empty, and the inputs broadcast to the output.
+    #[inline]
+    pub fn new(operands: &[Operand], grain: usize, streams: bool) -> Self {
+        let mut axes = merged_axes(operands);
+        let transposed = choose_rows(&mut axes, operands);
+        let (inner, outer) = (axes[0], axes[1]);
+        let joined = inner.size < SHORT_RUN && outer.size > 1;
+
+        let (mut staged, mut staged_bytes) = ([false; MAX_OPERANDS], 0);
+        for (i, operand) in operands.iter().enumerate() {
+            staged[i] = matches!(operand.transfer, Transfer::Cast(_))
+                || inner.strides[i] != 1
+                || (joined && outer.strides[i] != inner.size)
+                || if i == 0 { streams } else { operand.start == operands[0].start };
+            staged_bytes += if staged[i] { operand.loop_size } else { 0 };
+        }
+
+        let (rows, cols) = match transposed {
+            Some(size) if !joined => {
+                let rows = outer.size.min(TRANSPOSED_BYTES / size);
+                (rows, inner.size.min(SCRATCH / staged_bytes / rows / 16 * 16))
+            }
+            _ => {
+                let tile = match staged_bytes {
+                    0 => grain,
+                    _ if streams && !joined => STREAMED_TILE,
+                    _ => TILE,
+                };
+                if inner.size >= tile {
+                    (1, tile)
+                } else {
+                    (outer.size.min(tile / inner.size), inner.size)
+                }
+            }
+        };
+        Self { axes, rows, cols, joined, staged }
+    }
+
+    /// The number of tiles along the two innermost axes.
+    #[inline]
+    pub fn grid(&self) -> [usize; 2] {
+        let along = |size: usize, tile: usize| if size == tile { 1 } else { size.div_ceil(tile) };
+        [along(self.axes[0].size, self.cols), along(self.axes[1].size, self.rows)]
+    }
+}
+
+/// The dims in the output's memory order, merged wherever every operand allows it.
+#[inline]
+fn merged_axes(operands: &[Operand]) -> SmallVec<[Axis; 8]> {
+    let mut axes = SmallVec::<[Axis; 8]>::new();
+    for (from_end, &size) in
+        operands[0].dims.iter().rev().enumerate().filter(|(_, size)| **size > 1)
+    {
+        let mut strides = [0; MAX_OPERANDS];
+        for (stride, operand) in strides.iter_mut().zip(operands) {
+            let dim = operand.dims.len().wrapping_sub(from_end + 1);
+            if operand.dims.get(dim) == Some(&size) {
+                *stride = operand.strides[dim];
+            }
+        }
+        axes.push(Axis { size, strides });
+    }
+    if axes.len() > 1 {
+        axes.sort_unstable_by_key(|axis| axis.strides[0]);
+        axes.dedup_by(|outer, inner| {
+            let merges = outer.strides == inner.strides.map(|stride| stride * inner.size);
+            inner.size *= if merges { outer.size } else { 1 };
+            merges
+        });
+    }
+    while axes.len() < 2 {
+        axes.push(UNIT);
+    }
+    axes
+}
+
+/// Moves the axis that suits a tile's rows into second place. If that is for the sake of an input
+/// that runs across the output, gives the size of its elements.
+#[inline]
+fn choose_rows(axes: &mut [Axis], operands: &[Operand]) -> Option<usize> {
+    let transposed = (1..operands.len()).filter(|&i| axes[0].strides[i] > 1).find_map(|i| {
+        let axis = axes.iter().position(|axis| axis.size > 1 && axis.strides[i] == 1)?;
+        Some((axis, operands[i].size))
+    });
+    let mut rows = transposed.map_or(1, |(axis, _)| axis);
+    if axes[0].size * axes[rows].size < SHORT_RUN {
+        rows = (1..axes.len()).max_by_key(|&axis| axes[axis].size).unwrap_or(rows);
+    }
+    axes[1..=rows].rotate_right(1);
+    transposed.map(|(_, size)| size)
+}

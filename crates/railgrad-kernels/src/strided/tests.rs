@@ -1,0 +1,107 @@
+//! The driver against index loops, on every layout, length and level.
+
+use super::*;
+use crate::array::Array;
+use crate::dtype::DType::{self, *};
+use crate::layout::Layout;
+use crate::testing::{Rng, at_every_level, at_every_thread_count, values};
+
+/// Tells its three operands apart, and is exact on small whole numbers.
+fn weigh(inputs: [Input; 3], dtype: DType) -> Array {
+    map!(Map::new(inputs, dtype), |a: f32, b: f32, c: f32| a + 2.0 * b + 4.0 * c).unwrap()
+}
+
+fn check(inputs: &[Array; 3], result: &Array) {
+    let spread = |array: &Array| {
+        values::<f32>(&array.with_layout(array.layout().broadcast_to(result.dims()).unwrap()))
+    };
+    let [a, b, c] = inputs.each_ref().map(spread);
+    let expected = (0..a.len()).map(|i| a[i] + 2.0 * b[i] + 4.0 * c[i]);
+    let layouts = inputs.each_ref().map(|input| (input.dtype(), input.layout()));
+    assert!(values::<f32>(result).into_iter().eq(expected), "{layouts:?}");
+}
+
+fn broadcastable(rng: &mut Rng, dims: &[usize]) -> Array {
+    let dropped = if rng.below(4) == 0 { rng.below(dims.len() + 1) } else { 0 };
+    let dims: Vec<usize> =
+        dims[dropped..].iter().map(|&size| rng.pick(&[size, size, size, 1])).collect();
+    let dtype = rng.pick(&[F32, F32, F32, I64, BF16, U8]);
+    rng.array(dtype, &dims, 100.0)
+}
+
+#[test]
+fn any_mix_of_layouts_dtypes_and_broadcasts_matches_an_index_loop() {
+    let mut rng = Rng::new(40);
+    at_every_level(|| {
+        for round in 0..700 {
+            let dims = match round % 7 {
+                0 => rng.dims(2, 300),
+                1 => rng.dims(3, 40),
+                2 => vec![1 + rng.below(3000), 1 + rng.below(4)],
+                3 => vec![1 + rng.below(4), 1 + rng.below(3000)],
+                _ => rng.dims(6, 4),
+            };
+            let inputs = [(); 3].map(|()| broadcastable(&mut rng, &dims));
+            let dtype = rng.pick(&[F32, F32, F64]);
+            check(&inputs, &weigh(inputs.each_ref().map(Input::from), dtype));
+        }
+    });
+}
+
+#[test]
+fn no_tail_is_skipped_at_any_length_or_offset() {
+    let memory = Rng::new(41).contiguous(F32, &[220], 100.0);
+    let part = |start, len| memory.with_layout(memory.layout().narrow(0, start, len));
+    at_every_level(|| {
+        for (len, a, b) in
+            (0..=200).flat_map(|len| (0..17 * 17).map(move |i| (len, i / 17, i % 17)))
+        {
+            let inputs = [part(a, len), part(b, len), part(0, len)];
+            check(&inputs, &weigh(inputs.each_ref().map(Input::from), F32));
+        }
+    });
+}
+
+#[test]
+fn an_owned_input_is_overwritten_only_if_nothing_shares_it() {
+    let mut rng = Rng::new(42);
+    for dims in [[3, 5], [40, 70], [300, 200]] {
+        let inputs = [
+            rng.array(F32, &dims, 9.0),
+            rng.contiguous(F32, &dims, 9.0),
+            rng.array(I64, &dims[1..], 9.0),
+        ];
+        let [a, b, c] = inputs.each_ref();
+        let shared = weigh([a.into(), Input::Owned(b.clone()), c.into()], F32);
+        let unique = crate::ops::copy::cast(b, F32).unwrap();
+        let address = unique.as_ptr();
+        let reused = weigh([a.into(), Input::Owned(unique), c.into()], F32);
+        assert!(reused.as_ptr() == address && shared.as_ptr() != b.as_ptr());
+        check(&inputs, &shared);
+        check(&inputs, &reused);
+    }
+}
+
+#[test]
+fn a_result_keeps_the_memory_order_of_its_first_whole_input() {
+    let channels_last = Layout::dense(&[2, 3, 4, 5], [0, 2, 3, 1].into_iter()).unwrap();
+    let image = Rng::new(43).contiguous(F32, &[120], 1.0).with_layout(channels_last);
+    let result = weigh([Input::Scalar(1.into()), (&image).into(), Input::Scalar(0.into())], F32);
+    assert_eq!(result.layout().strides(), image.layout().strides());
+}
+
+#[test]
+fn streamed_outputs_are_whole_on_any_number_of_threads() {
+    let mut rng = Rng::new(44);
+    let (rows, cols) = (2903, 2899);
+    let across = rng.contiguous(I8, &[cols, rows], 9.0);
+    let across = across.with_layout(across.layout().transpose(0, 1));
+    let (whole, column) =
+        (rng.contiguous(I8, &[rows, cols], 9.0), rng.contiguous(F32, &[rows, 1], 9.0));
+    for second in [across, whole.clone()] {
+        let inputs = [whole.clone(), second, column.clone()];
+        let run = || weigh(inputs.each_ref().map(Input::from), F32);
+        check(&inputs, &run());
+        at_every_thread_count(|| run().as_slice::<f32>().unwrap().to_vec());
+    }
+}

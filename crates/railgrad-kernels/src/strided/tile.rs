@@ -1,0 +1,205 @@
+//! Moves a rectangle of elements between two strided places, casting it on the way.
+
+use crate::convert::Convert;
+use crate::number::Float;
+use crate::simd::{Isa, Vector};
+use crate::{dispatch, vectorize};
+use std::mem::MaybeUninit;
+
+/// Rows of fewer elements are not worth a call to `memcpy` or to a cast each.
+const SHORT_ROW: usize = 12;
+
+/// The elements that wait on the stack between a gather and a cast, and the most in one row of them.
+const CAST_TILE: usize = 1024;
+const CAST_ROW: usize = 64;
+
+/// Where a rectangle lies: its first element, and its strides in elements of `size` bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub start: *mut u8,
+    pub row: usize,
+    pub col: usize,
+    pub size: usize,
+}
+
+impl Place {
+    /// Rows of `cols` elements without gaps.
+    #[inline]
+    pub fn packed(start: *mut u8, cols: usize, size: usize) -> Self {
+        Self { start, row: cols, col: 1, size }
+    }
+
+    /// The address of an element.
+    #[inline(always)]
+    pub fn at(self, row: usize, col: usize) -> *mut u8 {
+        self.start.wrapping_add((row * self.row + col * self.col) * self.size)
+    }
+
+    fn from(self, row: usize, col: usize) -> Self {
+        Self { start: self.at(row, col), ..self }
+    }
+
+    fn transposed(self) -> Self {
+        Self { row: self.col, col: self.row, ..self }
+    }
+
+    #[inline]
+    pub fn is_packed(self, rows: usize, cols: usize) -> bool {
+        (cols == 1 || self.col == 1) && (rows == 1 || self.row == cols)
+    }
+}
+
+/// How the elements of a rectangle travel.
+#[derive(Clone, Copy)]
+pub(crate) enum Transfer {
+    /// Numbers, unchanged. They may pass through vector registers.
+    Numbers,
+    /// Numbers, to another dtype.
+    Cast(Convert),
+}
+
+/// Moves `rows` by `cols` elements.
+///
+/// # Safety
+/// Both rectangles are valid, they do not overlap, and one of them is packed.
+#[inline]
+pub(super) unsafe fn transfer(from: Place, to: Place, rows: usize, cols: usize, how: Transfer) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match how {
+            Transfer::Numbers => copy(from, to, rows, cols),
+            Transfer::Cast(convert) => cast(from, to, rows, cols, convert),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`transfer`].
+unsafe fn cast(from: Place, to: Place, rows: usize, cols: usize, convert: Convert) {
+    // SAFETY: every part lies inside the caller's rectangles, and fits `waiting`.
+    unsafe {
+        let by_rows = |from: Place, to: Place, rows, cols| {
+            if from.is_packed(rows, cols) && to.is_packed(rows, cols) {
+                return convert(from.start, to.start, rows * cols);
+            }
+            (0..rows).for_each(|row| convert(from.at(row, 0), to.at(row, 0), cols));
+        };
+        let gathers = !from.is_packed(rows, cols);
+        let strided = if gathers { from } else { to };
+        if strided.is_packed(rows, cols) || (strided.col == 1 && cols >= SHORT_ROW) {
+            return by_rows(from, to, rows, cols);
+        }
+
+        let mut waiting = MaybeUninit::<[u64; CAST_TILE]>::uninit();
+        let width = cols.min(CAST_ROW.max(CAST_TILE / rows));
+        let height = CAST_TILE / width;
+        for row in (0..rows).step_by(height) {
+            for col in (0..cols).step_by(width) {
+                let (height, width) = (height.min(rows - row), width.min(cols - col));
+                let (from, to) = (from.from(row, col), to.from(row, col));
+                let between = Place::packed(waiting.as_mut_ptr().cast(), width, strided.size);
+                if gathers {
+                    copy(from, between, height, width);
+                    by_rows(between, to, height, width);
+                } else {
+                    by_rows(from, between, height, width);
+                    copy(between, to, height, width);
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Both rectangles are valid, and do not overlap.
+unsafe fn copy(from: Place, to: Place, rows: usize, cols: usize) {
+    let size = from.size;
+    let turned = |from: Place, to: Place| from.row == 1 && from.col > 1 && to.col == 1;
+    // SAFETY: each branch touches exactly the caller's rectangles, in elements of `size` bytes.
+    unsafe {
+        if from.is_packed(rows, cols) && to.is_packed(rows, cols) {
+            return to.start.copy_from_nonoverlapping(from.start, rows * cols * size);
+        }
+        if from.col == 1 && to.col == 1 && cols >= SHORT_ROW {
+            let copy_row =
+                |row| to.at(row, 0).copy_from_nonoverlapping(from.at(row, 0), cols * size);
+            return (0..rows).for_each(copy_row);
+        }
+        match size {
+            4 if rows.min(cols) >= 4 && turned(from, to) => {
+                dispatch!(isa => transpose::<_, f32>(isa, from, to, rows, cols));
+            }
+            8 if rows.min(cols) >= 4 && turned(from, to) => {
+                dispatch!(isa => transpose::<_, f64>(isa, from, to, rows, cols));
+            }
+            1 => copy_each::<u8>(from, to, rows, cols),
+            2 => copy_each::<u16>(from, to, rows, cols),
+            4 => copy_each::<u32>(from, to, rows, cols),
+            _ => copy_each::<u64>(from, to, rows, cols),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`copy`], with elements of `T`'s size.
+unsafe fn copy_each<T: Copy>(from: Place, to: Place, rows: usize, cols: usize) {
+    // The longer side makes the better inner loop.
+    let (from, to, rows, cols) = if cols < SHORT_ROW && rows > cols {
+        (from.transposed(), to.transposed(), cols, rows)
+    } else {
+        (from, to, rows, cols)
+    };
+    let ends =
+        |row| (from.at(row, 0).cast::<MaybeUninit<T>>(), to.at(row, 0).cast::<MaybeUninit<T>>());
+    // SAFETY: the loops stay inside the rectangles.
+    unsafe {
+        if from.col == 0 && to.col == 1 {
+            return vectorize!(_isa => for (source, target) in (0..rows).map(ends) {
+                let value = source.read_unaligned();
+                (0..cols).for_each(|col| target.add(col).write_unaligned(value));
+            });
+        }
+        for (source, target) in (0..rows).map(ends) {
+            for col in 0..cols {
+                target
+                    .add(col * to.col)
+                    .write_unaligned(source.add(col * from.col).read_unaligned());
+            }
+        }
+    }
+}
+
+/// Copies columns that are contiguous in `from` to rows that are contiguous in `to`.
+///
+/// # Safety
+/// As for [`copy`], with initialised elements of `T`'s size.
+#[inline(always)]
+unsafe fn transpose<I: Isa, T: Float>(isa: I, from: Place, to: Place, rows: usize, cols: usize) {
+    let lanes = T::Vector::<I>::LANES;
+    for col in (0..cols).step_by(lanes) {
+        for row in (0..rows).step_by(lanes) {
+            let (height, width) = (lanes.min(rows - row), lanes.min(cols - col));
+            let mut square = [T::Vector::<I>::splat(isa, T::ZERO); 16];
+            // SAFETY: `width` columns of `height` are read, and `height` rows of `width` written.
+            unsafe {
+                if (height, width) == (lanes, lanes) {
+                    for (lane, vector) in square[..lanes].iter_mut().enumerate() {
+                        *vector = Vector::load(isa, from.at(row, col + lane).cast());
+                    }
+                    Vector::transpose(&mut square);
+                    for (lane, vector) in square[..lanes].iter().enumerate() {
+                        vector.store(to.at(row + lane, col).cast());
+                    }
+                } else {
+                    for (lane, vector) in square[..width].iter_mut().enumerate() {
+                        *vector = Vector::load_first(isa, from.at(row, col + lane).cast(), height);
+                    }
+                    Vector::transpose(&mut square);
+                    for (lane, vector) in square[..height].iter().enumerate() {
+                        vector.store_first(to.at(row + lane, col).cast(), width);
+                    }
+                }
+            }
+        }
+    }
+}

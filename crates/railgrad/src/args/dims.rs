@@ -1,0 +1,125 @@
+//! Dims and indices that may count from the end.
+
+use crate::backend::{Result, Shape, Sizes, ensure, error};
+use smallvec::SmallVec;
+
+/// A dim or an index: an `i32`, `i64`, `isize` or `usize`. A negative one counts from the end.
+/// Sealed.
+pub trait Dim: Copy + sealed::Dim {}
+
+/// A list of dims, or of sizes with -1 among them. Sealed.
+///
+/// It is a single [`Dim`]; an array, slice or `Vec` of them; a tuple such as `(batch, -1)`, whose
+/// items may differ in type; or a [`Shape`]. The empty list is `()`.
+pub trait Dims: sealed::Dims {}
+
+pub(crate) type DimList = SmallVec<[i64; 6]>;
+
+pub(crate) mod sealed {
+    pub trait Dim {
+        fn signed(self) -> i64;
+    }
+
+    pub trait Dims {
+        fn list(&self) -> super::DimList;
+    }
+}
+
+macro_rules! integers {
+    ($($type:ty),+) => {$(
+        impl Dim for $type {}
+        impl sealed::Dim for $type {
+            #[inline]
+            fn signed(self) -> i64 {
+                (self as i128).min(i64::MAX.into()) as i64
+            }
+        }
+    )+};
+}
+
+integers!(i32, i64, isize, usize);
+
+macro_rules! lists {
+    ($([$($generics:tt)*] $type:ty, |$self:ident| $items:expr;)+) => {$(
+        impl<$($generics)*> Dims for $type {}
+        impl<$($generics)*> sealed::Dims for $type {
+            #[inline]
+            fn list(&$self) -> DimList {
+                $items.iter().map(|&item| sealed::Dim::signed(item)).collect()
+            }
+        }
+    )+};
+}
+
+lists! {
+    [D: Dim] D, |self| [*self];
+    [D: Dim, const N: usize] [D; N], |self| self;
+    [D: Dim, const N: usize] &[D; N], |self| self;
+    [D: Dim] &[D], |self| self;
+    [D: Dim] Vec<D>, |self| self;
+    [D: Dim] &Vec<D>, |self| self;
+    [] Shape, |self| self.dims;
+    [] &Shape, |self| self.dims;
+    [] Sizes, |self| self;
+    [] &Sizes, |self| self;
+    [] (), |self| [0i64; 0];
+}
+
+macro_rules! tuples {
+    ($(($($name:ident $field:tt),+))+) => {
+        lists! { $([$($name: Dim),+] ($($name,)+), |self| [$(self.$field.signed()),+];)+ }
+    };
+}
+
+tuples! {
+    (A 0)
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+    (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+}
+
+/// `index` as a position below `len`, if it is one.
+#[inline]
+pub(crate) fn wrap(index: i64, len: usize) -> Option<usize> {
+    let position = if index < 0 { index.checked_add_unsigned(len as u64)? } else { index };
+    usize::try_from(position).ok().filter(|&position| position < len)
+}
+
+#[inline]
+fn dim_below(dim: i64, end: usize, dims: &[usize]) -> Result<usize> {
+    wrap(dim, end).ok_or_else(|| error!(Index, "dim {dim} is out of range for shape {dims:?}"))
+}
+
+/// One of the dims of the shape `dims`.
+#[inline]
+pub(crate) fn dim_of(dim: impl Dim, dims: &[usize]) -> Result<usize> {
+    dim_below(dim.signed(), dims.len(), dims)
+}
+
+/// As [`dim_of`], for the ops that treat a 0-d tensor as having one dim.
+#[inline]
+pub(crate) fn lenient_dim_of(dim: impl Dim, dims: &[usize]) -> Result<usize> {
+    dim_below(dim.signed(), dims.len().max(1), dims)
+}
+
+/// A place where a dim can be inserted into the shape `dims`.
+#[inline]
+pub(crate) fn new_dim_of(dim: impl Dim, dims: &[usize]) -> Result<usize> {
+    dim_below(dim.signed(), dims.len() + 1, dims)
+}
+
+/// Different dims of the shape `dims`, in the given order. A 0-d shape takes 0 or -1, and gives none.
+pub(crate) fn dims_of(list: &[i64], dims: &[usize]) -> Result<Sizes> {
+    let resolved: Sizes =
+        list.iter().map(|&dim| lenient_dim_of(dim, dims)).collect::<Result<_>>()?;
+    for (i, dim) in resolved.iter().enumerate() {
+        ensure!(
+            !resolved[..i].contains(dim),
+            Index,
+            "{list:?} names dim {dim} of shape {dims:?} twice"
+        );
+    }
+    Ok(if dims.is_empty() { Sizes::default() } else { resolved })
+}

@@ -1,0 +1,20 @@
+//! The sealed traits that let one method take several spellings of an argument.
+
+mod dims;
+mod operand;
+
+pub use dims::{Dim, Dims};
+pub use operand::Operand;
+pub(crate) use {dims::*, operand::*};
+
+use crate::backend::Element;
+
+/// The types of unsuffixed literals in tensor data: `f32`, `i64` and `bool`. Sealed.
+///
+/// Having one type of each kind is what makes `&[1.0, 2.0]` an `f32` tensor and `&[1, 2]` an `i64`
+/// one. [`Tensor::from_data`](crate::Tensor::from_data) takes any [`Element`].
+pub trait Literal: Element {}
+
+impl Literal for f32 {}
+impl Literal for i64 {}
+impl Literal for bool {}

@@ -1,0 +1,226 @@
+//! The backward pass: finds the graph behind some tensors, and runs its nodes in order.
+//!
+//! Nothing here recurses, so a graph may be as deep as memory allows.
+
+use super::mode::with_grad_mode;
+use super::{Call, Edge, Gradient, Node, accumulate, freed};
+use crate::Tensor;
+use crate::backend::Result;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// What a backward pass leaves behind.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+#[non_exhaustive]
+pub struct BackwardOptions {
+    retain_graph: Option<bool>,
+    create_graph: bool,
+}
+
+impl BackwardOptions {
+    /// The pass frees the tensors that the graph saved, and gives untracked gradients.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Keeps the saved tensors, so that the graph can be run again. It follows `create_graph`
+    /// unless it is set.
+    pub fn retain_graph(self, retain: bool) -> Self {
+        Self { retain_graph: Some(retain), ..self }
+    }
+
+    /// Records the pass itself, so that the gradients can be differentiated in turn.
+    pub fn create_graph(self, create: bool) -> Self {
+        Self { create_graph: create, ..self }
+    }
+}
+
+/// Sends each seed back from its edge. With `wanted` it gives the gradients of those edges, and
+/// runs only the nodes that lead to them. Without, gradients accumulate on the leaves.
+pub(super) fn run(
+    seeds: Vec<(&Edge, Tensor)>,
+    wanted: Option<&[&Edge]>,
+    options: BackwardOptions,
+) -> Result<Vec<Option<Tensor>>> {
+    let mut graph = Graph::default();
+    let roots: Vec<usize> = seeds.iter().map(|(edge, _)| graph.task_of(&edge.node)).collect();
+    graph.explore();
+    let order = graph.order();
+    let targets: Vec<_> =
+        wanted.unwrap_or_default().iter().map(|edge| graph.find(&edge.node)).collect();
+    if wanted.is_some() {
+        graph.prune(&order, targets.iter().flatten().copied());
+    }
+    // Failing now leaves every gradient as it was.
+    if let Some(task) = graph.tasks.iter().find(|task| task.runs && task.node.backward.is_freed()) {
+        return Err(freed(task.node));
+    }
+
+    let mut grads: Vec<Option<Tensor>> =
+        std::iter::repeat_with(|| None).take(graph.slots).collect();
+    with_grad_mode(options.create_graph, || {
+        for ((edge, seed), root) in seeds.into_iter().zip(roots) {
+            accumulate(&mut grads[graph.slot(root, edge)], seed.into(), edge.signature())?;
+        }
+        graph.execute(&order, &mut grads, options.retain_graph.unwrap_or(options.create_graph))
+    })?;
+    let wanted = wanted.unwrap_or_default().iter().zip(targets);
+    Ok(wanted.map(|(edge, task)| grads[graph.slot(task?, edge)].clone()).collect())
+}
+
+/// A node's part in one pass.
+struct Task<'a> {
+    node: &'a Arc<Node>,
+    /// Its inputs' places in `Graph::inputs`.
+    inputs: Range<usize>,
+    /// The place of its first output's gradient.
+    first_slot: usize,
+    /// The edges that lead to it.
+    users: usize,
+    /// Whether its backward rule is called.
+    runs: bool,
+    /// Whether the caller asked for the gradient of one of its outputs.
+    is_target: bool,
+}
+
+#[derive(Default)]
+struct Graph<'a> {
+    tasks: Vec<Task<'a>>,
+    /// The task of each input of each task; `None` where no gradient is needed.
+    inputs: Vec<Option<usize>>,
+    known: HashMap<usize, usize, BuildHasherDefault<AddressHasher>>,
+    slots: usize,
+}
+
+impl<'a> Graph<'a> {
+    fn add(&mut self, node: &'a Arc<Node>) -> usize {
+        let first_slot = self.slots;
+        self.slots += node.outputs.len();
+        self.tasks.push(Task {
+            node,
+            inputs: 0..0,
+            first_slot,
+            users: 0,
+            runs: true,
+            is_target: false,
+        });
+        self.tasks.len() - 1
+    }
+
+    fn find(&self, node: &Arc<Node>) -> Option<usize> {
+        self.known.get(&Arc::as_ptr(node).addr()).copied()
+    }
+
+    fn task_of(&mut self, node: &'a Arc<Node>) -> usize {
+        self.find(node).unwrap_or_else(|| {
+            self.known.insert(Arc::as_ptr(node).addr(), self.tasks.len());
+            self.add(node)
+        })
+    }
+
+    fn slot(&self, task: usize, edge: &Edge) -> usize {
+        self.tasks[task].first_slot + edge.output
+    }
+
+    /// Adds every node behind those that are known.
+    fn explore(&mut self) {
+        let mut next = 0;
+        while let Some(&Task { node, .. }) = self.tasks.get(next) {
+            let first = self.inputs.len();
+            for input in &node.inputs {
+                let task = input.as_ref().map(|Edge { node, .. }| {
+                    // A node that only this edge holds cannot be met, or asked for, again.
+                    let task = if Arc::strong_count(node) == 1 {
+                        self.add(node)
+                    } else {
+                        self.task_of(node)
+                    };
+                    self.tasks[task].users += 1;
+                    task
+                });
+                self.inputs.push(task);
+            }
+            self.tasks[next].inputs = first..self.inputs.len();
+            next += 1;
+        }
+    }
+
+    /// The tasks, each after all its users. An op's last inputs come first, which are its weights:
+    /// their gradients are done with as early as can be.
+    fn order(&mut self) -> Vec<usize> {
+        let mut ready: Vec<usize> =
+            (0..self.tasks.len()).filter(|&task| self.tasks[task].users == 0).collect();
+        let mut order = Vec::with_capacity(self.tasks.len());
+        while let Some(task) = ready.pop() {
+            order.push(task);
+            for &input in self.inputs[self.tasks[task].inputs.clone()].iter().flatten() {
+                self.tasks[input].users -= 1;
+                if self.tasks[input].users == 0 {
+                    ready.push(input);
+                }
+            }
+        }
+        order
+    }
+
+    /// Keeps only what leads to `targets`.
+    fn prune(&mut self, order: &[usize], targets: impl Iterator<Item = usize>) {
+        targets.for_each(|target| self.tasks[target].is_target = true);
+        for &task in order.iter().rev() {
+            let inputs = &mut self.inputs[self.tasks[task].inputs.clone()];
+            for input in &mut *inputs {
+                *input =
+                    input.filter(|&input| self.tasks[input].runs || self.tasks[input].is_target);
+            }
+            self.tasks[task].runs = inputs.iter().any(Option::is_some);
+        }
+    }
+
+    fn execute(&self, order: &[usize], grads: &mut [Option<Tensor>], retain: bool) -> Result<()> {
+        let (mut arrived, mut needs) = (Vec::new(), Vec::new());
+        for task in order.iter().map(|&task| &self.tasks[task]).filter(|task| task.runs) {
+            let (node, inputs) = (task.node, &self.inputs[task.inputs.clone()]);
+            let slots = grads[task.first_slot..][..node.outputs.len()].iter_mut();
+            arrived.clear();
+            arrived
+                .extend(slots.map(|slot| if task.is_target { slot.clone() } else { slot.take() }));
+            if arrived.iter().all(Option::is_none) {
+                continue;
+            }
+            needs.clear();
+            needs.extend(inputs.iter().map(Option::is_some));
+            let send = &mut |input: usize, gradient: Gradient| match (
+                inputs[input],
+                &node.inputs[input],
+            ) {
+                (Some(task), Some(edge)) => {
+                    accumulate(&mut grads[self.slot(task, edge)], gradient, edge.signature())
+                }
+                _ => Ok(()),
+            };
+            node.backward.run(Call { node, grads: &mut arrived, needs: &needs, retain, send })?;
+        }
+        Ok(())
+    }
+}
+
+/// Addresses come from the allocator, not from outside, so one multiplication mixes them enough.
+#[derive(Default)]
+struct AddressHasher(u64);
+
+impl Hasher for AddressHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_usize(byte.into()));
+    }
+
+    fn write_usize(&mut self, address: usize) {
+        self.0 = (self.0 ^ address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}

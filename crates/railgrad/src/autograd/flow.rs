@@ -1,0 +1,138 @@
+//! How gradients are fitted to their tensors and added up.
+//!
+//! The few ops that this takes record themselves and are each other's derivatives, so a backward
+//! pass can be differentiated without the engine calling up into `ops`.
+
+use super::{Recording, Signature, record};
+use crate::Tensor;
+use crate::args::Arg;
+use crate::backend::binary::{self, Binary};
+use crate::backend::reduce::{self, Reduction};
+use crate::backend::{Array, DType, Layout, Result, Sizes, copy, ensure, shape};
+use crate::failure::Outcome;
+
+/// What a backward rule gives for an input.
+pub(crate) enum Gradient {
+    /// The gradient of every element. It may be broadcast, and of another dtype.
+    Whole(Tensor),
+    /// The gradient of the elements that the layout picks from the input's row-major order; that of
+    /// all others is zero. So n slices of a tensor cost O(n), not O(n²).
+    Part(Tensor, Layout),
+}
+
+impl From<Tensor> for Gradient {
+    #[inline]
+    fn from(grad: Tensor) -> Self {
+        Self::Whole(grad)
+    }
+}
+
+/// Adds `gradient` to `total`, the gradient so far of a tensor of the given signature.
+#[inline]
+pub(crate) fn accumulate(
+    total: &mut Option<Tensor>,
+    gradient: Gradient,
+    of: &Signature,
+) -> Result<()> {
+    *total = Some(match gradient {
+        Gradient::Whole(mut grad) => {
+            if !shape::same(grad.dims(), &of.dims) {
+                grad = sum_to(&grad, &of.dims)?;
+            }
+            if grad.dtype() != of.dtype {
+                grad = cast(&grad, of.dtype)?;
+            }
+            match total.take() {
+                Some(total) => add(total, grad)?,
+                None => grad,
+            }
+        }
+        Gradient::Part(grad, region) => {
+            let zeros = || copy::full(&of.dims, 0.into(), of.dtype).map(Tensor::from_array);
+            add_part(total.take().map_or_else(zeros, Ok)?, grad, region)?
+        }
+    });
+    Ok(())
+}
+
+fn add(a: Tensor, b: Tensor) -> Result<Tensor> {
+    let (dtype, inputs) = (a.dtype(), [Arg::Owned(a), Arg::Owned(b)]);
+    let recording = Recording::begin(&inputs, []);
+    let [a, b] = inputs.map(Arg::into_input);
+    Ok(recording.finish("add", binary::binary(Binary::Add, a, b, dtype)?, to_both))
+}
+
+/// The backward rule of a sum of two.
+#[inline]
+pub(crate) fn to_both(grad: Tensor, []: [Tensor; 0], needs: [bool; 2]) -> [Option<Tensor>; 2] {
+    match needs {
+        [true, true] => [Some(grad.clone()), Some(grad)],
+        [true, false] => [Some(grad), None],
+        _ => [None, Some(grad)],
+    }
+}
+
+/// `x` cast to another dtype.
+#[track_caller]
+pub(crate) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
+    Ok(record("to_dtype", x, copy::cast(x.array(), dtype)?, [], |grad, []| grad))
+}
+
+/// A view of `x` that repeats it to the shape `dims`.
+#[track_caller]
+pub(crate) fn expand(x: &Tensor, dims: &[usize]) -> Result<Tensor> {
+    let output = x.array().with_layout(x.layout().broadcast_to(dims)?);
+    Ok(record("expand", x, output, [], |grad, []| grad))
+}
+
+/// The sum over whatever a tensor of the shape `dims` was broadcast along to reach that of `x`.
+fn sum_to(x: &Tensor, dims: &[usize]) -> Result<Tensor> {
+    let from = Sizes::from(x.dims());
+    ensure!(
+        shape::broadcasts_to(dims, &from),
+        Shape,
+        "a gradient of shape {from:?} does not fit shape {dims:?}"
+    );
+    let added = from.len() - dims.len();
+    let summed: Sizes =
+        (0..from.len()).filter(|&dim| dim < added || dims[dim - added] != from[dim]).collect();
+    let (buffer, layout) =
+        reduce::reduce(Reduction::Sum, x.array(), &summed, x.dtype())?.into_parts();
+    let output = Array::new(buffer, layout.reshape(dims).expect("only dims of size 1 are added"));
+    Ok(record("sum", x, output, [], move |grad, []| expand(&grad, &from).or_panic()))
+}
+
+/// A view of some of the elements of `x`. `pick` derives its layout from any layout of `x`'s shape.
+#[inline]
+#[track_caller]
+pub(crate) fn part(name: &'static str, x: &Tensor, pick: impl Fn(&Layout) -> Layout) -> Tensor {
+    let output = x.array().with_layout(pick(x.layout()));
+    if !x.requires_grad() {
+        return Tensor::from_array(output);
+    }
+    let region = pick(&Layout::contiguous(x.dims()).expect("a tensor's shape can be counted"));
+    record(name, x, output, [], move |grad, []| Gradient::Part(grad, region.clone()))
+}
+
+/// The elements that `region` picks from the row-major order of `x`.
+pub(crate) fn take_part(x: &Tensor, region: &Layout) -> Result<Tensor> {
+    let (mut array, region) = (x.array().clone(), region.clone());
+    if !array.layout().is_contiguous() {
+        array = copy::contiguous(&array, array.dtype())?;
+    }
+    let output = array.with_layout(region.shifted(array.layout().offset()));
+    Ok(record("slice", x, output, [], move |grad, []| Gradient::Part(grad, region.clone())))
+}
+
+/// `total` with `grad` added to the elements that `region` picks from its row-major order.
+fn add_part(total: Tensor, grad: Tensor, region: Layout) -> Result<Tensor> {
+    let recording = Recording::begin(&[Arg::Borrowed(&total), Arg::Borrowed(&grad)], []);
+    let mut sum = total.into_array();
+    copy::make_exclusive(&mut sum)?;
+    let target = region.shifted(sum.layout().offset());
+    let sum = copy::add_into(sum, &target, grad.array())?;
+    Ok(recording.finish("slice_add", sum, move |grad, [], needs| {
+        let part = needs[1].then(|| take_part(&grad, &region).or_panic());
+        [Some(grad), part]
+    }))
+}

@@ -1,0 +1,115 @@
+//! The graph: nodes, the edges between them, and the leaves where gradients come to rest.
+
+use super::Gradient;
+use crate::Tensor;
+use crate::backend::{Array, DType, Result, Sizes};
+use smallvec::{SmallVec, smallvec};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// One output of a node: where the gradient of a tracked tensor goes.
+#[derive(Clone)]
+pub(crate) struct Edge {
+    pub node: Arc<Node>,
+    pub output: usize,
+}
+
+impl Edge {
+    /// A new leaf for values like `array`. It does not hold them, so an optimizer finds them unique.
+    pub fn leaf(array: &Array) -> Self {
+        let outputs = smallvec![Signature::of(array)];
+        let node = Node { name: "leaf", inputs: Inputs::new(), outputs, backward: Leaf::default() };
+        Self { node: Arc::new(node), output: 0 }
+    }
+
+    pub fn signature(&self) -> &Signature {
+        &self.node.outputs[self.output]
+    }
+}
+
+/// The shape and dtype of a tensor, and so of its gradient.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Signature {
+    pub dims: Sizes,
+    pub dtype: DType,
+}
+
+impl Signature {
+    #[inline]
+    pub fn of(array: &Array) -> Self {
+        Self { dims: array.layout().shape().dims.clone(), dtype: array.dtype() }
+    }
+}
+
+/// An edge for each input of an op; `None` for an untracked one.
+pub(crate) type Inputs = SmallVec<[Option<Edge>; 3]>;
+
+/// A recorded op. `inputs` is its only hold on other nodes: what it saves is detached.
+pub(crate) struct Node<B: ?Sized = dyn Backward> {
+    pub name: &'static str,
+    pub inputs: Inputs,
+    pub outputs: SmallVec<[Signature; 1]>,
+    pub backward: B,
+}
+
+/// Unlinks the graph in a loop, since dropping a long chain by recursion would overflow the stack.
+impl<B: ?Sized> Drop for Node<B> {
+    fn drop(&mut self) {
+        while let Some(input) = self.inputs.pop() {
+            if let Some(mut edge) = input
+                && Arc::strong_count(&edge.node) == 1
+                && let Some(node) = Arc::get_mut(&mut edge.node)
+            {
+                self.inputs.extend(node.inputs.drain(..).rev());
+            }
+        }
+    }
+}
+
+/// What a node does with the gradients of its outputs.
+pub(crate) trait Backward: Send + Sync {
+    /// Takes `call.grads`, of which at least one is there, and sends those of the needed inputs.
+    fn run(&self, call: Call) -> Result<()>;
+
+    /// Whether an earlier pass has freed what `run` needs.
+    fn is_freed(&self) -> bool {
+        false
+    }
+
+    fn as_leaf(&self) -> Option<&Leaf> {
+        None
+    }
+}
+
+/// One visit of the engine to a node.
+pub(crate) struct Call<'a> {
+    pub node: &'a Arc<Node>,
+    /// For each output. They have its shape and dtype.
+    pub grads: &'a mut [Option<Tensor>],
+    /// For each input, whether its gradient is wanted.
+    pub needs: &'a [bool],
+    /// Whether saved tensors must outlast this pass.
+    pub retain: bool,
+    /// Takes the number of a needed input and its gradient.
+    pub send: &'a mut dyn FnMut(usize, Gradient) -> Result<()>,
+}
+
+/// The gradient that has accumulated on a leaf.
+#[derive(Default)]
+pub(crate) struct Leaf(Mutex<Option<Tensor>>);
+
+impl Leaf {
+    pub fn grad(&self) -> MutexGuard<'_, Option<Tensor>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Backward for Leaf {
+    fn run(&self, call: Call) -> Result<()> {
+        let grad = call.grads[0].take().expect("a leaf has one output");
+        super::accumulate(&mut self.grad(), Gradient::Whole(grad), &call.node.outputs[0])
+    }
+
+    fn as_leaf(&self) -> Option<&Leaf> {
+        Some(self)
+    }
+}

@@ -1,0 +1,140 @@
+//! What users call: tracking a tensor, running backward from it, and reading gradients.
+
+use super::{BackwardOptions, Edge, Leaf, engine};
+use crate::Tensor;
+use crate::backend::{Result, ensure, error};
+use crate::failure::Outcome;
+
+impl Tensor {
+    /// Whether the tensor is tracked: a leaf that requires a gradient, or computed from one.
+    #[inline]
+    pub fn requires_grad(&self) -> bool {
+        self.edge().is_some()
+    }
+
+    /// Whether no recorded op made this tensor. Untracked tensors are leaves too, as in PyTorch.
+    pub fn is_leaf(&self) -> bool {
+        !self.requires_grad() || self.leaf().is_some()
+    }
+
+    pub(crate) fn leaf(&self) -> Option<&Leaf> {
+        self.edge()?.node.backward.as_leaf()
+    }
+
+    /// The tensor as a leaf that gradients accumulate on. One that is tracked already is unchanged.
+    ///
+    /// # Panics
+    /// If the dtype is not a float.
+    #[track_caller]
+    pub fn with_requires_grad(mut self) -> Tensor {
+        self.set_requires_grad(true);
+        self
+    }
+
+    /// Starts tracking as [`with_requires_grad`](Self::with_requires_grad) does, or stops it as
+    /// [`detach`](Self::detach) does. Earlier clones are not affected.
+    #[track_caller]
+    pub fn set_requires_grad(&mut self, requires_grad: bool) {
+        let dtype = self.dtype();
+        assert!(
+            dtype.is_float() || !requires_grad,
+            "requires_grad: only floats have gradients, but the dtype is {dtype}"
+        );
+        if requires_grad != self.requires_grad() {
+            self.set_edge(requires_grad.then(|| Edge::leaf(self.array())));
+        }
+    }
+
+    /// The same values, untracked. They share their memory.
+    pub fn detach(&self) -> Tensor {
+        Tensor::from_array(self.array().clone())
+    }
+
+    /// The gradient that backward passes have accumulated on this leaf, if any has reached it.
+    pub fn grad(&self) -> Option<Tensor> {
+        self.leaf()?.grad().clone()
+    }
+
+    /// Drops the accumulated gradient, so that [`grad`](Self::grad) is `None` again.
+    pub fn zero_grad(&self) {
+        if let Some(leaf) = self.leaf() {
+            leaf.grad().take();
+        }
+    }
+
+    /// Adds this tensor's gradient with respect to each leaf behind it to that leaf's
+    /// [`grad`](Self::grad), and frees the tensors that the graph saved.
+    ///
+    /// `seed` weighs this tensor's elements. `None` means ones, so it differentiates their sum.
+    ///
+    /// # Panics
+    /// If the tensor is untracked, `seed` has another shape, or an earlier pass freed the graph.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// let x = Tensor::from([1.0, 2.0]).with_requires_grad();
+    /// (&x * &x).sum().backward(None);
+    /// assert_eq!(x.grad().unwrap().data(), [2.0, 4.0]);
+    /// ```
+    #[track_caller]
+    pub fn backward(&self, seed: Option<Tensor>) {
+        self.backward_with(seed, BackwardOptions::new());
+    }
+
+    /// As [`backward`](Self::backward), with options.
+    ///
+    /// With `create_graph`, a leaf's gradient holds the graph, which holds the leaf, until
+    /// [`zero_grad`](Self::zero_grad). [`grad_with`] needs no such care.
+    #[track_caller]
+    pub fn backward_with(&self, seed: Option<Tensor>, options: BackwardOptions) {
+        seeded(self, seed)
+            .and_then(|seed| engine::run(vec![seed], None, options))
+            .or_panic_in("backward");
+    }
+}
+
+fn seeded(output: &Tensor, seed: Option<Tensor>) -> Result<(&Edge, Tensor)> {
+    let edge = output.edge().ok_or_else(|| {
+        error!(Autograd, "the tensor is not tracked: no input required a gradient, or it was made under `no_grad`")
+    })?;
+    let seed = seed.unwrap_or_else(|| output.ones_like());
+    ensure!(
+        seed.shape() == output.shape(),
+        Shape,
+        "a seed of shape {} does not fit shape {}",
+        seed.shape(),
+        output.shape()
+    );
+    Ok((edge, seed))
+}
+
+/// The gradients of the sum of `output` with respect to `inputs`, which need not be leaves.
+/// Nothing accumulates anywhere. An input that `output` does not depend on gets zeros.
+///
+/// # Panics
+/// If `output` or an input is untracked, or an earlier pass freed the graph.
+#[track_caller]
+pub fn grad(output: &Tensor, inputs: &[&Tensor]) -> Vec<Tensor> {
+    grad_with(output, inputs, BackwardOptions::new())
+}
+
+/// As [`grad`], with options.
+///
+/// ```
+/// # use railgrad::{Tensor, autograd::{self, BackwardOptions}};
+/// let x = Tensor::from([2.0]).with_requires_grad();
+/// let slope = autograd::grad_with(&x.pow(3), &[&x], BackwardOptions::new().create_graph(true));
+/// assert_eq!(autograd::grad(&slope[0], &[&x])[0].data(), [12.0]);
+/// ```
+#[track_caller]
+pub fn grad_with(output: &Tensor, inputs: &[&Tensor], options: BackwardOptions) -> Vec<Tensor> {
+    let edges = inputs
+        .iter()
+        .enumerate()
+        .map(|(i, input)| input.edge().ok_or_else(|| error!(Autograd, "input {i} is not tracked")));
+    let edges = edges.collect::<Result<Vec<_>>>().or_panic_in("grad");
+    let grads =
+        seeded(output, None).and_then(|seed| engine::run(vec![seed], Some(&edges), options));
+    let grads = grads.or_panic_in("grad").into_iter().zip(inputs);
+    grads.map(|(grad, input)| grad.unwrap_or_else(|| input.zeros_like())).collect()
+}

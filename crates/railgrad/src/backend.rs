@@ -1,0 +1,25 @@
+//! The only module that names `railgrad-kernels`: the seam at which another device would come in.
+
+pub use railgrad_kernels::dtype::DType;
+pub use railgrad_kernels::element::{Element, bf16, f16};
+pub use railgrad_kernels::error::{Error, ErrorKind, Result};
+pub use railgrad_kernels::scalar::Scalar;
+pub use railgrad_kernels::shape::{Shape, Sizes};
+pub use railgrad_kernels::simd::{SimdLevel, simd_level};
+pub use railgrad_kernels::threads::{num_threads, set_num_threads};
+
+pub(crate) use railgrad_kernels::array::Array;
+pub(crate) use railgrad_kernels::buffer::Buffer;
+pub(crate) use railgrad_kernels::layout::Layout;
+pub(crate) use railgrad_kernels::ops::*;
+pub(crate) use railgrad_kernels::strided::Input;
+pub(crate) use railgrad_kernels::{dtype, ensure, error, gemm, memory, shape};
+
+/// Where a tensor's elements live.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// Main memory.
+    #[default]
+    Cpu,
+}

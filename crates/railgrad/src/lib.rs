@@ -1,0 +1,57 @@
+//! Tensors and automatic differentiation with PyTorch's meanings, fast on the CPU.
+//!
+//! ```
+//! use railgrad::prelude::*;
+//!
+//! let x = Tensor::from([[1.0, 2.0], [3.0, 4.0]]);
+//! let w = Tensor::ones([2]).with_requires_grad();
+//! (&x * &w + 1.0).sum().backward(None);
+//! assert_eq!(w.grad().unwrap().data(), [4.0, 6.0]);
+//! ```
+//!
+//! Start at [`Tensor`]. Networks are in [`nn`], and what trains them is in [`optim`].
+//!
+//! # Mistakes
+//!
+//! A programming mistake, such as shapes that do not broadcast or a dim out of range, panics at the
+//! caller's line with the op and the shapes. So does an allocation that cannot be had. Methods that
+//! start with `try_` return the [`Error`] instead, and so does whatever reads outside data.
+
+#![forbid(unsafe_code)]
+
+// Lets `#[derive(Module)]` name this crate from inside it.
+extern crate self as railgrad;
+
+pub mod autograd;
+pub mod nn;
+pub mod optim;
+
+mod args;
+mod backend;
+mod compat;
+mod failure;
+mod ops;
+mod random;
+mod tensor;
+
+pub use args::{Dim, Dims, Literal, Operand};
+pub use autograd::no_grad;
+pub use backend::{DType, Device, Element, Error, ErrorKind, Result, Scalar, Shape, Sizes};
+pub use backend::{SimdLevel, bf16, f16, num_threads, set_num_threads, simd_level};
+pub use compat::gradtrack;
+pub use random::manual_seed;
+pub use tensor::Tensor;
+
+/// Where tensor memory comes from, and how much of it is in use.
+pub mod memory {
+    pub use crate::backend::memory::{
+        Stats, empty_cache, reset_peak, set_cache_limit, stats, with_allocator,
+    };
+}
+
+/// What nearly every program needs: `use railgrad::prelude::*`.
+pub mod prelude {
+    pub use crate::nn::{self, Layer, Module};
+    pub use crate::optim::{self, Optimizer};
+    pub use crate::{DType, Shape, Tensor, no_grad};
+}

@@ -1,0 +1,174 @@
+//! Arithmetic on two broadcast operands.
+
+use super::elementwise::{each, elementwise};
+use crate::args::{Arg, arg};
+use crate::autograd::Save::{Input, InputFor, Output};
+use crate::autograd::to_both;
+use crate::backend::binary::{Binary, binary};
+use crate::backend::dtype::floating;
+use crate::backend::{self, Array, DType, Result, Scalar, ensure, ternary};
+use crate::failure::Outcome;
+use crate::{Operand, Tensor};
+
+#[inline]
+pub(super) fn kernel(op: Binary) -> impl FnOnce([backend::Input; 2], DType) -> Result<Array> {
+    move |[a, b], dtype| binary(op, a, b, if op == Binary::Div { floating(dtype) } else { dtype })
+}
+
+#[track_caller]
+pub(super) fn add(a: Arg, b: Arg) -> Result<Tensor> {
+    elementwise("add", [a, b], kernel(Binary::Add), [], to_both)
+}
+
+#[track_caller]
+pub(super) fn sub(a: Arg, b: Arg) -> Result<Tensor> {
+    let subtractable = a.dtype() != DType::Bool && b.dtype() != DType::Bool;
+    ensure!(subtractable, DType, "sub: bools cannot be subtracted; cast them with `to_dtype`");
+    elementwise("sub", [a, b], kernel(Binary::Sub), [], |grad, [], needs| {
+        each(grad, needs, |grad| grad, |grad| -grad)
+    })
+}
+
+#[track_caller]
+pub(super) fn mul(a: Arg, b: Arg) -> Result<Tensor> {
+    let saves = [InputFor(0, 1), InputFor(1, 0)];
+    elementwise("mul", [a, b], kernel(Binary::Mul), saves, |grad, [a, b], needs| {
+        each(grad, needs, |grad| grad * b, |grad| grad * a)
+    })
+}
+
+#[track_caller]
+pub(super) fn div(a: Arg, b: Arg) -> Result<Tensor> {
+    elementwise(
+        "div",
+        [a, b],
+        kernel(Binary::Div),
+        [InputFor(0, 1), Input(1)],
+        |grad, [a, b], needs| each(grad, needs, |grad| grad / &b, |grad| -(a / &b / &b * grad)),
+    )
+}
+
+/// A quotient that is rounded to a whole number, and so is flat almost everywhere.
+#[track_caller]
+fn rounded_div(name: &'static str, op: Binary, a: Arg, b: Arg) -> Tensor {
+    let zeros = |grad: Tensor, []: [Tensor; 0], needs: [bool; 2]| {
+        needs.map(|need| need.then(|| grad.zeros_like()))
+    };
+    elementwise(name, [a, b], kernel(op), [], zeros).or_panic()
+}
+
+#[track_caller]
+fn pow(base: Arg, exponent: Arg) -> Result<Tensor> {
+    if let Arg::Number(power) = exponent {
+        let is_whole = base.dtype().is_float() || !matches!(power, Scalar::Int(..0));
+        ensure!(is_whole, Value, "pow: {} integers have no negative power {power}", base.dtype());
+        let power: f64 = power.to();
+        return elementwise(
+            "pow",
+            [base, exponent],
+            kernel(Binary::Pow),
+            [Input(0)],
+            move |grad, [x], _| {
+                [
+                    Some(if power == 0.0 {
+                        grad.zeros_like()
+                    } else {
+                        x.pow(power - 1.0) * power * grad
+                    }),
+                    None,
+                ]
+            },
+        );
+    }
+    let saves = [Input(0), Input(1), Output];
+    elementwise(
+        "pow",
+        [base, exponent],
+        kernel(Binary::Pow),
+        saves,
+        |grad, [x, y, power], needs| {
+            let (x, y) = (x.to_dtype(power.dtype()), y.to_dtype(power.dtype()));
+            // Each formula is 0 times infinity just where the power is constant.
+            each(
+                grad,
+                needs,
+                |grad| y.eq(0).where_cond(0, x.pow(&y - 1) * &y * grad),
+                |grad| (x.eq(0) * y.ge(0)).where_cond(0, x.log() * &power) * grad,
+            )
+        },
+    )
+}
+
+#[track_caller]
+fn add_scaled(a: Arg, b: Arg, alpha: Scalar) -> Result<Tensor> {
+    let kernel = |[a, b]: [backend::Input; 2], dtype: DType| {
+        let fits = dtype.is_float() || !alpha.dtype().is_float();
+        ensure!(fits, DType, "operands of {dtype} cannot be scaled by the float {alpha}");
+        ternary::add_scaled(a, b, backend::Input::Scalar(alpha), dtype)
+    };
+    elementwise("add_scaled", [a, b], kernel, [], move |grad, [], needs| {
+        each(grad, needs, |grad| grad, |grad| grad * alpha)
+    })
+}
+
+impl Tensor {
+    /// `self + other`, but shapes that do not broadcast are an `Err`.
+    #[track_caller]
+    pub fn try_add(&self, other: impl Operand) -> Result<Tensor> {
+        add(arg(self), arg(other))
+    }
+
+    /// `self - other`, but shapes that do not broadcast are an `Err`.
+    #[track_caller]
+    pub fn try_sub(&self, other: impl Operand) -> Result<Tensor> {
+        sub(arg(self), arg(other))
+    }
+
+    /// `self * other`, but shapes that do not broadcast are an `Err`.
+    #[track_caller]
+    pub fn try_mul(&self, other: impl Operand) -> Result<Tensor> {
+        mul(arg(self), arg(other))
+    }
+
+    /// `self / other`, but shapes that do not broadcast are an `Err`.
+    #[track_caller]
+    pub fn try_div(&self, other: impl Operand) -> Result<Tensor> {
+        div(arg(self), arg(other))
+    }
+
+    /// `self + alpha * other` in one pass: PyTorch's `add` with `alpha`, and with a negative one its `sub`.
+    #[track_caller]
+    pub fn add_scaled(&self, other: impl Operand, alpha: impl Into<Scalar>) -> Tensor {
+        add_scaled(arg(self), arg(other), alpha.into()).or_panic()
+    }
+
+    /// The quotient rounded down, as Python's `//`. Integers stay integers.
+    ///
+    /// # Panics
+    /// On an integer division by zero.
+    #[track_caller]
+    pub fn floor_divide(&self, other: impl Operand) -> Tensor {
+        rounded_div("floor_divide", Binary::FloorDiv, arg(self), arg(other))
+    }
+
+    /// The quotient rounded towards zero, as Rust's `/` on integers. Integers stay integers.
+    ///
+    /// # Panics
+    /// On an integer division by zero.
+    #[track_caller]
+    pub fn trunc_divide(&self, other: impl Operand) -> Tensor {
+        rounded_div("trunc_divide", Binary::TruncDiv, arg(self), arg(other))
+    }
+
+    /// Each element to the power of `exponent`.
+    #[track_caller]
+    pub fn pow(&self, exponent: impl Operand) -> Tensor {
+        pow(arg(self), arg(exponent)).or_panic()
+    }
+
+    /// `base` to the power of each element: Python's `base ** self`.
+    #[track_caller]
+    pub fn rpow(&self, base: impl Operand) -> Tensor {
+        pow(arg(base), arg(self)).or_panic()
+    }
+}

@@ -1,0 +1,35 @@
+//! What element-wise ops share: promotion, lending owned operands to the kernel, and recording.
+
+use crate::Tensor;
+use crate::args::{Arg, common_dtype};
+use crate::autograd::{Recording, Save};
+use crate::backend::{Array, DType, Input, Result};
+use crate::failure::Outcome;
+
+/// Runs `kernel` on the operands and their common dtype, and records `rule` for it.
+#[inline]
+#[track_caller]
+pub(super) fn elementwise<'a, const N: usize, const K: usize>(
+    name: &'static str,
+    operands: [Arg<'a>; N],
+    kernel: impl FnOnce([Input<'a>; N], DType) -> Result<Array>,
+    saves: [Save; K],
+    rule: impl Fn(Tensor, [Tensor; K], [bool; N]) -> [Option<Tensor>; N] + Send + Sync + 'static,
+) -> Result<Tensor> {
+    let dtype = common_dtype(&operands).in_op(name)?;
+    let recording = Recording::begin(&operands, saves);
+    let output = kernel(operands.map(Arg::into_input), dtype).in_op(name)?;
+    Ok(recording.finish(name, output, rule))
+}
+
+/// The gradients of two inputs, each computed only if it is needed. The first may use up `grad`.
+#[inline]
+pub(super) fn each(
+    grad: Tensor,
+    needs: [bool; 2],
+    first: impl FnOnce(Tensor) -> Tensor,
+    second: impl FnOnce(&Tensor) -> Tensor,
+) -> [Option<Tensor>; 2] {
+    let second = needs[1].then(|| second(&grad));
+    [needs[0].then(|| first(grad)), second]
+}

@@ -1,0 +1,289 @@
+//! Loss functions.
+
+use crate::Tensor;
+use crate::autograd::Save::{Input, Value};
+use crate::autograd::{is_grad_enabled, record};
+use crate::backend::dtype::computing;
+use crate::backend::{Array, DType, Result, Sizes, copy, ensure, shape, softmax as kernels};
+use crate::failure::Outcome;
+
+/// How a loss combines its terms.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// Not at all: there is one for each element or sample.
+    None,
+    /// Their mean.
+    #[default]
+    Mean,
+    /// Their sum.
+    Sum,
+}
+
+impl Reduction {
+    #[track_caller]
+    pub(super) fn apply(self, losses: Tensor) -> Tensor {
+        match self {
+            Self::None => losses,
+            Self::Mean => losses.mean(),
+            Self::Sum => losses.sum(),
+        }
+    }
+}
+
+/// The options of [`Tensor::cross_entropy_with`].
+#[derive(Clone, Debug)]
+#[must_use]
+#[non_exhaustive]
+pub struct CrossEntropyOptions {
+    weight: Option<Tensor>,
+    ignore_index: i64,
+    reduction: Reduction,
+    label_smoothing: f64,
+}
+
+impl Default for CrossEntropyOptions {
+    fn default() -> Self {
+        Self { weight: None, ignore_index: -100, reduction: Reduction::Mean, label_smoothing: 0.0 }
+    }
+}
+
+impl CrossEntropyOptions {
+    /// PyTorch's defaults: no weights, class -100 ignored, the mean, and no smoothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A weight for each class. With class targets, the mean divides by the targets' total weight.
+    pub fn weight(self, weight: &Tensor) -> Self {
+        Self { weight: Some(weight.clone()), ..self }
+    }
+
+    /// The class whose samples add nothing to the loss, to its mean's count or to the gradient.
+    pub fn ignore_index(self, ignore_index: i64) -> Self {
+        Self { ignore_index, ..self }
+    }
+
+    /// How the samples' losses are combined.
+    pub fn reduction(self, reduction: Reduction) -> Self {
+        Self { reduction, ..self }
+    }
+
+    /// The share of each target, from 0 to 1, that is spread evenly over all classes.
+    pub fn label_smoothing(self, label_smoothing: f64) -> Self {
+        Self { label_smoothing, ..self }
+    }
+}
+
+/// A class for each line of a tensor along its class dim. All are in range or ignored.
+struct Classes {
+    /// Contiguous `i64`s.
+    target: Array,
+    dim: usize,
+    ignored: i64,
+}
+
+impl Classes {
+    fn new(scores: &Tensor, dim: usize, target: &Tensor, ignored: i64) -> Result<Self> {
+        let (expected, count) = (shape::without(scores.dims(), dim), scores.dims()[dim]);
+        ensure!(
+            target.dtype().is_integer(),
+            DType,
+            "classes must be integers, but are {}",
+            target.dtype()
+        );
+        let fits = expected == target.dims() || (expected.is_empty() && target.dims() == [1]);
+        ensure!(
+            fits,
+            Shape,
+            "an input of shape {} needs classes of shape {expected:?}, but got {}",
+            scores.shape(),
+            target.shape()
+        );
+        let target = target.to_dtype(DType::I64).reshape(expected).contiguous().into_array();
+        for &class in indices(&target) {
+            let is_valid = class == ignored || (0..count as i64).contains(&class);
+            ensure!(
+                is_valid,
+                Index,
+                "class {class} is out of range for the {count} classes of shape {}",
+                scores.shape()
+            );
+        }
+        Ok(Self { target, dim, ignored })
+    }
+
+    /// `-log_softmax(logits)` at each class, fused, in the dtype that `logits` computes in.
+    #[track_caller]
+    fn surprise(&self, logits: &Tensor) -> Result<Tensor> {
+        let Self { ref target, dim, ignored } = *self;
+        let log_probs = kernels::log_softmax(logits.array(), dim, computing(logits.dtype())?)?;
+        let losses = kernels::pick(&log_probs, dim, indices(target), ignored, -1.0)?;
+        let saves = [Input(0), Value(&log_probs), Value(target)];
+        Ok(record(
+            "cross_entropy",
+            logits,
+            losses,
+            saves,
+            move |grad, [logits, log_probs, target]| {
+                if is_grad_enabled() {
+                    let (target, grad) = (target.unsqueeze(dim), grad.unsqueeze(dim));
+                    let is_class = class_numbers(&logits, dim).eq(&target).to_dtype(grad.dtype());
+                    return target
+                        .eq(ignored)
+                        .where_cond(0, (logits.softmax(dim) - is_class) * grad);
+                }
+                let classes = indices(target.array());
+                let grad = kernels::cross_entropy_backward(
+                    grad.array(),
+                    log_probs.array(),
+                    dim,
+                    classes,
+                    ignored,
+                    logits.dtype(),
+                );
+                Tensor::from_array(grad.or_panic_in("cross_entropy"))
+            },
+        ))
+    }
+
+    /// The weight of each sample's class, from weights that broadcast to `dims`; 0 if it is ignored.
+    fn weights(&self, weight: &Tensor, dims: &[usize]) -> Result<Tensor> {
+        let weights = weight.expand(dims);
+        kernels::pick(weights.array(), self.dim, indices(&self.target), self.ignored, 1.0)
+            .map(Tensor::from_array)
+    }
+
+    fn counted(&self) -> usize {
+        indices(&self.target).iter().filter(|&&class| class != self.ignored).count()
+    }
+}
+
+fn indices(target: &Array) -> &[i64] {
+    target.as_slice().expect("contiguous i64 classes")
+}
+
+/// The shape that lays one value for each class along `dim` of `scores`.
+fn along_classes(scores: &Tensor, dim: usize) -> Sizes {
+    (0..scores.rank()).map(|other| if other == dim { scores.dims()[dim] } else { 1 }).collect()
+}
+
+fn class_numbers(scores: &Tensor, dim: usize) -> Tensor {
+    let numbers = copy::from_fn(scores.dims()[dim], DType::I64, |class| class as i64).or_panic();
+    Tensor::from_array(numbers).reshape(along_classes(scores, dim))
+}
+
+#[track_caller]
+fn cross_entropy(
+    logits: &Tensor,
+    target: &Tensor,
+    options: &CrossEntropyOptions,
+) -> Result<Tensor> {
+    let CrossEntropyOptions { ref weight, ignore_index, reduction, label_smoothing: smoothing } =
+        *options;
+    ensure!(logits.dtype().is_float(), DType, "logits must be floats, but are {}", logits.dtype());
+    ensure!(logits.rank() > 0, Shape, "logits of shape [] have no class dim");
+    ensure!(
+        (0.0..=1.0).contains(&smoothing),
+        Value,
+        "label smoothing {smoothing} is not between 0 and 1"
+    );
+    let dim = usize::from(logits.rank() > 1);
+    let (count, wide) = (logits.dims()[dim], computing(logits.dtype())?);
+    let mut class_weights = None;
+    if let Some(weight) = weight {
+        ensure!(
+            weight.dims() == [count],
+            Shape,
+            "a weight of shape {} does not fit logits of shape {}",
+            weight.shape(),
+            logits.shape()
+        );
+        class_weights = Some(weight.to_dtype(wide).reshape(along_classes(logits, dim)));
+    }
+    let weighted_log_probs = || {
+        let log_probs = logits.to_dtype(wide).log_softmax(dim);
+        class_weights.iter().fold(log_probs, |log_probs, weight| log_probs * weight)
+    };
+
+    if target.dtype().is_float() {
+        let fits = target.shape() == logits.shape();
+        ensure!(
+            fits,
+            Shape,
+            "probabilities of shape {} do not fit logits of shape {}; classes must be integers",
+            target.shape(),
+            logits.shape()
+        );
+        ensure!(
+            ignore_index < 0,
+            Value,
+            "`ignore_index` needs classes as targets, not probabilities"
+        );
+        let target = target.to_dtype(wide) * (1.0 - smoothing) + smoothing / count as f64;
+        let losses = -(weighted_log_probs() * target).sum_dims(dim, false);
+        return Ok(reduction.apply(losses).to_dtype(logits.dtype()));
+    }
+
+    let classes = Classes::new(logits, dim, target, ignore_index)?;
+    let (mut losses, mut total_weight) = (classes.surprise(logits)?, None);
+    if let Some(weight) = &class_weights {
+        ensure!(
+            !(weight.requires_grad() && is_grad_enabled()),
+            Autograd,
+            "with class targets the weight has no gradient; `detach` it"
+        );
+        let weights = classes.weights(weight, logits.dims())?;
+        total_weight = Some(weights.sum());
+        losses = losses * weights;
+    }
+    if smoothing > 0.0 {
+        let is_ignored = Tensor::from_array(classes.target.clone()).eq(ignore_index);
+        let spread = is_ignored.where_cond(0, weighted_log_probs().mean_dims(dim, false));
+        losses = losses * (1.0 - smoothing) - spread * smoothing;
+    }
+    let loss = match (reduction, total_weight) {
+        (Reduction::Mean, Some(total)) => losses.sum() / total,
+        (Reduction::Mean, None) if classes.counted() < losses.numel() => {
+            losses.sum() / classes.counted()
+        }
+        _ => reduction.apply(losses),
+    };
+    Ok(loss.to_dtype(logits.dtype()))
+}
+
+impl Tensor {
+    /// The mean cross-entropy of these logits, of shape `[classes]` or `[batch, classes, ...]`.
+    ///
+    /// An integer `target` holds classes, in the logits' shape without the class dim; samples of
+    /// class -100 are left out. A float `target` holds probabilities, in the logits' shape.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// let loss = Tensor::zeros([2, 4]).cross_entropy(&Tensor::from([0, 3]));
+    /// assert!((loss.value() - 4f32.ln()).abs() < 1e-6);
+    /// ```
+    #[track_caller]
+    pub fn cross_entropy(&self, target: &Tensor) -> Tensor {
+        self.cross_entropy_with(target, CrossEntropyOptions::new())
+    }
+
+    /// As [`cross_entropy`](Self::cross_entropy), with options.
+    #[track_caller]
+    pub fn cross_entropy_with(&self, target: &Tensor, options: CrossEntropyOptions) -> Tensor {
+        cross_entropy(self, target, &options).or_panic_in("cross_entropy")
+    }
+
+    /// The mean squared difference to `target`, which broadcasts.
+    #[track_caller]
+    pub fn mse_loss(&self, target: &Tensor) -> Tensor {
+        self.mse_loss_with(target, Reduction::Mean)
+    }
+
+    /// As [`mse_loss`](Self::mse_loss), with another reduction.
+    #[track_caller]
+    pub fn mse_loss_with(&self, target: &Tensor, reduction: Reduction) -> Tensor {
+        shape::broadcast(self.dims(), target.dims()).or_panic_in("mse_loss");
+        reduction.apply((self - target).pow(2))
+    }
+}

@@ -1,0 +1,140 @@
+//! Views of parts of a tensor along one dim.
+
+use crate::args::{dim_of, wrap};
+use crate::autograd::part;
+use crate::backend::{Result, error};
+use crate::failure::Outcome;
+use crate::{Dim, Tensor};
+
+#[track_caller]
+fn narrow(x: &Tensor, dim: i64, start: i64, len: usize) -> Result<Tensor> {
+    let dim = dim_of(dim, x.dims())?;
+    let size = x.dims()[dim];
+    let first = if start == size as i64 { Some(size) } else { wrap(start, size) };
+    let first = first.filter(|&first| len <= size - first).ok_or_else(|| {
+        error!(
+            Index,
+            "{len} steps from index {start} are out of range for dim {dim} of shape {}",
+            x.shape()
+        )
+    })?;
+    Ok(part("narrow", x, |layout| layout.narrow(dim, first, len)))
+}
+
+#[track_caller]
+fn select(x: &Tensor, dim: i64, index: i64) -> Result<Tensor> {
+    let dim = dim_of(dim, x.dims())?;
+    let step = wrap(index, x.dims()[dim]);
+    let step = step.ok_or_else(|| {
+        error!(Index, "index {index} is out of range for dim {dim} of shape {}", x.shape())
+    })?;
+    Ok(part("select", x, |layout| layout.select(dim, step)))
+}
+
+/// Room for `count` views. An empty or broadcast tensor can have more than memory holds.
+#[track_caller]
+fn room_for(op: &str, count: usize) -> Vec<Tensor> {
+    let mut pieces = Vec::new();
+    assert!(pieces.try_reserve_exact(count).is_ok(), "{op}: cannot allocate {count} pieces");
+    pieces
+}
+
+/// Consecutive pieces of `dim`, whose `sizes` add up to its own.
+#[track_caller]
+fn pieces(
+    op: &'static str,
+    x: &Tensor,
+    dim: usize,
+    sizes: impl ExactSizeIterator<Item = usize>,
+) -> Vec<Tensor> {
+    let (mut pieces, mut start) = (room_for(op, sizes.len()), 0);
+    for len in sizes {
+        pieces.push(part(op, x, |layout| layout.narrow(dim, start, len)));
+        start += len;
+    }
+    pieces
+}
+
+/// `count` pieces of `len` steps, or of what is left of `dim`.
+#[track_caller]
+fn even_pieces(op: &'static str, x: &Tensor, dim: usize, len: usize, count: usize) -> Vec<Tensor> {
+    pieces(op, x, dim, (0..count).map(|piece| len.min(x.dims()[dim] - piece * len)))
+}
+
+impl Tensor {
+    /// A view of `len` steps along `dim`, from `start`.
+    #[track_caller]
+    pub fn narrow(&self, dim: impl Dim, start: impl Dim, len: usize) -> Tensor {
+        self.try_narrow(dim, start, len).or_panic()
+    }
+
+    /// As [`narrow`](Self::narrow), but a dim or range that is not there is an `Err`.
+    #[track_caller]
+    pub fn try_narrow(&self, dim: impl Dim, start: impl Dim, len: usize) -> Result<Tensor> {
+        narrow(self, dim.signed(), start.signed(), len).in_op("narrow")
+    }
+
+    /// A view of one step along `dim`, without that dim.
+    #[track_caller]
+    pub fn select(&self, dim: impl Dim, index: impl Dim) -> Tensor {
+        self.try_select(dim, index).or_panic()
+    }
+
+    /// As [`select`](Self::select), but a dim or index that is not there is an `Err`.
+    #[track_caller]
+    pub fn try_select(&self, dim: impl Dim, index: impl Dim) -> Result<Tensor> {
+        select(self, dim.signed(), index.signed()).in_op("select")
+    }
+
+    /// Views of `size` steps each along `dim`. The last may be shorter.
+    #[track_caller]
+    pub fn split(&self, size: usize, dim: impl Dim) -> Vec<Tensor> {
+        let dim = dim_of(dim, self.dims()).or_panic_in("split");
+        let total = self.dims()[dim];
+        assert!(
+            size > 0 || total == 0,
+            "split: pieces of size 0 cannot cover dim {dim} of shape {}",
+            self.shape()
+        );
+        even_pieces("split", self, dim, size, total.div_ceil(size.max(1)).max(1))
+    }
+
+    /// Views of the given sizes along `dim`, which they must add up to.
+    #[track_caller]
+    pub fn split_with_sizes(&self, sizes: &[usize], dim: impl Dim) -> Vec<Tensor> {
+        let dim = dim_of(dim, self.dims()).or_panic_in("split_with_sizes");
+        let total = sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size));
+        assert!(
+            total == Some(self.dims()[dim]),
+            "split_with_sizes: {sizes:?} do not add up to dim {dim} of shape {}",
+            self.shape()
+        );
+        pieces("split_with_sizes", self, dim, sizes.iter().copied())
+    }
+
+    /// At most `chunks` views along `dim`, all of one size but for the last.
+    #[track_caller]
+    pub fn chunk(&self, chunks: usize, dim: impl Dim) -> Vec<Tensor> {
+        let dim = dim_of(dim, self.dims()).or_panic_in("chunk");
+        assert!(chunks > 0, "chunk: shape {} cannot be cut into 0 chunks", self.shape());
+        let (total, size) = (self.dims()[dim], self.dims()[dim].div_ceil(chunks));
+        even_pieces(
+            "chunk",
+            self,
+            dim,
+            size,
+            if total == 0 { chunks } else { total.div_ceil(size) },
+        )
+    }
+
+    /// A view of each step along `dim`, without that dim.
+    #[track_caller]
+    pub fn unbind(&self, dim: impl Dim) -> Vec<Tensor> {
+        let dim = dim_of(dim, self.dims()).or_panic_in("unbind");
+        let mut steps = room_for("unbind", self.dims()[dim]);
+        for step in 0..self.dims()[dim] {
+            steps.push(part("unbind", self, |layout| layout.select(dim, step)));
+        }
+        steps
+    }
+}

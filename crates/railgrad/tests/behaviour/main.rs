@@ -1,0 +1,1 @@
+//! What the library does beyond giving the right values: errors, sharing, limits and modes.

@@ -1,0 +1,159 @@
+//! What each row of the table goes through.
+//!
+//! In `f64`, on contiguous inputs and on two kinds of strided, offset views, and with each mix of
+//! tracked and untracked inputs: the values do not depend on the layout, first and second
+//! derivatives match finite differences, and fused backward rules match their composed twins.
+//! Then `f32` must agree with `f64`.
+
+use railgrad::autograd::{BackwardOptions, grad, grad_with};
+use railgrad::prelude::*;
+
+pub type Op<'a> = &'a dyn Fn(&[Tensor]) -> Tensor;
+
+/// Makes a test of each row `name: [inputs] => |[names]| result;`.
+macro_rules! table {
+    ($($name:ident: [$($input:expr),+] => |[$($x:ident),+]| $result:expr;)+) => {$(
+        #[test]
+        fn $name() {
+            railgrad::manual_seed(1);
+            $crate::harness::check(&[$($input),+], &|inputs| {
+                let [$($x),+] = inputs else { unreachable!("one name for each input") };
+                $result
+            });
+        }
+    )+};
+}
+
+pub(crate) use table;
+
+/// Standard normal values.
+pub fn normal<const RANK: usize>(dims: [usize; RANK]) -> Tensor {
+    Tensor::randn_with(dims, DType::F64)
+}
+
+/// Uniform values in `low..high`.
+pub fn between<const RANK: usize>(low: f64, high: f64, dims: [usize; RANK]) -> Tensor {
+    Tensor::rand_with(dims, DType::F64) * (high - low) + low
+}
+
+/// Inputs that are not floats, such as indices, are never tracked or changed.
+pub fn check(inputs: &[Tensor], op: Op) {
+    let expected = op(inputs);
+    let floats: Vec<usize> = (0..inputs.len()).filter(|&i| inputs[i].dtype().is_float()).collect();
+    let first = Derivatives::numeric(inputs, &floats, op);
+    let slope = |inputs: &[Tensor]| first.along_directions(inputs, op);
+    let second = Derivatives::numeric(inputs, &floats, &slope);
+
+    for place in [Tensor::clone, reversed, stepped] {
+        let placed: Vec<Tensor> = inputs.iter().map(place).collect();
+        assert_close(&op(&placed), &expected, 1e-12, "the values of a strided input");
+        for mix in 1..1 << floats.len() {
+            let tracked: Vec<usize> = (0..floats.len())
+                .filter(|bit| mix >> bit & 1 == 1)
+                .map(|bit| floats[bit])
+                .collect();
+            first.check(&track(&placed, &tracked), op, 1e-6, "the gradient");
+            second.check(&track(&placed, &tracked), &slope, 1e-5, "the second derivative");
+        }
+    }
+
+    let narrow = |input: &Tensor| {
+        if input.dtype().is_float() { input.to_dtype(DType::F32) } else { input.clone() }
+    };
+    let narrowed: Vec<Tensor> = inputs.iter().map(narrow).collect();
+    assert_close(&op(&narrowed), &expected, 2e-4, "the values in f32");
+    first.check(&track(&narrowed, &floats), op, 1e-3, "the gradient in f32");
+}
+
+/// The gradients of a random weighting of an op's output, by central differences.
+struct Derivatives {
+    weights: Tensor,
+    /// For each float input: its number, its gradient, and a random direction.
+    grads: Vec<(usize, Tensor, Tensor)>,
+}
+
+impl Derivatives {
+    fn numeric(inputs: &[Tensor], floats: &[usize], op: Op) -> Self {
+        const STEP: f64 = 1e-6;
+        let weights = Tensor::randn_with(op(inputs).shape(), DType::F64);
+        let nudged = |input: usize, element: usize, step: f64| {
+            let mut inputs = inputs.to_vec();
+            inputs[input].as_mut_slice::<f64>().expect("float inputs are f64")[element] += step;
+            (op(&inputs) * &weights).sum().item::<f64>()
+        };
+        let of_input = |&input: &usize| {
+            let slopes = (0..inputs[input].numel())
+                .map(|i| (nudged(input, i, STEP) - nudged(input, i, -STEP)) / (2.0 * STEP));
+            let shape = inputs[input].shape();
+            (
+                input,
+                Tensor::from_data(slopes.collect(), shape).unwrap(),
+                Tensor::randn_with(shape, DType::F64),
+            )
+        };
+        Self { grads: floats.iter().map(of_input).collect(), weights }
+    }
+
+    /// The recorded gradients, each weighted by its direction: a function to differentiate again.
+    fn along_directions(&self, inputs: &[Tensor], op: Op) -> Tensor {
+        let inputs = track(inputs, &self.grads.iter().map(|grad| grad.0).collect::<Vec<_>>());
+        let floats: Vec<&Tensor> = self.grads.iter().map(|grad| &inputs[grad.0]).collect();
+        let grads = grad_with(
+            &(op(&inputs) * &self.weights),
+            &floats,
+            BackwardOptions::new().create_graph(true),
+        );
+        let terms = grads.iter().zip(&self.grads).map(|(grad, (_, expected, direction))| {
+            assert_close(grad, expected, 1e-3, "the recorded gradient");
+            (grad * direction).sum()
+        });
+        // The inputs keep it tracked where the op is linear.
+        terms
+            .chain(floats.iter().map(|input| input.sum() * 0.0))
+            .reduce(|total, term| total + term)
+            .unwrap()
+    }
+
+    fn check(&self, inputs: &[Tensor], op: Op, tolerance: f64, what: &str) {
+        let tracked = || self.grads.iter().filter(|grad| inputs[grad.0].requires_grad());
+        let grads = grad(
+            &(op(inputs) * &self.weights),
+            &tracked().map(|grad| &inputs[grad.0]).collect::<Vec<_>>(),
+        );
+        for (grad, (input, expected, _)) in grads.iter().zip(tracked()) {
+            assert_eq!(grad.dtype(), inputs[*input].dtype());
+            assert_close(grad, expected, tolerance, &format!("{what} of input {input}"));
+        }
+    }
+}
+
+fn track(inputs: &[Tensor], tracked: &[usize]) -> Vec<Tensor> {
+    let leaf = |(i, input): (usize, &Tensor)| {
+        if tracked.contains(&i) { input.clone().with_requires_grad() } else { input.clone() }
+    };
+    inputs.iter().enumerate().map(leaf).collect()
+}
+
+/// The same values with the dims in reverse order in memory, at an offset.
+fn reversed(x: &Tensor) -> Tensor {
+    let order: Vec<usize> = (0..x.rank()).rev().collect();
+    let turned = x.permute(&order);
+    Tensor::stack(&[turned.ones_like(), turned], 0).contiguous().select(0, 1).permute(&order)
+}
+
+/// The same values at every second position.
+fn stepped(x: &Tensor) -> Tensor {
+    Tensor::stack(&[&x.ones_like(), x], -1).contiguous().select(-1, 1)
+}
+
+#[track_caller]
+fn assert_close(got: &Tensor, expected: &Tensor, tolerance: f64, what: &str) {
+    assert_eq!(got.dims(), expected.dims(), "the shape of {what}");
+    for (i, (got, expected)) in
+        got.to_vec::<f64>().into_iter().zip(expected.to_vec::<f64>()).enumerate()
+    {
+        let is_close =
+            got == expected || (got - expected).abs() <= tolerance * (1.0 + expected.abs());
+        assert!(is_close, "{what}: element {i} is {got}, not {expected}");
+    }
+}

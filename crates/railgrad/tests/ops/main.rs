@@ -1,0 +1,4 @@
+//! Every differentiable op as a row of one table, which `harness` puts through the same checks.
+
+mod core;
+mod harness;

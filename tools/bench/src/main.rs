@@ -1,0 +1,72 @@
+//! Times railgrad's public API, with the flags, the method and the output of `torch_bench.py`.
+
+mod operations;
+mod timing;
+mod training;
+
+use clap::{CommandFactory, Parser, error::ErrorKind};
+use railgrad::Tensor;
+use std::hint::black_box;
+use std::num::NonZero;
+
+/// Prints a line of JSON for each workload, with the median nanoseconds of one call.
+#[derive(Parser)]
+struct Options {
+    /// The size of the thread pool
+    #[arg(long, value_name = "N", default_value = "1")]
+    threads: NonZero<usize>,
+    /// The measuring time for each workload
+    #[arg(long, value_name = "S", default_value_t = 1.0)]
+    seconds: f64,
+    /// Keeps the workloads whose names start with one of these
+    #[arg(long, value_name = "PREFIX,PREFIX", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Prints the names and exits
+    #[arg(long)]
+    list: bool,
+}
+
+/// One call of a workload, which owns its inputs.
+type Call = Box<dyn FnMut()>;
+
+/// A name, and what builds the inputs.
+type Workload = (&'static str, fn() -> Call);
+
+/// A call that computes `op` of `inputs` and drops the result.
+fn call<I: 'static, R>(inputs: I, op: impl Fn(&I) -> R + 'static) -> Call {
+    Box::new(move || drop(black_box(op(black_box(&inputs)))))
+}
+
+/// Uniform in `[-1, 1)`.
+fn rand<const RANK: usize>(dims: [usize; RANK]) -> Tensor {
+    Tensor::rand(dims) * 2.0 - 1.0
+}
+
+fn main() {
+    let Options { threads, seconds, only, list } = Options::parse();
+    let refuse =
+        |message: String| Options::command().error(ErrorKind::InvalidValue, message).exit();
+    if !(seconds > 0.0 && seconds.is_finite()) {
+        refuse("--seconds must be positive".into());
+    }
+    let mut workloads = [operations::WORKLOADS, training::WORKLOADS].concat();
+    if let Some(prefix) =
+        only.iter().find(|&prefix| !workloads.iter().any(|(name, _)| name.starts_with(prefix)))
+    {
+        refuse(format!("no workload starts with {prefix:?}"));
+    }
+    workloads
+        .retain(|(name, _)| only.is_empty() || only.iter().any(|prefix| name.starts_with(prefix)));
+    if list {
+        return workloads.iter().for_each(|(name, _)| println!("{name}"));
+    }
+
+    railgrad::set_num_threads(threads.get());
+    // glibc raises its mmap threshold to the largest block freed, so settle it before any workload.
+    drop(black_box(Vec::<u8>::with_capacity(31 << 20)));
+    for (name, build) in workloads {
+        railgrad::manual_seed(0);
+        let ns = timing::measure(&mut build(), seconds);
+        println!(r#"{{"workload": "{name}", "threads": {threads}, "ns": {ns:.1}}}"#);
+    }
+}

@@ -1,0 +1,46 @@
+//! The workloads that record gradients.
+
+use crate::{Call, Workload, call, rand};
+use railgrad::autograd;
+use railgrad::prelude::*;
+
+pub const WORKLOADS: &[Workload] = &[
+    ("autograd/chain", chain),
+    ("train/tiny_mlp", || train(Mlp::new(&[64, 32, 10]), rand([32, 64]), 32, 10)),
+    ("train/mlp", || train(Mlp::new(&[784, 512, 256, 10]), rand([128, 784]), 128, 10)),
+];
+
+fn chain() -> Call {
+    let leaves =
+        [rand([16]), 1.0 + rand([16]) / 1000.0, rand([16])].map(Tensor::with_requires_grad);
+    call(leaves, |[x, w, b]| {
+        let y = (0..1000).fold(x.clone(), |y, _| y * w + b);
+        autograd::grad(&y.sum(), &[x, w, b])
+    })
+}
+
+/// One step on a fixed batch. The rate is so small that the gradients never die out.
+fn train(model: impl Layer + 'static, batch: Tensor, rows: usize, classes: i64) -> Call {
+    let labels = Tensor::randint(0, classes, [rows]);
+    let mut optimizer = optim::AdamW::new(model.parameters(), 1e-6);
+    Box::new(move || {
+        model.forward(&batch).cross_entropy(&labels).backward(None);
+        optimizer.step();
+        optimizer.zero_grad();
+    })
+}
+
+#[derive(Module)]
+struct Mlp(Vec<nn::Linear>);
+
+impl Mlp {
+    fn new(widths: &[usize]) -> Self {
+        Self(widths.windows(2).map(|pair| nn::Linear::new(pair[0], pair[1])).collect())
+    }
+}
+
+impl Layer for Mlp {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        self.0[1..].iter().fold(self.0[0].forward(x), |x, layer| layer.forward(&x.relu()))
+    }
+}

@@ -1,0 +1,8 @@
+//! Products and einsum.
+
+use crate::case::Arguments;
+use railgrad::Tensor;
+
+pub fn call(_op: &str, _a: &Arguments) -> Option<Vec<Tensor>> {
+    None
+}

@@ -39,7 +39,7 @@ pub use autograd::no_grad;
 pub use backend::{DType, Device, Element, Error, ErrorKind, Result, Scalar, Shape, Sizes};
 pub use backend::{SimdLevel, bf16, f16, num_threads, set_num_threads, simd_level};
 pub use compat::gradtrack;
-pub use random::manual_seed;
+pub use random::{Generator, manual_seed};
 pub use tensor::Tensor;
 
 /// Where tensor memory comes from, and how much of it is in use.

@@ -3,15 +3,17 @@
 //! Draw `i` of a stream is a hash of its key and `i`: SplitMix64 (Steele, Lea and Flood, 2014).
 //! No step uses a fused multiply-add, so the values depend on neither the threads nor the CPU.
 
+use super::copy;
 use crate::array::Array;
 use crate::dtype::DType;
-use crate::element::Element;
+use crate::element::{Cast, Element};
 use crate::layout::Layout;
 use crate::simd::portable::Portable;
 use crate::strided::COSTLY_GRAIN;
-use crate::strided::lines::build;
-use crate::{error::Result, math, vectorize};
+use crate::strided::lines::{Lines, Rectangle, build, reserve};
+use crate::{ensure, error::Result, math, vectorize};
 use std::f64::consts::PI;
+use std::ops::Mul;
 
 /// A place in a stream of random 64-bit words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,11 +105,149 @@ impl Stream {
 
     /// The integers below `len` in a uniformly random order.
     pub fn permutation(&mut self, len: usize) -> Result<Array> {
-        let mut order = super::copy::from_fn(len, DType::I64, |i| i as i64)?;
+        let mut order = copy::from_fn(len, DType::I64, |i| i as i64)?;
         let (values, word) = (order.as_mut_slice::<i64>().expect("a new array"), self.draw(len));
         (1..len).for_each(|i| values.swap(i, below(word(i), i as u64 + 1) as usize));
         Ok(order)
     }
+
+    /// 1 with each of the given probabilities, and else 0, in their dtype.
+    pub fn bernoulli(&mut self, probabilities: &Array) -> Result<Array> {
+        let word = self.draw(probabilities.numel());
+        map_row_major(probabilities, &|start, chances: &[f64], out| {
+            if let Some(bad) = chances.iter().find(|chance| !(0.0..=1.0).contains(*chance)) {
+                return Err(crate::error!(Value, "a probability must be in [0, 1], but got {bad}"));
+            }
+            vectorize!(_isa => for (i, (out, &chance)) in out.iter_mut().zip(chances).enumerate() {
+                *out = f64::from(u8::from(unit_f64(word(start + i)) < chance));
+            });
+            Ok(())
+        })
+    }
+
+    /// Multiplies each float by 0 with the probability `p`, and else by `1 / (1 - p)`.
+    ///
+    /// Which it is depends only on the stream and the element's row-major number, so a copy of the
+    /// stream stands in for the mask.
+    pub fn dropout(&mut self, x: &Array, p: f64) -> Result<Array> {
+        match x.dtype() {
+            DType::F64 => self.dropout_as::<f64>(x, p),
+            _ => self.dropout_as::<f32>(x, p),
+        }
+    }
+
+    fn dropout_as<T: Element + Mul<Output = T>>(&mut self, x: &Array, p: f64) -> Result<Array> {
+        // Hashing takes most of the time, so each word serves two elements. Chunks start at even ones.
+        const { assert!(COSTLY_GRAIN.is_multiple_of(2)) };
+        let word = self.draw(x.numel().div_ceil(2));
+        let dropped_below = (p * (1u64 << 32) as f64) as u32;
+        let scale: T = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 }.cast();
+        let factor = move |bits: u32| if bits < dropped_below { T::default() } else { scale };
+        map_row_major(x, &|start, x: &[T], out| {
+            let ((pairs, odd), (out, odd_out)) = (x.as_chunks::<2>(), out.as_chunks_mut::<2>());
+            let first = start / 2;
+            vectorize!(_isa => for (i, (out, x)) in out.iter_mut().zip(pairs).enumerate() {
+                let word = word(first + i);
+                *out = [x[0] * factor(word as u32), x[1] * factor((word >> 32) as u32)];
+            });
+            if let ([out], [x]) = (odd_out, odd) {
+                *out = *x * factor(word(first + pairs.len()) as u32);
+            }
+            Ok(())
+        })
+    }
+
+    /// `samples` indices into each line of `weights` along its last dim, drawn in proportion to it.
+    /// Neither `samples` nor that dim is 0.
+    pub fn multinomial(&mut self, weights: &Array, samples: usize, replace: bool) -> Result<Array> {
+        let (&classes, leading) = weights.dims().split_last().expect("at least one dim");
+        let layout = Layout::contiguous(&[leading, &[samples]].concat())?;
+        let replace = replace || samples == 1;
+        let words = if replace { samples } else { classes };
+        let word = self.draw(leading.iter().product::<usize>() * words);
+        let lines = Lines::new(weights, leading.len());
+        let chunk = samples * (COSTLY_GRAIN / classes.max(samples)).max(1);
+        build(DType::I64, layout, chunk, &|start, out: &mut [i64]| {
+            let (mut scratch, mut ranked) = (Vec::new(), Vec::new());
+            reserve(&mut ranked, classes)?;
+            for (row, out) in (start / samples..).zip(out.chunks_mut(samples)) {
+                let weights = lines.read(row..row + 1, &mut scratch)?;
+                possible_classes(weights, &mut ranked)?;
+                let unit = |i| unit_f64(word(row * words + i));
+                if replace {
+                    draw_replacing(&mut ranked, unit, out);
+                } else {
+                    draw_distinct(&mut ranked, unit, out)?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// The row-major number of a chunk's first element, the chunk, and room for its results.
+type ChunkKernel<'a, T> = &'a (dyn Fn(usize, &[T], &mut [T]) -> Result<()> + Sync);
+
+/// A row-major array of the shape and dtype of `x`, computed from it in chunks.
+fn map_row_major<T: Element>(x: &Array, kernel: ChunkKernel<T>) -> Result<Array> {
+    let x = if x.layout().is_contiguous() { x } else { &copy::contiguous(x, x.dtype())? };
+    build(x.dtype(), Layout::contiguous(x.dims())?, COSTLY_GRAIN, &|start, out| {
+        let position = x.layout().offset() + start;
+        let chunk = Rectangle { position, rows: (1, out.len()), cols: (out.len(), 1) };
+        kernel(start, chunk.read(x, &mut Vec::new())?, out)
+    })
+}
+
+/// Fills `classes` with the weights above 0, of which there must be one, and their indices.
+fn possible_classes(weights: &[f64], classes: &mut Vec<(f64, usize)>) -> Result<()> {
+    classes.clear();
+    for (index, &weight) in weights.iter().enumerate() {
+        let is_valid = weight >= 0.0 && weight.is_finite();
+        ensure!(is_valid, Value, "a probability must be finite and not negative, but got {weight}");
+        if weight > 0.0 {
+            classes.push((weight, index));
+        }
+    }
+    ensure!(!classes.is_empty(), Value, "the probabilities of a row are all 0");
+    Ok(())
+}
+
+/// Looks each draw up in the running total of the weights.
+fn draw_replacing(classes: &mut [(f64, usize)], unit: impl Fn(usize) -> f64, out: &mut [i64]) {
+    // Relative to the largest, the total can neither overflow nor lose its digits.
+    let largest = classes.iter().fold(0.0, |largest, class| class.0.max(largest));
+    let mut total = 0.0;
+    for (weight, _) in &mut *classes {
+        total += *weight / largest;
+        *weight = total;
+    }
+    let all_but_last = &classes[..classes.len() - 1];
+    for (i, out) in out.iter_mut().enumerate() {
+        let point = unit(i) * total;
+        *out = classes[all_but_last.partition_point(|class| class.0 <= point)].1 as i64;
+    }
+}
+
+/// Gives each class an exponential waiting time at the rate of its weight, and takes the earliest.
+fn draw_distinct(
+    classes: &mut [(f64, usize)],
+    unit: impl Fn(usize) -> f64,
+    out: &mut [i64],
+) -> Result<()> {
+    let (samples, possible) = (out.len(), classes.len());
+    ensure!(
+        samples <= possible,
+        Value,
+        "cannot draw {samples} samples without replacement from {possible} probabilities above 0"
+    );
+    for (weight, index) in &mut *classes {
+        *weight = libm::log(-libm::log(1.0 - unit(*index))) - libm::log(*weight);
+    }
+    let earlier = |a: &(f64, usize), b: &(f64, usize)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
+    classes.select_nth_unstable_by(samples - 1, earlier);
+    classes[..samples].sort_unstable_by(earlier);
+    out.iter_mut().zip(classes).for_each(|(out, class)| *out = class.1 as i64);
+    Ok(())
 }
 
 #[inline(always)]
@@ -137,6 +277,20 @@ mod tests {
         let expected = draws(DType::F32);
         at_every_level(|| assert!(draws(DType::F32) == expected));
         at_every_thread_count(|| draws(DType::F32));
+    }
+
+    #[test]
+    fn masks_and_choices_depend_on_neither_the_level_nor_the_threads() {
+        let draws = || {
+            let mut stream = Stream { seed: 5, drawn: 0 };
+            let x = stream.uniform(&[301, 167], DType::F32).unwrap();
+            let choices = [true, false].map(|replace| stream.multinomial(&x, 5, replace));
+            let draws = [stream.dropout(&x, 0.3), stream.bernoulli(&x)].into_iter().chain(choices);
+            draws.map(|array| values(&array.unwrap())).collect::<Vec<_>>()
+        };
+        let expected = draws();
+        at_every_level(|| assert!(draws() == expected));
+        at_every_thread_count(draws);
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod loss;
 mod matmul;
 mod operators;
 mod reduce;
+mod sample;
 mod softmax;
 mod split;
 mod unary;

@@ -23,6 +23,7 @@
 extern crate self as railgrad;
 
 pub mod autograd;
+pub mod iter;
 pub mod nn;
 pub mod optim;
 
@@ -38,7 +39,8 @@ pub use args::{Dim, Dims, Literal, Operand};
 pub use autograd::no_grad;
 pub use backend::{DType, Device, Element, Error, ErrorKind, Result, Scalar, Shape, Sizes};
 pub use backend::{SimdLevel, bf16, f16, num_threads, set_num_threads, simd_level};
-pub use compat::gradtrack;
+pub use compat::{TensorCollectExt, ValuesCollectExt, gradtrack};
+pub use iter::CollectShape;
 pub use random::{Generator, manual_seed};
 pub use tensor::Tensor;
 
@@ -53,5 +55,5 @@ pub mod memory {
 pub mod prelude {
     pub use crate::nn::{self, Layer, Module};
     pub use crate::optim::{self, Optimizer};
-    pub use crate::{DType, Shape, Tensor, no_grad};
+    pub use crate::{CollectShape, DType, Shape, Tensor, no_grad};
 }

@@ -23,9 +23,7 @@ pub const WORKLOADS: &[Workload] = &[
     ("copy/cat_dim1", || cat(4, [K, K], 1)),
     ("copy/cat_small", || cat(64, [8, 16], 0)),
     ("copy/chunks_collect", || {
-        call(rand([M]), |a| {
-            Tensor::cat(&a.chunk(64, 0).iter().map(|chunk| chunk * 2.0).collect::<Vec<_>>(), 0)
-        })
+        call(rand([M]), |a| a.chunks(M / 64).map(|chunk| chunk * 2.0).collect_shape([M]))
     }),
     ("math/exp_1m", || call(4.0 * rand([M]), Tensor::exp)),
     ("math/tanh_1m", || call(4.0 * rand([M]), Tensor::tanh)),

@@ -6,6 +6,13 @@ use railgrad::prelude::*;
 
 pub const WORKLOADS: &[Workload] = &[
     ("autograd/chain", chain),
+    // These have no twin in PyTorch. Ten times the pieces should take ten times as long.
+    ("pieces/elements_1k", || elements(1_000)),
+    ("pieces/elements_10k", || elements(10_000)),
+    ("pieces/elements_100k", || elements(100_000)),
+    ("pieces/narrow_1k", || narrows(1_000)),
+    ("pieces/narrow_10k", || narrows(10_000)),
+    ("pieces/narrow_100k", || narrows(100_000)),
     ("train/tiny_mlp", || train(Mlp::new(&[64, 32, 10]), rand([32, 64]), 32, 10)),
     ("train/mlp", || train(Mlp::new(&[784, 512, 256, 10]), rand([128, 784]), 128, 10)),
 ];
@@ -16,6 +23,21 @@ fn chain() -> Call {
     call(leaves, |[x, w, b]| {
         let y = (0..1000).fold(x.clone(), |y, _| y * w + b);
         autograd::grad(&y.sum(), &[x, w, b])
+    })
+}
+
+/// Forward and backward through each of `n` elements.
+fn elements(n: usize) -> Call {
+    call(rand([n]).with_requires_grad(), move |x| {
+        autograd::grad(&x.iter_elements().map(|element| element * 2.0).collect_shape([n]), &[x])
+    })
+}
+
+/// Forward and backward through `n` separate slices of 16 elements.
+fn narrows(n: usize) -> Call {
+    call(rand([n, 16]).with_requires_grad(), move |x| {
+        let total = (1..n).fold(x.narrow(0, 0, 1), |total, row| total + x.narrow(0, row, 1));
+        autograd::grad(&total, &[x])
     })
 }
 

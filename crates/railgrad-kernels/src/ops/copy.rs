@@ -22,8 +22,26 @@ fn casting(from: DType, to: DType) -> impl Fn(&Run) + Sync {
 /// # Safety
 /// `memory` is of `dtype`, and nothing else uses `region` of it, which does not overlap itself
 /// and has the shape of `source`.
-unsafe fn copy_to(source: &Array, memory: *mut u8, dtype: DType, region: &Layout, streamed: bool) {
+pub(super) unsafe fn copy_to(
+    source: &Array,
+    memory: *mut u8,
+    dtype: DType,
+    region: &Layout,
+    streamed: bool,
+) {
     let from = source.dtype();
+    // Planning would take longer than a small run does.
+    if from == dtype
+        && source.numel() <= GRAIN
+        && source.layout().is_contiguous()
+        && region.is_contiguous()
+    {
+        let to = memory.wrapping_add(region.offset().wrapping_mul(dtype.size()));
+        // SAFETY: the caller's promise; both are runs of the same length.
+        return unsafe {
+            to.copy_from_nonoverlapping(source.as_ptr(), source.numel() * dtype.size())
+        };
+    }
     let input = Operand::input(source.buffer().start(), source.layout(), from, from);
     let output = Operand::output(memory, region, dtype, dtype);
     // SAFETY: the caller's promise.
@@ -160,25 +178,10 @@ pub fn cat(parts: &[&Array], dim: usize, dtype: DType) -> Result<Array> {
     // SAFETY: the parts' regions cover the array.
     let joined = unsafe { Array::uninit(dtype, layout) }?;
     let (layout, streamed) = (joined.layout(), strided::is_streamed(joined.numel() * dtype.size()));
-    let stacked = layout.is_contiguous() && dims[..dim].iter().all(|&size| size == 1);
     let copy_part = |index: usize| {
-        let (part, start) = (parts[index], starts[index]);
-        let is_small_run = stacked && part.numel() <= GRAIN && part.layout().is_contiguous();
+        let region = layout.narrow(dim, starts[index], parts[index].dims()[dim]);
         // SAFETY: each part has its own region, of its own shape.
-        unsafe {
-            if !is_small_run || part.dtype() != dtype {
-                copy_to(
-                    part,
-                    joined.first(),
-                    dtype,
-                    &layout.narrow(dim, start, part.dims()[dim]),
-                    streamed,
-                );
-            } else if part.numel() > 0 {
-                let to = joined.first().add(start * layout.strides()[dim] * dtype.size());
-                to.copy_from_nonoverlapping(part.as_ptr(), part.numel() * dtype.size());
-            }
-        }
+        unsafe { copy_to(parts[index], joined.first(), dtype, &region, streamed) };
     };
     // Threads share either the parts, if those are small, or each part.
     let average = (joined.numel() / parts.len()).max(1);

@@ -3,6 +3,7 @@
 //! The caller decides the result's dtype and checks the dims. A kernel still checks whatever its
 //! memory safety rests on.
 
+pub mod append;
 pub mod binary;
 pub mod copy;
 pub mod optim;

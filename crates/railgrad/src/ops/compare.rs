@@ -86,19 +86,25 @@ fn bound(name: &'static str, op: Binary, x: Arg, limit: Arg) -> Tensor {
 
 #[track_caller]
 fn clamp(x: &Tensor, min: Arg, max: Arg) -> Tensor {
-    let (&Arg::Number(low), &Arg::Number(high)) = (&min, &max) else {
-        return bound(
-            "clamp",
-            Binary::Minimum,
-            arg(bound("clamp", Binary::Maximum, arg(x), min)),
-            max,
-        );
+    let kernel = |[x, min, max]: [backend::Input; 3], dtype| ternary::clamp(x, min, max, dtype);
+    if let (&Arg::Number(low), &Arg::Number(high)) = (&min, &max) {
+        let rule = move |grad, [x]: [Tensor; 1], _| {
+            [Some((x.gt(low) * x.lt(high)).where_cond(grad, 0)), None, None]
+        };
+        return elementwise("clamp", [arg(x), min, max], kernel, [Input(0)], rule).or_panic();
+    }
+    let on_tie = [&min, &max].map(|bound| if bound.tensor().is_some() { 0.5 } else { 1.0 });
+    let rule = move |grad: Tensor, [x, min, max]: [Tensor; 3], _| {
+        let share = |wins: Tensor, bound, on_tie| {
+            wins.where_cond(1.0, (x.eq(bound) * min.lt(&max)) * on_tie)
+        };
+        let to_min = share(x.lt(&min) * min.le(&max), &min, on_tie[0]);
+        let to_max = share(x.gt(&max) + min.gt(&max), &max, on_tie[1]);
+        [1 - &to_min - &to_max, to_min, to_max]
+            .map(|share| Some(share.eq(0).where_cond(0, &grad * share)))
     };
-    let kernel = |[x, low, high]: [backend::Input; 3], dtype| ternary::clamp(x, low, high, dtype);
-    let rule = move |grad, [x]: [Tensor; 1], _| {
-        [Some((x.gt(low) * x.lt(high)).where_cond(grad, 0)), None, None]
-    };
-    elementwise("clamp", [arg(x), min, max], kernel, [Input(0)], rule).or_panic()
+    elementwise("clamp", [arg(x), min, max], kernel, [Input(0), Input(1), Input(2)], rule)
+        .or_panic()
 }
 
 impl Tensor {

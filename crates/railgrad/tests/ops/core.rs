@@ -55,6 +55,10 @@ table! {
     pieces: [normal([4, 3])] => |[x]| {
         &x.split(3, 0)[1] * &x.chunk(2, 0)[0] * &x.unbind(0)[2] + &x.split_with_sizes(&[1, 3], 0)[0]
     };
+    iterators: [normal([2, 3]), normal([2])] => |[x, w]| {
+        let pieces = x.windows(2).map(|pair| pair * w).chain(x.iter_elements().map(|e| e.exp()));
+        pieces.chain(x.iter_dim(1).rev()).chain(x.chunks(4)).collect_shape([4, 7]).tanh()
+    };
     softmax: [normal([3, 4])] => |[x]| x.softmax(0) + x.softmax(-1);
     log_softmax: [normal([3, 4])] => |[x]| x.log_softmax(0) + x.log_softmax(-1);
     cross_entropy: [normal([4, 3]), Tensor::from([2, 0, -100, 1])] => |[x, classes]| x.cross_entropy(classes);

@@ -1,0 +1,57 @@
+//! What several topics share: seeded cases, and the text and place of a panic.
+
+use railgrad::Tensor;
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe, Location};
+use std::sync::Once;
+
+/// The message that `call` panics with. The panic must be reported in the caller's own file.
+#[track_caller]
+pub fn panic_of<R>(call: impl FnOnce() -> R) -> String {
+    thread_local!(static FILE: Cell<String> = const { Cell::new(String::new()) });
+    static WATCH: Once = Once::new();
+    WATCH.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            FILE.set(info.location().map_or("", Location::file).into());
+            report(info);
+        }));
+    });
+    let Err(payload) = panic::catch_unwind(AssertUnwindSafe(call)) else {
+        panic!("the call did not panic")
+    };
+    let message = payload
+        .downcast_ref::<String>()
+        .cloned()
+        .or(payload.downcast_ref::<&str>().map(|text| text.to_string()));
+    assert_eq!(FILE.take(), Location::caller().file(), "where {message:?} was reported");
+    message.expect("a message")
+}
+
+/// Seeded choices, which draw on the thread's random numbers.
+pub struct Cases(());
+
+impl Cases {
+    pub fn new(seed: u64) -> Self {
+        railgrad::manual_seed(seed);
+        Self(())
+    }
+
+    pub fn below(&mut self, end: usize) -> usize {
+        Tensor::randint(0, end as i64, []).item::<i64>() as usize
+    }
+
+    /// A small `f32` tensor, perhaps 0-d or empty, that may be offset, stepped, permuted and broadcast.
+    pub fn tensor(&mut self) -> Tensor {
+        let dims: Vec<usize> = (0..self.below(4)).map(|_| 1 + self.below(5)).collect();
+        let mut x = Tensor::randn([&dims[..], &[1 + self.below(2)]].concat()).select(-1, -1);
+        for (dim, &size) in dims.iter().enumerate() {
+            let start = self.below(2).min(size);
+            x = x.narrow(dim, start, size - start);
+        }
+        if self.below(4) == 0 {
+            x = x.expand([&[2], x.dims()].concat());
+        }
+        (0..x.rank()).fold(x, |x, dim| x.transpose(dim, self.below(dim + 1)))
+    }
+}

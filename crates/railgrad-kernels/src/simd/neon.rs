@@ -20,6 +20,9 @@ vector! {
     splat: vdupq_n_f32, load: vld1q_f32, store: vst1q_f32, add: vaddq_f32, mul: vmulq_f32,
     mul_add: |x, y, z| vfmaq_f32(z, x, y),
     interleave: |a, b| (vzip1q_f32(a, b), vzip2q_f32(a, b)),
+    widen:
+    load_f16(f16) = |from| vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from.cast()))),
+    load_bf16(bf16) = |from| vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from.cast()), 16)),
 }
 
 vector! {

@@ -1,9 +1,13 @@
 //! Functions of two elements.
 
 use super::copy::cast;
+use super::fallback::map_with_fallback;
+use super::logic::{Bitwise, bitwise};
+use super::unary::{Elementary, elementary};
 use crate::array::Array;
-use crate::dtype::{DType, computing, promote};
+use crate::dtype::{DType, computing, floating, promote};
 use crate::number::{Float, Number};
+use crate::simd::Isa;
 use crate::strided::{Input, Map, map};
 use crate::{ensure, error::Result, math, with_element, with_float, with_number};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -19,9 +23,22 @@ pub enum Binary {
     Div,
     FloorDiv,
     TruncDiv,
+    /// With the sign of the divisor.
+    Remainder,
+    /// With the sign of the dividend.
+    Fmod,
     Pow,
     Maximum,
     Minimum,
+}
+
+/// A function of two elements whose results are floats.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each is PyTorch's function of that name")]
+pub enum Bivariate {
+    Atan2,
+    Hypot,
+    Logaddexp,
 }
 
 /// A relation between two elements. Swapping the operands gives the other two.
@@ -49,10 +66,16 @@ pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
         return constant_power(a, exponent.to(), dtype);
     }
     let map = match op {
+        Binary::Add | Binary::Maximum if dtype == DType::Bool => {
+            return bitwise(Bitwise::Or, a, b, dtype);
+        }
+        Binary::Mul | Binary::Minimum if dtype == DType::Bool => {
+            return bitwise(Bitwise::And, a, b, dtype);
+        }
         // These commute with wrapping, and half types gain accuracy from a number left unrounded.
         Binary::Add | Binary::Sub | Binary::Mul | Binary::Div => Map::new([a, b], dtype),
         Binary::Pow => Map::new([a, b], dtype).costly(),
-        Binary::FloorDiv | Binary::TruncDiv => {
+        Binary::FloorDiv | Binary::TruncDiv | Binary::Remainder | Binary::Fmod => {
             Map::new([rounded(a, dtype)?, rounded(b, dtype)?], dtype).costly()
         }
         Binary::Maximum | Binary::Minimum => {
@@ -68,26 +91,44 @@ pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
         Binary::Div => with_float!(dtype, T => map!(map, |x: T, y: T| x / y)),
         _ if !dtype.is_float() => integer_binary(op, map, dtype),
         Binary::Pow => with_float!(dtype, T => map!(map, isa, |x: T, y: T| math::pow(isa, x, y))),
-        Binary::FloorDiv => with_float!(dtype, T => map!(map, |x: T, y: T| floor_divide(x, y))),
         Binary::TruncDiv => with_float!(dtype, T => map!(map, |x: T, y: T| (x / y).trunc())),
+        Binary::FloorDiv => with_float!(dtype, T => from_fmod::<T>(map, floor_divide)),
+        Binary::Remainder => with_float!(dtype, T => from_fmod::<T>(map, remainder)),
+        Binary::Fmod => with_float!(dtype, T => from_fmod::<T>(map, |_, _, rest| rest)),
     }
+}
+
+/// Applies `op` to the broadcast operands, and gives floats of `dtype`.
+pub fn bivariate(op: Bivariate, a: Input, b: Input, dtype: DType) -> Result<Array> {
+    let map = Map::new([a, b], dtype).costly();
+    with_float!(dtype, T => match op {
+        Bivariate::Atan2 => map!(map, isa, |y: T, x: T| math::atan2(isa, y, x)),
+        Bivariate::Hypot => map!(map, isa, |x: T, y: T| math::hypot(isa, x, y)),
+        Bivariate::Logaddexp => map!(map, isa, |x: T, y: T| math::logaddexp(isa, x, y)),
+    })
 }
 
 /// Powers of floats. The common exponents need no logarithm.
 fn constant_power(base: Input, exponent: f64, dtype: DType) -> Result<Array> {
+    let named = match exponent {
+        0.5 => Some(Elementary::Sqrt),
+        -0.5 => Some(Elementary::Rsqrt),
+        -1.0 => Some(Elementary::Reciprocal),
+        _ => None,
+    };
+    if let (Some(op), true) = (named, base.array().is_some_and(|x| floating(x.dtype()) == dtype)) {
+        return elementary(op, base);
+    }
     let map = Map::new([base], dtype);
     with_float!(dtype, T => match exponent {
         1.0 => map!(map, |x: T| x),
         2.0 => map!(map, |x: T| x * x),
         3.0 => map!(map, |x: T| x * x * x),
-        0.5 => map!(map.costly(), |x: T| x.sqrt()),
-        -0.5 => map!(map.costly(), |x: T| 1.0 / x.sqrt()),
-        -1.0 => map!(map.costly(), |x: T| 1.0 / x),
         _ => map!(map.costly(), isa, |x: T| math::pow(isa, x, exponent as T)),
     })
 }
 
-/// Powers and quotients of integers. No CPU has vectors for them, so one width serves all.
+/// Powers, quotients and remainders of integers. No CPU has vectors for them, so one width serves all.
 fn integer_binary(op: Binary, map: Map<2>, dtype: DType) -> Result<Array> {
     computing(dtype)?;
     let by_zero = &AtomicBool::new(false);
@@ -98,8 +139,13 @@ fn integer_binary(op: Binary, map: Map<2>, dtype: DType) -> Result<Array> {
             0
         }
         _ => {
-            let overshoots = op == Binary::FloorDiv && x.wrapping_rem(y) != 0 && (x < 0) != (y < 0);
-            x.wrapping_div(y) - i64::from(overshoots)
+            let (quotient, rest) = (x.wrapping_div(y), x.wrapping_rem(y));
+            match op {
+                Binary::FloorDiv => quotient - i64::from(overshoots(rest, y)),
+                Binary::Remainder => remainder(x, y, rest),
+                Binary::Fmod => rest,
+                _ => quotient,
+            }
         }
     });
     ensure!(!by_zero.load(Relaxed), Value, "integer division by zero");
@@ -118,15 +164,44 @@ fn integer_power(mut base: i64, mut exponent: i64) -> i64 {
     power
 }
 
+/// Maps floats `x` and `y` to `finish` of them and of their exact `fmod`.
+///
+/// While the quotient is small enough to keep its units digit, it truncates to the right whole
+/// number or to one more, and a fused multiply-add gives the rest without rounding.
+fn from_fmod<T: Float>(map: Map<2>, finish: impl Fn(T, T, T) -> T + Sync) -> Result<Array> {
+    let whole_from = T::of((1u64 << T::FRACTION_BITS) as f64);
+    map_with_fallback!(map, isa, |x: T, y: T| if (isa.has_fma()
+        & ((x / y).abs() < whole_from)
+        & (y.abs() < T::HIGHEST))
+    {
+        {
+            let rest = (x / y).abs().trunc().fma(isa, -y.abs(), x.abs());
+            finish(x, y, (if rest < T::ZERO { rest + y.abs() } else { rest }).copysign(x))
+        }
+    } else {
+        finish(x, y, x.fmod(y))
+    })
+}
+
+/// Whether a truncating division by `y` that left `rest` went past the floor.
+#[inline(always)]
+fn overshoots<T: Number>(rest: T, y: T) -> bool {
+    (rest != T::ZERO) & ((rest < T::ZERO) != (y < T::ZERO))
+}
+
+/// Python's `x % y`, from the `rest` of a truncating division.
+#[inline(always)]
+fn remainder<T: Number>(_x: T, y: T, rest: T) -> T {
+    if overshoots(rest, y) { rest.plus(y) } else { rest }
+}
+
 /// Python's `x // y`. Flooring the rounded quotient would give 10 for `1 // 0.1`, not 9.
 #[inline(always)]
-fn floor_divide<T: Float>(x: T, y: T) -> T {
+fn floor_divide<T: Float>(x: T, y: T, rest: T) -> T {
     if y == T::ZERO {
         return x / y;
     }
-    let rest = x.fmod(y);
-    let overshoots = rest != T::ZERO && (rest < T::ZERO) != (y < T::ZERO);
-    let whole = (x - rest) / y - if overshoots { T::ONE } else { T::ZERO };
+    let whole = (x - rest) / y - if overshoots(rest, y) { T::ONE } else { T::ZERO };
     if whole == T::ZERO {
         return T::ZERO.copysign(x / y);
     }
@@ -179,6 +254,7 @@ pub(super) fn rounded(input: Input, dtype: DType) -> Result<Input> {
 mod tests {
     use super::*;
     use crate::scalar::Scalar;
+    use crate::testing::{Rng, at_every_level, values};
 
     fn of_numbers(
         op: Binary,
@@ -201,6 +277,22 @@ mod tests {
         assert!(
             of_numbers(Binary::TruncDiv, 1, 0, DType::U8).unwrap_err().to_string().contains("zero")
         );
+    }
+
+    #[test]
+    fn fmod_is_exact_for_quotients_of_any_size() {
+        let mut rng = Rng::new(30);
+        at_every_level(|| {
+            for (dtype, scale) in [(DType::F32, 1e2), (DType::F32, 1e7), (DType::F64, 1e16)] {
+                let (quotients, y) =
+                    (rng.array(DType::I64, &[3000], scale), rng.array(dtype, &[3000], 1.0));
+                // Rounded multiples are where the quotient is most easily off by one.
+                let x = binary(Binary::Mul, (&quotients).into(), (&y).into(), dtype).unwrap();
+                let rests = binary(Binary::Fmod, (&x).into(), (&y).into(), dtype).unwrap();
+                let [x, y, rests] = [x, y, rests].map(|array| values::<f64>(&array));
+                assert!((0..x.len()).all(|i| rests[i].to_bits() == (x[i] % y[i]).to_bits()));
+            }
+        });
     }
 
     #[test]

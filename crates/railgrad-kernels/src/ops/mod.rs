@@ -6,11 +6,14 @@
 pub mod append;
 pub mod binary;
 pub mod copy;
+pub mod logic;
 pub mod optim;
 pub mod random;
 pub mod reduce;
 pub mod softmax;
+pub mod statistics;
 pub mod ternary;
 pub mod unary;
 
+mod fallback;
 mod fold;

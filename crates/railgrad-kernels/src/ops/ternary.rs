@@ -4,8 +4,9 @@ use super::binary::rounded;
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::number::Number;
+use crate::scalar::Scalar;
 use crate::strided::{Input, Map, map};
-use crate::{error::Result, with_element, with_number};
+use crate::{error::Result, with_element, with_float, with_number};
 
 /// `a` where `condition` holds and `b` elsewhere, both cast to `dtype`.
 pub fn select(condition: Input, a: Input, b: Input, dtype: DType) -> Result<Array> {
@@ -25,4 +26,23 @@ pub fn clamp(x: Input, low: Input, high: Input, dtype: DType) -> Result<Array> {
 pub fn add_scaled(a: Input, b: Input, scale: Input, dtype: DType) -> Result<Array> {
     let map = Map::new([a, b, scale], dtype);
     with_number!(dtype, T => map!(map, |x: T, y: T, scale: T| x.plus(scale.times(y))))
+}
+
+/// `a + scale * b * c` in the common dtype `dtype`.
+pub fn add_product(operands: [Input; 3], scale: Scalar, dtype: DType) -> Result<Array> {
+    let map = Map::new(operands, dtype);
+    with_number!(dtype, T => {
+        let scale: T = scale.to();
+        map!(map, |a: T, b: T, c: T| a.plus(scale.times(b).times(c)))
+    })
+}
+
+/// `start + weight * (end - start)` as floats of `dtype`. It counts from the nearer end, so that
+/// both ends are exact.
+pub fn lerp(operands: [Input; 3], dtype: DType) -> Result<Array> {
+    let map = Map::new(operands, dtype);
+    with_float!(dtype, T => map!(map, |start: T, end: T, weight: T| {
+        let (from, steps) = if weight.abs() < 0.5 { (start, weight) } else { (end, weight - 1.0) };
+        from + steps * (end - start)
+    }))
 }

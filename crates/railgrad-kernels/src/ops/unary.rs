@@ -1,7 +1,8 @@
 //! Functions of one element.
 
+use super::fallback::map_with_fallback;
 use crate::array::Array;
-use crate::dtype::floating;
+use crate::dtype::{DType, computing, floating};
 use crate::number::Number;
 use crate::strided::{Input, Map, map};
 use crate::{error::Result, math, with_float, with_number};
@@ -14,6 +15,10 @@ pub enum Unary {
     Abs,
     Relu,
     Sign,
+    Floor,
+    Ceil,
+    Round,
+    Trunc,
 }
 
 /// A function whose results are floats; integers and bools give `f32`.
@@ -25,18 +30,58 @@ pub enum Elementary {
     Log,
     Tanh,
     Sigmoid,
+    Rsqrt,
+    Reciprocal,
+    Exp2,
+    Expm1,
+    Log2,
+    Log10,
+    Log1p,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Asinh,
+    Acosh,
+    Atanh,
+    Erf,
+    Sin,
+    Cos,
+    Tan,
+}
+
+/// A kind of value. Integers and bools are all finite.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Class {
+    Nan,
+    Infinite,
+    Finite,
 }
 
 /// Applies `op` to each element of an array.
 pub fn unary(op: Unary, input: Input) -> Result<Array> {
-    let dtype = input.array().expect("the input is an array").dtype();
+    let array = input.array().expect("the input is an array");
+    let dtype = array.dtype();
+    if !dtype.is_float() && matches!(op, Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc) {
+        return computing(dtype).map(|_| array.clone());
+    }
     let map = Map::new([input], dtype);
-    with_number!(dtype, T => match op {
-        Unary::Neg => map!(map, |x: T| x.negated()),
-        Unary::Abs => map!(map, |x: T| Number::abs(x)),
-        Unary::Relu => map!(map, |x: T| if x < T::ZERO { T::ZERO } else { x }),
-        Unary::Sign => map!(map, |x: T| T::from(i8::from(x > T::ZERO) - i8::from(x < T::ZERO))),
-    })
+    match op {
+        Unary::Neg => with_number!(dtype, T => map!(map, |x: T| x.negated())),
+        Unary::Abs => with_number!(dtype, T => map!(map, |x: T| Number::abs(x))),
+        Unary::Relu => {
+            with_number!(dtype, T => map!(map, |x: T| if x < T::ZERO { T::ZERO } else { x }))
+        }
+        Unary::Sign => with_number!(dtype, T => {
+            map!(map, |x: T| T::from(i8::from(x > T::ZERO) - i8::from(x < T::ZERO)))
+        }),
+        Unary::Floor => with_float!(dtype, T => map!(map, |x: T| x.floor())),
+        Unary::Ceil => with_float!(dtype, T => map!(map, |x: T| x.ceil())),
+        Unary::Round => with_float!(dtype, T => map!(map, |x: T| x.round_ties_even())),
+        Unary::Trunc => with_float!(dtype, T => map!(map, |x: T| x.trunc())),
+    }
 }
 
 /// Applies `op` to each element of an array.
@@ -49,5 +94,46 @@ pub fn elementary(op: Elementary, input: Input) -> Result<Array> {
         Elementary::Log => map!(map, isa, |x: T| math::ln(isa, x)),
         Elementary::Tanh => map!(map, isa, |x: T| math::tanh(isa, x)),
         Elementary::Sigmoid => map!(map, isa, |x: T| math::sigmoid(isa, x)),
+        Elementary::Rsqrt => map!(map, |x: T| 1.0 / x.sqrt()),
+        Elementary::Reciprocal => map!(map, |x: T| 1.0 / x),
+        Elementary::Exp2 => map!(map, isa, |x: T| math::exp2(isa, x)),
+        Elementary::Expm1 => map!(map, isa, |x: T| math::exp_m1(isa, x)),
+        Elementary::Log2 => map!(map, isa, |x: T| math::log2(isa, x)),
+        Elementary::Log10 => map!(map, isa, |x: T| math::log10(isa, x)),
+        Elementary::Log1p => map!(map, isa, |x: T| math::ln_1p(isa, x)),
+        Elementary::Asin => map!(map, isa, |x: T| math::asin(isa, x)),
+        Elementary::Acos => map!(map, isa, |x: T| math::acos(isa, x)),
+        Elementary::Atan => map!(map, isa, |x: T| math::atan(isa, x)),
+        Elementary::Sinh => map!(map, isa, |x: T| math::sinh(isa, x)),
+        Elementary::Cosh => map!(map, isa, |x: T| math::cosh(isa, x)),
+        Elementary::Asinh => map!(map, isa, |x: T| math::asinh(isa, x)),
+        Elementary::Acosh => map!(map, isa, |x: T| math::acosh(isa, x)),
+        Elementary::Atanh => map!(map, isa, |x: T| math::atanh(isa, x)),
+        Elementary::Erf => map!(map, isa, |x: T| math::erf(isa, x)),
+        Elementary::Sin => map_with_fallback!(map, isa, |x: T|
+            if (math::is_near(x)) { math::sin_near(isa, x) } else { math::sin(isa, x) }),
+        Elementary::Cos => map_with_fallback!(map, isa, |x: T|
+            if (math::is_near(x)) { math::cos_near(isa, x) } else { math::cos(isa, x) }),
+        Elementary::Tan => map_with_fallback!(map, isa, |x: T|
+            if (math::is_near(x)) { math::tan_near(isa, x) } else { math::tan(isa, x) }),
     })
+}
+
+/// Whether each element is of `class`.
+pub fn classify(class: Class, x: &Array) -> Result<Array> {
+    let map = Map::new([x.into()], DType::Bool);
+    with_float!(x.dtype(), T => match class {
+        Class::Nan => map!(map, |x: T| x.is_nan()),
+        Class::Infinite => map!(map, |x: T| x.is_infinite()),
+        Class::Finite => map!(map, |x: T| x.is_finite()),
+    })
+}
+
+/// Floats with the given numbers in place of NaN, infinity and minus infinity.
+pub fn nan_to_num(x: &Array, [nan, above, below]: [f64; 3]) -> Result<Array> {
+    let map = Map::new([x.into()], x.dtype());
+    with_float!(x.dtype(), T => map!(map, |x: T| {
+        let bounded = if x.is_finite() { x } else if x > 0.0 { above as T } else { below as T };
+        if x.is_nan() { nan as T } else { bounded }
+    }))
 }

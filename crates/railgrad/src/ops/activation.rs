@@ -31,7 +31,7 @@ impl Tensor {
         self.unary("relu", Unary::Relu, [Output], rule)
     }
 
-    /// The hyperbolic tangent of each element; integers give `f32`.
+    /// The hyperbolic tangent of each element; integers give `f32`. Within 2.5 ULP.
     ///
     /// ```
     /// # use railgrad::Tensor;
@@ -43,7 +43,7 @@ impl Tensor {
         self.elementary("tanh", Elementary::Tanh, [Output], rule)
     }
 
-    /// `1 / (1 + exp(-x))` of each element; integers give `f32`.
+    /// `1 / (1 + exp(-x))` of each element; integers give `f32`. Within 2.5 ULP.
     #[track_caller]
     pub fn sigmoid(&self) -> Tensor {
         let rule = fused(Derivative::Sigmoid, |grad, y| grad * (1.0 - &y) * y);

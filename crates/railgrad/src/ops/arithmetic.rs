@@ -1,4 +1,4 @@
-//! Arithmetic on two broadcast operands.
+//! Arithmetic on broadcast operands.
 
 use super::elementwise::{each, elementwise};
 use crate::args::{Arg, arg};
@@ -55,6 +55,50 @@ fn rounded_div(name: &'static str, op: Binary, a: Arg, b: Arg) -> Tensor {
         needs.map(|need| need.then(|| grad.zeros_like()))
     };
     elementwise(name, [a, b], kernel(op), [], zeros).or_panic()
+}
+
+/// What is left of `a` after taking away `b` times their whole `quotient`.
+#[track_caller]
+fn rest(
+    name: &'static str,
+    op: Binary,
+    operands: [Arg; 2],
+    quotient: fn(&Tensor, Tensor) -> Tensor,
+) -> Result<Tensor> {
+    let saves = [InputFor(0, 1), InputFor(1, 1)];
+    elementwise(name, operands, kernel(op), saves, move |grad, [a, b], needs| {
+        each(grad, needs, |grad| grad, |grad| -(quotient(&a, b) * grad))
+    })
+}
+
+#[track_caller]
+pub(super) fn rem(a: Arg, b: Arg) -> Result<Tensor> {
+    rest("remainder", Binary::Remainder, [a, b], Tensor::floor_divide)
+}
+
+#[track_caller]
+fn lerp(operands: [Arg; 3]) -> Result<Tensor> {
+    let kernel = |inputs, dtype| ternary::lerp(inputs, floating(dtype));
+    let saves = [InputFor(0, 2), InputFor(1, 2), Input(2)];
+    elementwise("lerp", operands, kernel, saves, |grad, [start, end, weight], needs| {
+        let dtype = grad.dtype();
+        [
+            needs[0].then(|| &grad * (1.0 - weight.to_dtype(dtype))),
+            needs[1].then(|| &grad * &weight),
+            needs[2].then(|| (end.to_dtype(dtype) - start.to_dtype(dtype)) * &grad),
+        ]
+    })
+}
+
+#[track_caller]
+fn addcmul(operands: [Arg; 3], value: Scalar) -> Result<Tensor> {
+    let kernel = |inputs, dtype| ternary::add_product(inputs, value, dtype);
+    let saves = [InputFor(1, 2), InputFor(2, 1)];
+    elementwise("addcmul", operands, kernel, saves, move |grad, [b, c], needs| {
+        let through = |other: Tensor| &grad * other * value;
+        let (to_b, to_c) = (needs[1].then(|| through(c)), needs[2].then(|| through(b)));
+        [Some(grad), to_b, to_c]
+    })
 }
 
 #[track_caller]
@@ -160,13 +204,51 @@ impl Tensor {
         rounded_div("trunc_divide", Binary::TruncDiv, arg(self), arg(other))
     }
 
-    /// Each element to the power of `exponent`.
+    /// What [`floor_divide`](Self::floor_divide) leaves, which has the sign of `other`. This is the
+    /// `%` of tensors, as in PyTorch and Python; that of Rust's numbers is [`fmod`](Self::fmod).
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// let x = Tensor::from([-7.0, 7.0]);
+    /// assert_eq!((&x % 3).data(), [2.0, 1.0]);
+    /// assert_eq!(x.fmod(3).data(), [-1.0, 1.0]);
+    /// ```
+    ///
+    /// # Panics
+    /// On an integer division by zero.
+    #[track_caller]
+    pub fn remainder(&self, other: impl Operand) -> Tensor {
+        rem(arg(self), arg(other)).or_panic()
+    }
+
+    /// What [`trunc_divide`](Self::trunc_divide) leaves, which has the sign of `self`. Exact.
+    ///
+    /// # Panics
+    /// On an integer division by zero.
+    #[track_caller]
+    pub fn fmod(&self, other: impl Operand) -> Tensor {
+        rest("fmod", Binary::Fmod, [arg(self), arg(other)], Tensor::trunc_divide).or_panic()
+    }
+
+    /// `self + weight * (end - self)` in one pass, exact at weights 0 and 1; integers give `f32`.
+    #[track_caller]
+    pub fn lerp(&self, end: impl Operand, weight: impl Operand) -> Tensor {
+        lerp([arg(self), arg(end), arg(weight)]).or_panic()
+    }
+
+    /// `self + value * a * b` in one pass. Among integers, a float `value` is truncated.
+    #[track_caller]
+    pub fn addcmul(&self, a: &Tensor, b: &Tensor, value: impl Into<Scalar>) -> Tensor {
+        addcmul([arg(self), arg(a), arg(b)], value.into()).or_panic()
+    }
+
+    /// Each element to the power of `exponent`. Within 1.5 ULP.
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Tensor {
         pow(arg(self), arg(exponent)).or_panic()
     }
 
-    /// `base` to the power of each element: Python's `base ** self`.
+    /// `base` to the power of each element: Python's `base ** self`. Within 1.5 ULP.
     #[track_caller]
     pub fn rpow(&self, base: impl Operand) -> Tensor {
         pow(arg(base), arg(self)).or_panic()

@@ -2,9 +2,11 @@
 
 mod activation;
 mod arithmetic;
+mod close;
 mod compare;
 mod elementwise;
 mod join;
+mod logic;
 mod loss;
 mod matmul;
 mod operators;
@@ -12,7 +14,12 @@ mod reduce;
 mod sample;
 mod softmax;
 mod split;
+mod statistics;
+mod transcendental;
 mod unary;
 mod view;
 
+pub use close::CloseOptions;
 pub use loss::{CrossEntropyOptions, Reduction};
+pub use statistics::VarOptions;
+pub use unary::NanToNumOptions;

@@ -3,7 +3,8 @@
 //! There is one blanket impl on the right and one float and one integer type on the left. More
 //! would leave the type of `2.0 * &x` open, and break inference in users' programs.
 
-use super::arithmetic::{add, div, mul, sub};
+use super::arithmetic::{add, div, mul, rem, sub};
+use super::logic::{bitand, bitor, bitxor, not, shl, shr};
 use super::unary::neg;
 use crate::args::{Arg, arg, common_dtype};
 use crate::backend::dtype::floating;
@@ -35,14 +36,23 @@ pub(super) fn assign(
     }
 }
 
+/// The dtype of an op that gives no floats, and so refuses them.
+fn whole(dtype: DType) -> DType {
+    if dtype.is_float() { DType::I64 } else { dtype }
+}
+
 macro_rules! operators {
-    ($($trait:ident $method:ident, $assign_trait:ident $assign_method:ident, $result:expr;)+) => {$(
-        operators!(@impl [R: Operand] Tensor, R, $trait $method);
-        operators!(@impl [R: Operand] &Tensor, R, $trait $method);
-        operators!(@impl [] f64, Tensor, $trait $method);
-        operators!(@impl [] f64, &Tensor, $trait $method);
-        operators!(@impl [] i64, Tensor, $trait $method);
-        operators!(@impl [] i64, &Tensor, $trait $method);
+    ($(
+        $(#[$doc:meta])*
+        $trait:ident $method:ident, $assign_trait:ident $assign_method:ident,
+        [$($number:ty),+], $result:expr;
+    )+) => {$(
+        operators!(@impl $(#[$doc])* [R: Operand] Tensor, R, $trait $method);
+        operators!(@impl $(#[$doc])* [R: Operand] &Tensor, R, $trait $method);
+        $(
+            operators!(@impl [] $number, Tensor, $trait $method);
+            operators!(@impl [] $number, &Tensor, $trait $method);
+        )+
 
         /// Keeps the tensor's shape and dtype. A tracked leaf can only be changed under no-grad.
         impl<R: Operand> $assign_trait<R> for Tensor {
@@ -52,7 +62,8 @@ macro_rules! operators {
             }
         }
     )+};
-    (@impl [$($generics:tt)*] $left:ty, $right:ty, $trait:ident $method:ident) => {
+    (@impl $(#[$doc:meta])* [$($generics:tt)*] $left:ty, $right:ty, $trait:ident $method:ident) => {
+        $(#[$doc])*
         impl<$($generics)*> $trait<$right> for $left {
             type Output = Tensor;
 
@@ -66,26 +77,40 @@ macro_rules! operators {
 }
 
 operators! {
-    Add add, AddAssign add_assign, identity;
-    Sub sub, SubAssign sub_assign, identity;
-    Mul mul, MulAssign mul_assign, identity;
-    Div div, DivAssign div_assign, floating;
+    Add add, AddAssign add_assign, [f64, i64], identity;
+    Sub sub, SubAssign sub_assign, [f64, i64], identity;
+    Mul mul, MulAssign mul_assign, [f64, i64], identity;
+    Div div, DivAssign div_assign, [f64, i64], floating;
+    /// [`Tensor::remainder`]: the sign is the divisor's, as in PyTorch and unlike with Rust's numbers.
+    Rem rem, RemAssign rem_assign, [f64, i64], identity;
+    /// [`Tensor::bitwise_and`]
+    BitAnd bitand, BitAndAssign bitand_assign, [i64], whole;
+    /// [`Tensor::bitwise_or`]
+    BitOr bitor, BitOrAssign bitor_assign, [i64], whole;
+    /// [`Tensor::bitwise_xor`]
+    BitXor bitxor, BitXorAssign bitxor_assign, [i64], whole;
+    /// [`Tensor::bitwise_left_shift`]
+    Shl shl, ShlAssign shl_assign, [i64], whole;
+    /// [`Tensor::bitwise_right_shift`]
+    Shr shr, ShrAssign shr_assign, [i64], whole;
 }
 
-impl Neg for Tensor {
-    type Output = Tensor;
+macro_rules! prefixes {
+    ($($trait:ident $method:ident for $operand:ty;)+) => {$(
+        impl $trait for $operand {
+            type Output = Tensor;
 
-    #[track_caller]
-    fn neg(self) -> Tensor {
-        neg(arg(self))
-    }
+            #[track_caller]
+            fn $method(self) -> Tensor {
+                $method(arg(self))
+            }
+        }
+    )+};
 }
 
-impl Neg for &Tensor {
-    type Output = Tensor;
-
-    #[track_caller]
-    fn neg(self) -> Tensor {
-        neg(arg(self))
-    }
+prefixes! {
+    Neg neg for Tensor;
+    Neg neg for &Tensor;
+    Not not for Tensor;
+    Not not for &Tensor;
 }

@@ -5,9 +5,47 @@ use crate::Tensor;
 use crate::args::Arg;
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{Save, cast, record};
-use crate::backend::DType;
-use crate::backend::unary::{self, Elementary, Unary};
+use crate::backend::binary::{Binary, binary};
+use crate::backend::unary::{self, Class, Elementary, Unary};
+use crate::backend::{DType, bf16, f16};
 use crate::failure::Outcome;
+
+/// The options of [`Tensor::nan_to_num_with`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+#[non_exhaustive]
+pub struct NanToNumOptions {
+    nan: f64,
+    posinf: Option<f64>,
+    neginf: Option<f64>,
+}
+
+impl NanToNumOptions {
+    /// PyTorch's defaults: 0 for NaN, and the dtype's extreme finite values for the infinities.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What replaces NaN.
+    pub fn nan(self, nan: f64) -> Self {
+        Self { nan, ..self }
+    }
+
+    /// What replaces infinity.
+    pub fn posinf(self, posinf: f64) -> Self {
+        Self { posinf: Some(posinf), ..self }
+    }
+
+    /// What replaces minus infinity.
+    pub fn neginf(self, neginf: f64) -> Self {
+        Self { neginf: Some(neginf), ..self }
+    }
+}
+
+/// The backward rule of a function that is constant but for its steps.
+fn flat(grad: Tensor, []: [Tensor; 0]) -> Tensor {
+    grad.zeros_like()
+}
 
 #[track_caller]
 pub(super) fn neg(x: Arg) -> Tensor {
@@ -63,7 +101,7 @@ impl Tensor {
     /// -1, 0 or 1 for each element; 0 for NaN.
     #[track_caller]
     pub fn sign(&self) -> Tensor {
-        self.unary("sign", Unary::Sign, [], |grad, []| grad.zeros_like())
+        self.unary("sign", Unary::Sign, [], flat)
     }
 
     /// The square root of each element, correctly rounded; integers give `f32`.
@@ -72,15 +110,96 @@ impl Tensor {
         self.elementary("sqrt", Elementary::Sqrt, [Output], |grad, [y]| grad / (y * 2))
     }
 
-    /// `e` to the power of each element; integers give `f32`.
+    /// `1 / sqrt(x)` of each element; integers give `f32`. Within 1.5 ULP.
     #[track_caller]
-    pub fn exp(&self) -> Tensor {
-        self.elementary("exp", Elementary::Exp, [Output], |grad, [y]| grad * y)
+    pub fn rsqrt(&self) -> Tensor {
+        self.elementary("rsqrt", Elementary::Rsqrt, [Output], |grad, [y]| grad * -0.5 * y.pow(3))
     }
 
-    /// The natural logarithm of each element; integers give `f32`.
+    /// `1 / x` of each element, correctly rounded; integers give `f32`.
     #[track_caller]
-    pub fn log(&self) -> Tensor {
-        self.elementary("log", Elementary::Log, [Input(0)], |grad, [x]| grad / x)
+    pub fn reciprocal(&self) -> Tensor {
+        let rule = |grad: Tensor, [y]: [Tensor; 1]| -(y.square() * grad);
+        self.elementary("reciprocal", Elementary::Reciprocal, [Output], rule)
+    }
+
+    /// Each element times itself. Bools give `i64`.
+    #[track_caller]
+    pub fn square(&self) -> Tensor {
+        let dtype = if self.dtype() == DType::Bool { DType::I64 } else { self.dtype() };
+        let square = binary(Binary::Mul, self.array().into(), self.array().into(), dtype);
+        record("square", self, square.or_panic_in("square"), [Input(0)], |grad, [x]| grad * x * 2)
+    }
+
+    /// Each element rounded down. The gradient is 0.
+    #[track_caller]
+    pub fn floor(&self) -> Tensor {
+        self.unary("floor", Unary::Floor, [], flat)
+    }
+
+    /// Each element rounded up. The gradient is 0.
+    #[track_caller]
+    pub fn ceil(&self) -> Tensor {
+        self.unary("ceil", Unary::Ceil, [], flat)
+    }
+
+    /// Each element rounded to the nearest whole number. Halves go to the even one, unlike with
+    /// [`f32::round`]. The gradient is 0.
+    #[track_caller]
+    pub fn round(&self) -> Tensor {
+        self.unary("round", Unary::Round, [], flat)
+    }
+
+    /// Each element rounded towards zero. The gradient is 0.
+    #[track_caller]
+    pub fn trunc(&self) -> Tensor {
+        self.unary("trunc", Unary::Trunc, [], flat)
+    }
+
+    /// Whether each element is NaN, as bools.
+    #[track_caller]
+    pub fn isnan(&self) -> Tensor {
+        Tensor::from_array(unary::classify(Class::Nan, self.array()).or_panic_in("isnan"))
+    }
+
+    /// Whether each element is infinite, of either sign, as bools.
+    #[track_caller]
+    pub fn isinf(&self) -> Tensor {
+        Tensor::from_array(unary::classify(Class::Infinite, self.array()).or_panic_in("isinf"))
+    }
+
+    /// Whether each element is neither NaN nor infinite, as bools.
+    #[track_caller]
+    pub fn isfinite(&self) -> Tensor {
+        Tensor::from_array(unary::classify(Class::Finite, self.array()).or_panic_in("isfinite"))
+    }
+
+    /// Each element, with 0 for NaN and the dtype's extreme finite values for the infinities. What
+    /// is replaced gets no gradient.
+    #[track_caller]
+    pub fn nan_to_num(&self) -> Tensor {
+        self.nan_to_num_with(NanToNumOptions::new())
+    }
+
+    /// [`nan_to_num`](Self::nan_to_num) with other replacements.
+    ///
+    /// ```
+    /// # use railgrad::{NanToNumOptions, Tensor};
+    /// let x = Tensor::from([f32::NAN, f32::INFINITY, 2.0]);
+    /// assert_eq!(x.nan_to_num_with(NanToNumOptions::new().posinf(9.0)).data(), [0.0, 9.0, 2.0]);
+    /// ```
+    #[track_caller]
+    pub fn nan_to_num_with(&self, options: NanToNumOptions) -> Tensor {
+        let largest = match self.dtype() {
+            DType::F16 => f16::MAX.into(),
+            DType::BF16 => bf16::MAX.into(),
+            DType::F32 => f32::MAX.into(),
+            DType::F64 => f64::MAX,
+            _ => return self.clone(),
+        };
+        let NanToNumOptions { nan, posinf, neginf } = options;
+        let numbers = [nan, posinf.unwrap_or(largest), neginf.unwrap_or(-largest)];
+        let output = unary::nan_to_num(self.array(), numbers).or_panic_in("nan_to_num");
+        record("nan_to_num", self, output, [Input(0)], |grad, [x]| x.isfinite().where_cond(grad, 0))
     }
 }

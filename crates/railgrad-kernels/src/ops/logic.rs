@@ -1,0 +1,69 @@
+//! Functions of bits and of truth values.
+
+use super::binary::rounded;
+use crate::array::Array;
+use crate::dtype::{DType, computing};
+use crate::strided::{Input, Map, map};
+use crate::{ensure, error::Result, with_element, with_float};
+
+/// A function of each pair of bits.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each is the function of that name")]
+pub enum Bitwise {
+    And,
+    Or,
+    Xor,
+}
+
+/// When two numbers count as close: if they differ by at most `atol + rtol * |second|`.
+#[derive(Clone, Copy, Debug)]
+pub struct Tolerance {
+    /// The share of the second number's size.
+    pub rtol: f64,
+    /// The absolute part.
+    pub atol: f64,
+    /// Whether NaN is close to NaN.
+    pub equal_nan: bool,
+}
+
+/// Applies `op` to the broadcast operands, cast to `dtype`. With `Bool`, that is logic on any dtype.
+pub fn bitwise(op: Bitwise, a: Input, b: Input, dtype: DType) -> Result<Array> {
+    ensure!(!dtype.is_float(), DType, "needs integers or bools, but the dtype is {dtype}");
+    let lanes = if matches!(dtype, DType::Bool | DType::U8) { dtype } else { computing(dtype)? };
+    let map = Map::new([a, b], dtype);
+    with_element!(@rows lanes, T, match op {
+        Bitwise::And => map!(map, |x: T, y: T| x & y),
+        Bitwise::Or => map!(map, |x: T, y: T| x | y),
+        Bitwise::Xor => map!(map, |x: T, y: T| x ^ y),
+    }; Bool bool, U8 u8, I32 i32, I64 i64)
+}
+
+/// Shifts integers of `dtype`. A negative count, or one past the width, shifts every bit out.
+pub fn shift(left: bool, x: Input, count: Input, dtype: DType) -> Result<Array> {
+    ensure!(dtype.is_integer(), DType, "needs integers, but the dtype is {dtype}");
+    let map = Map::new([rounded(x, dtype)?, rounded(count, dtype)?], dtype);
+    with_element!(@rows computing(dtype)?, T, {
+        const LAST: T = T::BITS as T - 1;
+        if left {
+            map!(map, |x: T, n: T| if (0..=LAST).contains(&n) { x << n } else { 0 })
+        } else {
+            map!(map, |x: T, n: T| x >> if (0..=LAST).contains(&n) { n } else { LAST })
+        }
+    }; I32 i32, I64 i64)
+}
+
+/// Whether the broadcast operands are close, judged in the float type that `dtype` computes in.
+pub fn is_close(a: Input, b: Input, tolerance: Tolerance, dtype: DType) -> Result<Array> {
+    let Tolerance { rtol, atol, equal_nan } = tolerance;
+    ensure!(
+        rtol >= 0.0 && atol >= 0.0,
+        Value,
+        "tolerances must be 0 or more, but rtol is {rtol} and atol is {atol}"
+    );
+    let map = Map::new([rounded(a, dtype)?, rounded(b, dtype)?], DType::Bool);
+    with_float!(dtype, T => map!(map, |x: T, y: T| {
+        let gap = (x - y).abs();
+        let is_within = gap.is_finite() & (gap <= atol as T + (rtol as T * y).abs());
+        is_within | (x == y) | (equal_nan & x.is_nan() & y.is_nan())
+    }))
+}

@@ -133,7 +133,7 @@ fn numbers_take_the_dtype_of_their_kind() {
 fn a_vector_goes_in_and_out_without_a_copy() {
     let values = vec![1.0; 100];
     let address = values.as_ptr();
-    let back = Vec::<f32>::from((Tensor::from(values) + 1.0).reshape([10, 10]));
+    let back = Vec::<f32>::from(Tensor::from_vec(values, [10, 10]).unwrap() + 1.0);
     assert_eq!((back.as_ptr(), back[99]), (address, 2.0));
 }
 
@@ -160,7 +160,7 @@ fn the_wrong_number_of_elements_is_refused_with_the_sizes() {
 fn an_endless_iterator_does_not_hang() {
     let nothing = Tensor::zeros([0]);
     assert!(panic_of(|| repeat(&nothing).collect_shape([4])).contains("empty tensors in a row"));
-    assert!(panic_of(|| repeat_with(|| 1.0).collect::<Tensor>()).contains("endless"));
+    assert!(panic_of(|| Tensor::from_iter(repeat_with(|| 1.0))).contains("endless"));
 }
 
 #[test]

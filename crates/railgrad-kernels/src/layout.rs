@@ -174,6 +174,40 @@ impl Layout {
         Self { shape: Shape { dims }, strides: shape::without(&strides, dim), offset }
     }
 
+    /// Every `step`th step of `dim`, from its first.
+    pub fn stepped(&self, dim: usize, step: usize) -> Self {
+        let (mut stepped, size) = (self.clone(), self.dims()[dim]);
+        stepped.shape.dims[dim] = size.div_ceil(step);
+        if step < size {
+            stepped.strides[dim] = self.strides[dim].wrapping_mul(step);
+        }
+        stepped
+    }
+
+    /// Without the dims `rows` and `cols`, and with a last dim that runs along both. It starts
+    /// `offset` columns in, or as many rows down if that is negative.
+    pub fn diagonal(&self, offset: i64, rows: usize, cols: usize) -> Self {
+        let (moved, size) =
+            if offset < 0 { (rows, self.dims()[rows]) } else { (cols, self.dims()[cols]) };
+        let start = offset.unsigned_abs().min(size as u64) as usize;
+        let corner = self.narrow(moved, start, size - start);
+        let others = (0..self.rank()).filter(|&dim| dim != rows && dim != cols);
+        let mut diagonal = corner.permute(&others.chain([rows]).collect::<Sizes>());
+        let last = diagonal.rank() - 1;
+        diagonal.shape.dims[last] = corner.dims()[rows].min(corner.dims()[cols]);
+        diagonal.strides[last] = self.strides[rows].wrapping_add(self.strides[cols]);
+        diagonal
+    }
+
+    /// With `dim` counting windows that start `step` apart, and a last dim of `size` within each.
+    pub fn unfold(&self, dim: usize, size: usize, step: usize) -> Result<Self> {
+        let mut starts = self.clone();
+        starts.shape.dims[dim] = self.dims()[dim].checked_sub(size).expect("a window fits") + 1;
+        let Self { shape, strides, offset } = starts.stepped(dim, step);
+        let strides = shape::inserted(&strides, self.rank(), self.strides[dim]);
+        Self::new(shape::inserted(&shape.dims, self.rank(), size), strides, offset)
+    }
+
     /// With a new dim of size 1 at `dim`.
     pub fn unsqueeze(&self, dim: usize) -> Self {
         let stride = self.axes().nth(dim).map_or(1, |(size, stride)| size.saturating_mul(stride));

@@ -7,6 +7,7 @@ pub mod append;
 pub mod binary;
 pub mod copy;
 pub mod logic;
+pub mod index;
 pub mod optim;
 pub mod random;
 pub mod reduce;

@@ -9,6 +9,7 @@ mod map;
 mod plan;
 mod stream;
 mod tile;
+pub(crate) mod walk;
 
 pub use map::Input;
 pub(crate) use {driver::*, map::*};

@@ -2,7 +2,7 @@
 
 use crate::Tensor;
 use crate::backend::dtype::{category, promote};
-use crate::backend::{DType, Input, Result, Scalar, bf16, f16};
+use crate::backend::{DType, Input, Result, Scalar, bf16, copy, f16};
 
 /// A tensor, a reference to one, or a number. Sealed.
 ///
@@ -87,6 +87,15 @@ impl<'a> Arg<'a> {
     #[inline]
     pub(crate) fn dims(&self) -> &[usize] {
         self.tensor().map_or(&[], Tensor::dims)
+    }
+
+    /// The tensor as it is, or the number as a 0-d tensor of `dtype`.
+    pub(crate) fn into_tensor(self, dtype: DType) -> Result<Tensor> {
+        match self {
+            Self::Borrowed(tensor) => Ok(tensor.clone()),
+            Self::Owned(tensor) => Ok(tensor),
+            Self::Number(number) => copy::full(&[], number, dtype).map(Tensor::from_array),
+        }
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 mod create;
 mod print;
 mod read;
+mod sequence;
 mod write;
 
 use crate::autograd::Edge;

@@ -1,0 +1,113 @@
+//! Kernels that give indices.
+
+use crate::array::Array;
+use crate::buffer::Buffer;
+use crate::dtype::DType::{self, Bool, I64};
+use crate::element::Element;
+use crate::layout::Layout;
+use crate::ops::copy;
+use crate::strided::GRAIN;
+use crate::strided::lines::{build, reserve};
+use crate::threads::{self, Disjoint};
+use crate::{ensure, error, error::Result, with_number};
+
+/// `array` as row-major elements of `dtype`. It is copied only if it is not that already.
+fn packed(array: &Array, dtype: DType) -> Result<Array> {
+    let is_packed = array.dtype() == dtype && array.layout().is_contiguous();
+    if is_packed { Ok(array.clone()) } else { copy::contiguous(array, dtype) }
+}
+
+fn elements<T: Element>(packed: &Array) -> &[T] {
+    packed.as_slice().expect("a packed array of this type")
+}
+
+/// The row-major number of each element that is not zero, in order.
+pub fn flat_nonzero(array: &Array) -> Result<Array> {
+    let mask = packed(array, Bool)?;
+    let blocks: Vec<&[bool]> = elements(&mask).chunks(GRAIN).collect();
+    let mut starts = vec![0; blocks.len() + 1];
+    threads::for_each_chunk(&mut starts[1..], 4, |first, counts| {
+        for (count, block) in counts.iter_mut().zip(&blocks[first..]) {
+            *count = block.iter().fold(0u16, |sum, &set| sum.wrapping_add(set.into())).into();
+        }
+    });
+    const { assert!(GRAIN <= u16::MAX as usize) };
+    (1..starts.len()).for_each(|block| starts[block] += starts[block - 1]);
+
+    let mut found = copy::full(&[starts[blocks.len()]], 0.into(), I64)?;
+    let slots = Disjoint::new(found.as_mut_slice::<i64>().expect("a new array"));
+    threads::for_each(blocks.len(), |block| {
+        // SAFETY: the starts only grow, so each block has its own range.
+        let (out, mut len) = (unsafe { slots.slice(starts[block]..starts[block + 1]) }, 0);
+        // Writing each candidate and keeping the set ones has no branch to mispredict.
+        for (&set, number) in blocks[block].iter().zip(block * GRAIN..) {
+            let Some(slot) = out.get_mut(len) else { break };
+            (*slot, len) = (number as i64, len + usize::from(set));
+        }
+    });
+    Ok(found)
+}
+
+/// A row for each element that is not zero, in row-major order, with its index in each dim.
+pub fn nonzero(array: &Array) -> Result<Array> {
+    let (flat, dims, rank) = (flat_nonzero(array)?, array.dims(), array.rank());
+    let (numbers, layout) = (elements::<i64>(&flat), Layout::contiguous(&[flat.numel(), rank])?);
+    if rank < 2 {
+        return Ok(flat.with_layout(layout));
+    }
+    build(I64, layout, GRAIN.next_multiple_of(rank), &|start, out: &mut [i64]| {
+        for (row, &number) in out.chunks_exact_mut(rank).zip(&numbers[start / rank..]) {
+            row[0] = number;
+            for dim in (1..rank).rev() {
+                (row[0], row[dim]) = (row[0] / dims[dim] as i64, row[0] % dims[dim] as i64);
+            }
+        }
+        Ok(())
+    })
+}
+
+/// 0 as often as the first of `counts` says, then 1 as often as the second, and so on.
+pub fn repeated(counts: &Array) -> Result<Array> {
+    let (counts, mut total, mut steps) = (copy::to_vec::<i64>(counts)?, 0usize, Vec::new());
+    for &count in &counts {
+        ensure!(count >= 0, Value, "cannot repeat an element {count} times");
+        let sum = usize::try_from(count).ok().and_then(|count| total.checked_add(count));
+        total = sum.ok_or_else(|| error!(Memory, "the sum of the repeats overflows"))?;
+    }
+    reserve(&mut steps, total)?;
+    for (&count, step) in counts.iter().zip(0i64..) {
+        steps.resize(steps.len() + count as usize, step);
+    }
+    Array::from_buffer(Buffer::from_vec(steps)?, &[total])
+}
+
+/// For each of `values`, where it would go in the ascending last dim of `sorted`: before its equals,
+/// or after them if `right`. Both have one dtype, and `sorted` has one row or one for each of theirs.
+pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array> {
+    let len = sorted.dims()[sorted.rank() - 1];
+    let per_row =
+        if sorted.rank() == 1 { values.numel() } else { values.dims()[values.rank() - 1] };
+    let grain = GRAIN / (1 + len.max(1).ilog2() as usize) / 4;
+    with_number!(sorted.dtype(), T => {
+        let (sorted, values) = (packed(sorted, T::DTYPE)?, packed(values, T::DTYPE)?);
+        build(I64, Layout::contiguous(values.dims())?, grain, &|start, out: &mut [i64]| {
+            for (out, nth) in out.iter_mut().zip(start..) {
+                let row = &elements::<T>(&sorted)[nth / per_row * len..][..len];
+                *out = place_of(elements::<T>(&values)[nth], row, right) as i64;
+            }
+            Ok(())
+        })
+    })
+}
+
+/// A plain bisection. NaNs leave a row unordered, and then its probes decide as PyTorch's do.
+#[inline]
+fn place_of<T: Element>(value: T, row: &[T], right: bool) -> usize {
+    let (mut low, mut high) = (0, row.len());
+    while low < high {
+        let middle = low.midpoint(high);
+        let is_before = if right { row[middle] > value } else { row[middle] >= value };
+        (low, high) = std::hint::select_unpredictable(is_before, (low, middle), (middle + 1, high));
+    }
+    low
+}

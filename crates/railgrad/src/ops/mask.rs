@@ -1,0 +1,85 @@
+//! Replacing the elements that a mask, or a triangle, marks.
+
+use super::elementwise::each;
+use crate::args::{Arg, arg};
+use crate::autograd::{Recording, Save};
+use crate::backend::{DType, Result, ensure, ternary};
+use crate::failure::Outcome;
+use crate::{Dim, Operand, Tensor};
+
+pub(super) fn check_mask(mask: &Tensor) -> Result<()> {
+    ensure!(mask.dtype() == DType::Bool, DType, "the mask must be bool, but is {}", mask.dtype());
+    Ok(())
+}
+
+#[track_caller]
+fn masked_fill(name: &'static str, x: &Tensor, mask: &Tensor, value: Arg) -> Result<Tensor> {
+    check_mask(mask)?;
+    let dims = value.dims();
+    ensure!(dims.is_empty(), Shape, "the value must be 0-d, but its shape is {dims:?}");
+    let recording = Recording::begin(&[arg(x), value.borrow()], [Save::Value(mask.array())]);
+    let output =
+        ternary::select(mask.array().into(), value.into_input(), x.array().into(), x.dtype())?;
+    Ok(recording.finish(name, output, |grad, [mask], needs| {
+        each(grad, needs, |grad| mask.where_cond(0, grad), |grad| mask.where_cond(grad, 0))
+    }))
+}
+
+/// `x` with zeros where `is_outside` holds for the column and the column of the row's diagonal.
+#[track_caller]
+fn triangle(
+    name: &'static str,
+    x: &Tensor,
+    diagonal: i64,
+    is_outside: fn(&Tensor, Tensor) -> Tensor,
+) -> Result<Tensor> {
+    ensure!(x.rank() >= 2, Shape, "needs at least two dims, but the shape is {}", x.shape());
+    if x.numel() == 0 {
+        return Ok(x.clone());
+    }
+    let [rows, cols] = [-2, -1].map(|dim| x.dim_size(dim) as i64);
+    let first = diagonal.clamp(-rows, cols);
+    // Narrow numbers compare twice as fast.
+    let dtype = if i32::try_from(rows + cols).is_ok() { DType::I32 } else { DType::I64 };
+    let edges = Tensor::arange_with(first, first + rows, 1, dtype).unsqueeze(1);
+    masked_fill(name, x, &is_outside(&Tensor::arange_with(0, cols, 1, dtype), edges), arg(0))
+}
+
+impl Tensor {
+    /// A copy with `value` where the bool `mask` holds. The two broadcast, and `value`, a number or
+    /// a 0-d tensor, is cast to this tensor's dtype.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// let x = Tensor::from([1.0, -2.0, 3.0]);
+    /// assert_eq!(x.masked_fill(&x.lt(0), 0).data(), [1.0, 0.0, 3.0]);
+    /// ```
+    #[track_caller]
+    pub fn masked_fill(&self, mask: &Tensor, value: impl Operand) -> Tensor {
+        self.try_masked_fill(mask, value).or_panic()
+    }
+
+    /// As [`masked_fill`](Self::masked_fill), but arguments that do not fit are an `Err`.
+    #[track_caller]
+    pub fn try_masked_fill(&self, mask: &Tensor, value: impl Operand) -> Result<Tensor> {
+        masked_fill("masked_fill", self, mask, arg(value)).in_op("masked_fill")
+    }
+
+    /// The matrices in the last two dims, with zeros above the given diagonal. 0 is the main one,
+    /// and positive ones lie above it.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// assert_eq!(Tensor::ones([2, 2]).tril(0).data(), [1.0, 0.0, 1.0, 1.0]);
+    /// ```
+    #[track_caller]
+    pub fn tril(&self, diagonal: impl Dim) -> Tensor {
+        triangle("tril", self, diagonal.signed(), Tensor::gt).or_panic_in("tril")
+    }
+
+    /// As [`tril`](Self::tril), with zeros below the diagonal instead.
+    #[track_caller]
+    pub fn triu(&self, diagonal: impl Dim) -> Tensor {
+        triangle("triu", self, diagonal.signed(), Tensor::lt).or_panic_in("triu")
+    }
+}

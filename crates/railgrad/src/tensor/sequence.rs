@@ -1,0 +1,125 @@
+//! New tensors whose elements follow from their positions.
+
+use crate::Tensor;
+use crate::backend::{Array, DType, Input, Result, Scalar, copy, ensure, error};
+use crate::failure::Outcome;
+
+fn arange(bounds: [Scalar; 3], dtype: DType) -> Result<Array> {
+    let [start, end, step] = bounds;
+    ensure!(dtype != DType::Bool, DType, "cannot count in bools");
+    let [first, last, stride] = bounds.map(Scalar::to::<f64>);
+    let is_finite = first.is_finite() && last.is_finite() && !stride.is_nan();
+    ensure!(is_finite, Value, "cannot count from {start} to {end} in steps of {step}");
+    let whole = bounds.map(Scalar::to::<i64>);
+    let is_zero = if dtype.is_float() { stride == 0.0 } else { whole[2] == 0 };
+    ensure!(!is_zero, Value, "a step of {step} is zero in {dtype}");
+
+    // `f64` cannot tell large integers apart.
+    let len = if dtype.is_integer() && bounds.iter().all(|bound| !bound.dtype().is_float()) {
+        let [first, last, stride] = whole.map(i128::from);
+        let span = u128::try_from((last - first) * stride.signum()).ok();
+        span.map(|span| span.div_ceil(stride.unsigned_abs()))
+    } else {
+        let advances = if stride > 0.0 { last >= first } else { last <= first };
+        advances.then(|| ((last - first) / stride).ceil() as u128)
+    };
+    let len =
+        len.ok_or_else(|| error!(Value, "steps of {step} lead from {start} away from {end}"))?;
+    let len = usize::try_from(len).map_err(|_| {
+        error!(Memory, "the count from {start} to {end} in steps of {step} overflows")
+    })?;
+    if dtype.is_float() {
+        return copy::from_fn(len, dtype, |i| first + i as f64 * stride);
+    }
+    copy::from_fn(len, dtype, |i| whole[0].wrapping_add((i as i64).wrapping_mul(whole[2])))
+}
+
+fn linspace(ends: [Scalar; 2], len: usize, dtype: DType) -> Result<Array> {
+    let in_kind = |end: Scalar| if dtype.is_float() { end.to() } else { end.to::<f64>().trunc() };
+    let [start, end] = ends.map(in_kind);
+    let step = (end - start) / len.saturating_sub(1) as f64;
+    // Each half counts from its own end, so that both ends are exact.
+    copy::from_fn(len, dtype, |i| match i {
+        0 => start,
+        _ if i < len / 2 => start + i as f64 * step,
+        _ => end - (len - 1 - i) as f64 * step,
+    })
+}
+
+fn eye(rows: usize, cols: usize, dtype: DType) -> Result<Array> {
+    let zeros = copy::full(&[rows, cols], 0.into(), dtype)?;
+    let diagonal = zeros.layout().diagonal(0, 0, 1);
+    copy::assign(zeros, &diagonal, Input::Scalar(1.into()))
+}
+
+impl Tensor {
+    /// `start`, `start + step` and so on, up to but without `end`: `i64` if all three are integers,
+    /// and `f32` otherwise.
+    ///
+    /// # Panics
+    /// If `step` is zero or leads away from `end`, or a bound is not finite.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// assert_eq!(Tensor::arange(0, 6, 2).to_vec::<i64>(), [0, 2, 4]);
+    /// assert_eq!(Tensor::arange(1.0, 0.0, -0.5).data(), [1.0, 0.5]);
+    /// ```
+    #[track_caller]
+    pub fn arange(
+        start: impl Into<Scalar>,
+        end: impl Into<Scalar>,
+        step: impl Into<Scalar>,
+    ) -> Tensor {
+        let bounds = [start.into(), end.into(), step.into()];
+        let has_float = bounds.iter().any(|bound| bound.dtype().is_float());
+        let dtype = if has_float { DType::F32 } else { DType::I64 };
+        Self::from_array(arange(bounds, dtype).or_panic_in("arange"))
+    }
+
+    /// As [`arange`](Self::arange), in `dtype`. Floats are computed in `f64` and then rounded.
+    #[track_caller]
+    pub fn arange_with(
+        start: impl Into<Scalar>,
+        end: impl Into<Scalar>,
+        step: impl Into<Scalar>,
+        dtype: DType,
+    ) -> Tensor {
+        Self::from_array(
+            arange([start.into(), end.into(), step.into()], dtype).or_panic_in("arange"),
+        )
+    }
+
+    /// `steps` evenly spaced `f32`s from `start` to `end`, both included.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// assert_eq!(Tensor::linspace(0.0, 1.0, 3).data(), [0.0, 0.5, 1.0]);
+    /// ```
+    #[track_caller]
+    pub fn linspace(start: impl Into<Scalar>, end: impl Into<Scalar>, steps: usize) -> Tensor {
+        Self::linspace_with(start, end, steps, DType::F32)
+    }
+
+    /// As [`linspace`](Self::linspace), in `dtype`.
+    #[track_caller]
+    pub fn linspace_with(
+        start: impl Into<Scalar>,
+        end: impl Into<Scalar>,
+        steps: usize,
+        dtype: DType,
+    ) -> Tensor {
+        Self::from_array(linspace([start.into(), end.into()], steps, dtype).or_panic_in("linspace"))
+    }
+
+    /// The `f32` identity matrix of `size` rows.
+    #[track_caller]
+    pub fn eye(size: usize) -> Tensor {
+        Self::eye_with(size, size, DType::F32)
+    }
+
+    /// A matrix of `dtype` with ones on its diagonal and zeros elsewhere.
+    #[track_caller]
+    pub fn eye_with(rows: usize, cols: usize, dtype: DType) -> Tensor {
+        Self::from_array(eye(rows, cols, dtype).or_panic_in("eye"))
+    }
+}

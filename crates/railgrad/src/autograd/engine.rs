@@ -3,7 +3,8 @@
 //! Nothing here recurses, so a graph may be as deep as memory allows.
 
 use super::mode::with_grad_mode;
-use super::{Call, Edge, Gradient, Node, accumulate, freed};
+use super::saved::freed;
+use super::{Call, Edge, Gradient, Node, accumulate, anomaly};
 use crate::Tensor;
 use crate::backend::Result;
 use std::collections::HashMap;
@@ -63,9 +64,12 @@ pub(super) fn run(
         std::iter::repeat_with(|| None).take(graph.slots).collect();
     with_grad_mode(options.create_graph, || {
         for ((edge, seed), root) in seeds.into_iter().zip(roots) {
+            let seed =
+                if options.create_graph { seed } else { Tensor::from_array(seed.into_array()) };
             accumulate(&mut grads[graph.slot(root, edge)], seed.into(), edge.signature())?;
         }
-        graph.execute(&order, &mut grads, options.retain_graph.unwrap_or(options.create_graph))
+        let retain = options.retain_graph.unwrap_or(options.create_graph);
+        graph.execute(&order, &mut grads, retain, wanted.is_none())
     })?;
     let wanted = wanted.unwrap_or_default().iter().zip(targets);
     Ok(wanted.map(|(edge, task)| grads[graph.slot(task?, edge)].clone()).collect())
@@ -179,14 +183,30 @@ impl<'a> Graph<'a> {
         }
     }
 
-    fn execute(&self, order: &[usize], grads: &mut [Option<Tensor>], retain: bool) -> Result<()> {
+    fn execute(
+        &self,
+        order: &[usize],
+        grads: &mut [Option<Tensor>],
+        retain: bool,
+        accumulates: bool,
+    ) -> Result<()> {
+        let is_checked = anomaly::is_on();
         let (mut arrived, mut needs) = (Vec::new(), Vec::new());
-        for task in order.iter().map(|&task| &self.tasks[task]).filter(|task| task.runs) {
+        for task in order.iter().map(|&task| &self.tasks[task]) {
             let (node, inputs) = (task.node, &self.inputs[task.inputs.clone()]);
-            let slots = grads[task.first_slot..][..node.outputs.len()].iter_mut();
+            let slots = &mut grads[task.first_slot..][..node.outputs.len()];
+            if let Some(hooks) = node.hooks.get() {
+                hooks.run(node, slots, accumulates)?;
+            }
+            if !task.runs {
+                continue;
+            }
             arrived.clear();
-            arrived
-                .extend(slots.map(|slot| if task.is_target { slot.clone() } else { slot.take() }));
+            arrived.extend(
+                slots
+                    .iter_mut()
+                    .map(|slot| if task.is_target { slot.clone() } else { slot.take() }),
+            );
             if arrived.iter().all(Option::is_none) {
                 continue;
             }
@@ -201,7 +221,8 @@ impl<'a> Graph<'a> {
                 }
                 _ => Ok(()),
             };
-            node.backward.run(Call { node, grads: &mut arrived, needs: &needs, retain, send })?;
+            let call = Call { node, grads: &mut arrived, needs: &needs, retain, send };
+            if is_checked { anomaly::run_checked(call) } else { node.backward.run(call) }?;
         }
         Ok(())
     }

@@ -2,15 +2,44 @@
 //!
 //! An op on a tracked tensor gives a tracked result, which holds the graph that led to it. There is
 //! no tape: a graph may be built on many threads, run from any, and is freed with its last tensor.
+//!
+//! | to | use |
+//! |---|---|
+//! | get gradients | [`Tensor::backward`], [`grad`], [`jacobian`], [`hessian`] |
+//! | differentiate a gradient | [`BackwardOptions::create_graph`] |
+//! | see or change one on its way | [`Tensor::retain_grad`], [`Tensor::register_hook`] |
+//! | write a derivative, and test it | [`Function`], [`gradcheck`] |
+//! | trade time for memory | [`checkpoint`] |
+//! | find where a NaN comes from | [`detect_anomaly`] |
+//!
+//! [`Tensor::backward`]: crate::Tensor::backward
+//! [`Tensor::retain_grad`]: crate::Tensor::retain_grad
+//! [`Tensor::register_hook`]: crate::Tensor::register_hook
 
+mod anomaly;
 mod engine;
 mod flow;
+mod function;
+mod hooks;
 mod mode;
 mod node;
 mod record;
+mod replay;
+mod saved;
 mod tracking;
+mod unnest;
 
+// These two are written in ops. All the others lie below `ops`, and never call it.
+mod check;
+mod functional;
+
+pub use anomaly::detect_anomaly;
+pub use check::{GradcheckOptions, gradcheck, gradcheck_with};
 pub use engine::BackwardOptions;
-pub use mode::{NoGradTrack, is_grad_enabled, no_grad};
+pub use function::{Context, Function};
+pub use functional::{hessian, hessian_with, jacobian, jacobian_with};
+pub use hooks::HookHandle;
+pub use mode::{NoGradTrack, enable_grad, is_grad_enabled, no_grad};
+pub use replay::checkpoint;
 pub use tracking::{grad, grad_with};
 pub(crate) use {flow::*, node::*, record::*};

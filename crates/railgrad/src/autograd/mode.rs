@@ -25,6 +25,17 @@ pub fn no_grad<R>(body: impl FnOnce() -> R) -> R {
     with_grad_mode(false, body)
 }
 
+/// Runs `body` with recording on, even inside [`no_grad`] or a backward pass.
+///
+/// ```
+/// # use railgrad::{autograd::enable_grad, prelude::*};
+/// let w = Tensor::ones([2]).with_requires_grad();
+/// assert!(no_grad(|| enable_grad(|| &w * 2.0)).requires_grad());
+/// ```
+pub fn enable_grad<R>(body: impl FnOnce() -> R) -> R {
+    with_grad_mode(true, body)
+}
+
 /// Runs `body` with recording on or off, whatever it is outside.
 pub(crate) fn with_grad_mode<R>(enabled: bool, body: impl FnOnce() -> R) -> R {
     /// Takes back its own change only, so guards may be made or dropped inside `body`.

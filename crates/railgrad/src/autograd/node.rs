@@ -1,10 +1,23 @@
 //! The graph: nodes, the edges between them, and the leaves where gradients come to rest.
 
 use super::Gradient;
+use super::hooks::Hooks;
+use super::unnest::drop_unnested;
 use crate::Tensor;
 use crate::backend::{Array, DType, Result, Sizes};
 use smallvec::{SmallVec, smallvec};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::fmt;
+use std::panic::Location;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+/// The user's line that called an op.
+pub(crate) type Origin = &'static Location<'static>;
+
+/// No lock in a graph is held over a change that a panic could leave half done.
+#[inline]
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// One output of a node: where the gradient of a tracked tensor goes.
 #[derive(Clone)]
@@ -15,9 +28,10 @@ pub(crate) struct Edge {
 
 impl Edge {
     /// A new leaf for values like `array`. It does not hold them, so an optimizer finds them unique.
+    #[track_caller]
     pub fn leaf(array: &Array) -> Self {
         let outputs = smallvec![Signature::of(array)];
-        let node = Node { name: "leaf", inputs: Inputs::new(), outputs, backward: Leaf::default() };
+        let node = Node::new("leaf", Location::caller(), Inputs::new(), outputs, Leaf::default());
         Self { node: Arc::new(node), output: 0 }
     }
 
@@ -40,15 +54,44 @@ impl Signature {
     }
 }
 
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.dtype, self.dims)
+    }
+}
+
 /// An edge for each input of an op; `None` for an untracked one.
 pub(crate) type Inputs = SmallVec<[Option<Edge>; 3]>;
 
 /// A recorded op. `inputs` is its only hold on other nodes: what it saves is detached.
 pub(crate) struct Node<B: ?Sized = dyn Backward> {
     pub name: &'static str,
+    pub origin: Origin,
     pub inputs: Inputs,
-    pub outputs: SmallVec<[Signature; 1]>,
+    pub outputs: Outputs,
+    pub hooks: OnceLock<Arc<Hooks>>,
     pub backward: B,
+}
+
+type Outputs = SmallVec<[Signature; 1]>;
+
+impl<B> Node<B> {
+    #[inline]
+    pub fn new(
+        name: &'static str,
+        origin: Origin,
+        inputs: Inputs,
+        outputs: Outputs,
+        backward: B,
+    ) -> Self {
+        Self { name, origin, inputs, outputs, hooks: OnceLock::new(), backward }
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` at {}", self.name, self.origin)
+    }
 }
 
 /// Unlinks the graph in a loop, since dropping a long chain by recursion would overflow the stack.
@@ -99,7 +142,16 @@ pub(crate) struct Leaf(Mutex<Option<Tensor>>);
 
 impl Leaf {
     pub fn grad(&self) -> MutexGuard<'_, Option<Tensor>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
+    }
+}
+
+/// A recorded gradient holds a graph, whose leaves may hold others.
+impl Drop for Leaf {
+    fn drop(&mut self) {
+        if let Some(grad) = self.grad().take_if(|grad| grad.requires_grad()) {
+            drop_unnested(Box::new(grad));
+        }
     }
 }
 

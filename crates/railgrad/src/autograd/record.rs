@@ -5,13 +5,16 @@
 //! differentiated again. It captures no tensor: only what is saved is freed by a backward pass, and
 //! only that keeps the graph free of cycles. Its results may be broadcast or of another dtype.
 
-use super::{Backward, Call, Edge, Gradient, Inputs, Node, Signature, is_grad_enabled};
+use super::anomaly::Watch;
+use super::replay::intercept;
+use super::saved::{Saved, Store};
+use super::{Backward, Call, Edge, Gradient, Inputs, Node, Origin, Signature, is_grad_enabled};
 use crate::Tensor;
 use crate::args::{Arg, arg};
-use crate::backend::{Array, DType, Error, Result, Scalar, copy, error};
-use crate::failure::Outcome;
+use crate::backend::{Array, Result};
 use smallvec::smallvec;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::panic::Location;
+use std::sync::Arc;
 
 /// A tensor that a backward rule needs.
 #[derive(Clone, Copy)]
@@ -26,17 +29,6 @@ pub(crate) enum Save<'a> {
     Value(&'a Array),
 }
 
-/// A saved tensor. It is detached, and knows where it belongs on the graph.
-#[derive(Clone)]
-enum Saved {
-    Input(usize, Array),
-    Number(Scalar),
-    /// The array is filled in once the op has run.
-    Output(Option<Array>),
-    Value(Array),
-    Nothing,
-}
-
 impl Saved {
     #[inline]
     fn new(save: Save, inputs: &[Arg], edges: &Inputs) -> Self {
@@ -47,29 +39,8 @@ impl Saved {
                 Arg::Owned(tensor) => Self::Input(input, tensor.array().clone()),
                 Arg::Number(number) => Self::Number(*number),
             },
-            Save::Output => Self::Output(None),
+            Save::Output => Self::Pending,
             Save::Value(array) => Self::Value(array.clone()),
-        }
-    }
-
-    /// The tensor again; back on the graph, if the backward pass is being recorded.
-    #[inline]
-    fn restore(self, node: &Arc<Node>) -> Tensor {
-        let attached = is_grad_enabled();
-        match self {
-            Self::Input(input, array) => {
-                Tensor::from_parts(array, attached.then(|| node.inputs[input].clone()).flatten())
-            }
-            Self::Output(Some(array)) => {
-                Tensor::from_parts(array, attached.then(|| Edge { node: node.clone(), output: 0 }))
-            }
-            Self::Value(array) => Tensor::from_array(array),
-            Self::Number(number) => {
-                let dtype =
-                    if node.outputs[0].dtype == DType::F64 { DType::F64 } else { DType::F32 };
-                Tensor::from_array(copy::full(&[], number, dtype).or_panic_in(node.name))
-            }
-            Self::Output(None) | Self::Nothing => Tensor::placeholder(),
         }
     }
 }
@@ -86,15 +57,19 @@ pub(crate) fn edges<'a>(
 
 /// The first half of recording an op of `N` inputs. It is taken before the op runs, so that the op
 /// may then consume its inputs: those that were saved are shared now, and will not be overwritten.
-pub(crate) struct Recording<const N: usize, const K: usize>(Option<(Inputs, [Saved; K])>);
+pub(crate) struct Recording<const N: usize, const K: usize> {
+    tracked: Option<(Inputs, [Saved; K])>,
+    watch: Watch,
+}
 
 impl<const N: usize, const K: usize> Recording<N, K> {
     #[inline]
     pub fn begin(inputs: &[Arg; N], saves: [Save; K]) -> Self {
-        Self(edges(inputs.iter().map(Arg::tensor)).map(|edges| {
+        let tracked = edges(inputs.iter().map(Arg::tensor)).map(|edges| {
             let saved = saves.map(|save| Saved::new(save, inputs, &edges));
             (edges, saved)
-        }))
+        });
+        Self { tracked, watch: Watch::begin(inputs) }
     }
 
     /// Attaches `rule` to `output`. It gets the output's gradient, the saved tensors and which
@@ -107,13 +82,12 @@ impl<const N: usize, const K: usize> Recording<N, K> {
         output: Array,
         rule: impl Fn(Tensor, [Tensor; K], [bool; N]) -> [Option<G>; N] + Send + Sync + 'static,
     ) -> Tensor {
-        let Some((inputs, mut saved)) = self.0.filter(|_| output.dtype().is_float()) else {
+        let origin = self.watch.finish(name, &output);
+        let Some((inputs, mut saved)) = self.tracked.filter(|_| output.dtype().is_float()) else {
             return Tensor::from_array(output);
         };
-        for saved in &mut saved {
-            if let Saved::Output(array) = saved {
-                *array = Some(output.clone());
-            }
+        if K > 0 {
+            complete(&mut saved, &output);
         }
         let rule = move |grad, saved, call: Call| {
             let grads = rule(grad, saved, std::array::from_fn(|input| call.needs[input]));
@@ -122,21 +96,37 @@ impl<const N: usize, const K: usize> Recording<N, K> {
                 .filter_map(|(input, grad)| Some((input, grad?)))
                 .try_for_each(|(input, grad)| (call.send)(input, grad.into()))
         };
-        attach(name, inputs, output, Op { saved: Mutex::new(Some(saved)), rule })
+        attach(name, origin, inputs, output, Op { saved: Store::new(saved), rule })
     }
 }
 
+fn complete(saved: &mut [Saved], output: &Array) {
+    for saved in saved.iter_mut().filter(|saved| matches!(saved, Saved::Pending)) {
+        *saved = Saved::Output(0, output.clone());
+    }
+    intercept(saved);
+}
+
 #[inline]
-#[track_caller]
 fn attach(
     name: &'static str,
+    origin: Origin,
     inputs: Inputs,
     output: Array,
     backward: impl Backward + 'static,
 ) -> Tensor {
     let node =
-        Arc::new(Node { name, inputs, outputs: smallvec![Signature::of(&output)], backward });
+        Arc::new(Node::new(name, origin, inputs, smallvec![Signature::of(&output)], backward));
     Tensor::from_parts(output, Some(Edge { node, output: 0 }))
+}
+
+/// The floats of `x` as the tracked result of an op of their own, whatever `x` and the mode are.
+/// Gradients go on to `x` if it is tracked.
+#[track_caller]
+pub(super) fn stand_in(name: &'static str, x: &Tensor) -> Tensor {
+    let rule = |grad: Tensor, []: [Tensor; 0], call: Call| (call.send)(0, grad.into());
+    let op = Op { saved: Store::new([]), rule };
+    attach(name, Location::caller(), smallvec![x.edge().cloned()], x.array().clone(), op)
 }
 
 /// Records an op of one input. `rule` maps the output's gradient and the saved tensors to the input's.
@@ -174,17 +164,18 @@ pub(crate) fn record_join(
     output: Array,
     rule: impl Fn(&Tensor, usize) -> Tensor + Send + Sync + 'static,
 ) -> Tensor {
+    let origin = Watch::moving().finish(name, &output);
     let Some(inputs) = inputs else { return Tensor::from_array(output) };
     let rule = move |grad, []: [Tensor; 0], call: Call| {
         let mut needed = (0..call.needs.len()).filter(|&input| call.needs[input]);
         needed.try_for_each(|input| (call.send)(input, rule(&grad, input).into()))
     };
-    attach(name, inputs, output, Op { saved: Mutex::new(Some([])), rule })
+    attach(name, origin, inputs, output, Op { saved: Store::new([]), rule })
 }
 
 /// An op of one output.
 struct Op<const K: usize, F> {
-    saved: Mutex<Option<[Saved; K]>>,
+    saved: Store<[Saved; K]>,
     rule: F,
 }
 
@@ -193,26 +184,11 @@ where
     F: Fn(Tensor, [Tensor; K], Call) -> Result<()> + Send + Sync,
 {
     fn run(&self, call: Call) -> Result<()> {
-        let mut slot = self.saved.lock().unwrap_or_else(PoisonError::into_inner);
-        // An op that holds no tensor has nothing to free, and can be run again.
-        let holds_none =
-            slot.iter().flatten().all(|saved| matches!(saved, Saved::Number(_) | Saved::Nothing));
-        let saved = if call.retain || holds_none { slot.clone() } else { slot.take() };
-        drop(slot);
-        let saved = saved.ok_or_else(|| freed(call.node))?.map(|saved| saved.restore(call.node));
+        let saved = self.saved.take(&call)?.map(|saved| saved.restore(call.node));
         (self.rule)(call.grads[0].take().expect("the only output has a gradient"), saved, call)
     }
 
     fn is_freed(&self) -> bool {
-        K > 0 && self.saved.lock().unwrap_or_else(PoisonError::into_inner).is_none()
+        K > 0 && self.saved.is_freed()
     }
-}
-
-pub(crate) fn freed(node: &Node) -> Error {
-    error!(
-        Autograd,
-        "an earlier backward pass freed the tensors that `{}` saved; to go through a graph a second \
-         time, give the first pass `BackwardOptions::new().retain_graph(true)`",
-        node.name
-    )
 }

@@ -41,7 +41,7 @@ impl Tensor {
             "requires_grad: only floats have gradients, but the dtype is {dtype}"
         );
         if requires_grad != self.requires_grad() {
-            self.set_edge(requires_grad.then(|| Edge::leaf(self.array())));
+            self.set_edge(if requires_grad { Some(Edge::leaf(self.array())) } else { None });
         }
     }
 
@@ -50,15 +50,21 @@ impl Tensor {
         Tensor::from_array(self.array().clone())
     }
 
-    /// The gradient that backward passes have accumulated on this leaf, if any has reached it.
+    /// The gradient that backward passes have accumulated, if any has reached this tensor. Only a
+    /// leaf keeps one, unless [`retain_grad`](Self::retain_grad) was called.
     pub fn grad(&self) -> Option<Tensor> {
-        self.leaf()?.grad().clone()
+        self.with_grad(|grad| grad.clone())
     }
 
     /// Drops the accumulated gradient, so that [`grad`](Self::grad) is `None` again.
     pub fn zero_grad(&self) {
-        if let Some(leaf) = self.leaf() {
-            leaf.grad().take();
+        self.with_grad(Option::take);
+    }
+
+    fn with_grad(&self, access: fn(&mut Option<Tensor>) -> Option<Tensor>) -> Option<Tensor> {
+        match self.leaf() {
+            Some(leaf) => access(&mut leaf.grad()),
+            None => access(&mut self.edge()?.listeners()?.retained),
         }
     }
 

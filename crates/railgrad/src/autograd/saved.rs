@@ -1,0 +1,86 @@
+//! The tensors that a node keeps for its backward rule, and how they return to the graph.
+
+use super::replay::Ticket;
+use super::{Call, Edge, Node, is_grad_enabled, lock};
+use crate::Tensor;
+use crate::backend::{Array, DType, Error, Result, Scalar, copy, error};
+use crate::failure::Outcome;
+use std::sync::{Arc, Mutex};
+
+/// A saved tensor. It is detached, and knows where it belongs on the graph.
+#[derive(Clone)]
+pub(super) enum Saved {
+    Input(usize, Array),
+    Output(usize, Array),
+    /// Stands for the output until the op has run.
+    Pending,
+    Value(Array),
+    Number(Scalar),
+    /// One that a checkpoint computes again.
+    Dropped(Ticket),
+    Nothing,
+}
+
+impl Saved {
+    pub fn array(&self) -> Option<&Array> {
+        match self {
+            Self::Input(_, array) | Self::Output(_, array) | Self::Value(array) => Some(array),
+            _ => None,
+        }
+    }
+
+    /// The tensor again; back on the graph, if the backward pass is being recorded.
+    pub fn restore(self, node: &Arc<Node>) -> Tensor {
+        let attached = is_grad_enabled();
+        match self {
+            Self::Input(input, array) => {
+                Tensor::from_parts(array, attached.then(|| node.inputs[input].clone()).flatten())
+            }
+            Self::Output(output, array) => {
+                Tensor::from_parts(array, attached.then(|| Edge { node: node.clone(), output }))
+            }
+            Self::Value(array) => Tensor::from_array(array),
+            Self::Number(number) => {
+                let dtype =
+                    if node.outputs[0].dtype == DType::F64 { DType::F64 } else { DType::F32 };
+                Tensor::from_array(copy::full(&[], number, dtype).or_panic_in(node.name))
+            }
+            Self::Dropped(ticket) => ticket.redeem().restore(node),
+            Self::Pending | Self::Nothing => Tensor::placeholder(),
+        }
+    }
+}
+
+/// A node's list of saved tensors, until a backward pass frees it.
+pub(super) struct Store<S>(Mutex<Option<S>>);
+
+impl<S: AsRef<[Saved]> + Clone> Store<S> {
+    #[inline]
+    pub fn new(saved: S) -> Self {
+        Self(Mutex::new(Some(saved)))
+    }
+
+    /// The list, which stays here too if the pass retains the graph.
+    #[inline]
+    pub fn take(&self, call: &Call) -> Result<S> {
+        let mut slot = lock(&self.0);
+        // A node that holds no tensor has nothing to free, and can be run again.
+        let holds_none = |saved: &S| {
+            saved.as_ref().iter().all(|saved| matches!(saved, Saved::Number(_) | Saved::Nothing))
+        };
+        let stays = call.retain || slot.as_ref().is_some_and(holds_none);
+        if stays { slot.clone() } else { slot.take() }.ok_or_else(|| freed(call.node))
+    }
+
+    pub fn is_freed(&self) -> bool {
+        lock(&self.0).is_none()
+    }
+}
+
+pub(super) fn freed(node: &Node) -> Error {
+    error!(
+        Autograd,
+        "an earlier backward pass freed the tensors that {node} saved; to go through a graph a \
+         second time, give the first pass `BackwardOptions::new().retain_graph(true)`"
+    )
+}

@@ -28,7 +28,8 @@ macro_rules! functions {
         [$({
             fn kernel<T: Float>(xs: &[T], ys: &[T]) -> Vec<T> {
                 let mut out = vec![T::ZERO; xs.len()];
-                vectorize!(isa => for (out, (&$x, &_second)) in out.iter_mut().zip(xs.iter().zip(ys)) {
+                let results = out.iter_mut();
+                vectorize!(isa => for (out, (&$x, &_second)) in results.zip(xs.iter().zip(ys)) {
                     $(let $y = _second;)?
                     *out = $name(isa, $x $(, $y)?);
                 });

@@ -25,13 +25,14 @@ const QUARTER_TURN: [f64; 4] = [
 /// ```
 /// use railgrad_kernels::{math, vectorize};
 ///
-/// let mut run = [0.5f32, 1e30];
+/// let mut values = [0.5f32, 1e30];
+/// let run = &mut values[..];
 /// vectorize!(isa => if run.iter().fold(true, |all, &x| all & math::is_near(x)) {
-///     for x in &mut run { *x = math::sin_near(isa, *x) }
+///     for x in run { *x = math::sin_near(isa, *x) }
 /// } else {
-///     for x in &mut run { *x = math::sin(isa, *x) }
+///     for x in run { *x = math::sin(isa, *x) }
 /// });
-/// assert!((run[1] - 1e30f32.sin()).abs() < 1e-6);
+/// assert!((values[1] - 1e30f32.sin()).abs() < 1e-6);
 /// ```
 #[inline(always)]
 pub fn is_near<T: Float>(x: T) -> bool {

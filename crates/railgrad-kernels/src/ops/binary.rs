@@ -168,7 +168,7 @@ fn integer_power(mut base: i64, mut exponent: i64) -> i64 {
 ///
 /// While the quotient is small enough to keep its units digit, it truncates to the right whole
 /// number or to one more, and a fused multiply-add gives the rest without rounding.
-fn from_fmod<T: Float>(map: Map<2>, finish: impl Fn(T, T, T) -> T + Sync) -> Result<Array> {
+fn from_fmod<T: Float>(map: Map<2>, finish: impl Fn(T, T, T) -> T + Copy + Sync) -> Result<Array> {
     let whole_from = T::of((1u64 << T::FRACTION_BITS) as f64);
     map_with_fallback!(map, isa, |x: T, y: T| if (isa.has_fma()
         & ((x / y).abs() < whole_from)

@@ -12,7 +12,7 @@ macro_rules! map_with_fallback {
             // SAFETY: a run has `len` elements of each of the named types, apart from its output.
             let ($($x,)+) = unsafe { ($(std::slice::from_raw_parts($x.cast::<$type>(), len),)+) };
             // SAFETY: it has room for `len` results, and the loops below stay under that.
-            let write = |i, result| unsafe { $crate::strided::write_at(out, i, result) };
+            let write = move |i, result| unsafe { $crate::strided::write_at(out, i, result) };
             $crate::vectorize!($isa => {
                 let ($($x,)+) = ($(&$x[..len],)+);
                 let mut all_ordinary = true;

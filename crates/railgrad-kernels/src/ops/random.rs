@@ -50,7 +50,7 @@ impl Stream {
         value: impl Fn(u64) -> T + Sync,
     ) -> Result<Array> {
         let layout = Layout::contiguous(dims)?;
-        let word = self.draw(layout.numel());
+        let (word, value) = (self.draw(layout.numel()), &value);
         build(dtype, layout, COSTLY_GRAIN, &|start, out: &mut [T]| {
             vectorize!(_isa => for (i, out) in out.iter_mut().enumerate() {
                 *out = value(word(start + i));
@@ -286,7 +286,7 @@ mod tests {
             let x = stream.uniform(&[301, 167], DType::F32).unwrap();
             let choices = [true, false].map(|replace| stream.multinomial(&x, 5, replace));
             let draws = [stream.dropout(&x, 0.3), stream.bernoulli(&x)].into_iter().chain(choices);
-            draws.map(|array| values(&array.unwrap())).collect::<Vec<_>>()
+            draws.map(|array| values::<f64>(&array.unwrap())).collect::<Vec<_>>()
         };
         let expected = draws();
         at_every_level(|| assert!(draws() == expected));

@@ -68,7 +68,7 @@ impl<T: Number, F: Fn(T, T) -> T + Copy + Sync> Loops<T> for Combine<F> {
 
     fn down(&self, values: &[T], rows: usize, pitch: usize, out: &mut [T]) {
         let (combine, len) = (self.0, out.len());
-        let row = |index: usize| &values[index * pitch..][..len];
+        let row = move |index: usize| &values[index * pitch..][..len];
         vectorize!(_isa => {
             for first in (0..rows - rows % 4).step_by(4) {
                 let (a, b, c, d) = (row(first), row(first + 1), row(first + 2), row(first + 3));

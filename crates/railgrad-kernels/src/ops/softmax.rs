@@ -127,7 +127,7 @@ pub fn cross_entropy_backward(
 ) -> Result<Array> {
     let len = log_probs.dims()[dim];
     with_float!(dtype, T => {
-        let grad = super::copy::to_vec::<T>(grad)?;
+        let grad = &super::copy::to_vec::<T>(grad)?[..];
         map_lines::<T, 1>([log_probs], dim, dtype, LINE_GRAIN, &|first, [log_probs], out| {
             exp_into(log_probs, out);
             vectorize!(_isa => for (line, out) in (first..).zip(out.chunks_mut(len)) {

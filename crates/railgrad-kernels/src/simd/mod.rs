@@ -138,6 +138,9 @@ impl Active {
 }
 
 /// Evaluates `body` compiled for the current level, with the name before `=>` bound to its [`Isa`].
+///
+/// `body` is a `move` closure. Behind a reference, a length or a pointer would be read again after
+/// every store, and no loop would vectorise. Reborrow a `&mut` that is still needed afterwards.
 #[macro_export]
 macro_rules! dispatch {
     ($isa:ident => $body:expr) => {
@@ -154,7 +157,7 @@ macro_rules! dispatch {
         }
     };
     (@run $isa:ident, $body:expr) => {
-        $crate::simd::Isa::run($isa, #[inline(always)] || $body)
+        $crate::simd::Isa::run($isa, #[inline(always)] move || $body)
     };
 }
 

@@ -149,8 +149,9 @@ unsafe fn copy_each<T: Copy>(from: Place, to: Place, rows: usize, cols: usize) {
     } else {
         (from, to, rows, cols)
     };
-    let ends =
-        |row| (from.at(row, 0).cast::<MaybeUninit<T>>(), to.at(row, 0).cast::<MaybeUninit<T>>());
+    let ends = move |row| {
+        (from.at(row, 0).cast::<MaybeUninit<T>>(), to.at(row, 0).cast::<MaybeUninit<T>>())
+    };
     // SAFETY: the loops stay inside the rectangles.
     unsafe {
         if from.col == 0 && to.col == 1 {

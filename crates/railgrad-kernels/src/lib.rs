@@ -10,6 +10,8 @@ pub mod element;
 pub mod error;
 pub mod gemm;
 pub mod layout;
+#[cfg(feature = "linalg")]
+pub mod linalg;
 pub mod math;
 pub mod memory;
 pub mod number;

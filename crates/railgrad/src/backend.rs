@@ -11,6 +11,8 @@ pub use railgrad_kernels::threads::{num_threads, set_num_threads};
 pub(crate) use railgrad_kernels::array::Array;
 pub(crate) use railgrad_kernels::buffer::Buffer;
 pub(crate) use railgrad_kernels::layout::Layout;
+#[cfg(feature = "linalg")]
+pub(crate) use railgrad_kernels::linalg;
 pub(crate) use railgrad_kernels::ops::*;
 pub(crate) use railgrad_kernels::strided::Input;
 pub(crate) use railgrad_kernels::{dtype, ensure, error, gemm, memory, shape};

@@ -24,6 +24,8 @@ extern crate self as railgrad;
 
 pub mod autograd;
 pub mod iter;
+#[cfg(feature = "linalg")]
+pub mod linalg;
 pub mod nn;
 pub mod optim;
 

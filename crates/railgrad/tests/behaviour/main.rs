@@ -2,5 +2,7 @@
 
 mod graph;
 mod iterators;
+#[cfg(feature = "linalg")]
+mod linalg;
 mod support;
 mod tensors;

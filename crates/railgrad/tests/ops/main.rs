@@ -2,3 +2,5 @@
 
 mod core;
 mod harness;
+#[cfg(feature = "linalg")]
+mod linalg;

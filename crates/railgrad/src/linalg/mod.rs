@@ -1,0 +1,97 @@
+//! Linear systems, determinants and factorisations, as in `torch.linalg`. Needs the feature `linalg`.
+//!
+//! ```
+//! use railgrad::{Tensor, linalg};
+//!
+//! let a = Tensor::from([[2.0, 1.0], [1.0, 3.0]]).with_requires_grad();
+//! assert_eq!(linalg::solve(&a, &Tensor::from([4.0, 7.0]))?.data(), [1.0, 2.0]);
+//! linalg::det(&a)?.backward(None);
+//! assert_eq!(a.grad().unwrap().data(), [3.0, -1.0, -1.0, 2.0]);
+//! assert!(linalg::inv(&Tensor::ones([2, 2])).is_err());
+//! # Ok::<(), railgrad::Error>(())
+//! ```
+//!
+//! The last two dims hold the matrices, and those before them are a batch. Inputs are `f32` or
+//! `f64`; the work is done in `f64`, and results have the input's dtype. Each matrix is factored on
+//! one thread, and a batch is spread over all.
+//!
+//! Every function has gradients of any order. Every failure is an `Err`: shapes and dtypes that do
+//! not fit, and a matrix that has no answer, which the error names by its index in the batch.
+
+mod determinant;
+mod factor;
+mod system;
+
+pub use determinant::{det, slogdet};
+pub use factor::{QrOptions, SvdOptions, cholesky, eigh, qr, qr_with, svd, svd_with};
+pub use system::{LeastSquares, LstsqOptions, inv, lstsq, lstsq_with, solve};
+
+use crate::Tensor;
+use crate::autograd::{Save, record};
+use crate::backend::linalg::Packed;
+use crate::backend::{DType, Result, Sizes, ensure};
+
+/// `a` in `f64`, if it is a batch of matrices. Its cast is on the graph, so rules see `f64` alone.
+#[track_caller]
+fn matrices(a: &Tensor) -> Result<Tensor> {
+    let (dtype, shape) = (a.dtype(), a.shape());
+    ensure!(matches!(dtype, DType::F32 | DType::F64), DType, "needs f32 or f64, but got {dtype}");
+    ensure!(a.rank() >= 2, Shape, "needs at least 2 dims, but the shape is {shape}");
+    Ok(a.to_dtype(DType::F64))
+}
+
+#[track_caller]
+fn square_matrices(a: &Tensor) -> Result<Tensor> {
+    let a = matrices(a)?;
+    let (_, [rows, columns]) = split_dims(&a);
+    ensure!(rows == columns, Shape, "needs square matrices, but the shape is {}", a.shape());
+    Ok(a)
+}
+
+/// The batch dims and the matrix dims.
+fn split_dims(a: &Tensor) -> (&[usize], [usize; 2]) {
+    let (batch, matrix) = a.dims().split_last_chunk().expect("at least two dims");
+    (batch, *matrix)
+}
+
+fn transposed(a: &Tensor) -> Tensor {
+    a.transpose(-2, -1)
+}
+
+/// One number for each matrix, shaped to broadcast over it.
+fn per_matrix(numbers: &Tensor) -> Tensor {
+    numbers.unsqueeze(-1).unsqueeze(-1)
+}
+
+/// The results that lie side by side in `values`, as views.
+#[track_caller]
+fn unpack<const N: usize>(values: &Tensor, shapes: &[Sizes; N]) -> [Tensor; N] {
+    let sizes = shapes.each_ref().map(|dims| dims.iter().product());
+    let (parts, batch) = (values.split_with_sizes(&sizes, -1), &values.dims()[..values.rank() - 1]);
+    std::array::from_fn(|part| parts[part].reshape([batch, &shapes[part]].concat()))
+}
+
+fn untracked<const N: usize>(Packed { values, shapes }: Packed<N>) -> [Tensor; N] {
+    unpack(&Tensor::from_array(values), &shapes)
+}
+
+/// Records all results of `a` as one node. `rule` gets their gradients, then them, then `a`.
+#[track_caller]
+fn record_packed<const N: usize>(
+    name: &'static str,
+    a: &Tensor,
+    Packed { values, shapes }: Packed<N>,
+    rule: fn([Tensor; N], [Tensor; N], Tensor) -> Tensor,
+) -> [Tensor; N] {
+    let for_rule = shapes.clone();
+    let values =
+        record(name, a, values, [Save::Output, Save::Input(0)], move |grad, [values, a]| {
+            rule(unpack(&grad, &for_rule), unpack(&values, &for_rule), a)
+        });
+    unpack(&values, &shapes)
+}
+
+/// Results as the user gets them: row-major, and in the dtype of the input.
+fn like<const N: usize>(input: &Tensor, results: [Tensor; N]) -> [Tensor; N] {
+    results.map(|result| result.to_dtype(input.dtype()).contiguous())
+}

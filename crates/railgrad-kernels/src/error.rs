@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::fmt;
+use std::{fmt, io};
 
 /// A `Result` whose error is railgrad's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -21,6 +21,12 @@ pub enum ErrorKind {
     Memory,
     /// A call that would give wrong gradients, or none.
     Autograd,
+    /// A file, a reader or a writer that fails: it is missing, or the disk is full.
+    Io,
+    /// A file that is damaged, or of another format.
+    Format,
+    /// A file or a tensor that is sound, but that the other side cannot hold or that is over a limit.
+    Unsupported,
 }
 
 /// What went wrong. Its text names the op and the cause.
@@ -60,6 +66,18 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => {
+                Self::new(ErrorKind::Format, format!("truncated: {error}"))
+            }
+            io::ErrorKind::InvalidData => Self::new(ErrorKind::Format, format!("damaged: {error}")),
+            _ => Self::new(ErrorKind::Io, error.to_string()),
+        }
+    }
+}
 
 /// An [`Error`] from the name of its kind and a format string.
 #[macro_export]

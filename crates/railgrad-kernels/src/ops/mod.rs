@@ -5,9 +5,10 @@
 
 pub mod append;
 pub mod binary;
+pub mod bytes;
 pub mod copy;
-pub mod logic;
 pub mod index;
+pub mod logic;
 pub mod optim;
 pub mod random;
 pub mod reduce;

@@ -21,6 +21,7 @@ pub mod shape;
 pub mod simd;
 pub mod strided;
 pub mod threads;
+pub mod view;
 
 mod convert;
 #[cfg(test)]

@@ -78,6 +78,23 @@ impl Rng {
         (0..rank).map(|_| if self.below(20) == 0 { 0 } else { 1 + self.below(size) }).collect()
     }
 
+    /// Shapes that take each path of the strided driver in turn: large, narrow, wide and deep.
+    pub fn varied_dims(&mut self, round: usize) -> Vec<usize> {
+        match round % 7 {
+            0 => self.dims(2, 300),
+            1 => self.dims(3, 40),
+            2 => vec![1 + self.below(3000), 1 + self.below(4)],
+            3 => vec![1 + self.below(4), 1 + self.below(3000)],
+            _ => self.dims(6, 4),
+        }
+    }
+
+    /// A shape that broadcasts to `dims`.
+    pub fn broadcastable(&mut self, dims: &[usize]) -> Vec<usize> {
+        let dropped = if self.below(4) == 0 { self.below(dims.len() + 1) } else { 0 };
+        dims[dropped..].iter().map(|&size| self.pick(&[size, size, size, 1])).collect()
+    }
+
     /// A layout that may be permuted, stepped, padded, offset and broadcast, and the memory it needs.
     pub fn layout(&mut self, dims: &[usize]) -> (Layout, usize) {
         let mut order: Vec<usize> = (0..dims.len()).collect();

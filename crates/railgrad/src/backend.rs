@@ -15,6 +15,7 @@ pub(crate) use railgrad_kernels::layout::Layout;
 pub(crate) use railgrad_kernels::linalg;
 pub(crate) use railgrad_kernels::ops::*;
 pub(crate) use railgrad_kernels::strided::Input;
+pub(crate) use railgrad_kernels::view;
 pub(crate) use railgrad_kernels::{dtype, ensure, error, gemm, memory, shape};
 
 /// Where a tensor's elements live.

@@ -24,6 +24,7 @@ extern crate self as railgrad;
 
 pub mod autograd;
 pub mod iter;
+pub mod kernel;
 #[cfg(feature = "linalg")]
 pub mod linalg;
 pub mod nn;
@@ -45,7 +46,7 @@ pub use compat::{TensorCollectExt, ValuesCollectExt, gradtrack};
 pub use iter::CollectShape;
 pub use ops::{CloseOptions, NanToNumOptions, PadMode, PadOptions, VarOptions};
 pub use random::{Generator, manual_seed};
-pub use tensor::Tensor;
+pub use tensor::{Tensor, TensorView, TensorViewMut};
 
 /// Where tensor memory comes from, and how much of it is in use.
 pub mod memory {

@@ -3,6 +3,7 @@
 mod operations;
 mod timing;
 mod training;
+mod user;
 
 use clap::{CommandFactory, Parser, error::ErrorKind};
 use railgrad::Tensor;
@@ -49,7 +50,7 @@ fn main() {
     if !(seconds > 0.0 && seconds.is_finite()) {
         refuse("--seconds must be positive".into());
     }
-    let mut workloads = [operations::WORKLOADS, training::WORKLOADS].concat();
+    let mut workloads = [operations::WORKLOADS, training::WORKLOADS, user::WORKLOADS].concat();
     if let Some(prefix) =
         only.iter().find(|&prefix| !workloads.iter().any(|(name, _)| name.starts_with(prefix)))
     {

@@ -3,8 +3,8 @@
 use crate::{Call, Workload, call, rand};
 use railgrad::prelude::*;
 
-const K: usize = 1 << 10;
-const M: usize = 1 << 20;
+pub const K: usize = 1 << 10;
+pub const M: usize = 1 << 20;
 
 pub const WORKLOADS: &[Workload] = &[
     ("add/16", || add(rand([16]), rand([16]))),

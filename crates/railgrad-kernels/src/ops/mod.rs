@@ -16,6 +16,7 @@ pub mod softmax;
 pub mod statistics;
 pub mod ternary;
 pub mod unary;
+pub mod user;
 
 mod fallback;
 mod fold;

@@ -47,37 +47,65 @@ pub(crate) struct Operand<'a> {
     pub(super) size: usize,
     pub(super) loop_size: usize,
     pub(super) transfer: Transfer,
+    /// Whether the inner loop reads it, as it does every input.
+    pub(super) is_read: bool,
 }
 
 // SAFETY: inputs are only read, and threads write different tiles of the output.
 unsafe impl Sync for Operand<'_> {}
 
 impl<'a> Operand<'a> {
+    /// Elements of any `Copy` type of `size` bytes in `memory`. As the output, they reach the loop
+    /// with the values that they had, unless they are [`write_only`](Self::write_only).
+    #[inline]
+    pub fn opaque(memory: *const u8, layout: &'a Layout, size: usize) -> Self {
+        Self {
+            start: memory.cast_mut().wrapping_add(layout.offset().wrapping_mul(size)),
+            dims: layout.dims(),
+            strides: layout.strides(),
+            size,
+            loop_size: size,
+            transfer: Transfer::Opaque,
+            is_read: true,
+        }
+    }
+
+    /// An output whose earlier values the loop has no use for.
+    #[inline]
+    pub fn write_only(self) -> Self {
+        Self { is_read: false, ..self }
+    }
+
+    /// The size of each dim.
+    pub fn dims(&self) -> &'a [usize] {
+        self.dims
+    }
+
+    /// The bytes of an element in memory.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     /// An input of `dtype` in `memory`, which the loop reads as `wanted`.
     #[inline]
     pub fn input(memory: *const u8, layout: &'a Layout, dtype: DType, wanted: DType) -> Self {
-        Self {
-            start: memory.cast_mut().wrapping_add(layout.offset().wrapping_mul(dtype.size())),
-            dims: layout.dims(),
-            strides: layout.strides(),
-            size: dtype.size(),
-            loop_size: wanted.size(),
-            transfer: Transfer::between(dtype, wanted),
-        }
+        let (loop_size, transfer) = (wanted.size(), Transfer::between(dtype, wanted));
+        Self { loop_size, transfer, ..Self::opaque(memory, layout, dtype.size()) }
     }
 
     /// An output of `dtype` in `memory`, which the loop writes as `written`.
     #[inline]
     pub fn output(memory: *mut u8, layout: &'a Layout, dtype: DType, written: DType) -> Self {
         let (loop_size, transfer) = (written.size(), Transfer::between(written, dtype));
-        Self { loop_size, transfer, ..Self::input(memory, layout, dtype, dtype) }
+        Self { loop_size, transfer, ..Self::opaque(memory, layout, dtype.size()).write_only() }
     }
 
     /// One element of the loop's own type.
     #[inline]
     pub fn single(element: *const u8, dtype: DType) -> Self {
         let (start, size) = (element.cast_mut(), dtype.size());
-        Self { start, dims: &[], strides: &[], size, loop_size: size, transfer: Transfer::Numbers }
+        let transfer = Transfer::Numbers;
+        Self { start, dims: &[], strides: &[], size, loop_size: size, transfer, is_read: true }
     }
 }
 
@@ -193,9 +221,9 @@ impl Walk<'_> {
             for (i, operand) in staged() {
                 let stage = Place::packed(stages[i], cols, operand.loop_size);
                 let place = std::mem::replace(&mut tile.places[i], stage);
-                if i > 0 && held[i] != (place.start, rows, cols) {
+                if operand.is_read && held[i] != (place.start, rows, cols) {
                     held[i] = (place.start, rows, cols);
-                    // SAFETY: the tile lies in the input, and its stage has room for it.
+                    // SAFETY: the tile lies in the operand, and its stage has room for it.
                     unsafe { tile::transfer(place, stage, rows, cols, operand.transfer) };
                 }
             }

@@ -2,6 +2,7 @@
 
 use super::driver::{MAX_OPERANDS, Operand, SCRATCH};
 use super::tile::Transfer;
+use crate::memory::ALIGN;
 use smallvec::SmallVec;
 
 /// Rows shorter than this are joined into longer runs.
@@ -15,6 +16,10 @@ const STREAMED_TILE: usize = 256;
 
 /// The bytes that a tile takes from each contiguous line of a transposed operand.
 const TRANSPOSED_BYTES: usize = 256;
+
+/// The sizes of the elements that can be staged. A larger one, or one without a size, may need more
+/// alignment than a stage has, and moving it twice would cost more than a call of the inner loop.
+const STAGED_SIZES: std::ops::RangeInclusive<usize> = 1..=ALIGN;
 
 /// One dim of the loop, with the stride of each operand. The output is operand 0.
 #[derive(Clone, Copy)]
@@ -42,6 +47,9 @@ impl Plan {
     #[inline]
     pub fn new(operands: &[Operand], grain: usize, streams: bool) -> Self {
         let mut axes = merged_axes(operands);
+        if !operands.iter().all(|operand| STAGED_SIZES.contains(&operand.size)) {
+            return Self::unstaged(axes, operands.len(), grain);
+        }
         let transposed = choose_rows(&mut axes, operands);
         let (inner, outer) = (axes[0], axes[1]);
         let joined = inner.size < SHORT_RUN && outer.size > 1;
@@ -57,23 +65,31 @@ impl Plan {
 
         let (rows, cols) = match transposed {
             Some(size) if !joined => {
-                let rows = outer.size.min(TRANSPOSED_BYTES / size);
-                (rows, inner.size.min(SCRATCH / staged_bytes / rows / 16 * 16))
+                let room = SCRATCH / staged_bytes;
+                let rows = outer.size.min(TRANSPOSED_BYTES / size).min(room / 16);
+                (rows, inner.size.min(room / rows / 16 * 16))
             }
             _ => {
                 let tile = match staged_bytes {
                     0 => grain,
                     _ if streams && !joined => STREAMED_TILE,
+                    _ if staged_bytes * TILE > SCRATCH => SCRATCH / staged_bytes,
                     _ => TILE,
                 };
-                if inner.size >= tile {
-                    (1, tile)
-                } else {
-                    (outer.size.min(tile / inner.size), inner.size)
-                }
+                cut(&axes, tile)
             }
         };
         Self { axes, rows, cols, joined, staged }
+    }
+
+    /// Uses every operand where it lies, in runs of one element unless all are contiguous.
+    #[cold]
+    fn unstaged(mut axes: SmallVec<[Axis; 8]>, operands: usize, grain: usize) -> Self {
+        if axes[0].strides[..operands].iter().any(|&stride| stride != 1) {
+            axes.insert(0, UNIT);
+        }
+        let (rows, cols) = cut(&axes, grain);
+        Self { axes, rows, cols, joined: false, staged: [false; MAX_OPERANDS] }
     }
 
     /// The number of tiles along the two innermost axes.
@@ -82,6 +98,13 @@ impl Plan {
         let along = |size: usize, tile: usize| if size == tile { 1 } else { size.div_ceil(tile) };
         [along(self.axes[0].size, self.cols), along(self.axes[1].size, self.rows)]
     }
+}
+
+/// The rows and columns of a tile of at most `tile` elements, with rows as long as they can be.
+#[inline]
+fn cut(axes: &[Axis], tile: usize) -> (usize, usize) {
+    let (inner, outer) = (axes[0].size, axes[1].size);
+    if inner >= tile { (1, tile) } else { (outer.min(tile / inner), inner) }
 }
 
 /// The dims in the output's memory order, merged wherever every operand allows it.
@@ -103,7 +126,8 @@ fn merged_axes(operands: &[Operand]) -> SmallVec<[Axis; 8]> {
     if axes.len() > 1 {
         axes.sort_unstable_by_key(|axis| axis.strides[0]);
         axes.dedup_by(|outer, inner| {
-            let merges = outer.strides == inner.strides.map(|stride| stride * inner.size);
+            let merges =
+                outer.strides == inner.strides.map(|stride| stride.saturating_mul(inner.size));
             inner.size *= if merges { outer.size } else { 1 };
             merges
         });

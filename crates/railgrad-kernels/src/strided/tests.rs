@@ -22,9 +22,7 @@ fn check(inputs: &[Array; 3], result: &Array) {
 }
 
 fn broadcastable(rng: &mut Rng, dims: &[usize]) -> Array {
-    let dropped = if rng.below(4) == 0 { rng.below(dims.len() + 1) } else { 0 };
-    let dims: Vec<usize> =
-        dims[dropped..].iter().map(|&size| rng.pick(&[size, size, size, 1])).collect();
+    let dims = rng.broadcastable(dims);
     let dtype = rng.pick(&[F32, F32, F32, I64, BF16, U8]);
     rng.array(dtype, &dims, 100.0)
 }
@@ -34,13 +32,7 @@ fn any_mix_of_layouts_dtypes_and_broadcasts_matches_an_index_loop() {
     let mut rng = Rng::new(40);
     at_every_level(|| {
         for round in 0..700 {
-            let dims = match round % 7 {
-                0 => rng.dims(2, 300),
-                1 => rng.dims(3, 40),
-                2 => vec![1 + rng.below(3000), 1 + rng.below(4)],
-                3 => vec![1 + rng.below(4), 1 + rng.below(3000)],
-                _ => rng.dims(6, 4),
-            };
+            let dims = rng.varied_dims(round);
             let inputs = [(); 3].map(|()| broadcastable(&mut rng, &dims));
             let dtype = rng.pick(&[F32, F32, F64]);
             check(&inputs, &weigh(inputs.each_ref().map(Input::from), dtype));

@@ -56,6 +56,8 @@ pub(crate) enum Transfer {
     Numbers,
     /// Numbers, to another dtype.
     Cast(Convert),
+    /// Values of any size, which may hold padding or pointers, and so are never read as numbers.
+    Opaque,
 }
 
 /// Moves `rows` by `cols` elements.
@@ -68,6 +70,7 @@ pub(super) unsafe fn transfer(from: Place, to: Place, rows: usize, cols: usize, 
     unsafe {
         match how {
             Transfer::Numbers => copy(from, to, rows, cols),
+            Transfer::Opaque => copy_opaque(from, to, rows, cols),
             Transfer::Cast(convert) => cast(from, to, rows, cols, convert),
         }
     }
@@ -111,10 +114,23 @@ unsafe fn cast(from: Place, to: Place, rows: usize, cols: usize, convert: Conver
 }
 
 /// # Safety
-/// Both rectangles are valid, and do not overlap.
+/// As for [`copy_opaque`], and the elements are numbers.
 unsafe fn copy(from: Place, to: Place, rows: usize, cols: usize) {
+    let turned = rows.min(cols) >= 4 && from.row == 1 && from.col > 1 && to.col == 1;
+    // SAFETY: the caller's promise; any number can pass as a float of its size.
+    unsafe {
+        match from.size {
+            4 if turned => dispatch!(isa => transpose::<_, f32>(isa, from, to, rows, cols)),
+            8 if turned => dispatch!(isa => transpose::<_, f64>(isa, from, to, rows, cols)),
+            _ => copy_opaque(from, to, rows, cols),
+        }
+    }
+}
+
+/// # Safety
+/// Both rectangles are valid, and do not overlap.
+unsafe fn copy_opaque(from: Place, to: Place, rows: usize, cols: usize) {
     let size = from.size;
-    let turned = |from: Place, to: Place| from.row == 1 && from.col > 1 && to.col == 1;
     // SAFETY: each branch touches exactly the caller's rectangles, in elements of `size` bytes.
     unsafe {
         if from.is_packed(rows, cols) && to.is_packed(rows, cols) {
@@ -126,22 +142,20 @@ unsafe fn copy(from: Place, to: Place, rows: usize, cols: usize) {
             return (0..rows).for_each(copy_row);
         }
         match size {
-            4 if rows.min(cols) >= 4 && turned(from, to) => {
-                dispatch!(isa => transpose::<_, f32>(isa, from, to, rows, cols));
-            }
-            8 if rows.min(cols) >= 4 && turned(from, to) => {
-                dispatch!(isa => transpose::<_, f64>(isa, from, to, rows, cols));
-            }
             1 => copy_each::<u8>(from, to, rows, cols),
             2 => copy_each::<u16>(from, to, rows, cols),
             4 => copy_each::<u32>(from, to, rows, cols),
-            _ => copy_each::<u64>(from, to, rows, cols),
+            8 => copy_each::<u64>(from, to, rows, cols),
+            _ => (0..rows).for_each(|row| {
+                let copy = |col| to.at(row, col).copy_from_nonoverlapping(from.at(row, col), size);
+                (0..cols).for_each(copy);
+            }),
         }
     }
 }
 
 /// # Safety
-/// As for [`copy`], with elements of `T`'s size.
+/// As for [`copy_opaque`], with elements of `T`'s size.
 unsafe fn copy_each<T: Copy>(from: Place, to: Place, rows: usize, cols: usize) {
     // The longer side makes the better inner loop.
     let (from, to, rows, cols) = if cols < SHORT_ROW && rows > cols {

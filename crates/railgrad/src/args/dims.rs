@@ -110,6 +110,23 @@ pub(crate) fn new_dim_of(dim: impl Dim, dims: &[usize]) -> Result<usize> {
     dim_below(dim.signed(), dims.len() + 1, dims)
 }
 
+/// One of the dims of the shape `dims`, and the first of `len` steps along it from `start`.
+#[inline]
+pub(crate) fn steps_of(dim: i64, start: i64, len: usize, dims: &[usize]) -> Result<(usize, usize)> {
+    let dim = dim_of(dim, dims)?;
+    let size = dims[dim];
+    let first = if start == size as i64 { Some(size) } else { wrap(start, size) };
+    let first = first.filter(|&first| len <= size - first).ok_or_else(|| {
+        let steps = if len == 0 {
+            format!("index {start} is")
+        } else {
+            format!("{len} steps from index {start} are")
+        };
+        error!(Index, "{steps} out of range for dim {dim} of shape {dims:?}")
+    })?;
+    Ok((dim, first))
+}
+
 /// Different dims of the shape `dims`, in the given order. A 0-d shape takes 0 or -1, and gives none.
 pub(crate) fn dims_of(list: &[i64], dims: &[usize]) -> Result<Sizes> {
     let resolved: Sizes =

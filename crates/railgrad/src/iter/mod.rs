@@ -17,6 +17,7 @@ mod collect;
 mod pieces;
 mod values;
 
+pub use crate::backend::view::{TensorViewIter, TensorViewIterMut};
 pub use collect::{CollectShape, Collectable};
 pub use pieces::{ChunksExact, Pieces};
 pub use values::Values;

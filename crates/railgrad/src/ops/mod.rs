@@ -26,6 +26,6 @@ mod window;
 
 pub use close::CloseOptions;
 pub use loss::{CrossEntropyOptions, Reduction};
+pub use pad::{PadMode, PadOptions};
 pub use statistics::VarOptions;
 pub use unary::NanToNumOptions;
-pub use pad::{PadMode, PadOptions};

@@ -1,6 +1,6 @@
 //! Views of parts of a tensor along one dim.
 
-use crate::args::{dim_of, wrap};
+use crate::args::{dim_of, steps_of, wrap};
 use crate::autograd::part;
 use crate::backend::{Result, error};
 use crate::failure::Outcome;
@@ -8,16 +8,7 @@ use crate::{Dim, Tensor};
 
 #[track_caller]
 fn narrow(x: &Tensor, dim: i64, start: i64, len: usize) -> Result<Tensor> {
-    let dim = dim_of(dim, x.dims())?;
-    let size = x.dims()[dim];
-    let first = if start == size as i64 { Some(size) } else { wrap(start, size) };
-    let first = first.filter(|&first| len <= size - first).ok_or_else(|| {
-        error!(
-            Index,
-            "{len} steps from index {start} are out of range for dim {dim} of shape {}",
-            x.shape()
-        )
-    })?;
+    let (dim, first) = steps_of(dim, start, len, x.dims())?;
     Ok(part("narrow", x, |layout| layout.narrow(dim, first, len)))
 }
 

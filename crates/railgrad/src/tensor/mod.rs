@@ -4,7 +4,10 @@ mod create;
 mod print;
 mod read;
 mod sequence;
+mod view;
 mod write;
+
+pub use view::{TensorView, TensorViewMut};
 
 use crate::autograd::Edge;
 use crate::backend::{Array, DType, Device, Layout, Shape};

@@ -2,7 +2,11 @@
 
 mod graph;
 mod iterators;
+mod kernels;
 #[cfg(feature = "linalg")]
 mod linalg;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod support;
 mod tensors;
+mod views;

@@ -1,0 +1,139 @@
+//! What allocates, and where. These tests count the whole process's memory, so they take turns.
+
+use railgrad::memory::{self, with_allocator};
+use railgrad::{Tensor, TensorView, TensorViewMut, set_num_threads};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+const MB: usize = 1 << 20;
+
+thread_local! {
+    /// This thread's requests to any [`Counting`], which the test harness's threads do not disturb.
+    static REQUESTS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The system allocator, with a count of the bytes in use and a limit to them.
+struct Counting {
+    bytes: AtomicUsize,
+    limit: usize,
+}
+
+impl Counting {
+    const fn new(limit: usize) -> Self {
+        Self { bytes: AtomicUsize::new(0), limit }
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+}
+
+// SAFETY: a request either fails or goes unchanged to the system allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        REQUESTS.set(REQUESTS.get() + 1);
+        if self.bytes() + layout.size() > self.limit {
+            return std::ptr::null_mut();
+        }
+        self.bytes.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        self.bytes.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static GLOBAL: Counting = Counting::new(usize::MAX);
+
+fn turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[test]
+fn views_and_their_kernels_allocate_nothing() {
+    let _turn = turn();
+    let (source, mut target) = (vec![1.0f32; 400 * 300], vec![[0u8; 3]; 2 * 400 * 300]);
+    let mut requests_of_kernels = || {
+        let before = REQUESTS.get();
+        for (dims, strides) in [([400, 300], [300, 1]), ([400, 300], [2, 800]), ([2, 3], [3, 2])] {
+            let a = TensorView::new(&source, [dims[1], dims[0]], [dims[0], 1], 0).transpose(0, 1);
+            let (row, mut out) =
+                (a.narrow(0, 0, 1), TensorViewMut::new(&mut target, dims, strides, 0));
+            out.fill([9; 3]);
+            out.assign_map(&a, |x| [x as u8; 3]).unwrap();
+            out.assign_zip(&a, &row, |x, y| [(x + y) as u8; 3]).unwrap();
+            out.map_in_place(|old| old.map(|x| x * 2));
+            out.zip_in_place(&row, |old, y| old.map(|x| x + y as u8)).unwrap();
+            assert!(out.iter().all(|&x| x == [5; 3]));
+        }
+        REQUESTS.get() - before
+    };
+    for threads in [1, 3] {
+        set_num_threads(threads);
+        // The first call starts the pool's threads.
+        requests_of_kernels();
+        assert_eq!(requests_of_kernels(), 0);
+    }
+}
+
+#[test]
+fn allocators_nest_bypass_the_cache_and_get_their_memory_back_from_any_thread() {
+    static OUTER: Counting = Counting::new(usize::MAX);
+    static INNER: Counting = Counting::new(usize::MAX);
+    let _turn = turn();
+    drop(Tensor::ones([MB]));
+    let cached = memory::stats().cached;
+    let tensors = with_allocator(&OUTER, || {
+        let inner = with_allocator(&INNER, || Tensor::ones([10]));
+        let unwound = std::panic::catch_unwind(|| with_allocator(&INNER, || panic!("inside")));
+        assert!(unwound.is_err());
+        (inner, Tensor::ones([MB]), Tensor::from(vec![1.0; 50]))
+    });
+    let _outside = Tensor::ones([100]);
+    assert_eq!((INNER.bytes(), OUTER.bytes()), (40, 4 * MB));
+    std::thread::spawn(move || drop(tensors)).join().unwrap();
+    assert_eq!((INNER.bytes(), OUTER.bytes(), memory::stats().cached), (0, 0, cached));
+}
+
+#[test]
+fn an_exhausted_allocator_is_an_error() {
+    static SMALL: Counting = Counting::new(1000);
+    let _turn = turn();
+    let (fits, too_large) =
+        with_allocator(&SMALL, || (Tensor::try_ones([200]), Tensor::try_ones([200])));
+    assert!(fits.is_ok());
+    assert_eq!(too_large.unwrap_err().kind(), railgrad::ErrorKind::Memory);
+}
+
+#[test]
+fn stats_follow_tensors_into_the_cache_and_out_of_it() {
+    let _turn = turn();
+    memory::empty_cache();
+    memory::reset_peak();
+    let start = memory::stats();
+    let x = Tensor::ones([MB]);
+    let (address, view) = (x.as_ptr(), x.narrow(0, 0, 1));
+    drop(x);
+    assert_eq!(memory::stats().allocated, start.allocated + 4 * MB);
+    drop(view);
+    let freed = memory::stats();
+    assert_eq!((start.cached, freed.allocated), (0, start.allocated));
+    assert!(freed.peak >= start.allocated + 4 * MB && freed.cached >= 4 * MB);
+    assert_eq!(Tensor::zeros([MB]).as_ptr(), address);
+
+    memory::set_cache_limit(MB);
+    assert_eq!((memory::stats().cached, memory::stats().cache_limit), (0, MB));
+    drop([MB / 8, MB / 8, MB / 8, MB].map(|len| Tensor::ones([len])));
+    assert!((1..=MB).contains(&memory::stats().cached));
+    memory::empty_cache();
+    assert_eq!(memory::stats().cached, 0);
+    memory::set_cache_limit(start.cache_limit);
+}

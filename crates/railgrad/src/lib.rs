@@ -44,7 +44,9 @@ pub use backend::{DType, Device, Element, Error, ErrorKind, Result, Scalar, Shap
 pub use backend::{SimdLevel, bf16, f16, num_threads, set_num_threads, simd_level};
 pub use compat::{TensorCollectExt, ValuesCollectExt, gradtrack};
 pub use iter::CollectShape;
-pub use ops::{CloseOptions, NanToNumOptions, PadMode, PadOptions, VarOptions};
+pub use ops::{
+    CloseOptions, NanToNumOptions, PadMode, PadOptions, SortOptions, TopkOptions, VarOptions,
+};
 pub use random::{Generator, manual_seed};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
 

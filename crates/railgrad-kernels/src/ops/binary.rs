@@ -170,17 +170,14 @@ fn integer_power(mut base: i64, mut exponent: i64) -> i64 {
 /// number or to one more, and a fused multiply-add gives the rest without rounding.
 fn from_fmod<T: Float>(map: Map<2>, finish: impl Fn(T, T, T) -> T + Copy + Sync) -> Result<Array> {
     let whole_from = T::of((1u64 << T::FRACTION_BITS) as f64);
-    map_with_fallback!(map, isa, |x: T, y: T| if (isa.has_fma()
-        & ((x / y).abs() < whole_from)
-        & (y.abs() < T::HIGHEST))
-    {
+    map_with_fallback!(map, isa, |x: T, y: T|
         {
             let rest = (x / y).abs().trunc().fma(isa, -y.abs(), x.abs());
             finish(x, y, (if rest < T::ZERO { rest + y.abs() } else { rest }).copysign(x))
-        }
-    } else {
-        finish(x, y, x.fmod(y))
-    })
+        };
+        if isa.has_fma() & ((x / y).abs() < whole_from) & (y.abs() < T::HIGHEST);
+        else finish(x, y, x.fmod(y))
+    )
 }
 
 /// Whether a truncating division by `y` that left `rest` went past the floor.

@@ -1,10 +1,10 @@
 //! Element-wise loops whose vector code is right for ordinary elements only.
 
-/// As `map!`, for a body of the form `if (ordinary) { fast } else { slow }` whose `slow` would keep
-/// the loop from vectorising. A run is computed as if all of it were ordinary, and is then mended.
+/// As `map!`, for a body of the form `fast; if ordinary; else slow`, whose `slow` would keep the
+/// loop from vectorising. A run is computed as if all of it were ordinary, and is then mended.
 macro_rules! map_with_fallback {
     ($map:expr, $isa:ident, |$($x:ident: $type:ty),+|
-        if ($ordinary:expr) { $fast:expr } else { $slow:expr }
+        $fast:expr; if $ordinary:expr; else $slow:expr
     ) => {{
         let map = $map;
         let body = move |run: &$crate::strided::Run, out: *mut _| {

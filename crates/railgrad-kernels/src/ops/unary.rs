@@ -111,11 +111,11 @@ pub fn elementary(op: Elementary, input: Input) -> Result<Array> {
         Elementary::Atanh => map!(map, isa, |x: T| math::atanh(isa, x)),
         Elementary::Erf => map!(map, isa, |x: T| math::erf(isa, x)),
         Elementary::Sin => map_with_fallback!(map, isa, |x: T|
-            if (math::is_near(x)) { math::sin_near(isa, x) } else { math::sin(isa, x) }),
+            math::sin_near(isa, x); if math::is_near(x); else math::sin(isa, x)),
         Elementary::Cos => map_with_fallback!(map, isa, |x: T|
-            if (math::is_near(x)) { math::cos_near(isa, x) } else { math::cos(isa, x) }),
+            math::cos_near(isa, x); if math::is_near(x); else math::cos(isa, x)),
         Elementary::Tan => map_with_fallback!(map, isa, |x: T|
-            if (math::is_near(x)) { math::tan_near(isa, x) } else { math::tan(isa, x) }),
+            math::tan_near(isa, x); if math::is_near(x); else math::tan(isa, x)),
     })
 }
 

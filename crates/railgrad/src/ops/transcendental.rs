@@ -80,7 +80,7 @@ fn bivariate(
     name: &'static str,
     op: Bivariate,
     operands: [Arg; 2],
-    rule: fn(Tensor, [Tensor; 2], [bool; 2]) -> [Option<Tensor>; 2],
+    rule: impl Fn(Tensor, [Tensor; 2], [bool; 2]) -> [Option<Tensor>; 2] + Send + Sync + 'static,
 ) -> Tensor {
     elementwise(
         name,

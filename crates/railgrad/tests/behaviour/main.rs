@@ -7,6 +7,8 @@ mod kernels;
 mod linalg;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+mod math;
+mod reductions;
 mod support;
 mod tensors;
 mod views;

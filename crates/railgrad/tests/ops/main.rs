@@ -4,3 +4,5 @@ mod core;
 mod harness;
 #[cfg(feature = "linalg")]
 mod linalg;
+mod math;
+mod reduce;

@@ -1,0 +1,201 @@
+//! Running results along one dim.
+//!
+//! Along the innermost dim a line is walked by itself. Along any other, neighbouring lines advance
+//! together as vectors. Either way each line takes the same steps, so the bits are the same.
+
+use super::copy::{contiguous, into_dtype};
+use crate::array::Array;
+use crate::dtype::{DType, computing};
+use crate::element::{Cast, Element};
+use crate::layout::Layout;
+use crate::number::Number;
+use crate::strided::GRAIN;
+use crate::threads::{self, Disjoint};
+use crate::{error::Result, vectorize, with_float, with_number};
+use std::mem::MaybeUninit;
+
+/// The most lines that advance together. Their states stay in the first cache.
+const SIDE_BY_SIDE: usize = 1024;
+
+/// The fewest to which that is cut to make work for more threads: a few cache lines of each row.
+const NARROWEST: usize = 64;
+
+/// What a scan accumulates.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Running {
+    Sum,
+    /// The sum from the end of the line back to each element.
+    SumFromEnd,
+    Product,
+}
+
+/// The running result along `dim`: of floats in their dtype, accumulated in `f64`, and else in `i64`.
+pub fn accumulate(op: Running, x: &Array, dim: usize) -> Result<Array> {
+    fn run<T: Element, S: Number>(op: Running, x: &Array, dim: usize) -> Result<Array> {
+        fn by<T: Element, S: Number>(
+            combine: impl Fn(S, S) -> S + Copy + Sync,
+        ) -> impl Fn(&mut S, [T; 1], usize) -> T + Copy + Sync {
+            move |total, [x], _| {
+                *total = combine(*total, x.cast());
+                total.cast()
+            }
+        }
+        let backwards = matches!(op, Running::SumFromEnd);
+        match op {
+            Running::Product => scan([x], dim, false, S::ONE, by::<T, S>(S::times)),
+            _ => scan([x], dim, backwards, S::ZERO, by::<T, S>(S::plus)),
+        }
+    }
+    if !x.dtype().is_float() {
+        computing(x.dtype())?;
+        return run::<i64, i64>(op, x, dim);
+    }
+    into_dtype(with_float!(x.dtype(), T => run::<T, f64>(op, x, dim))?, x.dtype())
+}
+
+/// Solves `s[i] = terms[i] + links[i] * s[i - 1]` along `dim`, or, `backwards`, its transpose
+/// `s[i] = terms[i] + links[i + 1] * s[i + 1]`. The two float arrays have one shape.
+pub fn recurrence(links: &Array, terms: &Array, dim: usize, backwards: bool) -> Result<Array> {
+    with_float!(links.dtype(), T => {
+        scan([links, terms], dim, backwards, 0.0, move |carried: &mut f64, pair: [T; 2], at| {
+            let [link, term] = pair.map(Cast::cast::<f64>);
+            let value = term + if backwards || at == 0 { *carried } else { link * *carried };
+            *carried = if backwards { link * value } else { value };
+            value as T
+        })
+    })
+}
+
+/// The position of the largest or smallest element so far along `dim`. The last of ties wins, and
+/// NaN beats every number.
+pub fn extreme_positions(x: &Array, dim: usize, largest: bool) -> Result<Array> {
+    with_number!(x.dtype(), T => {
+        let start = (if largest { T::LOWEST } else { T::HIGHEST }, 0);
+        scan([x], dim, false, start, move |best: &mut (T, i64), [x]: [T; 1], at| {
+            let wins = Number::is_nan(x) | if largest { x >= best.0 } else { x <= best.0 };
+            *best = if wins { (x, at as i64) } else { *best };
+            best.1
+        })
+    })
+}
+
+/// Walks each line of arrays of one shape. `step` gets the line's state, its elements at one
+/// position and that position, and gives the result there. The result lies like the first input.
+fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize>(
+    inputs: [&Array; N],
+    dim: usize,
+    backwards: bool,
+    start: S,
+    step: impl Fn(&mut S, [T; N], usize) -> O + Copy + Sync,
+) -> Result<Array> {
+    let Packed { arrays, layout, len, width } = Packed::new(&inputs, dim, T::DTYPE)?;
+    let inputs: [&[T]; N] = std::array::from_fn(|i| arrays[i].as_slice().expect("packed as `T`s"));
+    // SAFETY: the tasks below cover every line, and write each of its elements.
+    let result = unsafe { Array::uninit(O::DTYPE, layout) }?;
+    let numel = result.numel();
+    if numel == 0 {
+        return Ok(result);
+    }
+    // SAFETY: the new array has room for this many, and nothing else uses it.
+    let out = Disjoint::new(unsafe {
+        std::slice::from_raw_parts_mut(result.first().cast::<MaybeUninit<O>>(), numel)
+    });
+    let stretch = |first: usize, len: usize| {
+        // SAFETY: a task asks only for elements of its own lines, and for each once.
+        (inputs.map(|input| &input[first..][..len]), unsafe { out.slice(first..first + len) })
+    };
+    let positions = || (0..len).map(move |i| if backwards { len - 1 - i } else { i });
+
+    let slabs = numel / (len * width);
+    if width == 1 {
+        threads::for_each_range(slabs, GRAIN / len, |lines| {
+            for (inputs, out) in lines.map(|line| stretch(line * len, len)) {
+                let mut state = start;
+                for at in positions() {
+                    out[at].write(step(&mut state, inputs.map(|input| input[at]), at));
+                }
+            }
+        });
+        return Ok(result);
+    }
+    let wanted = threads::num_threads().div_ceil(slabs);
+    let band = width.div_ceil(wanted).next_multiple_of(NARROWEST).min(SIDE_BY_SIDE).min(width);
+    let bands = width.div_ceil(band);
+    threads::for_each_range(slabs * bands, GRAIN / (len * band), |tasks| {
+        let mut states = vec![start; band];
+        vectorize!(_isa => for task in tasks {
+            let (slab, column) = (task / bands, task % bands * band);
+            let states = &mut states[..band.min(width - column)];
+            states.fill(start);
+            for at in positions() {
+                let (inputs, out) = stretch((slab * len + at) * width + column, states.len());
+                for i in 0..states.len() {
+                    out[i].write(step(&mut states[i], inputs.map(|input| input[i]), at));
+                }
+            }
+        });
+    });
+    Ok(result)
+}
+
+/// Arrays of one shape, each laid out as slabs of `len` rows of `width`, with `len` along the dim.
+struct Packed {
+    arrays: Vec<Array>,
+    /// What that order of elements is for the original shape.
+    layout: Layout,
+    len: usize,
+    width: usize,
+}
+
+impl Packed {
+    /// Keeps the memory order of the first array, so that a dense one of `dtype` is not copied.
+    fn new(inputs: &[&Array], dim: usize, dtype: DType) -> Result<Self> {
+        let (dims, order) = (inputs[0].dims(), inputs[0].layout().memory_order());
+        assert!(inputs.iter().all(|input| input.dims() == dims));
+        let pack = |input: &&Array| {
+            let turned = input.with_layout(input.layout().permute(&order));
+            let is_packed = turned.dtype() == dtype && turned.layout().is_contiguous();
+            if is_packed { Ok(turned) } else { contiguous(&turned, dtype) }
+        };
+        let inner = order.iter().rev().take_while(|&&other| other != dim);
+        Ok(Self {
+            arrays: inputs.iter().map(pack).collect::<Result<_>>()?,
+            layout: Layout::dense(dims, order.iter().copied())?,
+            len: dims[dim],
+            width: inner.map(|&other| dims[other]).product(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Rng, at_every_level, at_every_thread_count, values};
+
+    #[test]
+    fn running_sums_match_a_plain_loop() {
+        let mut rng = Rng::new(40);
+        at_every_level(|| {
+            for _ in 0..200 {
+                let mut dims = rng.dims(2, 6);
+                dims.insert(rng.below(dims.len() + 1), rng.pick(&[1, 7, 70, 1100]));
+                let (x, dim) = (rng.array(DType::I16, &dims, 99.0), rng.below(dims.len()));
+                let width: usize = dims[dim + 1..].iter().product();
+                let mut expected = values::<i64>(&x);
+                for i in (0..expected.len()).filter(|i| i % (width * dims[dim]) >= width) {
+                    expected[i] += expected[i - width];
+                }
+                assert!(values::<i64>(&accumulate(Running::Sum, &x, dim).unwrap()) == expected);
+            }
+        });
+    }
+
+    #[test]
+    fn scans_do_not_depend_on_the_threads() {
+        let x = Rng::new(41).contiguous(DType::F32, &[90, 3, 333], 1.0);
+        at_every_thread_count(|| {
+            [0, 1, 2].map(|dim| values::<f32>(&accumulate(Running::SumFromEnd, &x, dim).unwrap()))
+        });
+    }
+}

@@ -1,0 +1,136 @@
+//! Statistics, scans and sorts: their accuracy, their edges and their errors.
+
+use crate::support::{Cases, panic_of};
+use railgrad::prelude::*;
+use railgrad::{CloseOptions, SortOptions, VarOptions};
+
+fn gradient(x: Tensor, op: impl Fn(&Tensor) -> Tensor) -> Tensor {
+    let x = x.with_requires_grad();
+    op(&x).sum().backward(None);
+    x.grad().unwrap()
+}
+
+#[test]
+fn a_large_mean_costs_the_variance_nothing() {
+    let x = Tensor::from([1e7, 1e7 + 1.0]);
+    assert_eq!(x.var().value(), 0.5);
+    assert_eq!(gradient(x, Tensor::var).data(), [-1.0, 1.0]);
+    let equal = Tensor::full_with([3], 0.1, DType::F64);
+    assert_eq!(equal.var().item::<f64>(), 0.0);
+    assert_eq!(gradient(equal, Tensor::std).to_vec::<f64>(), [0.0; 3]);
+}
+
+#[test]
+fn squares_neither_overflow_nor_vanish() {
+    let relative = CloseOptions::new().atol(0.0);
+    for size in [1e30, 1e-30] {
+        let x = Tensor::from([3.0, -4.0]) * size;
+        x.norm().assert_close_with(&Tensor::full([], 5.0 * size), relative);
+        let std = x.std_with((), false, VarOptions::new().correction(0));
+        std.assert_close_with(&Tensor::full([], 3.5 * size), relative);
+        gradient(x, Tensor::norm).assert_close(&Tensor::from([0.6, -0.8]));
+    }
+    assert_eq!(gradient(Tensor::zeros([2]), Tensor::norm).data(), [0.0; 2]);
+}
+
+#[test]
+fn long_lines_do_not_drift() {
+    let tenths = Tensor::full([1 << 22], 0.1);
+    tenths.norm().assert_close(&Tensor::full([], 204.8));
+    tenths.cumsum(0).select(0, -1).assert_close(&Tensor::full([], 419_430.4));
+    tenths.logsumexp().assert_close(&Tensor::full([], 0.1 + 22.0 * 2f64.ln()));
+    for dtype in [DType::F16, DType::BF16] {
+        let ones = Tensor::ones_with([4096, 2], dtype);
+        assert_eq!(ones.cumsum(0).get(&[4095, 1]), 4096.0);
+        assert_eq!(ones.norm_dims(0, false).to_vec::<f32>(), [64.0; 2]);
+        assert_eq!(ones.nansum().value(), 8192.0);
+    }
+}
+
+#[test]
+fn logsumexp_shares_its_gradient_among_huge_elements() {
+    assert_eq!(
+        gradient(Tensor::from([1e30, 1e30, 0.0]), Tensor::logsumexp).data(),
+        [0.5, 0.5, 0.0]
+    );
+}
+
+#[test]
+fn long_runs_and_columns_give_the_same_statistics() {
+    railgrad::manual_seed(3);
+    let ops = [
+        Tensor::var_dims,
+        Tensor::norm_dims,
+        Tensor::logsumexp_dims,
+        Tensor::nansum_dims,
+        Tensor::count_nonzero_dims,
+        |x: &Tensor, dims: [i32; 2], keepdim| x.vector_norm_dims(3, dims, keepdim),
+    ];
+    for len in [20, 4100] {
+        let runs = Tensor::randn_with([2, 3, 2, len], DType::F64).relu();
+        let columns = runs.permute([3, 2, 1, 0]).contiguous().permute([3, 2, 1, 0]);
+        for op in ops {
+            op(&runs.transpose(0, 1), [3, 2], false).assert_close(&op(
+                &columns.transpose(0, 1),
+                [2, 3],
+                false,
+            ));
+        }
+    }
+}
+
+#[test]
+fn nan_is_never_dropped() {
+    let x = Tensor::from([1.0, f32::NAN, 3.0]);
+    for (values, indices) in [x.cummax(0), x.cummin(0)] {
+        assert_eq!(values.isnan().to_vec::<bool>(), [false, true, true]);
+        assert_eq!(indices.to_vec::<i64>(), [0, 1, 1]);
+    }
+    for (value, index) in [x.median_dim(0, false), x.min_dim(0, false), x.topk(1)] {
+        assert!(value.value().is_nan() && index.item::<i64>() == 1);
+    }
+    assert!(x.median().value().is_nan());
+}
+
+#[test]
+fn zeros_of_both_signs_tie_and_every_nan_is_largest() {
+    let x = Tensor::from([0.0, -f32::NAN, -0.0, f32::INFINITY, f32::NAN, -1.0]);
+    assert_eq!(x.argsort().to_vec::<i64>(), [5, 0, 2, 3, 1, 4]);
+    let descending = x.argsort_with(SortOptions::new().descending(true));
+    assert_eq!(descending.to_vec::<i64>(), [1, 4, 3, 0, 2, 5]);
+}
+
+#[test]
+fn a_product_that_underflows_still_has_its_gradient() {
+    assert_eq!(gradient(Tensor::from([1e-30, 1e-30]), Tensor::prod).data(), [1e-30, 1e-30]);
+}
+
+#[test]
+fn any_layout_gives_what_its_copy_gives() {
+    let ops: [fn(&Tensor) -> Tensor; 8] = [
+        |x| x.cumsum(0),
+        |x| x.cumprod(-1),
+        |x| x.cummax(0).1,
+        |x| x.sort().0,
+        |x| x.prod_dims(0, true),
+        |x| x.median().nan_to_num(),
+        |x| x.logsumexp_dims(-1, false),
+        |x| x.gt(0).all_dims(0, false),
+    ];
+    let mut cases = Cases::new(4);
+    for x in (0..200).map(|_| cases.tensor()) {
+        ops.iter().for_each(|op| op(&x).assert_close(&op(&x.contiguous())));
+    }
+}
+
+#[test]
+fn mistakes_name_the_op_and_the_cause() {
+    let (x, empty) = (Tensor::ones([2, 3]), Tensor::ones([2, 0]));
+    assert_eq!(panic_of(|| x.topk(4)), "topk: cannot take 4 elements along dim 1 of shape [2, 3]");
+    assert!(panic_of(|| x.cumprod(2)).starts_with("cumprod: dim 2 is out of range"));
+    assert!(panic_of(|| empty.max_dim(1, false)).starts_with("max_dim: there are no elements"));
+    assert!(panic_of(|| empty.vector_norm(-1)).starts_with("vector_norm: there are no elements"));
+    assert!(panic_of(|| x.gt(0).std()).starts_with("std: needs floats"));
+    let unsigned = x.to_dtype(DType::U32);
+    assert!(panic_of(|| unsigned.sort()).starts_with("sort: u32 has no arithmetic"));
+}

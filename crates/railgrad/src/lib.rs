@@ -38,7 +38,7 @@ mod ops;
 mod random;
 mod tensor;
 
-pub use args::{Dim, Dims, Literal, Operand};
+pub use args::{Dim, Dims, Literal, Operand, PerAxis};
 pub use autograd::no_grad;
 pub use backend::{DType, Device, Element, Error, ErrorKind, Result, Scalar, Shape, Sizes};
 pub use backend::{SimdLevel, bf16, f16, num_threads, set_num_threads, simd_level};

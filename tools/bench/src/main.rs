@@ -1,5 +1,6 @@
 //! Times railgrad's public API, with the flags, the method and the output of `torch_bench.py`.
 
+mod convolution;
 mod operations;
 mod timing;
 mod training;
@@ -50,7 +51,9 @@ fn main() {
     if !(seconds > 0.0 && seconds.is_finite()) {
         refuse("--seconds must be positive".into());
     }
-    let mut workloads = [operations::WORKLOADS, training::WORKLOADS, user::WORKLOADS].concat();
+    let mut workloads =
+        [operations::WORKLOADS, convolution::WORKLOADS, training::WORKLOADS, user::WORKLOADS]
+            .concat();
     if let Some(prefix) =
         only.iter().find(|&prefix| !workloads.iter().any(|(name, _)| name.starts_with(prefix)))
     {

@@ -55,7 +55,7 @@ impl Lookahead {
 
 /// Asks for the line at an address, which need not be valid, to be in the cache of that `LEVEL`.
 #[inline(always)]
-pub(super) fn prefetch<const LEVEL: u8>(address: *const u8) {
+pub(crate) fn prefetch<const LEVEL: u8>(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 CPU has the instruction, and it never faults.
     unsafe {

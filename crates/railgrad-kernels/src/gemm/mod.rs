@@ -14,7 +14,7 @@ mod pack;
 pub(crate) mod plan;
 pub(crate) mod product;
 pub(crate) mod scratch;
-mod tasks;
+pub(crate) mod tasks;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tiles;

@@ -92,14 +92,14 @@ fn grid(sizes: [usize; 2], edges: [Edge; 2], parts: usize) -> [usize; 2] {
 }
 
 /// The `nth` of `parts` nearly equal ranges of `0..len` that start at multiples of `grain`.
-pub(super) fn part(len: usize, grain: usize, parts: usize, nth: usize) -> Range<usize> {
+pub(crate) fn part(len: usize, grain: usize, parts: usize, nth: usize) -> Range<usize> {
     let grains = len.div_ceil(grain);
     let start = |nth: usize| len.min((grains / parts * nth + nth.min(grains % parts)) * grain);
     start(nth)..start(nth + 1)
 }
 
 /// As [`threads::for_each`], for work that can fail.
-pub(super) fn try_for_each(tasks: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+pub(crate) fn try_for_each(tasks: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
     let failure = OnceLock::new();
     threads::for_each(tasks, |task| _ = work(task).map_err(|error| failure.set(error)));
     failure.into_inner().map_or(Ok(()), Err)

@@ -63,9 +63,18 @@ pub fn into_dtype(array: Array, dtype: DType) -> Result<Array> {
 
 /// A row-major copy of `dtype`.
 pub fn contiguous(array: &Array, dtype: DType) -> Result<Array> {
+    in_order(array, dtype, 0..array.rank())
+}
+
+/// A copy of `dtype` whose dims lie in memory in `order`, which names each once, outermost first.
+pub(crate) fn in_order(
+    array: &Array,
+    dtype: DType,
+    order: impl DoubleEndedIterator<Item = usize>,
+) -> Result<Array> {
     // SAFETY: the copy fills the new array.
     unsafe {
-        let copy = Array::uninit(dtype, Layout::contiguous(array.dims())?)?;
+        let copy = Array::uninit(dtype, Layout::dense(array.dims(), order)?)?;
         let streamed = strided::is_streamed(copy.numel() * dtype.size());
         copy_to(array, copy.first(), dtype, copy.layout(), streamed);
         Ok(copy)

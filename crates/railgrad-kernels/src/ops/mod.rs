@@ -6,12 +6,15 @@
 pub mod append;
 pub mod binary;
 pub mod bytes;
+pub mod conv;
 pub mod copy;
 pub mod index;
 pub mod logic;
+pub mod max_pool;
 pub mod optim;
 pub mod random;
 pub mod reduce;
+pub mod resample;
 pub mod scan;
 pub mod softmax;
 pub mod sort;
@@ -19,6 +22,8 @@ pub mod statistics;
 pub mod ternary;
 pub mod unary;
 pub mod user;
+pub mod window;
 
 mod fallback;
 mod fold;
+mod planes;

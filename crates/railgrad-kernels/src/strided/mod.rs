@@ -8,7 +8,7 @@ pub(crate) mod lines;
 mod map;
 mod plan;
 mod stream;
-mod tile;
+pub(crate) mod tile;
 pub(crate) mod walk;
 
 pub use map::Input;

@@ -15,7 +15,7 @@ const CAST_ROW: usize = 64;
 
 /// Where a rectangle lies: its first element, and its strides in elements of `size` bytes.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(crate) struct Place {
     pub start: *mut u8,
     pub row: usize,
     pub col: usize,
@@ -113,9 +113,11 @@ unsafe fn cast(from: Place, to: Place, rows: usize, cols: usize, convert: Conver
     }
 }
 
+/// Moves `rows` by `cols` numbers, unchanged.
+///
 /// # Safety
 /// As for [`copy_opaque`], and the elements are numbers.
-unsafe fn copy(from: Place, to: Place, rows: usize, cols: usize) {
+pub(crate) unsafe fn copy(from: Place, to: Place, rows: usize, cols: usize) {
     let turned = rows.min(cols) >= 4 && from.row == 1 && from.col > 1 && to.col == 1;
     // SAFETY: the caller's promise; any number can pass as a float of its size.
     unsafe {

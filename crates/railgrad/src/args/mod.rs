@@ -2,9 +2,12 @@
 
 mod dims;
 mod operand;
+mod per_axis;
 
 pub use dims::{Dim, Dims};
 pub use operand::Operand;
+pub(crate) use per_axis::Axes;
+pub use per_axis::PerAxis;
 pub(crate) use {dims::*, operand::*};
 
 use crate::backend::Element;

@@ -4,6 +4,9 @@ mod linear;
 mod module;
 mod param;
 
+pub use crate::ops::{
+    AvgPoolOptions, ConvOptions, InterpolateOptions, Interpolation, MaxPoolOptions,
+};
 pub use crate::ops::{CrossEntropyOptions, Reduction};
 pub use linear::Linear;
 pub use module::{Layer, Module, Visitor};

@@ -1,13 +1,14 @@
 //! What the library does beyond giving the right values: errors, sharing, limits and modes.
 
 mod graph;
+mod images;
 mod iterators;
 mod kernels;
 #[cfg(feature = "linalg")]
 mod linalg;
+mod math;
 #[cfg(feature = "ndarray")]
 mod ndarray;
-mod math;
 mod reductions;
 mod support;
 mod tensors;

@@ -2,6 +2,7 @@
 
 mod core;
 mod harness;
+mod image;
 #[cfg(feature = "linalg")]
 mod linalg;
 mod math;

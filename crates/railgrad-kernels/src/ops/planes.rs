@@ -1,0 +1,79 @@
+//! Images as rows of pixels, for the ops that treat all channels alike and keep the layout.
+
+use super::conv::CHANNELS_LAST;
+use super::copy;
+use crate::array::Array;
+use crate::element::Element;
+use crate::error::Result;
+use crate::layout::Layout;
+use crate::strided::GRAIN;
+
+/// The channels that a loop takes at a time: a vector or a few.
+pub(super) const LANES: usize = 16;
+
+/// How images of `[batch, channels, rows, columns]` are cut into dense planes. One plane is a whole
+/// image if they lie channels-last, and else one channel of it.
+#[derive(Clone, Copy)]
+pub(super) struct Planes {
+    /// The elements of a pixel.
+    pub depth: usize,
+    order: [usize; 4],
+}
+
+impl Planes {
+    /// The cut that suits how `images` lie.
+    pub fn of(images: &Array) -> Self {
+        match (images.dims(), images.layout().strides()) {
+            (&[_, depth, _, _], [_, 1, _, _]) if depth > 1 => Self { depth, order: CHANNELS_LAST },
+            _ => Self { depth: 1, order: [0, 1, 2, 3] },
+        }
+    }
+
+    /// `images` as `T`s, plane after plane, in an array that is contiguous.
+    pub fn arrange<T: Element>(self, images: &Array) -> Result<Array> {
+        let ordered = self.view(images);
+        match ordered.as_slice::<T>() {
+            Some(_) => Ok(ordered),
+            None => copy::contiguous(&ordered, T::DTYPE),
+        }
+    }
+
+    /// `images` with the dims in the order of the planes.
+    pub fn view(self, images: &Array) -> Array {
+        images.with_layout(images.layout().permute(&self.order))
+    }
+
+    /// The layout of as many planes as `images` has, of another size.
+    pub fn resized(self, images: &Array, [rows, cols]: [usize; 2]) -> Result<Layout> {
+        Layout::dense(&[images.dims()[0], images.dims()[1], rows, cols], self.order.into_iter())
+    }
+}
+
+/// The elements in a task of whole rows of `len`, each of which takes `work` steps.
+pub(super) fn rows_in_task(len: usize, work: usize) -> usize {
+    len * (2 * GRAIN / work.max(len).max(1)).max(1)
+}
+
+/// Calls `$body` with `$channel` at the start of each group of `$N` channels of a pixel.
+macro_rules! for_lanes {
+    ($depth:expr, |$channel:ident, $N:ident| $body:expr) => {{
+        let (depth, mut $channel) = ($depth, 0);
+        $crate::ops::planes::for_lanes!(@while depth, $channel, $N = $crate::ops::planes::LANES, $body);
+        $crate::ops::planes::for_lanes!(@while depth, $channel, $N = 1, $body);
+    }};
+    (@while $depth:ident, $channel:ident, $N:ident = $lanes:expr, $body:expr) => {
+        while $channel + $lanes <= $depth {
+            const $N: usize = $lanes;
+            $body;
+            $channel += $N;
+        }
+    };
+}
+
+pub(super) use for_lanes;
+
+/// The `N` elements from `at` on.
+#[inline(always)]
+pub(super) fn lanes<T: Copy, const N: usize>(values: &[T], at: usize) -> [T; N] {
+    values[at..at + N].try_into().expect("N elements")
+}

@@ -1,0 +1,158 @@
+//! Linear maps of images that act on rows and on columns separately: averaging and resizing.
+
+use super::planes::{Planes, for_lanes, lanes, rows_in_task};
+use super::window::Slide;
+use crate::array::Array;
+use crate::element::Cast;
+use crate::number::Number;
+use crate::strided::lines::{build, reserve};
+use crate::{error::Result, vectorize, with_float};
+
+/// One output along an axis: a weighted sum of neighbouring inputs, over a divisor.
+struct Line {
+    first: usize,
+    /// Where its weights are among those of all lines.
+    weights: std::ops::Range<usize>,
+    divisor: usize,
+}
+
+/// A linear map along one axis. Neither end of the inputs of a line lies before that of the last.
+pub struct Sampling {
+    input: usize,
+    lines: Vec<Line>,
+    weights: Vec<f64>,
+}
+
+impl Sampling {
+    /// From the first input, the weights and the divisor of each output.
+    fn new<W: ExactSizeIterator<Item = f64>>(
+        input: usize,
+        output: usize,
+        mut line: impl FnMut(usize) -> (usize, W, usize),
+    ) -> Result<Self> {
+        let (mut lines, mut all) = (Vec::new(), Vec::new());
+        reserve(&mut lines, output)?;
+        for (first, weights, divisor) in (0..output).map(&mut line) {
+            reserve(&mut all, weights.len())?;
+            lines.push(Line { first, weights: all.len()..all.len() + weights.len(), divisor });
+            all.extend(weights);
+        }
+        Ok(Self { input, lines, weights: all })
+    }
+
+    /// The sum of each window, whose taps are neighbours, over `divisor`. Without one it is the mean,
+    /// which `counts_padding` or not.
+    pub fn average(slide: &Slide, counts_padding: bool, divisor: Option<usize>) -> Result<Self> {
+        Self::new(slide.input, slide.output, |output| {
+            let (first, inside) = slide.inside(output);
+            let to_the_end = (slide.input + slide.window.padding) as i64 - slide.start(output);
+            let counted =
+                if counts_padding { slide.window.taps.min(to_the_end as usize) } else { inside };
+            (first, std::iter::repeat_n(1.0, inside), divisor.unwrap_or(counted))
+        })
+    }
+
+    /// The mean of all inputs that each of `output` equal parts touches.
+    pub fn adaptive(input: usize, output: usize) -> Result<Self> {
+        Self::new(input, output, |nth| {
+            let [input, output, nth] = [input, output, nth].map(|size| size as u128);
+            let (first, end) =
+                ((nth * input / output) as usize, ((nth + 1) * input).div_ceil(output) as usize);
+            (first, std::iter::repeat_n(1.0, end - first), end - first)
+        })
+    }
+
+    /// The input at which each output starts, if outputs are `scale` inputs long. That is worked out
+    /// in `f32`, as PyTorch does.
+    pub fn nearest(input: usize, output: usize, scale: f64) -> Result<Self> {
+        Self::new(input, output, |nth| {
+            (((nth as f32 * scale as f32) as usize).min(input - 1), std::iter::once(1.0), 1)
+        })
+    }
+
+    /// Each output interpolated between the two inputs around `offset + nth * scale`.
+    pub fn linear(input: usize, output: usize, scale: f64, offset: f64) -> Result<Self> {
+        Self::new(input, output, |nth| {
+            let at = (offset + nth as f64 * scale).max(0.0);
+            let first = (at as usize).min(input - 1);
+            let (count, beyond) = if first + 1 < input { (2, at - first as f64) } else { (1, 0.0) };
+            (first, [1.0 - beyond, beyond].into_iter().take(count), 1)
+        })
+    }
+
+    /// The transposed map, which is the derivative.
+    pub fn transposed(&self) -> Result<Self> {
+        let (mut first, mut end) = (0, 0);
+        Self::new(self.lines.len(), self.input, |input| {
+            end += self.lines[end..].iter().take_while(|line| line.first <= input).count();
+            first += self.lines[first..end]
+                .iter()
+                .take_while(|line| line.first + line.weights.len() <= input)
+                .count();
+            let weight = move |line: &Line| {
+                self.weights[line.weights.start + input - line.first] / line.divisor as f64
+            };
+            (first, self.lines[first..end].iter().map(weight), 1)
+        })
+    }
+}
+
+/// `[batch, channels, rows, columns]` mapped `down` and `across`, lying as it did. The quotients of
+/// integers are truncated, and so are their weights.
+pub fn resample(images: &Array, maps: &[Sampling; 2]) -> Result<Array> {
+    match images.dtype().is_float() {
+        true => {
+            with_float!(images.dtype(), T => resample_in::<T>(images, maps, |sum, by| sum / by))
+        }
+        false => resample_in::<i64>(images, maps, |sum, by| sum.checked_div(by).unwrap_or(0)),
+    }
+}
+
+fn resample_in<T: Number>(
+    images: &Array,
+    [down, across]: &[Sampling; 2],
+    divide: impl Fn(T, T) -> T + Sync,
+) -> Result<Array> {
+    assert!(images.dims()[2..] == [down.input, across.input]);
+    let (planes, height) = (Planes::of(images), down.lines.len());
+    let (layout, depth) = (planes.resized(images, [height, across.lines.len()])?, planes.depth);
+    let (input_row, output_row) = (across.input * depth, across.lines.len() * depth);
+    let input = planes.arrange::<T>(images)?;
+    let input = input.as_slice::<T>().expect("arranged");
+    let weights: Vec<T> = across.weights.iter().map(|weight| weight.cast()).collect();
+    let (weights, divide) = (&weights[..], &divide);
+    let work = input_row.saturating_mul(down.weights.len() / height.max(1)) + weights.len() * depth;
+    build(images.dtype(), layout, rows_in_task(output_row, work), &|start, out: &mut [T]| {
+        let mut blend = Vec::new();
+        reserve(&mut blend, input_row)?;
+        blend.resize(input_row, T::ZERO);
+        vectorize!(_isa => for (out, row) in out.chunks_mut(output_row).zip(start / output_row..) {
+            let line = &down.lines[row % height];
+            blend.fill(T::ZERO);
+            for (weight, source) in down.weights[line.weights.clone()].iter().zip(row / height * down.input + line.first..) {
+                add_scaled(&mut blend, weight.cast(), &input[source * input_row..]);
+            }
+            for (col, Line { first, weights: own, divisor }) in across.lines.iter().enumerate() {
+                let divisor = divisor.saturating_mul(line.divisor) as u64;
+                for_lanes!(depth, |channel, N| {
+                    let mut sums = [T::ZERO; N];
+                    for (&weight, source) in weights[own.clone()].iter().zip(*first..) {
+                        add_scaled(&mut sums, weight, &lanes::<T, N>(&blend, source * depth + channel));
+                    }
+                    if divisor != 1 {
+                        sums.iter_mut().for_each(|sum| *sum = divide(*sum, divisor.cast()));
+                    }
+                    out[col * depth + channel..][..N].copy_from_slice(&sums);
+                });
+            }
+        });
+        Ok(())
+    })
+}
+
+#[inline(always)]
+fn add_scaled<T: Number>(sums: &mut [T], weight: T, values: &[T]) {
+    for (sum, &value) in sums.iter_mut().zip(values) {
+        *sum = sum.plus(weight.times(value));
+    }
+}

@@ -1,0 +1,54 @@
+//! Settings that are given once for all axes of an image, or once for each.
+
+use crate::backend::{Result, error};
+
+/// One `T` for both axes of an image, or a pair `[rows, columns]` or `(rows, columns)`. Sealed.
+pub trait PerAxis<T>: sealed::PerAxis<T> {}
+
+pub(crate) use sealed::Axes;
+
+pub(crate) mod sealed {
+    /// A setting as it was given.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub enum Axes<T> {
+        All(T),
+        Each([T; 2]),
+    }
+
+    pub trait PerAxis<T> {
+        fn axes(self) -> Axes<T>;
+    }
+}
+
+impl<T: Copy + std::fmt::Debug> Axes<T> {
+    /// The setting down and across an image of so many `axes`. A signal, which has one, counts as
+    /// one row, down which the setting is `neutral`.
+    pub(crate) fn pair(self, axes: usize, neutral: T) -> Result<[T; 2]> {
+        match (self, axes) {
+            (Self::All(value), 1) => Ok([neutral, value]),
+            (Self::Each(pair), 1) => Err(error!(Value, "one axis takes one value, not {pair:?}")),
+            (Self::All(value), _) => Ok([value; 2]),
+            (Self::Each(pair), _) => Ok(pair),
+        }
+    }
+}
+
+macro_rules! spellings {
+    ($($type:ty as $item:ty, |$self:ident| $axes:expr;)+) => {$(
+        impl PerAxis<$item> for $type {}
+        impl sealed::PerAxis<$item> for $type {
+            fn axes($self) -> Axes<$item> {
+                $axes
+            }
+        }
+    )+};
+}
+
+spellings! {
+    usize as usize, |self| Axes::All(self);
+    [usize; 2] as usize, |self| Axes::Each(self);
+    (usize, usize) as usize, |self| Axes::Each(self.into());
+    f64 as f64, |self| Axes::All(self);
+    [f64; 2] as f64, |self| Axes::Each(self);
+    (f64, f64) as f64, |self| Axes::Each(self.into());
+}

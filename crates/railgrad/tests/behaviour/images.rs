@@ -1,0 +1,139 @@
+//! Convolution, pooling and resizing: known faults, layouts, large inputs and refusals.
+
+use crate::support::panic_of;
+use railgrad::autograd::grad;
+use railgrad::nn::{
+    AvgPoolOptions, ConvOptions, InterpolateOptions, Interpolation, MaxPoolOptions,
+};
+use railgrad::prelude::*;
+
+/// A tracked tensor of 1, 2, 3 and so on.
+fn counting<const RANK: usize>(dims: [usize; RANK]) -> Tensor {
+    let values = (1..=dims.iter().product()).map(|value: usize| value as f32).collect();
+    Tensor::from_data(values, dims).unwrap().with_requires_grad()
+}
+
+fn channels_last(x: &Tensor) -> Tensor {
+    x.permute([0, 2, 3, 1]).contiguous().permute([0, 3, 1, 2])
+}
+
+#[test]
+fn a_transposed_weight_convolves_as_its_copy_would() {
+    let (x, w) = (counting([1, 2, 3, 3]), counting([2, 2, 2, 2]));
+    let y = x.conv2d(&w.transpose(0, 1));
+    assert_eq!(y.data(), [548.0, 600.0, 704.0, 756.0, 788.0, 872.0, 1040.0, 1124.0]);
+    let grads = grad(&y, &[&x, &w]);
+    assert_eq!(grads[0].data()[..9], [6.0, 14.0, 8.0, 16.0, 36.0, 20.0, 10.0, 22.0, 12.0]);
+    assert_eq!(grads[1].data()[4..12], [12.0, 16.0, 24.0, 28.0, 48.0, 52.0, 60.0, 64.0]);
+}
+
+#[test]
+fn a_strided_transposed_convolution_has_its_gradients() {
+    let (x, w) = (counting([1, 1, 2, 2]), Tensor::ones([1, 1, 3, 3]).with_requires_grad());
+    let y = x.conv_transpose2d_with(&w, None, ConvOptions::new().stride(2));
+    let grads = grad(&y, &[&x, &w]);
+    assert_eq!(
+        (y.dims(), grads[0].data(), grads[1].data()),
+        (&[1, 1, 5, 5][..], &[9.0; 4][..], &[10.0; 9][..])
+    );
+}
+
+#[test]
+fn an_overhanging_window_counts_in_ceil_mode() {
+    let x = counting([1, 1, 1, 5]);
+    let y = x.avg_pool2d_with((1, 2), AvgPoolOptions::new().ceil_mode(true));
+    assert_eq!(y.data(), [1.5, 3.5, 5.0]);
+    assert_eq!(grad(&y, &[&x])[0].data(), [0.5, 0.5, 0.5, 0.5, 1.0]);
+    let options = MaxPoolOptions::new().padding(1).ceil_mode(true);
+    assert_eq!(counting([1, 1, 5]).max_pool1d_with(2, options).data(), [1.0, 3.0, 5.0]);
+    assert_eq!(Tensor::ones([1, 32, 32, 3]).max_pool2d(2).dims(), [1, 32, 16, 1]);
+}
+
+#[test]
+fn the_gradient_of_a_resize_adds_to_others() {
+    let x = counting([1, 1, 2]);
+    let doubled = x.interpolate_with(InterpolateOptions::new().scale_factor(2.0));
+    assert_eq!(grad(&(doubled.sum() + (3 * &x).sum()), &[&x])[0].data(), [5.0, 5.0]);
+}
+
+/// The images are large enough for many tasks, whose edges differ between the two layouts.
+#[test]
+fn channels_last_images_stay_so_and_give_the_same() {
+    railgrad::manual_seed(0);
+    let ops: [fn(&Tensor) -> Tensor; 6] = [
+        |x| x.max_pool2d(2),
+        |x| x.max_pool2d_with(3, MaxPoolOptions::new().stride(2).padding(1).dilation([3, 1])),
+        |x| x.max_pool2d_with(17, MaxPoolOptions::new().stride(9).ceil_mode(true)),
+        |x| x.avg_pool2d_with(3, AvgPoolOptions::new().stride(2).padding(1)),
+        |x| x.adaptive_avg_pool2d([5, 7]),
+        |x| {
+            x.interpolate_with(
+                InterpolateOptions::new().size([90, 13]).mode(Interpolation::Bilinear),
+            )
+        },
+    ];
+    let x = Tensor::randn([2, 21, 83, 47]).with_requires_grad();
+    for op in ops {
+        let results = [op(&x), op(&channels_last(&x))];
+        assert!(results[0].is_contiguous() && results[1].strides()[1] == 1);
+        assert_eq!(results[0].data(), results[1].data());
+        let seed = Tensor::randn(results[0].shape());
+        let total = (&results[0] * &seed).sum().value();
+        let grads = results.map(|result| grad(&(result * &seed), &[&x]).remove(0));
+        assert_eq!(grads[0].data(), grads[1].data());
+        // Each op scales with its input, so its gradient gives its value back.
+        assert!(((&grads[0] * &x).sum().value() - total).abs() < 0.01);
+    }
+}
+
+#[test]
+fn a_weights_gradient_lies_as_the_weight_does() {
+    let (x, weight) = (Tensor::ones([1, 3, 4, 4]), Tensor::ones([5, 3, 2, 2]));
+    for weight in [channels_last(&weight), weight].map(Tensor::with_requires_grad) {
+        assert_eq!(grad(&x.conv2d(&weight), &[&weight])[0].strides(), weight.strides());
+    }
+}
+
+#[test]
+fn a_window_that_misses_the_image_gives_the_least_value_and_no_gradient() {
+    let pool = |x: &Tensor| x.max_pool2d_with(2, MaxPoolOptions::new().padding(1).dilation(3));
+    let x = counting([1, 2, 2]);
+    assert_eq!(pool(&x).data(), [f32::NEG_INFINITY]);
+    assert_eq!(grad(&pool(&x), &[&x])[0].data(), [0.0; 4]);
+    assert_eq!(pool(&x.to_dtype(DType::I8)).item::<i8>(), i8::MIN);
+}
+
+#[test]
+fn blends_of_bytes_are_rounded() {
+    let bytes = Tensor::from_data(vec![0u8, 255], [1, 1, 1, 2]).unwrap();
+    let options = InterpolateOptions::new().size([1, 4]).mode(Interpolation::Bilinear);
+    assert_eq!(bytes.interpolate_with(options).to_vec::<u8>(), [0, 64, 191, 255]);
+}
+
+#[test]
+fn mistakes_name_the_op_and_the_cause() {
+    let (x, w, plain) =
+        (Tensor::ones([2, 4, 5, 5]), Tensor::ones([6, 4, 3, 3]), ConvOptions::new());
+    let (line, huge) = (x.select(0, 0), i32::MAX as usize);
+    for (message, op, cause) in [
+        (panic_of(|| x.conv2d_with(&w, None, plain.groups(2))), "conv2d", "takes 8 channels"),
+        (panic_of(|| x.conv2d_with(&w, None, plain.groups(0))), "conv2d", "0 groups"),
+        (panic_of(|| x.conv2d_with(&w, None, plain.stride(0))), "conv2d", "stride"),
+        (panic_of(|| x.conv2d_with(&w, None, plain.dilation(3))), "conv2d", "spans 7"),
+        (panic_of(|| x.conv2d_with(&w, None, plain.padding(usize::MAX))), "conv2d", "padding"),
+        (panic_of(|| x.conv2d_with(&w, None, plain.padding(huge))), "conv2d", "overflows"),
+        (panic_of(|| x.conv2d_with(&w, None, plain.output_padding(1))), "conv2d", "transposed"),
+        (panic_of(|| x.conv2d(&w.to_dtype(DType::F64))), "conv2d", "f32 and f64"),
+        (panic_of(|| x.gt(0).conv2d(&w.gt(0))), "conv2d", "bool"),
+        (panic_of(|| line.conv1d_with(&line, None, plain.stride([1, 2]))), "conv1d", "one value"),
+        (panic_of(|| x.conv_transpose2d(&w)), "conv_transpose2d", "takes 6 channels"),
+        (panic_of(|| x.max_pool1d(2)), "max_pool1d", "[2, 4, 5, 5]"),
+        (panic_of(|| x.max_pool2d(0)), "max_pool2d", "kernel size"),
+        (panic_of(|| x.gt(0).avg_pool2d(2)), "avg_pool2d", "bool"),
+        (panic_of(|| x.adaptive_avg_pool2d(usize::MAX)), "adaptive_avg_pool2d", "overflows"),
+        (panic_of(|| x.interpolate(usize::MAX)), "interpolate", "overflows"),
+        (panic_of(|| x.interpolate_with(InterpolateOptions::new())), "interpolate", "exactly one"),
+    ] {
+        assert!(message.starts_with(&format!("{op}: ")) && message.contains(cause), "{message}");
+    }
+}

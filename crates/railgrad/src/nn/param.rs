@@ -1,6 +1,6 @@
 //! A learned tensor that a module and an optimizer share.
 
-use crate::autograd::{Edge, Signature};
+use crate::autograd::{Edge, HookHandle, Signature};
 use crate::{Tensor, no_grad};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockWriteGuard, TryLockError};
@@ -99,6 +99,15 @@ impl Param {
     /// Drops the accumulated gradient.
     pub fn zero_grad(&self) {
         self.with_grad(Option::take);
+    }
+
+    /// As [`Tensor::register_hook`]. The hook outlasts updates that keep the shape and the dtype.
+    #[track_caller]
+    pub fn register_hook(
+        &self,
+        hook: impl Fn(&Tensor) -> Option<Tensor> + Send + Sync + 'static,
+    ) -> HookHandle {
+        self.get().register_hook(hook)
     }
 
     pub(crate) fn with_grad<R>(&self, access: impl FnOnce(&mut Option<Tensor>) -> R) -> R {

@@ -1,5 +1,8 @@
 //! What the library does beyond giving the right values: errors, sharing, limits and modes.
 
+mod anomalies;
+mod checkpoints;
+mod functions;
 mod graph;
 mod images;
 mod iterators;
@@ -10,6 +13,11 @@ mod math;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod reductions;
+mod higher_order;
+mod hooks;
+mod iterators;
+mod printing;
+mod random;
 mod support;
 mod tensors;
 mod views;

@@ -7,3 +7,4 @@ mod image;
 mod linalg;
 mod math;
 mod reduce;
+mod sample;

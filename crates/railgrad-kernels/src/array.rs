@@ -3,14 +3,18 @@
 use crate::buffer::Buffer;
 use crate::dtype::DType;
 use crate::element::{Cast, Element};
-use crate::layout::Layout;
+use crate::layout::{Layout, Placed};
 use crate::{ensure, error, error::Result, with_element};
+use std::sync::Arc;
 
 /// Shared storage and a layout that stays inside it.
+///
+/// It is two words, since moving arrays about is much of what a small op does. The layout of a new
+/// array lies in its buffer's header, and that of a view in an allocation of its own.
 #[derive(Clone)]
 pub struct Array {
     buffer: Buffer,
-    layout: Layout,
+    view: Option<Arc<Placed>>,
 }
 
 impl Array {
@@ -19,7 +23,7 @@ impl Array {
         let layout = Layout::contiguous(dims)?;
         let (given, needed) = (buffer.len(), layout.numel());
         ensure!(given == needed, Shape, "shape {dims:?} holds {needed} elements, but got {given}");
-        Ok(Self { buffer, layout })
+        Ok(Self::place(buffer, Placed::new(layout)))
     }
 
     /// An array of the dense `layout` whose elements have no values yet.
@@ -29,10 +33,11 @@ impl Array {
     #[inline]
     pub(crate) unsafe fn uninit(dtype: DType, layout: Layout) -> Result<Self> {
         debug_assert!(layout.is_dense() && layout.offset() == 0);
+        let placed = Placed::new(layout);
         // SAFETY: a dense layout covers the buffer, so the caller's promise does too.
-        match unsafe { Buffer::uninit(dtype, layout.numel()) } {
-            Ok(buffer) => Ok(Self { buffer, layout }),
-            Err(_) => Err(unallocated(dtype, layout.dims())),
+        match unsafe { Buffer::uninit(dtype, placed.numel) } {
+            Ok(buffer) => Ok(Self::place(buffer, placed)),
+            Err(_) => Err(unallocated(dtype, placed.layout.dims())),
         }
     }
 
@@ -40,7 +45,6 @@ impl Array {
     ///
     /// # Panics
     /// If the layout leaves the storage.
-    #[inline]
     pub fn with_layout(&self, layout: Layout) -> Self {
         Self::new(self.buffer.clone(), layout)
     }
@@ -49,16 +53,29 @@ impl Array {
     ///
     /// # Panics
     /// If the layout leaves the buffer.
-    #[inline]
     pub fn new(buffer: Buffer, layout: Layout) -> Self {
         assert!(layout.fits(buffer.len()), "{layout:?} leaves its buffer");
-        Self { buffer, layout }
+        Self::place(buffer, Placed::new(layout))
+    }
+
+    #[inline]
+    fn place(mut buffer: Buffer, placed: Placed) -> Self {
+        match buffer.home_mut() {
+            Some(home) => *home = placed,
+            None => return Self { buffer, view: Some(Arc::new(placed)) },
+        }
+        Self { buffer, view: None }
+    }
+
+    #[inline]
+    fn placed(&self) -> &Placed {
+        self.view.as_deref().unwrap_or(self.buffer.home())
     }
 
     /// The storage and the layout.
-    #[inline]
     pub fn into_parts(self) -> (Buffer, Layout) {
-        (self.buffer, self.layout)
+        let layout = self.layout().clone();
+        (self.buffer, layout)
     }
 
     /// The storage, which may hold more than this array's elements.
@@ -70,7 +87,7 @@ impl Array {
     /// Where the elements lie in the storage.
     #[inline]
     pub fn layout(&self) -> &Layout {
-        &self.layout
+        &self.placed().layout
     }
 
     /// The type of the elements.
@@ -82,25 +99,40 @@ impl Array {
     /// The size of each dim.
     #[inline]
     pub fn dims(&self) -> &[usize] {
-        self.layout.dims()
+        self.layout().dims()
     }
 
     /// The number of dims.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.layout.rank()
+        self.layout().rank()
     }
 
     /// The number of elements.
     #[inline]
     pub fn numel(&self) -> usize {
-        self.layout.numel()
+        self.placed().numel
+    }
+
+    /// Whether the elements follow each other in row-major order.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        self.placed().is_contiguous
+    }
+
+    /// Whether the elements are all of a storage that nothing else has, so that a result may take
+    /// their place without keeping more alive than it needs.
+    #[inline]
+    pub fn is_reusable(&self) -> bool {
+        self.buffer.is_unique()
+            && self.numel() == self.buffer.len()
+            && (self.is_contiguous() || self.layout().is_dense())
     }
 
     /// Whether a write changes one element of this array and nothing else.
     #[inline]
     pub fn is_writable(&self) -> bool {
-        self.buffer.is_unique() && !self.layout.may_overlap()
+        self.buffer.is_unique() && !self.layout().may_overlap()
     }
 
     /// The address of the first element. It may dangle if there is none.
@@ -112,7 +144,7 @@ impl Array {
     /// As [`Array::as_ptr`]. Only an array that [`is_writable`](Self::is_writable) may be written.
     #[inline]
     pub(crate) fn first(&self) -> *mut u8 {
-        self.buffer.start().wrapping_add(self.layout.offset().wrapping_mul(self.dtype().size()))
+        self.buffer.start().wrapping_add(self.layout().offset().wrapping_mul(self.dtype().size()))
     }
 
     /// The elements, if they are `T`s and contiguous.
@@ -130,15 +162,16 @@ impl Array {
 
     /// The whole storage and the layout, if it holds `T`s and the array is writable.
     pub fn memory_mut<T: Element>(&mut self) -> Option<(&mut [T], &Layout)> {
-        let memory = self.buffer.as_mut_slice()?;
-        (!self.layout.may_overlap()).then_some((memory, &self.layout))
+        let memory: *mut [T] = self.buffer.as_mut_slice()?;
+        // SAFETY: the elements are exclusively borrowed with `self`, and lie apart from the layout.
+        (!self.layout().may_overlap()).then_some((unsafe { &mut *memory }, self.layout()))
     }
 
     #[inline]
     fn contiguous_range(&self) -> Option<std::ops::Range<usize>> {
         let len = self.numel();
-        let start = if len == 0 { 0 } else { self.layout.offset() };
-        self.layout.is_contiguous().then_some(start..start + len)
+        let start = if len == 0 { 0 } else { self.layout().offset() };
+        self.is_contiguous().then_some(start..start + len)
     }
 
     /// The element at `position` of the storage, cast to `T`.

@@ -2,6 +2,7 @@
 
 use crate::dtype::DType;
 use crate::element::Element;
+use crate::layout::Placed;
 use crate::memory::{self, ALIGN, Allocation, CACHED_FROM};
 use crate::{error, error::Result};
 use std::alloc::{self, Layout};
@@ -20,6 +21,8 @@ struct Header {
     dtype: DType,
     /// `None` if the elements follow the header.
     separate: Option<Allocation>,
+    /// The layout of the array that the buffer was made for, which so needs no memory of its own.
+    home: Placed,
 }
 
 // SAFETY: the elements are plain data, shared handles only read them, and the count is atomic.
@@ -71,7 +74,8 @@ impl Buffer {
                 end.add(end.addr().get().wrapping_neg() % ALIGN)
             });
             let header = header.cast();
-            header.write(Header { handles: AtomicUsize::new(1), start, len, dtype, separate });
+            let (handles, home) = (AtomicUsize::new(1), Placed::default());
+            header.write(Header { handles, start, len, dtype, separate, home });
             memory::count_allocated(bytes);
             Some(Self(header))
         }
@@ -104,6 +108,18 @@ impl Buffer {
     #[inline]
     pub fn is_unique(&self) -> bool {
         self.header().handles.load(Ordering::Acquire) == 1
+    }
+
+    #[inline]
+    pub(crate) fn home(&self) -> &Placed {
+        &self.header().home
+    }
+
+    /// The home layout, if this is the only handle, so that no array is using it.
+    #[inline]
+    pub(crate) fn home_mut(&mut self) -> Option<&mut Placed> {
+        // SAFETY: the only handle is borrowed.
+        self.is_unique().then(|| unsafe { &mut self.0.as_mut().home })
     }
 
     /// The address of the first element. Only the only handle may write through it.
@@ -172,10 +188,12 @@ impl Drop for Buffer {
         }
         // SAFETY: this was the last handle, and the layout is the one of `with_header`.
         unsafe {
-            let Header { len, dtype, separate, .. } = self.0.read();
+            let Header { len, dtype, separate, .. } = self.header();
             let bytes = len * dtype.size();
+            let layout = header_layout(bytes, separate);
             memory::count_freed(bytes);
-            alloc::dealloc(self.0.as_ptr().cast(), header_layout(bytes, &separate));
+            self.0.drop_in_place();
+            alloc::dealloc(self.0.as_ptr().cast(), layout);
         }
     }
 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 ///
 /// The methods that derive one layout from another take dims and indices that the caller has
 /// checked, and panic otherwise.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Layout {
     shape: Shape,
     strides: Sizes,
@@ -279,6 +279,21 @@ impl Layout {
             (left, stride) = (left / size, stride * size);
         }
         Some(reshaped)
+    }
+}
+
+/// A layout, with the answers to what every op asks of it first.
+#[derive(Default)]
+pub(crate) struct Placed {
+    pub layout: Layout,
+    pub numel: usize,
+    pub is_contiguous: bool,
+}
+
+impl Placed {
+    #[inline]
+    pub fn new(layout: Layout) -> Self {
+        Self { numel: layout.numel(), is_contiguous: layout.is_contiguous(), layout }
     }
 }
 

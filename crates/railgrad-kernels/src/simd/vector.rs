@@ -30,6 +30,16 @@ pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
     /// `to` has room for `LANES` elements.
     unsafe fn store(self, to: *mut T);
 
+    /// Stores past the cache, where the instruction set can.
+    ///
+    /// # Safety
+    /// As for `store`, and `to` is aligned to the vector. A store fence comes before the next access.
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut T) {
+        // SAFETY: the caller's promise.
+        unsafe { self.store(to) }
+    }
+
     /// Loads `len` elements, and zeros into the other lanes.
     ///
     /// # Safety
@@ -135,6 +145,7 @@ macro_rules! vector {
         splat: $splat:expr, load: $load:expr, store: $store:expr, add: $add:expr, mul: $mul:expr,
         mul_add: |$x:ident, $y:ident, $z:ident| $mul_add:expr,
         interleave: |$a:ident, $b:ident| $interleave:expr,
+        $(stream: $stream:expr,)?
         $(load_first: |$from:ident, $loaded:ident| $load_first:expr,
           store_first: |$to:ident, $stored:ident, $value:ident| $store_first:expr,)?
         $(widen: $($widen:ident($half:ident) = |$halves:ident| $widened:expr,)+)?
@@ -182,6 +193,14 @@ macro_rules! vector {
                 // SAFETY: `self` proves the instruction set, and the caller the memory.
                 unsafe { $store(to, self.0) }
             }
+
+            $(
+                #[inline(always)]
+                unsafe fn stream(self, to: *mut $element) {
+                    // SAFETY: as for `store`.
+                    unsafe { $stream(to, self.0) }
+                }
+            )?
 
             $(
                 #[inline(always)]

@@ -57,6 +57,7 @@ vector! {
     splat: _mm_set1_ps, load: _mm_loadu_ps, store: _mm_storeu_ps, add: _mm_add_ps, mul: _mm_mul_ps,
     mul_add: |x, y, z| _mm_add_ps(_mm_mul_ps(x, y), z),
     interleave: |a, b| (_mm_unpacklo_ps(a, b), _mm_unpackhi_ps(a, b)),
+    stream: _mm_stream_ps,
 }
 
 vector! {
@@ -75,6 +76,7 @@ vector! {
         let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
         (_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31))
     },
+    stream: _mm256_stream_ps,
     load_first: |from, len| _mm256_maskload_ps(from, first_words(len)),
     store_first: |to, len, x| _mm256_maskstore_ps(to, first_words(len), x),
     widen:
@@ -108,6 +110,7 @@ vector! {
         let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
         (_mm512_permutex2var_ps(a, low, b), _mm512_permutex2var_ps(a, high, b))
     },
+    stream: _mm512_stream_ps,
     load_first: |from, len| _mm512_maskz_loadu_ps(first_bits(len), from),
     store_first: |to, len, x| _mm512_mask_storeu_ps(to, first_bits(len), x),
     widen:

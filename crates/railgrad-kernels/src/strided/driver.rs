@@ -134,8 +134,8 @@ pub(crate) unsafe fn drive(operands: &[Operand], grain: usize, streamed: bool, b
     if numel == 0 {
         return;
     }
-    let streams = streamed && matches!(output.transfer, Transfer::Numbers);
-    let plan = Plan::new(operands, grain, streams);
+    let plan = Plan::new(operands, grain);
+    let streams = streamed && matches!(output.transfer, Transfer::Numbers) && !plan.staged[0];
     let [across, down] = plan.grid();
     let tiles = across * down * plan.axes[2..].iter().map(|axis| axis.size).product::<usize>();
     let per_task = if numel < 2 * grain { tiles } else { grain.div_ceil(plan.rows * plan.cols) };
@@ -197,6 +197,9 @@ impl Walk<'_> {
         } else {
             tiles.for_each(|index| self.feed(&self.tile(index)));
         }
+        if self.streams {
+            stream::finish();
+        }
     }
 
     /// # Safety
@@ -230,38 +233,53 @@ impl Walk<'_> {
             self.feed(&tile);
             if self.plan.staged[0] {
                 // SAFETY: the inner loop has filled the stage, and the tile lies in the output.
-                unsafe { self.store(tile.places[0], output, rows, cols) };
+                unsafe {
+                    tile::transfer(tile.places[0], output, rows, cols, self.operands[0].transfer)
+                };
             }
-        }
-        if self.streams {
-            stream::finish();
         }
     }
 
     #[inline]
     fn feed(&self, tile: &Tile) {
-        let Tile { rows, cols, places: [out, inputs @ ..] } = *tile;
-        let (runs, len) = if self.plan.joined { (1, rows * cols) } else { (rows, cols) };
+        let (runs, len) =
+            if self.plan.joined { (1, tile.rows * tile.cols) } else { (tile.rows, tile.cols) };
         for row in 0..runs {
-            let inputs = inputs.map(|input| input.at(row, 0).cast_const());
-            (self.body)(&Run { out: out.at(row, 0), inputs, len });
+            if self.streams {
+                self.stream(tile, row, len);
+            } else {
+                (self.body)(&tile.run(row, 0, len));
+            }
         }
     }
 
-    /// # Safety
-    /// As for [`tile::transfer`].
-    unsafe fn store(&self, stage: Place, output: Place, rows: usize, cols: usize) {
-        // SAFETY: the caller's promise. Only numbers are streamed, and `run_staged` finishes.
-        unsafe {
-            if self.streams && output.is_packed(rows, cols) {
-                stream::copy(stage.start, output.start, rows * cols * output.size);
-            } else if self.streams && output.col == 1 && !self.plan.joined {
-                (0..rows).for_each(|row| {
-                    stream::copy(stage.at(row, 0), output.at(row, 0), cols * output.size)
-                });
-            } else {
-                tile::transfer(stage, output, rows, cols, self.operands[0].transfer);
-            }
+    /// Computes a run in pieces on the stack, and stores each past the cache.
+    fn stream(&self, tile: &Tile, row: usize, len: usize) {
+        let mut piece = MaybeUninit::<stream::Piece>::uninit();
+        let (piece, size) = (piece.as_mut_ptr().cast::<u8>(), tile.places[0].size);
+        let room = size_of::<stream::Piece>() >> size.ilog2();
+        // The first piece is cut short so that the others start on cache lines.
+        let (mut start, mut end) =
+            (0, room - ((tile.places[0].at(row, 0).addr() % ALIGN) >> size.ilog2()));
+        while start < len {
+            let run = tile.run(row, start, end.min(len) - start);
+            (self.body)(&Run { out: piece, ..run });
+            // SAFETY: the loop has filled the piece with numbers for `run`, which lies in this
+            // thread's part of the output. `Walk::run` finishes the stream.
+            unsafe { stream::copy(piece, run.out, run.len * size) };
+            (start, end) = (end, end + room);
         }
+    }
+}
+
+impl Tile {
+    /// `len` elements of a row, from `start`.
+    #[inline]
+    fn run(&self, row: usize, start: usize, len: usize) -> Run {
+        let at = |operand: usize| {
+            let place = &self.places[operand];
+            place.at(row, 0).wrapping_add(start * place.size)
+        };
+        Run { out: at(0), inputs: [at(1), at(2), at(3)], len }
     }
 }

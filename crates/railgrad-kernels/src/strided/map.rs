@@ -122,15 +122,14 @@ impl Kernel<'_> {
         }
         let dims = broadcast.as_deref().unwrap_or(first);
 
-        let lends =
-            |input: &Input| matches!(input, Input::Owned(array) if can_hold(array, dims, dtype));
+        let lends = |input: &Input| matches!(input, Input::Owned(array) if array.dtype() == dtype && array.is_reusable() && shape::same(array.dims(), dims));
         if let Some(lender) = inputs.iter().position(lends) {
             let Input::Owned(array) = std::mem::replace(&mut inputs[lender], Input::Previous)
             else {
                 unreachable!("only an owned input lends")
             };
             // SAFETY: the array is unique and dense, and the inputs broadcast to its shape.
-            unsafe { self.write(inputs, &array, array.layout(), false) };
+            unsafe { self.write(inputs, &array, None, false) };
             return Ok(array);
         }
 
@@ -139,7 +138,7 @@ impl Kernel<'_> {
         unsafe {
             let array = Array::uninit(dtype, result_layout(inputs, dims)?)?;
             let streamed = driver::is_streamed(array.buffer().len() * dtype.size());
-            self.write(inputs, &array, array.layout(), streamed);
+            self.write(inputs, &array, None, streamed);
             Ok(array)
         }
     }
@@ -155,20 +154,50 @@ impl Kernel<'_> {
                 && !region.may_overlap()
         );
         // SAFETY: checked just above.
-        unsafe { self.write(inputs, &array, region, false) };
+        unsafe { self.write(inputs, &array, Some(region), false) };
         Ok(array)
     }
 
+    /// Writes `region` of the storage of `array`, or else the array's own elements.
+    ///
     /// # Safety
-    /// `array` is the only handle of its storage. `region` fits that and does not overlap itself,
+    /// `array` is the only handle of its storage. The region fits that and does not overlap itself,
     /// the inputs broadcast to it, and it has values if one of them is [`Input::Previous`].
-    unsafe fn write(&self, inputs: &[Input], array: &Array, region: &Layout, streamed: bool) {
+    #[inline]
+    unsafe fn write(
+        &self,
+        inputs: &[Input],
+        array: &Array,
+        region: Option<&Layout>,
+        streamed: bool,
+    ) {
+        let (is_run, len) = match region {
+            Some(region) => (region.is_contiguous(), region.numel()),
+            None => (array.is_contiguous(), array.numel()),
+        };
+        let region = region.unwrap_or(array.layout());
+        let is_small =
+            is_run && (1..2 * self.grain).contains(&len) && array.dtype() == self.written;
+        // SAFETY: the caller's promise; a region that is not empty starts inside the storage.
+        unsafe {
+            let first = || array.buffer().start().add(region.offset() * self.written.size());
+            if !(is_small && self.write_small(inputs, first(), len)) {
+                self.write_planned(inputs, array, region, streamed);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Kernel::write`].
+    unsafe fn write_planned(
+        &self,
+        inputs: &[Input],
+        array: &Array,
+        region: &Layout,
+        streamed: bool,
+    ) {
         let (memory, dtype) = (array.buffer().start(), array.dtype());
         let output = Operand::output(memory, region, dtype, self.written);
-        // SAFETY: the caller's promise.
-        if dtype == self.written && unsafe { self.write_small(inputs, output.start, region) } {
-            return;
-        }
         let mut operands = [output; MAX_OPERANDS];
         let mut numbers = [0u64; MAX_INPUTS];
         for ((input, &read), (operand, number)) in
@@ -195,16 +224,12 @@ impl Kernel<'_> {
     /// are one run already. Says whether they were.
     ///
     /// # Safety
-    /// As for [`Kernel::write`], and `out` is the region's first element, of the loop's type.
+    /// As for [`Kernel::write`], and the region is `len` elements of the loop's type from `out`.
     #[inline]
-    unsafe fn write_small(&self, inputs: &[Input], out: *mut u8, region: &Layout) -> bool {
+    unsafe fn write_small(&self, inputs: &[Input], out: *mut u8, len: usize) -> bool {
         /// The most elements that a number or an overwritten input is spelled out to.
         const SPELLED_OUT: usize = 128;
 
-        let len = region.numel();
-        if len == 0 || len >= 2 * self.grain || !region.is_contiguous() {
-            return false;
-        }
         let mut stages = [MaybeUninit::<[u64; SPELLED_OUT]>::uninit(); MAX_INPUTS];
         let mut run = Run { out, inputs: [std::ptr::null(); MAX_INPUTS], len };
         for ((input, &read), (start, stage)) in
@@ -214,9 +239,7 @@ impl Kernel<'_> {
             *start = stage;
             match (input, input.array()) {
                 (_, Some(array))
-                    if array.dtype() == read
-                        && array.numel() == len
-                        && array.layout().is_contiguous() =>
+                    if array.dtype() == read && array.numel() == len && array.is_contiguous() =>
                 {
                     *start = array.as_ptr();
                 }
@@ -246,28 +269,19 @@ unsafe fn fill(to: *mut u8, len: usize, value: Scalar, dtype: DType) {
     });
 }
 
-/// Whether a result can be written over `array`, without keeping a larger storage alive.
-#[inline]
-fn can_hold(array: &Array, dims: &[usize], dtype: DType) -> bool {
-    array.dtype() == dtype
-        && array.buffer().is_unique()
-        && shape::same(array.dims(), dims)
-        && array.numel() == array.buffer().len()
-        && array.layout().is_dense()
-}
-
 /// As in PyTorch, a result lies in memory like the first input that is not broadcast. So a
 /// transposed or channels-last tensor goes through an op without being reordered.
 #[inline]
 fn result_layout(inputs: &[Input], dims: &[usize]) -> Result<Layout> {
-    let is_whole = |layout: &&Layout| {
-        shape::same(layout.dims(), dims)
-            && layout.axes().all(|(size, stride)| size == 1 || stride > 0)
+    let is_whole = |array: &&Array| {
+        let repeats = || array.layout().axes().any(|(size, stride)| size > 1 && stride == 0);
+        shape::same(array.dims(), dims) && (array.is_contiguous() || !repeats())
     };
-    match inputs.iter().filter_map(Input::array).map(Array::layout).find(is_whole) {
+    match inputs.iter().filter_map(Input::array).find(is_whole) {
         Some(leader) if !leader.is_contiguous() => {
-            Layout::dense(dims, leader.memory_order().iter().copied())
+            Layout::dense(dims, leader.layout().memory_order().iter().copied())
         }
+        Some(leader) if leader.layout().offset() == 0 => Ok(leader.layout().clone()),
         _ => Layout::contiguous(dims),
     }
 }

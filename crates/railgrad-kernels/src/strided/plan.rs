@@ -11,9 +11,6 @@ const SHORT_RUN: usize = 48;
 /// The elements in a staged tile. All operands' tiles should stay in the first cache together.
 const TILE: usize = 1024;
 
-/// The elements in a streamed tile, so few that reading the inputs overlaps with the stores.
-const STREAMED_TILE: usize = 256;
-
 /// The bytes that a tile takes from each contiguous line of a transposed operand.
 const TRANSPOSED_BYTES: usize = 256;
 
@@ -45,7 +42,7 @@ pub(super) struct Plan {
 impl Plan {
     /// `operands` are not empty, and the inputs broadcast to the output.
     #[inline]
-    pub fn new(operands: &[Operand], grain: usize, streams: bool) -> Self {
+    pub fn new(operands: &[Operand], grain: usize) -> Self {
         let mut axes = merged_axes(operands);
         if !operands.iter().all(|operand| STAGED_SIZES.contains(&operand.size)) {
             return Self::unstaged(axes, operands.len(), grain);
@@ -59,7 +56,7 @@ impl Plan {
             staged[i] = matches!(operand.transfer, Transfer::Cast(_))
                 || inner.strides[i] != 1
                 || (joined && outer.strides[i] != inner.size)
-                || if i == 0 { streams } else { operand.start == operands[0].start };
+                || (i > 0 && operand.start == operands[0].start);
             staged_bytes += if staged[i] { operand.loop_size } else { 0 };
         }
 
@@ -72,7 +69,6 @@ impl Plan {
             _ => {
                 let tile = match staged_bytes {
                     0 => grain,
-                    _ if streams && !joined => STREAMED_TILE,
                     _ if staged_bytes * TILE > SCRATCH => SCRATCH / staged_bytes,
                     _ => TILE,
                 };

@@ -1,22 +1,28 @@
 //! Stores that bypass the cache, which spare a huge output the read that precedes each write.
 
-/// Outputs of at least this many bytes are streamed. A smaller one may still be in the last cache
-/// when the next op wants it.
+use crate::dispatch;
+use crate::memory::ALIGN;
+use crate::simd::{Isa, Vector};
+
+/// Outputs of at least this many bytes are streamed. A smaller one, with its inputs, may still be
+/// in the last cache when the next op wants it.
 pub(super) const STREAMED_FROM: usize =
-    if cfg!(target_arch = "x86_64") { 32 << 20 } else { usize::MAX };
+    if cfg!(target_arch = "x86_64") { 12 << 20 } else { usize::MAX };
+
+/// What is computed between two bursts of stores: so little that reading the inputs overlaps them.
+#[repr(align(64))]
+pub(super) struct Piece {
+    _bytes: [u8; 1024],
+}
 
 /// Copies `bytes` bytes past the cache. [`finish`] must follow before anything touches them.
 ///
 /// # Safety
 /// As for `ptr::copy_nonoverlapping`, and the bytes are initialised.
-#[cfg(target_arch = "x86_64")]
 #[inline]
 pub(super) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
-    use std::arch::x86_64::{_mm_loadu_si128, _mm_stream_si128};
-    const LINE: usize = 64;
-
-    let head = (to.addr().wrapping_neg() % LINE).min(bytes);
-    let tail = bytes - (bytes - head) % LINE;
+    let head = (to.addr().wrapping_neg() % ALIGN).min(bytes);
+    let tail = bytes - (bytes - head) % ALIGN;
     // SAFETY: the three parts cover `0..bytes`, and the middle one is whole, aligned lines of `to`.
     unsafe {
         for (start, end) in [(0, head), (tail, bytes)] {
@@ -24,11 +30,18 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
                 to.add(start).copy_from_nonoverlapping(from.add(start), end - start);
             }
         }
-        for line in (head..tail).step_by(LINE) {
-            for at in [line, line + 16, line + 32, line + 48] {
-                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
-            }
-        }
+        dispatch!(isa => copy_lines(isa, from.add(head).cast(), to.add(head).cast(), (tail - head) / 4));
+    }
+}
+
+/// # Safety
+/// As for [`copy`], and `to` is whole cache lines.
+#[inline(always)]
+unsafe fn copy_lines<I: Isa>(isa: I, from: *const f32, to: *mut f32, len: usize) {
+    for i in 0..len / I::F32::LANES {
+        let at = i * I::F32::LANES;
+        // SAFETY: the caller's promise; every vector divides a line.
+        unsafe { I::F32::load(isa, from.add(at)).stream(to.add(at)) };
     }
 }
 
@@ -41,6 +54,3 @@ pub(super) fn finish() {
         std::arch::x86_64::_mm_sfence();
     }
 }
-
-#[cfg(not(target_arch = "x86_64"))]
-pub(super) use std::ptr::copy_nonoverlapping as copy;

@@ -93,7 +93,7 @@ impl Tensor {
 
     /// Whether the elements follow each other in memory in row-major order.
     pub fn is_contiguous(&self) -> bool {
-        self.layout().is_contiguous()
+        self.array.is_contiguous()
     }
 
     /// An untracked tensor.

@@ -105,10 +105,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn replace_with(&mut self, op: impl FnOnce(Tensor) -> Result<Tensor>) -> Result<()> {
         let kept_edge = (!is_grad_enabled()).then(|| self.edge.clone());
-        let array = &self.array;
-        let lends = array.buffer().is_unique()
-            && array.numel() == array.buffer().len()
-            && array.layout().is_dense();
+        let lends = self.array.is_reusable();
         *self =
             op(if lends { std::mem::replace(self, Tensor::placeholder()) } else { self.clone() })?;
         if let Some(edge) = kept_edge {

@@ -37,6 +37,5 @@ pub use order::{SortOptions, TopkOptions};
 pub use pad::{PadMode, PadOptions};
 pub use pool::{AvgPoolOptions, MaxPoolOptions};
 pub use resize::{InterpolateOptions, Interpolation};
-pub use pad::{PadMode, PadOptions};
 pub use statistics::VarOptions;
 pub use unary::NanToNumOptions;

@@ -4,7 +4,10 @@ mod anomalies;
 mod checkpoints;
 mod functions;
 mod graph;
+mod higher_order;
+mod hooks;
 mod images;
+mod iterators;
 mod iterators;
 mod kernels;
 #[cfg(feature = "linalg")]
@@ -12,12 +15,9 @@ mod linalg;
 mod math;
 #[cfg(feature = "ndarray")]
 mod ndarray;
-mod reductions;
-mod higher_order;
-mod hooks;
-mod iterators;
 mod printing;
 mod random;
+mod reductions;
 mod support;
 mod tensors;
 mod views;

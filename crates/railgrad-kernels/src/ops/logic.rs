@@ -29,6 +29,10 @@ pub struct Tolerance {
 /// Applies `op` to the broadcast operands, cast to `dtype`. With `Bool`, that is logic on any dtype.
 pub fn bitwise(op: Bitwise, a: Input, b: Input, dtype: DType) -> Result<Array> {
     ensure!(!dtype.is_float(), DType, "needs integers or bools, but the dtype is {dtype}");
+    if let (Bitwise::Xor, DType::Bool, &Input::Scalar(flips)) = (op, dtype, &b) {
+        let flips: bool = flips.to();
+        return map!(Map::new([a], dtype), |x: bool| x ^ flips);
+    }
     let lanes = if matches!(dtype, DType::Bool | DType::U8) { dtype } else { computing(dtype)? };
     let map = Map::new([a, b], dtype);
     with_element!(@rows lanes, T, match op {

@@ -1,6 +1,6 @@
 //! Running results along one dim.
 //!
-//! Along the innermost dim a line is walked by itself. Along any other, neighbouring lines advance
+//! Along the innermost dim a few lines take turns. Along any other, neighbouring lines advance
 //! together as vectors. Either way each line takes the same steps, so the bits are the same.
 
 use super::copy::{contiguous, into_dtype};
@@ -19,6 +19,9 @@ const SIDE_BY_SIDE: usize = 1024;
 
 /// The fewest to which that is cut to make work for more threads: a few cache lines of each row.
 const NARROWEST: usize = 64;
+
+/// The contiguous lines that take turns, so that none waits for its own last step.
+const INTERLEAVED: usize = 4;
 
 /// What a scan accumulates.
 #[derive(Clone, Copy, Debug)]
@@ -109,12 +112,15 @@ fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize>(
 
     let slabs = numel / (len * width);
     if width == 1 {
-        threads::for_each_range(slabs, GRAIN / len, |lines| {
-            for (inputs, out) in lines.map(|line| stretch(line * len, len)) {
-                let mut state = start;
-                for at in positions() {
-                    out[at].write(step(&mut state, inputs.map(|input| input[at]), at));
-                }
+        let turns = if slabs >= INTERLEAVED * threads::num_threads() { INTERLEAVED } else { 1 };
+        threads::for_each_range(slabs, (GRAIN / len).max(1).next_multiple_of(turns), |lines| {
+            let whole = lines.end - lines.len() % INTERLEAVED;
+            for first in (lines.start..whole).step_by(INTERLEAVED) {
+                let group = std::array::from_fn(|i| stretch((first + i) * len, len));
+                walk::<_, _, _, N, INTERLEAVED>(group, positions(), start, step);
+            }
+            for line in whole..lines.end {
+                walk([stretch(line * len, len)], positions(), start, step);
             }
         });
         return Ok(result);
@@ -137,6 +143,25 @@ fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize>(
         });
     });
     Ok(result)
+}
+
+/// A contiguous line of each input, and the room for its results.
+type Line<'a, T, O, const N: usize> = ([&'a [T]; N], &'a mut [MaybeUninit<O>]);
+
+/// Takes the steps of `LINES` lines in turn.
+#[inline(always)]
+fn walk<T: Copy, S: Copy, O, const N: usize, const LINES: usize>(
+    mut lines: [Line<T, O, N>; LINES],
+    positions: impl Iterator<Item = usize>,
+    start: S,
+    step: impl Fn(&mut S, [T; N], usize) -> O,
+) {
+    let mut states = [start; LINES];
+    for at in positions {
+        for ((inputs, out), state) in lines.iter_mut().zip(&mut states) {
+            out[at].write(step(state, inputs.map(|input| input[at]), at));
+        }
+    }
 }
 
 /// Arrays of one shape, each laid out as slabs of `len` rows of `width`, with `len` along the dim.

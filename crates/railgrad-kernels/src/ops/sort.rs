@@ -18,6 +18,9 @@ const STRIDED_LINES: usize = 16;
 /// The elements that a selection rules out with one vector test.
 const SIEVE: usize = 32;
 
+/// Up to this many entries are placed by counting the smaller ones, which has no branch to mispredict.
+const COUNTED: usize = 20;
+
 /// An element with a place in the order that PyTorch sorts by: zeros tie, and NaN is the largest.
 trait Ranked: Element {
     type Rank: Copy + Ord;
@@ -112,6 +115,13 @@ fn positions_as<T: Ranked>(x: &Array, dim: usize, places: Places) -> Result<Arra
                 continue;
             }
             select(line, count, descending, &mut entries)?;
+            if count <= COUNTED {
+                for entry in &entries {
+                    let place = entries.iter().filter(|&other| other < entry).count();
+                    out[place] = T::parts(*entry).1;
+                }
+                continue;
+            }
             sort(&mut entries);
             out.iter_mut().zip(&entries).for_each(|(out, &entry)| *out = T::parts(entry).1);
         }

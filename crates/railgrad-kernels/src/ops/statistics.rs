@@ -1,10 +1,10 @@
 //! Reductions that sum a function of each element: variances, norms, log-sum-exps and counts.
 //!
-//! Where the elements behind a result are one long run of memory, their terms are summed as they
-//! are computed. Elsewhere the terms are stored first, and left to [`reduce`].
+//! Where the elements behind a result are a run of memory or a column of a matrix, their terms are
+//! summed as they are computed. Elsewhere the terms are stored first, and left to [`reduce`].
 
 use super::binary::{Binary, binary};
-use super::copy::{contiguous, into_dtype};
+use super::copy::{contiguous, full, into_dtype};
 use super::fold::{BLOCK, sum_of};
 use super::reduce::{Reduction, reduce};
 use super::unary::nan_to_num;
@@ -19,20 +19,28 @@ use crate::strided::lines::{Lines, Rectangle, build};
 use crate::strided::{GRAIN, Input, Map, map};
 use crate::{error::Result, math, vectorize, with_float};
 
-/// The shortest run that is summed on its own. Shorter ones would leave the vectors part empty.
-const LONG_RUN: usize = 32;
+/// The fewest elements that fill the vectors: of a row, and of a run whose terms are costly.
+const LONG: usize = 32;
+
+/// The rows whose terms are added one after the other, before the sums are combined as a tree.
+const ROWS: usize = 64;
 
 /// A function of an element and of the centre of its group.
 trait Term: Copy + Sync {
+    /// Whether it is too large to vectorise inside a fold, and needs a loop of its own.
+    const IS_COSTLY: bool;
+
     fn of<T: Float>(self, isa: impl Isa, x: T, centre: T) -> T;
 }
 
 macro_rules! terms {
-    ($($name:ident $(($field:ty))? => |$self:ident, $isa:pat, $x:ident, $centre:pat_param| $term:expr;)+) => {$(
+    ($($name:ident $(($field:ty))?, $costly:literal => |$self:ident, $isa:pat, $x:ident, $centre:pat_param| $term:expr;)+) => {$(
         #[derive(Clone, Copy)]
         struct $name $(($field))?;
 
         impl Term for $name {
+            const IS_COSTLY: bool = $costly;
+
             #[inline(always)]
             fn of<T: Float>($self, $isa: impl Isa, $x: T, $centre: T) -> T {
                 $term
@@ -42,12 +50,12 @@ macro_rules! terms {
 }
 
 terms! {
-    Deviation => |self, _, x, centre| x - centre;
-    Square => |self, _, x, centre| (x - centre) * (x - centre);
-    Exp => |self, isa, x, centre| math::exp(isa, x - centre);
-    Abs => |self, _, x, _| x.abs();
-    Power(f64) => |self, isa, x, _| math::pow(isa, x.abs(), T::of(self.0));
-    UnlessNan => |self, _, x, _| if x.is_nan() { T::ZERO } else { x };
+    Deviation, false => |self, _, x, centre| x - centre;
+    Square, false => |self, _, x, centre| (x - centre) * (x - centre);
+    Exp, true => |self, isa, x, centre| math::exp(isa, x - centre);
+    Abs, false => |self, _, x, _| x.abs();
+    Power(f64), true => |self, isa, x, _| math::pow(isa, x.abs(), T::of(self.0));
+    UnlessNan, false => |self, _, x, _| if x.is_nan() { T::ZERO } else { x };
 }
 
 /// The elements of an array, grouped by the result that they go into.
@@ -67,10 +75,10 @@ impl<'a> Groups<'a> {
         self.dims.iter().map(|&dim| self.array.dims()[dim]).product()
     }
 
-    /// The array with each group as a line along a last dim, if those are long runs of memory.
-    fn as_runs(&self) -> Option<Array> {
+    /// The array with each group as a line along a last dim, if those are runs of `least` or more.
+    fn as_runs(&self, least: usize) -> Option<Array> {
         let (layout, size) = (self.array.layout(), self.size());
-        if size < LONG_RUN || layout.numel() == 0 || !layout.permute(self.dims).is_dense() {
+        if size < least || layout.numel() == 0 || !layout.permute(self.dims).is_dense() {
             return None;
         }
         let starts = layout.permute(&self.kept);
@@ -79,24 +87,38 @@ impl<'a> Groups<'a> {
         Some(self.array.with_layout(runs.expect("as many elements as the array")))
     }
 
+    /// The array as a batch of matrices whose long rows are contiguous and whose columns are groups.
+    fn as_columns(&self) -> Option<Array> {
+        let (first, last) = (*self.dims.iter().min()?, *self.dims.iter().max()?);
+        let (dims, size) = (self.array.dims(), self.size());
+        let (batch, width) = (dims[..first].iter().product(), dims[last + 1..].iter().product());
+        if last - first >= self.dims.len() || width < LONG || self.array.numel() == 0 {
+            return None;
+        }
+        let layout = self.array.layout().reshape(&[batch, size, width])?;
+        (layout.strides()[2] == 1).then(|| self.array.with_layout(layout))
+    }
+
     /// The sum of `term` over each group, as `T`s. Without `centres`, each centre is 0.
-    fn sum<T: Float>(&self, term: impl Term, centres: Option<&Array>) -> Result<Array> {
-        let Some(runs) = self.as_runs() else {
-            let centres = centres.map(|centres| self.beside_elements(centres));
-            let centres = centres.map_or(Input::Scalar(0.into()), Input::Owned);
-            let map = Map::new([self.array.into(), centres], T::DTYPE);
-            let terms = map!(map, isa, |x: T, centre: T| term.of(isa, x, centre))?;
-            return reduce(Reduction::Sum, &terms, self.dims, T::DTYPE);
+    fn sum<T: Float, F: Term>(&self, term: F, centres: Option<&Array>) -> Result<Array> {
+        let dims: Sizes = self.kept.iter().map(|&dim| self.array.dims()[dim]).collect();
+        let listed = || match centres {
+            Some(centres) => contiguous(centres, T::DTYPE),
+            None => full(&dims, 0.into(), T::DTYPE),
         };
-        let centres = centres.map(|centres| contiguous(centres, T::DTYPE)).transpose()?;
-        let centres = centres.as_ref().and_then(Array::as_slice::<T>);
-        sum_runs::<T, T>(&runs, &|first, values, sums| {
-            let pieces = values.chunks(values.len() / sums.len());
-            vectorize!(isa => for (run, (sum, piece)) in (first..).zip(sums.iter_mut().zip(pieces)) {
-                let centre = centres.map_or(T::ZERO, |centres| centres[run]);
-                *sum = sum_of([piece], #[inline(always)] |[x]| term.of(isa, x, centre));
-            })
-        })
+        if let Some(runs) = self.as_runs(if F::IS_COSTLY { LONG } else { 2 }) {
+            return sum_along::<T, F>(&runs, term, listed()?.as_slice().expect("packed as `T`s"));
+        }
+        if let Some(columns) = self.as_columns() {
+            let sums =
+                sum_down::<T>(&columns, term, listed()?.as_slice().expect("packed as `T`s"))?;
+            return Ok(sums.with_layout(sums.layout().reshape(&dims).expect("row-major sums")));
+        }
+        let centres = centres.map(|centres| self.beside_elements(centres));
+        let centres = centres.map_or(Input::Scalar(0.into()), Input::Owned);
+        let map = Map::new([self.array.into(), centres], T::DTYPE);
+        let terms = map!(map, isa, |x: T, centre: T| term.of(isa, x, centre))?;
+        reduce(Reduction::Sum, &terms, self.dims, T::DTYPE)
     }
 
     /// One value for each group, in a shape that broadcasts against the array.
@@ -104,6 +126,57 @@ impl<'a> Groups<'a> {
         let reduced = (0..self.array.rank()).filter(|dim| self.dims.contains(dim));
         values.with_layout(reduced.fold(values.layout().clone(), |all, dim| all.unsqueeze(dim)))
     }
+}
+
+/// The sum of `term` over each line along the last dim.
+fn sum_along<T: Float, F: Term>(runs: &Array, term: F, centres: &[T]) -> Result<Array> {
+    sum_runs::<T, T>(runs, &|first, values, sums| {
+        let len = values.len() / sums.len();
+        let pieces = values.chunks(len).zip(&centres[first..]);
+        let mut terms = vec![T::ZERO; if F::IS_COSTLY { len } else { 0 }];
+        vectorize!(isa => for (sum, (piece, &centre)) in sums.iter_mut().zip(pieces) {
+            *sum = if F::IS_COSTLY {
+                for (out, &x) in terms.iter_mut().zip(piece) {
+                    *out = term.of(isa, x, centre);
+                }
+                sum_of([&terms], |[term]| term)
+            } else {
+                sum_of([piece], |[x]| term.of(isa, x, centre))
+            };
+        })
+    })
+}
+
+/// The sum of `term` down each column of a batch of matrices.
+fn sum_down<T: Float>(matrices: &Array, term: impl Term, centres: &[T]) -> Result<Array> {
+    let (&[batch, height, width], layout) = (matrices.dims(), matrices.layout()) else {
+        unreachable!("a batch of matrices has three dims")
+    };
+    let bands = height.div_ceil(ROWS);
+    let partial = Layout::contiguous(&[batch, bands, width])?;
+    let chunk = (GRAIN / height.min(ROWS)).max(width.min(BLOCK));
+    let sums = build(T::DTYPE, partial, chunk, &|mut start, mut out: &mut [T]| {
+        let mut scratch = Vec::new();
+        while !out.is_empty() {
+            let (matrix, band, column) =
+                (start / width / bands, start / width % bands, start % width);
+            let len = out.len().min(width - column);
+            let sums = out.split_off_mut(..len).expect("at most what is left");
+            let centres = &centres[matrix * width + column..][..len];
+            let corner = layout.position(&[matrix, 0, column])?;
+            for row in band * ROWS..height.min((band + 1) * ROWS) {
+                let position = corner + row * layout.strides()[1];
+                let row = Rectangle { position, rows: (1, 0), cols: (len, 1) };
+                let lanes = sums.iter_mut().zip(row.read(matrices, &mut scratch)?).zip(centres);
+                vectorize!(isa => for ((sum, &x), &centre) in lanes {
+                    *sum += term.of(isa, x, centre);
+                });
+            }
+            start += len;
+        }
+        Ok(())
+    })?;
+    reduce(Reduction::Sum, &sums, &[1], T::DTYPE)
 }
 
 /// Gets the number of a first run and equally long pieces, one of it and of each next run, and
@@ -147,10 +220,10 @@ pub fn mean_and_variance(x: &Array, dims: &[usize], divisor: f64) -> Result<(Arr
     let mut mean = per_element(reduce(Reduction::Sum, x, dims, DType::F64)?)?;
     if x.dtype() == DType::F64 {
         // The mean's own rounding error would count as spread, even among equal elements.
-        let error = per_element(groups.sum::<f64>(Deviation, Some(&mean))?)?;
+        let error = per_element(groups.sum::<f64, _>(Deviation, Some(&mean))?)?;
         mean = binary(Binary::Add, Input::Owned(mean), Input::Owned(error), DType::F64)?;
     }
-    let squares = groups.sum::<f64>(Square, Some(&mean))?;
+    let squares = groups.sum::<f64, _>(Square, Some(&mean))?;
     Ok((mean, by_number(Binary::Div, squares, divisor)?))
 }
 
@@ -162,9 +235,9 @@ pub fn norm(x: &Array, dims: &[usize], order: f64) -> Result<Array> {
     let groups = Groups::new(x, dims);
     let sum_as = |dtype| {
         with_float!(dtype, T => match order {
-            1.0 => groups.sum::<T>(Abs, None),
-            2.0 => groups.sum::<T>(Square, None),
-            _ => groups.sum::<T>(Power(order), None),
+            1.0 => groups.sum::<T, _>(Abs, None),
+            2.0 => groups.sum::<T, _>(Square, None),
+            _ => groups.sum::<T, _>(Power(order), None),
         })
     };
     let mut sums = sum_as(x.dtype())?;
@@ -172,14 +245,18 @@ pub fn norm(x: &Array, dims: &[usize], order: f64) -> Result<Array> {
     if order != 1.0 && sums.buffer().as_slice().is_some_and(|sums| sums.iter().any(is_doubtful)) {
         sums = sum_as(DType::F64)?;
     }
-    into_dtype(by_number(Binary::Pow, into_dtype(sums, DType::F64)?, 1.0 / order)?, x.dtype())
+    if order != 1.0 && order != 2.0 {
+        // A rounded exponent would cost as many digits as the sum's logarithm has.
+        sums = into_dtype(sums, DType::F64)?;
+    }
+    into_dtype(by_number(Binary::Pow, sums, 1.0 / order)?, x.dtype())
 }
 
 /// `ln(Σ exp(x))` over `dims`, as floats of `dtype`.
 pub fn logsumexp(x: &Array, dims: &[usize], dtype: DType) -> Result<Array> {
     let shifts = nan_to_num(&reduce(Reduction::Max, x, dims, dtype)?, [0.0; 3])?;
     with_float!(dtype, T => {
-        let sums = Groups::new(x, dims).sum::<T>(Exp, Some(&shifts))?;
+        let sums = Groups::new(x, dims).sum::<T, _>(Exp, Some(&shifts))?;
         let map = Map::new([Input::Owned(sums), Input::Owned(shifts)], dtype);
         map!(map, isa, |sum: T, shift: T| math::ln(isa, sum) + shift)
     })
@@ -187,13 +264,13 @@ pub fn logsumexp(x: &Array, dims: &[usize], dtype: DType) -> Result<Array> {
 
 /// The sum over `dims` of the floats that are not NaN.
 pub fn nansum(x: &Array, dims: &[usize]) -> Result<Array> {
-    let sums = with_float!(x.dtype(), T => Groups::new(x, dims).sum::<T>(UnlessNan, None));
+    let sums = with_float!(x.dtype(), T => Groups::new(x, dims).sum::<T, _>(UnlessNan, None));
     into_dtype(sums?, x.dtype())
 }
 
 /// The number of elements over `dims` that are not zero, as `i64`.
 pub fn count_nonzero(x: &Array, dims: &[usize]) -> Result<Array> {
-    let Some(runs) = Groups::new(x, dims).as_runs() else {
+    let Some(runs) = Groups::new(x, dims).as_runs(LONG) else {
         return reduce(Reduction::Sum, &into_dtype(x.clone(), DType::Bool)?, dims, DType::I64);
     };
     sum_runs::<bool, i64>(&runs, &|_, values, counts| {

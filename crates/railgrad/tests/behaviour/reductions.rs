@@ -56,7 +56,7 @@ fn logsumexp_shares_its_gradient_among_huge_elements() {
 }
 
 #[test]
-fn long_runs_and_columns_give_the_same_statistics() {
+fn runs_columns_and_scattered_elements_give_the_same_statistics() {
     railgrad::manual_seed(3);
     let ops = [
         Tensor::var_dims,
@@ -68,13 +68,12 @@ fn long_runs_and_columns_give_the_same_statistics() {
     ];
     for len in [20, 4100] {
         let runs = Tensor::randn_with([2, 3, 2, len], DType::F64).relu();
-        let columns = runs.permute([3, 2, 1, 0]).contiguous().permute([3, 2, 1, 0]);
+        let scattered = runs.permute([3, 2, 1, 0]).contiguous().permute([3, 2, 1, 0]);
+        let columns = runs.permute([0, 2, 3, 1]).contiguous().unsqueeze(-1) + Tensor::zeros([11]);
         for op in ops {
-            op(&runs.transpose(0, 1), [3, 2], false).assert_close(&op(
-                &columns.transpose(0, 1),
-                [2, 3],
-                false,
-            ));
+            let expected = op(&runs.transpose(0, 1), [3, 2], false).t();
+            op(&scattered, [2, 3], false).assert_close(&expected);
+            op(&columns, [1, 2], false).assert_close(&expected.unsqueeze(-1).expand([2, 3, 11]));
         }
     }
 }

@@ -65,11 +65,13 @@ pub(crate) struct Recording<const N: usize, const K: usize> {
 impl<const N: usize, const K: usize> Recording<N, K> {
     #[inline]
     pub fn begin(inputs: &[Arg; N], saves: [Save; K]) -> Self {
-        let tracked = edges(inputs.iter().map(Arg::tensor)).map(|edges| {
-            let saved = saves.map(|save| Saved::new(save, inputs, &edges));
-            (edges, saved)
-        });
-        Self { tracked, watch: Watch::begin(inputs) }
+        Self {
+            watch: Watch::begin(inputs),
+            tracked: edges(inputs.iter().map(Arg::tensor)).map(|edges| {
+                let saved = saves.map(|save| Saved::new(save, inputs, &edges));
+                (edges, saved)
+            }),
+        }
     }
 
     /// Attaches `rule` to `output`. It gets the output's gradient, the saved tensors and which
@@ -83,8 +85,10 @@ impl<const N: usize, const K: usize> Recording<N, K> {
         rule: impl Fn(Tensor, [Tensor; K], [bool; N]) -> [Option<G>; N] + Send + Sync + 'static,
     ) -> Tensor {
         let origin = self.watch.finish(name, &output);
-        let Some((inputs, mut saved)) = self.tracked.filter(|_| output.dtype().is_float()) else {
-            return Tensor::from_array(output);
+        // A pattern, since a call on the whole option would copy it even when it is empty.
+        let (inputs, mut saved) = match self.tracked {
+            Some(tracked) if output.dtype().is_float() => tracked,
+            _ => return Tensor::from_array(output),
         };
         if K > 0 {
             complete(&mut saved, &output);

@@ -8,7 +8,6 @@ mod higher_order;
 mod hooks;
 mod images;
 mod iterators;
-mod iterators;
 mod kernels;
 #[cfg(feature = "linalg")]
 mod linalg;

@@ -42,7 +42,7 @@ fn backward_names_the_forward_line() {
     let text = panic_of(|| detect_anomaly(|| (y + 1).sum().backward(None)));
     assert_names(&text, "the derivative of `sqrt`", line, "an infinity for input 0");
 
-    let (y, line) = (checkpoint(|x| x[0].sqrt() * 0, &[&x]), line!());
+    let (y, line) = (checkpoint(|x| x[0].sqrt() * 0.0, &[&x]), line!());
     assert_names(&panic_of(|| detect_anomaly(|| grad(&y, &[&x]))), "`sqrt`", line, "NaN");
 
     let (y, line, seed) = (x.exp(), line!(), Tensor::full([2], f32::NAN));

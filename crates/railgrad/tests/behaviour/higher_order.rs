@@ -97,5 +97,5 @@ fn gradcheck_refuses_what_it_cannot_judge() {
     let refusal = |x: &Tensor| gradcheck(|x| x[0].sqrt(), &[x]).unwrap_err().to_string();
     assert!(refusal(&Tensor::ones([1])).contains("no input is tracked"));
     assert!(refusal(&Tensor::ones([1]).with_requires_grad()).contains("input 0 is f32"));
-    assert!(refusal(&(leaf(&[1]) * 0 - 1)).contains("NaN"));
+    assert!(refusal(&-leaf(&[1]).exp()).contains("NaN"));
 }

@@ -1,6 +1,7 @@
 //! Times railgrad's public API, with the flags, the method and the output of `torch_bench.py`.
 
 mod convolution;
+mod gpt;
 mod operations;
 mod timing;
 mod training;

@@ -27,12 +27,17 @@ pub const WORKLOADS: &[Workload] = &[
     }),
     ("math/exp_1m", || call(4.0 * rand([M]), Tensor::exp)),
     ("math/tanh_1m", || call(4.0 * rand([M]), Tensor::tanh)),
+    ("math/gelu_1m", || call(4.0 * rand([M]), Tensor::gelu)),
     ("math/log_1m", || call(4.0 * rand([M]) + 4.5, Tensor::log)),
     ("reduce/sum_all", || call(rand([2048, 2048]), Tensor::sum)),
     ("reduce/sum_rows", || call(rand([2048, 2048]), |a| a.sum_dims(1, false))),
     ("reduce/sum_cols", || call(rand([2048, 2048]), |a| a.sum_dims(0, false))),
     ("reduce/argmax_rows", || call(rand([2048, 2048]), |a| a.argmax_dim(1, false))),
     ("norm/softmax", || call(rand([4096, 1024]), |a| a.softmax(1))),
+    ("norm/layer_norm", || {
+        let options = nn::NormOptions::new().weight(&rand([K])).bias(&rand([K]));
+        call(rand([4096, K]), move |a| a.layer_norm_with([K], options.clone()))
+    }),
     ("matmul/64", || square(64, DType::F32)),
     ("matmul/256", || square(256, DType::F32)),
     ("matmul/1024", || square(1024, DType::F32)),
@@ -43,6 +48,11 @@ pub const WORKLOADS: &[Workload] = &[
     ("matmul/tiny_batched", || matmul(rand([100_000, 3, 3]), rand([100_000, 3, 3]))),
     ("matmul/f64_512", || square(512, DType::F64)),
     ("matmul/bf16_512", || square(512, DType::BF16)),
+    ("attention/causal", || {
+        call([[4, 8, 512, 64]; 3].map(rand), |[q, k, v]| {
+            q.scaled_dot_product_attention_with(k, v, nn::AttentionOptions::new().causal(true))
+        })
+    }),
 ];
 
 fn add(a: Tensor, b: Tensor) -> Call {

@@ -1,5 +1,6 @@
 //! The workloads that record gradients.
 
+use crate::gpt::{CONTEXT, Gpt, VOCABULARY};
 use crate::{Call, Workload, call, rand};
 use railgrad::autograd;
 use railgrad::prelude::*;
@@ -15,6 +16,10 @@ pub const WORKLOADS: &[Workload] = &[
     ("pieces/narrow_100k", || narrows(100_000)),
     ("train/tiny_mlp", || train(Mlp::new(&[64, 32, 10]), rand([32, 64]), 32, 10)),
     ("train/mlp", || train(Mlp::new(&[784, 512, 256, 10]), rand([128, 784]), 128, 10)),
+    ("train/gpt", || {
+        let classes = VOCABULARY as i64;
+        train(Gpt::new(), Tensor::randint(0, classes, [12, CONTEXT]), 12 * CONTEXT, classes)
+    }),
 ];
 
 fn chain() -> Call {

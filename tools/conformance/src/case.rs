@@ -167,6 +167,7 @@ impl Arguments<'_> {
             "none" => Reduction::None,
             "mean" => Reduction::Mean,
             "sum" => Reduction::Sum,
+            "batchmean" => Reduction::BatchMean,
             other => panic!("no reduction is called `{other}`"),
         }
     }

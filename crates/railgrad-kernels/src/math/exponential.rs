@@ -123,6 +123,15 @@ pub fn exp<T: Float>(isa: impl Isa, x: T) -> T {
     reduced.scale(reduced.significand(isa))
 }
 
+/// `e^x` for `x <= 0`, as the weight of a term beside one of weight 1. Within 1.5 ULP, but 0 below
+/// about `1e-26` (`1e-217` in `f64`), so that products with it are seldom subnormal and slow.
+#[inline(always)]
+pub fn exp_weight<T: Float>(isa: impl Isa, x: T) -> T {
+    let floor = either(-60.0, -500.0);
+    let reduced = Reduced::exp(isa, at_least(x, floor));
+    select(x < floor, T::ZERO, reduced.significand(isa) * reduced.power(0))
+}
+
 /// `2^x`, exact for integers. Within 1.5 ULP.
 #[inline(always)]
 pub fn exp2<T: Float>(isa: impl Isa, x: T) -> T {

@@ -3,7 +3,9 @@
 //! The caller decides the result's dtype and checks the dims. A kernel still checks whatever its
 //! memory safety rests on.
 
+pub mod activation;
 pub mod append;
+pub mod attention;
 pub mod binary;
 pub mod bytes;
 pub mod conv;
@@ -11,6 +13,7 @@ pub mod copy;
 pub mod index;
 pub mod logic;
 pub mod max_pool;
+pub mod norm;
 pub mod optim;
 pub mod random;
 pub mod reduce;

@@ -31,6 +31,14 @@ fn mix(mut z: u64) -> u64 {
     z ^ (z >> 31)
 }
 
+/// The function from 32 random bits to 0, with the probability `p`, or else to `1 / (1 - p)`.
+fn dropout_factor<T: Element>(p: f64) -> impl Fn(u32) -> T + Copy + Sync {
+    let dropped_below = (p * (1u64 << 32) as f64) as u32;
+    let scale: T = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 }.cast();
+    #[inline(always)]
+    move |bits| if bits < dropped_below { T::default() } else { scale }
+}
+
 impl Stream {
     /// Draws `count` words at once, and gives the function from their numbers to them.
     pub(crate) fn draw(&mut self, count: usize) -> impl Fn(usize) -> u64 + Copy + Sync + use<> {
@@ -136,13 +144,23 @@ impl Stream {
         }
     }
 
+    /// Moves on as a [`dropout`](Self::dropout) of `len` elements does.
+    pub fn skip_dropout(&mut self, len: u64) {
+        self.drawn = self.drawn.wrapping_add(len.div_ceil(2));
+    }
+
+    /// What [`dropout`](Self::dropout) would multiply the element of each number by.
+    pub(crate) fn dropout_factors<T: Element>(mut self, p: f64) -> impl Fn(u64) -> T + Copy {
+        let (word, factor) = (self.draw(0), dropout_factor(p));
+        #[inline(always)]
+        move |i| factor((word((i / 2) as usize) >> (i % 2 * 32)) as u32)
+    }
+
     fn dropout_as<T: Element + Mul<Output = T>>(&mut self, x: &Array, p: f64) -> Result<Array> {
         // Hashing takes most of the time, so each word serves two elements. Chunks start at even ones.
         const { assert!(COSTLY_GRAIN.is_multiple_of(2)) };
         let word = self.draw(x.numel().div_ceil(2));
-        let dropped_below = (p * (1u64 << 32) as f64) as u32;
-        let scale: T = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 }.cast();
-        let factor = move |bits: u32| if bits < dropped_below { T::default() } else { scale };
+        let factor = dropout_factor::<T>(p);
         map_row_major(x, &|start, x: &[T], out| {
             let ((pairs, odd), (out, odd_out)) = (x.as_chunks::<2>(), out.as_chunks_mut::<2>());
             let first = start / 2;

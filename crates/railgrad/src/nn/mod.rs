@@ -5,9 +5,11 @@ mod module;
 mod param;
 
 pub use crate::ops::{
-    AvgPoolOptions, ConvOptions, InterpolateOptions, Interpolation, MaxPoolOptions,
+    AttentionOptions, AvgPoolOptions, BatchNormOptions, BceOptions, ConvOptions, CosineOptions,
+    CrossEntropyOptions, EmbeddingOptions, GeluApproximation, HuberOptions, InterpolateOptions,
+    Interpolation, KlDivOptions, MaxPoolOptions, NllLossOptions, NormOptions, NormalizeOptions,
+    Reduction, SmoothL1Options, SoftplusOptions,
 };
-pub use crate::ops::{CrossEntropyOptions, Reduction};
 pub use linear::Linear;
 pub use module::{Layer, Module, Visitor};
 pub use param::Param;

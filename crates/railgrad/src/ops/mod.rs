@@ -2,10 +2,13 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod close;
 mod compare;
 mod conv;
 mod elementwise;
+mod embedding;
+mod floats;
 mod gather;
 mod image;
 mod join;
@@ -13,6 +16,7 @@ mod logic;
 mod loss;
 mod mask;
 mod matmul;
+mod norm;
 mod operators;
 mod order;
 mod pad;
@@ -30,9 +34,14 @@ mod unary;
 mod view;
 mod window;
 
+pub use activation::{GeluApproximation, SoftplusOptions};
+pub use attention::AttentionOptions;
 pub use close::CloseOptions;
 pub use conv::ConvOptions;
+pub use embedding::EmbeddingOptions;
+pub use loss::{BceOptions, HuberOptions, KlDivOptions, NllLossOptions, SmoothL1Options};
 pub use loss::{CrossEntropyOptions, Reduction};
+pub use norm::{BatchNormOptions, CosineOptions, NormOptions, NormalizeOptions};
 pub use order::{SortOptions, TopkOptions};
 pub use pad::{PadMode, PadOptions};
 pub use pool::{AvgPoolOptions, MaxPoolOptions};

@@ -1,20 +1,16 @@
 //! Softmax and its logarithm.
 
+use super::floats::check_floats;
 use crate::args::lenient_dim_of;
 use crate::autograd::Save::Output;
 use crate::autograd::{is_grad_enabled, record};
-use crate::backend::{Result, ensure, softmax as kernels};
+use crate::backend::{Result, softmax as kernels};
 use crate::failure::Outcome;
 use crate::{Dim, Tensor};
 
 /// The dim to normalise along, of a float tensor.
 fn checked_dim(x: &Tensor, dim: i64) -> Result<usize> {
-    ensure!(
-        x.dtype().is_float(),
-        DType,
-        "needs floats, but the dtype is {}; cast it with `to_dtype`",
-        x.dtype()
-    );
+    check_floats([x])?;
     lenient_dim_of(dim, x.dims())
 }
 

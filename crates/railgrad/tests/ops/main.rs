@@ -6,5 +6,6 @@ mod image;
 #[cfg(feature = "linalg")]
 mod linalg;
 mod math;
+mod nn;
 mod reduce;
 mod sample;

@@ -1,35 +1,14 @@
-//! Loss functions.
+//! Losses of a score for each class: cross-entropy and the negative log-likelihood.
 
+use super::{Reduction, weighted};
 use crate::Tensor;
 use crate::autograd::Save::{Input, Value};
 use crate::autograd::{is_grad_enabled, record};
 use crate::backend::dtype::computing;
 use crate::backend::{Array, DType, Result, Sizes, copy, ensure, shape, softmax as kernels};
 use crate::failure::Outcome;
-
-/// How a loss combines its terms.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Reduction {
-    /// Not at all: there is one for each element or sample.
-    None,
-    /// Their mean.
-    #[default]
-    Mean,
-    /// Their sum.
-    Sum,
-}
-
-impl Reduction {
-    #[track_caller]
-    pub(super) fn apply(self, losses: Tensor) -> Tensor {
-        match self {
-            Self::None => losses,
-            Self::Mean => losses.mean(),
-            Self::Sum => losses.sum(),
-        }
-    }
-}
+use crate::ops::floats::check_floats;
+use crate::ops::statistics::widened;
 
 /// The options of [`Tensor::cross_entropy_with`].
 #[derive(Clone, Debug)]
@@ -72,6 +51,33 @@ impl CrossEntropyOptions {
     /// The share of each target, from 0 to 1, that is spread evenly over all classes.
     pub fn label_smoothing(self, label_smoothing: f64) -> Self {
         Self { label_smoothing, ..self }
+    }
+}
+
+/// The options of [`Tensor::nll_loss_with`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct NllLossOptions(CrossEntropyOptions);
+
+impl NllLossOptions {
+    /// PyTorch's defaults: no weights, class -100 ignored, and the mean.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A weight for each class. The mean divides by the targets' total weight.
+    pub fn weight(self, weight: &Tensor) -> Self {
+        Self(self.0.weight(weight))
+    }
+
+    /// The class whose samples add nothing to the loss, to its mean's count or to the gradient.
+    pub fn ignore_index(self, ignore_index: i64) -> Self {
+        Self(self.0.ignore_index(ignore_index))
+    }
+
+    /// How the samples' losses are combined.
+    pub fn reduction(self, reduction: Reduction) -> Self {
+        Self(self.0.reduction(reduction))
     }
 }
 
@@ -147,15 +153,41 @@ impl Classes {
         ))
     }
 
-    /// The weight of each sample's class, from weights that broadcast to `dims`; 0 if it is ignored.
-    fn weights(&self, weight: &Tensor, dims: &[usize]) -> Result<Tensor> {
-        let weights = weight.expand(dims);
-        kernels::pick(weights.array(), self.dim, indices(&self.target), self.ignored, 1.0)
-            .map(Tensor::from_array)
+    /// `-log_probs` at each class, and 0 where that is ignored.
+    #[track_caller]
+    fn negated(&self, log_probs: &Tensor) -> Result<Tensor> {
+        let Self { ref target, dim, ignored } = *self;
+        let losses = kernels::pick(log_probs.array(), dim, indices(target), ignored, -1.0)?;
+        let numbers = class_numbers(log_probs, dim).into_array();
+        let saves = [Value(target), Value(&numbers)];
+        Ok(record("nll_loss", log_probs, losses, saves, move |grad, [target, numbers]| {
+            let grad = target.eq(ignored).where_cond(0, -grad).unsqueeze(dim);
+            numbers.eq(target.unsqueeze(dim)).where_cond(grad, 0)
+        }))
     }
 
-    fn counted(&self) -> usize {
-        indices(&self.target).iter().filter(|&&class| class != self.ignored).count()
+    /// The weight of each sample's class, if classes have weights; 0 if it is ignored.
+    fn weights(&self, weight: Option<&Tensor>, scores: &Tensor) -> Result<Option<Tensor>> {
+        let Some(weight) = weight else { return Ok(None) };
+        ensure!(
+            !(weight.requires_grad() && is_grad_enabled()),
+            Autograd,
+            "with class targets the weight has no gradient; `detach` it"
+        );
+        let (weights, classes) = (weight.expand(scores.dims()), indices(&self.target));
+        let picked = kernels::pick(weights.array(), self.dim, classes, self.ignored, 1.0)?;
+        Ok(Some(Tensor::from_array(picked)))
+    }
+
+    /// Combines the samples' losses. A mean is over their `weights`, or over those not ignored.
+    #[track_caller]
+    fn reduce(&self, losses: Tensor, weights: Option<Tensor>, reduction: Reduction) -> Tensor {
+        let counted = indices(&self.target).iter().filter(|&&class| class != self.ignored).count();
+        match (reduction, weights) {
+            (Reduction::Mean, Some(weights)) => losses.sum() / weights.sum(),
+            (Reduction::Mean, None) if counted < losses.numel() => losses.sum() / counted,
+            _ => reduction.apply(losses),
+        }
     }
 }
 
@@ -173,6 +205,26 @@ fn class_numbers(scores: &Tensor, dim: usize) -> Tensor {
     Tensor::from_array(numbers).reshape(along_classes(scores, dim))
 }
 
+/// The class dim of `scores`, and the classes' weights laid along it.
+#[track_caller]
+fn class_dim_and_weights(
+    scores: &Tensor,
+    weight: Option<&Tensor>,
+) -> Result<(usize, Option<Tensor>)> {
+    check_floats([scores])?;
+    ensure!(scores.rank() > 0, Shape, "an input of shape [] has no class dim");
+    let dim = usize::from(scores.rank() > 1);
+    let Some(weight) = weight else { return Ok((dim, None)) };
+    ensure!(
+        weight.dims() == [scores.dims()[dim]],
+        Shape,
+        "a weight of shape {} does not fit an input of shape {}",
+        weight.shape(),
+        scores.shape()
+    );
+    Ok((dim, Some(weight.to_dtype(computing(scores.dtype())?).reshape(along_classes(scores, dim)))))
+}
+
 #[track_caller]
 fn cross_entropy(
     logits: &Tensor,
@@ -181,30 +233,14 @@ fn cross_entropy(
 ) -> Result<Tensor> {
     let CrossEntropyOptions { ref weight, ignore_index, reduction, label_smoothing: smoothing } =
         *options;
-    ensure!(logits.dtype().is_float(), DType, "logits must be floats, but are {}", logits.dtype());
-    ensure!(logits.rank() > 0, Shape, "logits of shape [] have no class dim");
+    let (dim, class_weights) = class_dim_and_weights(logits, weight.as_ref())?;
     ensure!(
         (0.0..=1.0).contains(&smoothing),
         Value,
         "label smoothing {smoothing} is not between 0 and 1"
     );
-    let dim = usize::from(logits.rank() > 1);
     let (count, wide) = (logits.dims()[dim], computing(logits.dtype())?);
-    let mut class_weights = None;
-    if let Some(weight) = weight {
-        ensure!(
-            weight.dims() == [count],
-            Shape,
-            "a weight of shape {} does not fit logits of shape {}",
-            weight.shape(),
-            logits.shape()
-        );
-        class_weights = Some(weight.to_dtype(wide).reshape(along_classes(logits, dim)));
-    }
-    let weighted_log_probs = || {
-        let log_probs = logits.to_dtype(wide).log_softmax(dim);
-        class_weights.iter().fold(log_probs, |log_probs, weight| log_probs * weight)
-    };
+    let weighted_log_probs = || weighted(widened(logits).log_softmax(dim), class_weights.as_ref());
 
     if target.dtype().is_float() {
         let fits = target.shape() == logits.shape();
@@ -226,30 +262,23 @@ fn cross_entropy(
     }
 
     let classes = Classes::new(logits, dim, target, ignore_index)?;
-    let (mut losses, mut total_weight) = (classes.surprise(logits)?, None);
-    if let Some(weight) = &class_weights {
-        ensure!(
-            !(weight.requires_grad() && is_grad_enabled()),
-            Autograd,
-            "with class targets the weight has no gradient; `detach` it"
-        );
-        let weights = classes.weights(weight, logits.dims())?;
-        total_weight = Some(weights.sum());
-        losses = losses * weights;
-    }
+    let weights = classes.weights(class_weights.as_ref(), logits)?;
+    let mut losses = weighted(classes.surprise(logits)?, weights.as_ref());
     if smoothing > 0.0 {
         let is_ignored = Tensor::from_array(classes.target.clone()).eq(ignore_index);
         let spread = is_ignored.where_cond(0, weighted_log_probs().mean_dims(dim, false));
         losses = losses * (1.0 - smoothing) - spread * smoothing;
     }
-    let loss = match (reduction, total_weight) {
-        (Reduction::Mean, Some(total)) => losses.sum() / total,
-        (Reduction::Mean, None) if classes.counted() < losses.numel() => {
-            losses.sum() / classes.counted()
-        }
-        _ => reduction.apply(losses),
-    };
-    Ok(loss.to_dtype(logits.dtype()))
+    Ok(classes.reduce(losses, weights, reduction).to_dtype(logits.dtype()))
+}
+
+#[track_caller]
+fn nll_loss(log_probs: &Tensor, target: &Tensor, options: &CrossEntropyOptions) -> Result<Tensor> {
+    let (dim, class_weights) = class_dim_and_weights(log_probs, options.weight.as_ref())?;
+    let classes = Classes::new(log_probs, dim, target, options.ignore_index)?;
+    let weights = classes.weights(class_weights.as_ref(), log_probs)?;
+    let losses = weighted(widened(&classes.negated(log_probs)?), weights.as_ref());
+    Ok(classes.reduce(losses, weights, options.reduction).to_dtype(log_probs.dtype()))
 }
 
 impl Tensor {
@@ -274,16 +303,16 @@ impl Tensor {
         cross_entropy(self, target, &options).or_panic_in("cross_entropy")
     }
 
-    /// The mean squared difference to `target`, which broadcasts.
+    /// The mean of minus these log-probabilities at the classes in `target`. The shapes are those of
+    /// [`cross_entropy`](Self::cross_entropy), which is this after a `log_softmax`.
     #[track_caller]
-    pub fn mse_loss(&self, target: &Tensor) -> Tensor {
-        self.mse_loss_with(target, Reduction::Mean)
+    pub fn nll_loss(&self, target: &Tensor) -> Tensor {
+        self.nll_loss_with(target, NllLossOptions::new())
     }
 
-    /// As [`mse_loss`](Self::mse_loss), with another reduction.
+    /// As [`nll_loss`](Self::nll_loss), with options.
     #[track_caller]
-    pub fn mse_loss_with(&self, target: &Tensor, reduction: Reduction) -> Tensor {
-        shape::broadcast(self.dims(), target.dims()).or_panic_in("mse_loss");
-        reduction.apply((self - target).pow(2))
+    pub fn nll_loss_with(&self, target: &Tensor, options: NllLossOptions) -> Tensor {
+        nll_loss(self, target, &options.0).or_panic_in("nll_loss")
     }
 }

@@ -1,0 +1,124 @@
+//! Activation functions and their derivatives, each in one pass. They take floats only.
+
+use crate::array::Array;
+use crate::element::Cast;
+use crate::number::{Float, Number};
+use crate::simd::Isa;
+use crate::strided::{Input, Map, map};
+use crate::{error::Result, math, with_float};
+use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
+
+/// The `tanh` form of GELU is `x * sigmoid(a x + b x³)`. These are `a` and `b`.
+pub const GELU_CUBIC: [f64; 2] = [SQRT_2 * FRAC_2_SQRT_PI, SQRT_2 * FRAC_2_SQRT_PI * 0.044715];
+
+/// A sixth. PyTorch rounds it to `f32` for gradients of every dtype.
+pub const HARDSIGMOID_SLOPE: f32 = 1.0 / 6.0;
+
+/// An activation whose derivative has a kernel too.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each is PyTorch's function of that name")]
+pub enum Activation {
+    Gelu,
+    GeluTanh,
+    Silu,
+    Mish,
+    Hardswish,
+    Hardsigmoid,
+    LeakyRelu { slope: f64 },
+    Elu { alpha: f64, scale: f64 },
+    Softplus { beta: f64, threshold: f64 },
+}
+
+#[inline(always)]
+fn gelu_gate<T: Float>(isa: impl Isa, x: T) -> T {
+    let [a, b] = GELU_CUBIC;
+    math::sigmoid(isa, x * (x * x).fma(isa, T::of(b), T::of(a)))
+}
+
+/// `tanh(softplus(x))`, from one exponential. It is 1 long before that could overflow.
+#[inline(always)]
+fn mish_gate<T: Float>(isa: impl Isa, x: T) -> T {
+    let (power, two) = (math::exp(isa, x.minimum(T::of(20.0))), T::of(2.0));
+    let excess = power * (power + two);
+    excess / (excess + two)
+}
+
+#[inline(always)]
+fn ramp<T: Float>(x: T) -> T {
+    (x + T::of(3.0)).maximum(T::ZERO).minimum(T::of(6.0))
+}
+
+/// Applies `op` to each element.
+pub fn activate(op: Activation, x: &Array) -> Result<Array> {
+    let map = Map::new([x.into()], x.dtype()).costly();
+    with_float!(x.dtype(), T => match op {
+        Activation::Gelu => map!(map, isa, |x: T| x * math::normal_cdf(isa, x)),
+        Activation::GeluTanh => map!(map, isa, |x: T| x * gelu_gate(isa, x)),
+        Activation::Silu => map!(map, isa, |x: T| x * math::sigmoid(isa, x)),
+        Activation::Mish => map!(map, isa, |x: T| x * mish_gate(isa, x)),
+        // PyTorch's order, with a product that no `f32` overflows.
+        Activation::Hardswish => {
+            map!(map, |x: T| (x.cast::<f64>() * ramp(x).cast::<f64>() * (1.0 / 6.0)).cast::<T>())
+        }
+        Activation::Hardsigmoid => map!(map, |x: T| ramp(x) * (1.0 / 6.0)),
+        Activation::LeakyRelu { slope } => {
+            map!(map, |x: T| x * if x > 0.0 { 1.0 } else { slope as T })
+        }
+        Activation::Elu { alpha, scale } => map!(map, isa, |x: T| {
+            let below = math::exp_m1(isa, x) * alpha as T;
+            scale as T * if x > 0.0 { x } else { below }
+        }),
+        Activation::Softplus { beta, threshold } => map!(map, isa, |x: T| {
+            let z = x * beta as T;
+            let soft = (Number::maximum(z, 0.0) + math::ln_1p(isa, math::exp(isa, -z.abs()))) / beta as T;
+            if z > threshold as T { x } else { soft }
+        }),
+    })
+}
+
+/// `grad` times the derivative of `op` at `x`. The result may overwrite either.
+pub fn activate_backward(op: Activation, grad: Array, x: Array) -> Result<Array> {
+    let dtype = x.dtype();
+    let map = Map::new([Input::Owned(grad), Input::Owned(x)], dtype).costly();
+    with_float!(dtype, T => match op {
+        Activation::Gelu => map!(map, isa, |g: T, x: T| {
+            g * x.fma(isa, math::normal_pdf(isa, x), math::normal_cdf(isa, x))
+        }),
+        Activation::GeluTanh => map!(map, isa, |g: T, x: T| {
+            let (gate, [a, b]) = (gelu_gate(isa, x), GELU_CUBIC);
+            g * (gate + gate * (1.0 - gate) * x * (a as T + (3.0 * b) as T * x * x))
+        }),
+        Activation::Silu => map!(map, isa, |g: T, x: T| {
+            let gate = math::sigmoid(isa, x);
+            g * gate * (1.0 + x * (1.0 - gate))
+        }),
+        Activation::Mish => map!(map, isa, |g: T, x: T| {
+            let gate = mish_gate(isa, x);
+            g * (gate + x * math::sigmoid(isa, x) * (1.0 - gate * gate))
+        }),
+        Activation::Hardswish => map!(map, |g: T, x: T| {
+            let within = g * (x * (1.0 / 3.0) + 0.5);
+            if x <= -3.0 { 0.0 } else if x < 3.0 { within } else { g }
+        }),
+        Activation::Hardsigmoid => {
+            map!(map, |g: T, x: T| if x.abs() < 3.0 { g * T::from(HARDSIGMOID_SLOPE) } else { 0.0 })
+        }
+        Activation::LeakyRelu { slope } => {
+            map!(map, |g: T, x: T| g * if x > 0.0 { 1.0 } else { slope as T })
+        }
+        Activation::Elu { alpha, scale } => map!(map, isa, |g: T, x: T| {
+            let below = math::exp(isa, x) * alpha as T;
+            g * scale as T * if x > 0.0 { 1.0 } else { below }
+        }),
+        Activation::Softplus { beta, threshold } => map!(map, isa, |g: T, x: T| {
+            let (z, slope) = (x * beta as T, math::sigmoid(isa, x * beta as T));
+            g * if z > threshold as T { 1.0 } else { slope }
+        }),
+    })
+}
+
+/// `x * sigmoid(gate)`
+pub fn gated(x: &Array, gate: &Array) -> Result<Array> {
+    let map = Map::new([x.into(), gate.into()], x.dtype()).costly();
+    with_float!(x.dtype(), T => map!(map, isa, |x: T, gate: T| x * math::sigmoid(isa, gate)))
+}

@@ -1,0 +1,149 @@
+//! Losses of the difference between an input and its target, which broadcast.
+
+use super::{Reduction, operands};
+use crate::Tensor;
+use crate::failure::Outcome;
+
+/// The options of [`Tensor::smooth_l1_loss_with`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+#[non_exhaustive]
+pub struct SmoothL1Options {
+    beta: f64,
+    reduction: Reduction,
+}
+
+impl Default for SmoothL1Options {
+    fn default() -> Self {
+        Self { beta: 1.0, reduction: Reduction::Mean }
+    }
+}
+
+impl SmoothL1Options {
+    /// PyTorch's defaults: a `beta` of 1, and the mean.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The difference, 0 or more, from which the loss is a line of slope 1.
+    pub fn beta(self, beta: f64) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// How the elements' losses are combined.
+    pub fn reduction(self, reduction: Reduction) -> Self {
+        Self { reduction, ..self }
+    }
+}
+
+/// The options of [`Tensor::huber_loss_with`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct HuberOptions(SmoothL1Options);
+
+impl HuberOptions {
+    /// PyTorch's defaults: a `delta` of 1, and the mean.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The difference, above 0, from which the loss is a line of slope `delta`.
+    pub fn delta(self, delta: f64) -> Self {
+        Self(self.0.beta(delta))
+    }
+
+    /// How the elements' losses are combined.
+    pub fn reduction(self, reduction: Reduction) -> Self {
+        Self(self.0.reduction(reduction))
+    }
+}
+
+/// How a loss grows with the difference.
+#[derive(Clone, Copy)]
+enum Curve {
+    Square,
+    Absolute,
+    /// Half the square up to this difference and a line from there, all over the second number.
+    Huber(f64, f64),
+}
+
+#[track_caller]
+fn loss(name: &str, x: &Tensor, target: &Tensor, curve: Curve, reduction: Reduction) -> Tensor {
+    let ([x, target], dtype) = operands(x, target).or_panic_in(name);
+    let difference = x - target;
+    let losses = match curve {
+        Curve::Square => difference.pow(2),
+        Curve::Absolute => difference.abs(),
+        Curve::Huber(bend, divisor) => {
+            let size = difference.abs();
+            let is_near = size.lt(bend);
+            // An infinite difference must not reach the square, whose gradient it would spoil.
+            let near = is_near.where_cond(difference, 0).square() * (0.5 / divisor);
+            let slope = if bend.is_finite() { bend / divisor } else { 0.0 };
+            is_near.where_cond(near, (size - bend / 2.0) * slope)
+        }
+    };
+    reduction.apply(losses).to_dtype(dtype)
+}
+
+impl Tensor {
+    /// The mean squared difference to `target`, which broadcasts.
+    #[track_caller]
+    pub fn mse_loss(&self, target: &Tensor) -> Tensor {
+        self.mse_loss_with(target, Reduction::Mean)
+    }
+
+    /// As [`mse_loss`](Self::mse_loss), with another reduction.
+    #[track_caller]
+    pub fn mse_loss_with(&self, target: &Tensor, reduction: Reduction) -> Tensor {
+        loss("mse_loss", self, target, Curve::Square, reduction)
+    }
+
+    /// The mean absolute difference to `target`, which broadcasts.
+    #[track_caller]
+    pub fn l1_loss(&self, target: &Tensor) -> Tensor {
+        self.l1_loss_with(target, Reduction::Mean)
+    }
+
+    /// As [`l1_loss`](Self::l1_loss), with another reduction.
+    #[track_caller]
+    pub fn l1_loss_with(&self, target: &Tensor, reduction: Reduction) -> Tensor {
+        loss("l1_loss", self, target, Curve::Absolute, reduction)
+    }
+
+    /// The mean of `d² / (2 beta)` for differences `d` below `beta`, and of `|d| - beta / 2` for all
+    /// others. Here `beta` is 1. `target` broadcasts.
+    #[track_caller]
+    pub fn smooth_l1_loss(&self, target: &Tensor) -> Tensor {
+        self.smooth_l1_loss_with(target, SmoothL1Options::new())
+    }
+
+    /// As [`smooth_l1_loss`](Self::smooth_l1_loss), with options.
+    #[track_caller]
+    pub fn smooth_l1_loss_with(&self, target: &Tensor, options: SmoothL1Options) -> Tensor {
+        let SmoothL1Options { beta, reduction } = options;
+        assert!(beta >= 0.0, "smooth_l1_loss: beta must be 0 or more, but is {beta}");
+        let curve = if beta == 0.0 { Curve::Absolute } else { Curve::Huber(beta, beta) };
+        loss("smooth_l1_loss", self, target, curve, reduction)
+    }
+
+    /// The mean of `d² / 2` for differences `d` below `delta`, and of `delta * (|d| - delta / 2)` for
+    /// all others. Here `delta` is 1. `target` broadcasts.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// assert_eq!(Tensor::from([0.5, 3.0]).huber_loss(&Tensor::zeros([2])).value(), 1.3125);
+    /// ```
+    #[track_caller]
+    pub fn huber_loss(&self, target: &Tensor) -> Tensor {
+        self.huber_loss_with(target, HuberOptions::new())
+    }
+
+    /// As [`huber_loss`](Self::huber_loss), with options.
+    #[track_caller]
+    pub fn huber_loss_with(&self, target: &Tensor, options: HuberOptions) -> Tensor {
+        let SmoothL1Options { beta: delta, reduction } = options.0;
+        assert!(delta > 0.0, "huber_loss: delta must be above 0, but is {delta}");
+        loss("huber_loss", self, target, Curve::Huber(delta, 1.0), reduction)
+    }
+}

@@ -1,0 +1,63 @@
+//! Loss functions, and how their terms are combined. Half types compute in `f32`.
+
+mod classes;
+mod distance;
+mod probability;
+
+pub use classes::{CrossEntropyOptions, NllLossOptions};
+pub use distance::{HuberOptions, SmoothL1Options};
+pub use probability::{BceOptions, KlDivOptions};
+
+use super::floats::check_floats;
+use crate::Tensor;
+use crate::args::{arg, common_dtype};
+use crate::backend::dtype::computing;
+use crate::backend::{DType, Result, shape};
+
+/// How a loss combines its terms.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// Not at all: there is one for each element or sample.
+    None,
+    /// Their mean.
+    #[default]
+    Mean,
+    /// Their sum.
+    Sum,
+    /// Their sum over the size of the first dim. For [`Tensor::kl_div`] that is the mean divergence.
+    BatchMean,
+}
+
+impl Reduction {
+    #[track_caller]
+    fn apply(self, losses: Tensor) -> Tensor {
+        match self {
+            Self::None => losses,
+            Self::Mean => losses.mean(),
+            Self::Sum => losses.sum(),
+            Self::BatchMean => losses.sum() / losses.dims().first().map_or(1, |&size| size),
+        }
+    }
+}
+
+#[track_caller]
+fn weighted(losses: Tensor, weight: Option<&Tensor>) -> Tensor {
+    match weight {
+        Some(weight) => losses * weight,
+        None => losses,
+    }
+}
+
+/// The input and the target in the dtype that they compute in, and the dtype of their loss. They
+/// must broadcast, and one must be of floats.
+#[track_caller]
+fn operands(x: &Tensor, target: &Tensor) -> Result<([Tensor; 2], DType)> {
+    shape::broadcast(x.dims(), target.dims())?;
+    let dtype = common_dtype(&[arg(x), arg(target)])?;
+    if !dtype.is_float() {
+        check_floats([x])?;
+    }
+    let wide = computing(dtype)?;
+    Ok(([x.to_dtype(wide), target.to_dtype(wide)], dtype))
+}

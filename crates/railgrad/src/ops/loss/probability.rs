@@ -1,0 +1,185 @@
+//! Losses whose targets are probabilities: binary cross-entropy and the Kullback-Leibler divergence.
+
+use super::{Reduction, operands, weighted};
+use crate::autograd::Save::Input;
+use crate::autograd::record_many;
+use crate::backend::{DType, Result, ensure, shape};
+use crate::failure::Outcome;
+use crate::ops::SoftplusOptions;
+use crate::ops::floats::check_floats;
+use crate::{Tensor, no_grad};
+
+/// The options of [`Tensor::binary_cross_entropy_with`] and
+/// [`Tensor::binary_cross_entropy_with_logits_with`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+#[non_exhaustive]
+pub struct BceOptions {
+    weight: Option<Tensor>,
+    pos_weight: Option<Tensor>,
+    reduction: Reduction,
+}
+
+impl BceOptions {
+    /// PyTorch's defaults: no weights, and the mean.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A factor for each element's loss. It broadcasts to the input.
+    pub fn weight(self, weight: &Tensor) -> Self {
+        Self { weight: Some(weight.clone()), ..self }
+    }
+
+    /// A factor for the term of the positive class, with logits only. It broadcasts to the input.
+    pub fn pos_weight(self, pos_weight: &Tensor) -> Self {
+        Self { pos_weight: Some(pos_weight.clone()), ..self }
+    }
+
+    /// How the elements' losses are combined. The mean is over their number, whatever the weights.
+    pub fn reduction(self, reduction: Reduction) -> Self {
+        Self { reduction, ..self }
+    }
+
+    /// As [`operands`], for a target of the input's shape and weights that broadcast to it.
+    #[track_caller]
+    fn operands(&self, x: &Tensor, target: &Tensor) -> Result<([Tensor; 2], DType)> {
+        check_floats([x])?;
+        let (shape, other) = (x.shape(), target.shape());
+        ensure!(
+            shape == other,
+            Shape,
+            "an input of shape {shape} needs a target alike, not {other}"
+        );
+        for weight in self.weight.iter().chain(&self.pos_weight).map(Tensor::shape) {
+            let fits = shape::broadcasts_to(weight.dims(), x.dims());
+            ensure!(fits, Shape, "a weight of shape {weight} does not broadcast to {shape}");
+        }
+        operands(x, target)
+    }
+
+    #[track_caller]
+    fn reduce(&self, losses: Tensor, dtype: DType) -> Tensor {
+        self.reduction.apply(weighted(losses, self.weight.as_ref())).to_dtype(dtype)
+    }
+}
+
+/// The options of [`Tensor::kl_div_with`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+#[non_exhaustive]
+pub struct KlDivOptions {
+    log_target: bool,
+    reduction: Reduction,
+}
+
+impl KlDivOptions {
+    /// PyTorch's defaults: a target of probabilities, and the mean over all elements.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether the target holds logarithms too.
+    pub fn log_target(self, log_target: bool) -> Self {
+        Self { log_target, ..self }
+    }
+
+    /// How the elements' terms are combined.
+    pub fn reduction(self, reduction: Reduction) -> Self {
+        Self { reduction, ..self }
+    }
+}
+
+#[track_caller]
+fn binary_cross_entropy(x: &Tensor, target: &Tensor, options: &BceOptions) -> Result<Tensor> {
+    // PyTorch's bounds on each logarithm, and on what the gradient divides by.
+    const LEAST_LOG: f64 = -100.0;
+    const LEAST_VARIANCE: f64 = 1e-12f32 as f64;
+
+    ensure!(options.pos_weight.is_none(), Value, "`pos_weight` needs logits, not probabilities");
+    let ([x, target], dtype) = options.operands(x, target)?;
+    for (name, values) in [("input", &x), ("target", &target)] {
+        let is_inside = values.ge(0).logical_and(values.le(1)).all().item();
+        ensure!(is_inside, Value, "the {name} must be probabilities, between 0 and 1");
+    }
+    let losses = no_grad(|| {
+        (&target - 1.0) * (-&x).log1p().clamp_min(LEAST_LOG)
+            - &target * x.log().clamp_min(LEAST_LOG)
+    });
+    let rule = |grad: Tensor, [x, target]: [Tensor; 2], needs: [bool; 2]| {
+        let variance = || (&x * (1.0 - &x)).clamp_min(LEAST_VARIANCE);
+        [
+            needs[0].then(|| &grad * (&x - target) / variance()),
+            needs[1].then(|| grad * ((-&x).log1p() - x.log())),
+        ]
+    };
+    let (inputs, saves) = ([&x, &target], [Input(0), Input(1)]);
+    let losses = record_many("binary_cross_entropy", inputs, losses.into_array(), saves, rule);
+    Ok(options.reduce(losses, dtype))
+}
+
+impl Tensor {
+    /// The mean of `-(t ln(p) + (1 - t) ln(1 - p))` over these probabilities `p` and targets `t` of
+    /// the same shape. Each logarithm is at least -100.
+    #[track_caller]
+    pub fn binary_cross_entropy(&self, target: &Tensor) -> Tensor {
+        self.binary_cross_entropy_with(target, BceOptions::new())
+    }
+
+    /// As [`binary_cross_entropy`](Self::binary_cross_entropy), with options.
+    #[track_caller]
+    pub fn binary_cross_entropy_with(&self, target: &Tensor, options: BceOptions) -> Tensor {
+        binary_cross_entropy(self, target, &options).or_panic_in("binary_cross_entropy")
+    }
+
+    /// The [`binary_cross_entropy`](Self::binary_cross_entropy) of the sigmoid of these logits,
+    /// accurate however large they are.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// let logits = Tensor::from([100.0, -100.0]);
+    /// assert_eq!(logits.binary_cross_entropy_with_logits(&Tensor::zeros([2])).value(), 50.0);
+    /// ```
+    #[track_caller]
+    pub fn binary_cross_entropy_with_logits(&self, target: &Tensor) -> Tensor {
+        self.binary_cross_entropy_with_logits_with(target, BceOptions::new())
+    }
+
+    /// As [`binary_cross_entropy_with_logits`](Self::binary_cross_entropy_with_logits), with options.
+    #[track_caller]
+    pub fn binary_cross_entropy_with_logits_with(
+        &self,
+        target: &Tensor,
+        options: BceOptions,
+    ) -> Tensor {
+        let ([x, target], dtype) =
+            options.operands(self, target).or_panic_in("binary_cross_entropy_with_logits");
+        let exact = SoftplusOptions::new().threshold(f64::INFINITY);
+        let positive = weighted((-&x).softplus_with(exact) * &target, options.pos_weight.as_ref());
+        options.reduce(positive + x.softplus_with(exact) * (1.0 - target), dtype)
+    }
+
+    /// The mean of `t * (ln(t) - x)` over these log-probabilities `x` and the probabilities `t` of
+    /// `target`, which broadcasts. [`Reduction::BatchMean`] makes it the Kullback-Leibler divergence.
+    #[track_caller]
+    pub fn kl_div(&self, target: &Tensor) -> Tensor {
+        self.kl_div_with(target, KlDivOptions::new())
+    }
+
+    /// As [`kl_div`](Self::kl_div), with options.
+    #[track_caller]
+    pub fn kl_div_with(&self, target: &Tensor, options: KlDivOptions) -> Tensor {
+        check_floats([self, target]).or_panic_in("kl_div");
+        let ([x, target], dtype) = operands(self, target).or_panic_in("kl_div");
+        let terms = match options.log_target {
+            true => target.exp() * (target - x),
+            false => (target.eq(0).where_cond(1, &target).log() - x) * target,
+        };
+        let loss = match options.reduction {
+            // The batch is the input's, even if the target has more dims.
+            Reduction::BatchMean => terms.sum() / self.dims().first().map_or(1, |&size| size),
+            reduction => reduction.apply(terms),
+        };
+        loss.to_dtype(dtype)
+    }
+}

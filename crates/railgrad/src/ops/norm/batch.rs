@@ -1,0 +1,128 @@
+//! Batch normalisation, and its running statistics.
+
+use super::{NormOptions, by_channels, check_each, standardize};
+use crate::Tensor;
+use crate::autograd::is_grad_enabled;
+use crate::backend::norm::Span;
+use crate::backend::{DType, Result, ensure};
+use crate::failure::Outcome;
+
+/// The options of [`Tensor::batch_norm_with`]. All tensors in them are floats of shape `[channels]`.
+#[derive(Clone, Debug)]
+#[must_use]
+#[non_exhaustive]
+pub struct BatchNormOptions {
+    norm: NormOptions,
+    running: Option<[Tensor; 2]>,
+    training: bool,
+    momentum: f64,
+}
+
+impl Default for BatchNormOptions {
+    fn default() -> Self {
+        Self { norm: NormOptions::new(), running: None, training: false, momentum: 0.1 }
+    }
+}
+
+impl BatchNormOptions {
+    /// PyTorch's defaults: no tensors, not training, a momentum of 0.1 and an `eps` of 1e-5.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The running mean and variance. They have no gradient.
+    pub fn running(self, mean: &Tensor, var: &Tensor) -> Self {
+        Self { running: Some([mean.clone(), var.clone()]), ..self }
+    }
+
+    /// What each normalised channel is multiplied by.
+    pub fn weight(self, weight: &Tensor) -> Self {
+        Self { norm: self.norm.weight(weight), ..self }
+    }
+
+    /// What is added to each channel last.
+    pub fn bias(self, bias: &Tensor) -> Self {
+        Self { norm: self.norm.bias(bias), ..self }
+    }
+
+    /// Whether to normalise by the batch's own statistics, and move the running ones towards them.
+    pub fn training(self, training: bool) -> Self {
+        Self { training, ..self }
+    }
+
+    /// The share that the batch's statistics get in the new running ones.
+    pub fn momentum(self, momentum: f64) -> Self {
+        Self { momentum, ..self }
+    }
+
+    /// What is added to the variance before its root is taken.
+    pub fn eps(self, eps: f64) -> Self {
+        Self { norm: self.norm.eps(eps), ..self }
+    }
+}
+
+#[track_caller]
+fn batch_norm(x: &Tensor, options: BatchNormOptions) -> Result<(Tensor, Option<[Tensor; 2]>)> {
+    let BatchNormOptions { norm: options, running, training, momentum } = options;
+    // PyTorch takes an empty vector too.
+    let dims = if x.dims() == [0] { [0; 3] } else { by_channels(x)? };
+    let (count, channels) = (dims[0] * dims[2], dims[1]);
+    let norm =
+        options.norm(x, dims, if training { Span::Batch } else { Span::Given }, &[channels])?;
+    if let Some([mean, var]) = &running {
+        check_each(x, ["running mean", "running variance"], [Some(mean), Some(var)], &[channels])?;
+        let is_tracked = is_grad_enabled() && (mean.requires_grad() || var.requires_grad());
+        ensure!(!is_tracked, Autograd, "running statistics have no gradient; `detach` them");
+    }
+    ensure!(
+        training || running.is_some(),
+        Value,
+        "needs running statistics, unless it is training"
+    );
+    let shape = x.shape();
+    ensure!(
+        !training || count != 1,
+        Shape,
+        "cannot train on one value a channel, in shape {shape}"
+    );
+
+    let old = running.as_ref().map(|running| Tensor::stack(running, 1).to_dtype(DType::F64));
+    let old = old.as_ref().map(Tensor::contiguous);
+    let given = old.as_ref().filter(|_| !training);
+    let (output, moments) = standardize("batch_norm", norm, x, options.affine(), given)?;
+    let (Some([mean, var]), Some(old), true) = (&running, old, training && x.numel() > 0) else {
+        return Ok((output, running));
+    };
+    // The running variance is the unbiased one.
+    let shares = Tensor::from_data(vec![1.0, count as f64 / (count - 1) as f64], [2])? * momentum;
+    let new = old * (1.0 - momentum) + moments * shares;
+    let like =
+        |old: &Tensor, column: usize| new.select(1, column).to_dtype(old.dtype()).contiguous();
+    Ok((output, Some([like(mean, 0), like(var, 1)])))
+}
+
+impl Tensor {
+    /// Normalises each channel of floats `[samples, channels, ...]` by the given mean and variance.
+    /// A channels-last layout is kept.
+    #[track_caller]
+    pub fn batch_norm(&self, running_mean: &Tensor, running_var: &Tensor) -> Tensor {
+        self.batch_norm_with(BatchNormOptions::new().running(running_mean, running_var)).0
+    }
+
+    /// As [`batch_norm`](Self::batch_norm), with options. Tensors are values, so the running mean
+    /// and variance, if any were given, come back as they are after this batch.
+    ///
+    /// ```
+    /// # use railgrad::{Tensor, nn::BatchNormOptions};
+    /// let options = BatchNormOptions::new().running(&Tensor::zeros([1]), &Tensor::ones([1]));
+    /// let batch = Tensor::from([[1.0], [3.0]]);
+    /// let (y, running) = batch.batch_norm_with(options.training(true).momentum(0.5).eps(0.0));
+    /// let (mean, var) = running.unwrap();
+    /// assert_eq!((y.data(), mean.value(), var.value()), (&[-1.0, 1.0][..], 1.0, 1.5));
+    /// ```
+    #[track_caller]
+    pub fn batch_norm_with(&self, options: BatchNormOptions) -> (Tensor, Option<(Tensor, Tensor)>) {
+        let (output, running) = batch_norm(self, options).or_panic_in("batch_norm");
+        (output, running.map(Into::into))
+    }
+}

@@ -4,12 +4,19 @@ use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, Field, Member, Result, parse_macro_input, parse_quote};
+use syn::{
+    Data, DeriveInput, Error, Field, LitStr, Member, Result, parse_macro_input, parse_quote,
+};
 
 /// Implements `Module` for a struct by visiting each field under its name.
 ///
 /// Every field must be a `Module` itself, so that no weight goes untrained or unsaved by accident.
-/// Mark any other field `#[module(skip)]`.
+///
+/// | attribute | the field is |
+/// |---|---|
+/// | `#[module(skip)]` | not visited, and need not be a module |
+/// | `#[module(rename = "name")]` | visited under that name, which may hold dots |
+/// | `#[module(flatten)]` | visited under the struct's own name |
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
@@ -22,15 +29,20 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
     let is_generic = input.generics.type_params().next().is_some();
     let mut visits = Vec::new();
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
-        if is_skipped(field)? {
-            continue;
-        }
         let name = match &member {
             Member::Named(name) => name.unraw().to_string(),
             Member::Unnamed(position) => position.index.to_string(),
         };
         let ty = &field.ty;
-        visits.push(quote_spanned!(ty.span()=> visitor.child(#name, &self.#member);));
+        visits.push(match treatment(field, name)? {
+            Treatment::Skip => continue,
+            Treatment::Name(name) => {
+                quote_spanned!(ty.span()=> visitor.child(#name, &self.#member);)
+            }
+            Treatment::Flatten => {
+                quote_spanned!(ty.span()=> ::railgrad::nn::Module::visit(&self.#member, visitor);)
+            }
+        });
         if is_generic {
             let bound = parse_quote!(#ty: ::railgrad::nn::Module);
             input.generics.make_where_clause().predicates.push(bound);
@@ -48,13 +60,27 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
     })
 }
 
-fn is_skipped(field: &Field) -> Result<bool> {
-    let mut skipped = false;
+enum Treatment {
+    Skip,
+    Name(String),
+    Flatten,
+}
+
+fn treatment(field: &Field, name: String) -> Result<Treatment> {
+    let mut chosen = None;
     for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("module")) {
         attribute.parse_nested_meta(|option| {
-            skipped = option.path.is_ident("skip");
-            if skipped { Ok(()) } else { Err(option.error("the only option is `skip`")) }
+            let treatment = match option.path.get_ident().map(ToString::to_string).as_deref() {
+                Some("skip") => Treatment::Skip,
+                Some("flatten") => Treatment::Flatten,
+                Some("rename") => Treatment::Name(option.value()?.parse::<LitStr>()?.value()),
+                _ => return Err(option.error("expected `skip`, `flatten` or `rename`")),
+            };
+            match chosen.replace(treatment) {
+                Some(_) => Err(option.error("a field takes only one option")),
+                None => Ok(()),
+            }
         })?;
     }
-    Ok(skipped)
+    Ok(chosen.unwrap_or(Treatment::Name(name)))
 }

@@ -3,6 +3,7 @@
 //! The data is by E. Alpaydin and C. Kaynak, under CC BY 4.0; see `data/README.md`.
 
 use clap::Parser;
+use railgrad::data::DataLoader;
 use railgrad::prelude::*;
 use std::time::Instant;
 
@@ -13,7 +14,7 @@ const BATCH: usize = 32;
 /// Trains a small network to read handwritten digits.
 #[derive(Parser)]
 struct Options {
-    /// Seeds the initial weights
+    /// Seeds the initial weights and the order of the batches
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// The number of passes over the training set
@@ -39,7 +40,7 @@ fn main() {
     println!("SIMD level: {}, threads: {}", railgrad::simd_level(), railgrad::num_threads());
 
     // Every fifth digit is held out for the test.
-    let (images, labels) = load_digits(|row| row % 5 != 0);
+    let loader = DataLoader::new(load_digits(|row| row % 5 != 0)).batch_size(BATCH).shuffle(true);
     let (test_images, test_labels) = load_digits(|row| row % 5 == 0);
 
     let model =
@@ -49,14 +50,14 @@ fn main() {
     let start = Instant::now();
     for epoch in 1..=epochs {
         let mut total_loss = 0.0;
-        for (images, labels) in images.split(BATCH, 0).iter().zip(labels.split(BATCH, 0)) {
-            let loss = model.forward(images).cross_entropy(&labels);
+        for (images, labels) in &loader {
+            let loss = model.forward(&images).cross_entropy(&labels);
             loss.backward(None);
             optimizer.step();
             optimizer.zero_grad();
-            total_loss += loss.value() * labels.numel() as f32;
+            total_loss += loss.value();
         }
-        println!("epoch {epoch:2}: loss {:.4}", total_loss / labels.numel() as f32);
+        println!("epoch {epoch:2}: loss {:.4}", total_loss / loader.len() as f32);
     }
     println!("trained in {:.0?}\n", start.elapsed());
 

@@ -23,6 +23,7 @@
 extern crate self as railgrad;
 
 pub mod autograd;
+pub mod data;
 pub mod iter;
 pub mod kernel;
 #[cfg(feature = "linalg")]
@@ -44,6 +45,7 @@ pub use backend::{DType, Device, Element, Error, ErrorKind, Result, Scalar, Shap
 pub use backend::{SimdLevel, bf16, f16, num_threads, set_num_threads, simd_level};
 pub use compat::{TensorCollectExt, ValuesCollectExt, gradtrack};
 pub use iter::CollectShape;
+pub use nn::StateDict;
 pub use ops::{
     CloseOptions, NanToNumOptions, PadMode, PadOptions, SortOptions, TopkOptions, VarOptions,
 };

@@ -101,6 +101,26 @@ pub fn make_exclusive(array: &mut Array) -> Result<()> {
     Ok(())
 }
 
+/// Makes `array` one of `dtype` that lies as `model`, which has its shape, copying it if it is not.
+/// A model with gaps or overlaps stands for row-major.
+#[inline]
+pub fn arrange_like(array: &mut Array, model: &Layout, dtype: DType) -> Result<()> {
+    let layout = array.layout();
+    let is_row_major = model.is_contiguous() || !model.is_dense();
+    let lies_alike = if is_row_major {
+        layout.is_contiguous()
+    } else {
+        layout.axes().zip(model.strides()).all(|((size, own), &other)| size == 1 || own == other)
+    };
+    if lies_alike && array.dtype() == dtype {
+        return Ok(());
+    }
+    let order = if is_row_major { (0..model.rank()).collect() } else { model.memory_order() };
+    let (buffer, _) = contiguous(&array.with_layout(layout.permute(&order)), dtype)?.into_parts();
+    *array = Array::new(buffer, Layout::dense(model.dims(), order.iter().copied())?);
+    Ok(())
+}
+
 /// A row-major array with `value` everywhere.
 pub fn full(dims: &[usize], value: Scalar, dtype: DType) -> Result<Array> {
     // SAFETY: the loop is a copy of `dtype`.

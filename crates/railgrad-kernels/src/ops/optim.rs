@@ -1,25 +1,47 @@
 //! Optimizer steps: one pass over each parameter, and one fork for all of them.
 
-use super::copy::{contiguous, into_dtype, make_exclusive};
+use super::copy::{arrange_like, cast, into_dtype};
 use crate::array::Array;
 use crate::dtype::{DType, computing};
 use crate::number::Float;
 use crate::simd::Isa;
 use crate::strided::COSTLY_GRAIN;
 use crate::{error::Result, threads, vectorize};
+use std::ops::Range;
+use std::slice::ChunksMut;
 
-/// How one element of a parameter and its `N` elements of state change.
-pub trait Rule<const N: usize>: Copy + Send + Sync {
-    /// The new parameter and state.
-    fn apply<T: Float>(self, isa: impl Isa, param: T, grad: T, state: [T; N]) -> (T, [T; N]);
+/// The running averages of one parameter. What each [`Rule`] keeps where is said there.
+pub type State = [Option<Array>; 3];
+
+/// How a parameter changes.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub enum Rule {
+    Sgd(Sgd),
+    Adam(Adam),
+    RmsProp(RmsProp),
 }
 
-/// One step of Adam, with the bias corrections already folded in.
+/// One step of gradient descent. Its state is the velocity, or nothing.
+#[derive(Clone, Copy)]
+pub struct Sgd {
+    /// The learning rate.
+    pub lr: f64,
+    /// What is kept of the velocity.
+    pub momentum: f64,
+    /// The share of the gradient that is added to the velocity.
+    pub intake: f64,
+    /// Whether the step looks ahead along the velocity.
+    pub nesterov: bool,
+}
+
+/// One step of Adam, with the bias corrections already folded in. Its state is the mean and the mean
+/// square of the gradient.
 #[derive(Clone, Copy)]
 pub struct Adam {
     /// What the parameter is multiplied by first: decoupled weight decay.
     pub shrink: f64,
-    /// The decay of the mean and of the mean square of the gradient.
+    /// The decay of the mean and of the mean square.
     pub betas: (f64, f64),
     /// The learning rate over the first bias correction.
     pub step_size: f64,
@@ -29,23 +51,86 @@ pub struct Adam {
     pub eps: f64,
 }
 
-impl Rule<2> for Adam {
+/// One step of RMSprop. Its state is the mean square of the gradient, its mean if the step is
+/// centered, and the velocity if it has momentum.
+#[derive(Clone, Copy)]
+pub struct RmsProp {
+    /// The learning rate.
+    pub lr: f64,
+    /// The decay of the mean and of the mean square.
+    pub alpha: f64,
+    /// Added to the denominator.
+    pub eps: f64,
+    /// What is kept of the velocity.
+    pub momentum: f64,
+}
+
+/// A rule for one element of a parameter and `N` elements of state.
+trait Formula<const N: usize>: Copy {
+    /// The new parameter and state.
+    fn apply<T: Float>(self, isa: impl Isa, param: T, grad: T, state: [T; N]) -> (T, [T; N]);
+}
+
+impl Formula<0> for Sgd {
     #[inline(always)]
-    fn apply<T: Float>(
-        self,
-        isa: impl Isa,
-        param: T,
-        grad: T,
-        [mean, square]: [T; 2],
-    ) -> (T, [T; 2]) {
-        let (beta1, beta2) = self.betas;
-        let mean = flushed((grad - mean).fma(isa, T::of(1.0 - beta1), mean));
-        let square = flushed((grad * T::of(1.0 - beta2)).fma(isa, grad, square * T::of(beta2)));
-        let denominator = square.sqrt().fma(isa, T::of(self.root_scale), T::of(self.eps));
-        let step =
-            (mean / denominator).fma(isa, T::of(-self.step_size), param * T::of(self.shrink));
-        (step, [mean, square])
+    fn apply<T: Float>(self, isa: impl Isa, param: T, grad: T, []: [T; 0]) -> (T, [T; 0]) {
+        (grad.fma(isa, T::of(-self.lr), param), [])
     }
+}
+
+impl Formula<1> for Sgd {
+    #[inline(always)]
+    fn apply<T: Float>(self, isa: impl Isa, param: T, grad: T, [old]: [T; 1]) -> (T, [T; 1]) {
+        let momentum = T::of(self.momentum);
+        let velocity = flushed(grad.fma(isa, T::of(self.intake), old * momentum));
+        let direction = if self.nesterov { velocity.fma(isa, momentum, grad) } else { velocity };
+        (direction.fma(isa, T::of(-self.lr), param), [velocity])
+    }
+}
+
+impl Formula<2> for Adam {
+    #[inline(always)]
+    fn apply<T: Float>(self, isa: impl Isa, param: T, grad: T, state: [T; 2]) -> (T, [T; 2]) {
+        let mean = running_mean(isa, state[0], grad, self.betas.0);
+        let square = running_square(isa, state[1], grad, self.betas.1);
+        let denominator = square.sqrt().fma(isa, T::of(self.root_scale), T::of(self.eps));
+        let shrunk = param * T::of(self.shrink);
+        ((mean / denominator).fma(isa, T::of(-self.step_size), shrunk), [mean, square])
+    }
+}
+
+/// With `CENTERED`, the second element of state is the mean. One more after that is the velocity.
+#[derive(Clone, Copy)]
+struct Rms<const CENTERED: bool>(RmsProp);
+
+impl<const CENTERED: bool, const N: usize> Formula<N> for Rms<CENTERED> {
+    #[inline(always)]
+    fn apply<T: Float>(self, isa: impl Isa, param: T, grad: T, mut state: [T; N]) -> (T, [T; N]) {
+        let RmsProp { lr, alpha, eps, momentum } = self.0;
+        let (square, mut rest) = state.split_first_mut().expect("a mean square");
+        *square = running_square(isa, *square, grad, alpha);
+        let mut variance = *square;
+        if CENTERED && let Some(mean) = rest.split_off_first_mut() {
+            *mean = running_mean(isa, *mean, grad, alpha);
+            variance = mean.fma(isa, -*mean, variance);
+        }
+        let mut direction = grad / (variance.sqrt() + T::of(eps));
+        if let [velocity] = rest {
+            *velocity = flushed(velocity.fma(isa, T::of(momentum), direction));
+            direction = *velocity;
+        }
+        (direction.fma(isa, T::of(-lr), param), state)
+    }
+}
+
+#[inline(always)]
+fn running_mean<T: Float>(isa: impl Isa, mean: T, x: T, decay: f64) -> T {
+    flushed((x - mean).fma(isa, T::of(1.0 - decay), mean))
+}
+
+#[inline(always)]
+fn running_square<T: Float>(isa: impl Isa, square: T, x: T, decay: f64) -> T {
+    flushed((x * T::of(1.0 - decay)).fma(isa, x, square * T::of(decay)))
 }
 
 /// Zero for a subnormal. The state of a dead unit decays into that range and would stay there,
@@ -57,34 +142,41 @@ fn flushed<T: Float>(x: T) -> T {
 }
 
 /// A parameter and what its step needs. All the arrays have one shape.
-pub struct Update<'a, R, const N: usize> {
-    /// Of a float dtype. It is updated in place if it is contiguous and not shared.
+pub struct Update<'a> {
+    /// Of a float dtype. If it is dense it keeps its layout, and if not shared its memory too.
     pub param: &'a mut Array,
     /// Its gradient.
     pub grad: Array,
-    /// Kept in the dtype that the parameter computes in.
-    pub state: &'a mut [Array; N],
+    /// Kept in the parameter's layout, and in the dtype that it computes in.
+    pub state: &'a mut State,
+    /// The share of the parameter that is added to the gradient first.
+    pub weight_decay: f64,
     /// The rule, with this parameter's settings.
-    pub rule: R,
+    pub rule: Rule,
 }
 
 /// Applies all `updates`.
-pub fn step<R: Rule<N>, const N: usize>(updates: &mut [Update<R, N>]) -> Result<()> {
+pub fn step(updates: &mut [Update]) -> Result<()> {
     // Half parameters take the step in a wide copy.
     let mut widened = Vec::with_capacity(updates.len());
     for Update { param, grad, state, .. } in &mut *updates {
         let dtype = computing(param.dtype())?;
-        assert!(state.iter().chain([&*grad]).all(|array| array.dims() == param.dims()));
-        widened.push((param.dtype() != dtype).then(|| contiguous(param, dtype)).transpose()?);
-        for array in state.iter_mut().chain([&mut *grad]) {
-            if array.dtype() != dtype || !array.layout().is_contiguous() {
-                *array = contiguous(array, dtype)?;
+        if !param.layout().is_dense() {
+            arrange_like(param, &param.layout().clone(), param.dtype())?;
+        }
+        widened.push((param.dtype() != dtype).then(|| cast(param, dtype)).transpose()?);
+        for array in state.iter_mut().flatten().chain([grad]) {
+            assert_eq!(array.dims(), param.dims());
+            arrange_like(array, param.layout(), dtype)?;
+        }
+        for array in state.iter_mut().flatten().chain([&mut **param]) {
+            if array.dtype() == dtype && !array.buffer().is_unique() {
+                *array = cast(array, dtype)?;
             }
         }
-        state.iter_mut().chain([&mut **param]).try_for_each(make_exclusive)?;
     }
-    step_as::<f32, R, N>(updates, &mut widened);
-    step_as::<f64, R, N>(updates, &mut widened);
+    step_as::<f32>(updates, &mut widened);
+    step_as::<f64>(updates, &mut widened);
     for (update, wide) in updates.iter_mut().zip(widened) {
         if let Some(wide) = wide {
             *update.param = into_dtype(wide, update.param.dtype())?;
@@ -94,38 +186,72 @@ pub fn step<R: Rule<N>, const N: usize>(updates: &mut [Update<R, N>]) -> Result<
 }
 
 /// Applies those of `updates` that compute in `T`.
-fn step_as<T: Float, R: Rule<N>, const N: usize>(
-    updates: &mut [Update<R, N>],
-    widened: &mut [Option<Array>],
-) {
+fn step_as<T: Float>(updates: &mut [Update], widened: &mut [Option<Array>]) {
     let (mut pieces, mut total) = (Vec::new(), 0);
-    for (Update { param, grad, state, rule }, wide) in updates.iter_mut().zip(widened) {
-        let Some(grad) = grad.as_slice::<T>() else { continue };
-        let mut params = chunks(wide.as_mut().unwrap_or(param));
-        let mut state = state.each_mut().map(chunks);
-        for (param, grad) in params.by_ref().zip(grad.chunks(COSTLY_GRAIN)) {
-            let state = state.each_mut().map(|chunks| chunks.next().expect("equal shapes"));
-            pieces.push((*rule, param, grad, state));
+    for (Update { param, grad, state, weight_decay, rule }, wide) in updates.iter_mut().zip(widened)
+    {
+        let Some(memory) = grad.buffer().as_slice::<T>() else { continue };
+        let grads = memory[stretch(grad)].chunks(COSTLY_GRAIN);
+        let mut state = state.each_mut().map(|array| array.as_mut().map(chunks));
+        for (param, grad) in chunks(wide.as_mut().unwrap_or(param)).zip(grads) {
+            let state = state.each_mut().map(|chunks| chunks.as_mut()?.next());
+            pieces.push((&*rule, Piece { param, grad, weight_decay: *weight_decay }, state));
         }
-        total += grad.len();
+        total += grad.numel();
     }
     let per_task = if total < 2 * COSTLY_GRAIN { pieces.len() } else { 1 };
     threads::for_each_chunk(&mut pieces, per_task, |_, pieces| {
-        for (rule, param, grad, state) in pieces {
-            let (rule, len) = (*rule, param.len());
-            vectorize!(isa => {
-                let (param, grad) = (&mut param[..len], &grad[..len]);
-                let mut state = state.each_mut().map(|state| &mut state[..len]);
-                for i in 0..len {
-                    let next;
-                    (param[i], next) = rule.apply(isa, param[i], grad[i], std::array::from_fn(|k| state[k][i]));
-                    state.iter_mut().zip(next).for_each(|(state, next)| state[i] = next);
-                }
-            });
+        for (rule, piece, state) in pieces {
+            match (**rule, state) {
+                (Rule::Sgd(rule), [None, ..]) => piece.sweep(rule, []),
+                (Rule::Sgd(rule), [Some(a), ..]) => piece.sweep(rule, [a]),
+                (Rule::Adam(rule), [Some(a), Some(b), _]) => piece.sweep(rule, [a, b]),
+                (Rule::RmsProp(rule), [Some(a), mean, velocity]) => match (mean, velocity) {
+                    (None, None) => piece.sweep(Rms::<false>(rule), [a]),
+                    (None, Some(c)) => piece.sweep(Rms::<false>(rule), [a, c]),
+                    (Some(b), None) => piece.sweep(Rms::<true>(rule), [a, b]),
+                    (Some(b), Some(c)) => piece.sweep(Rms::<true>(rule), [a, b, c]),
+                },
+                _ => panic!("the rule lacks its state"),
+            }
         }
     });
 }
 
-fn chunks<T: Float>(array: &mut Array) -> std::slice::ChunksMut<'_, T> {
-    array.as_mut_slice().expect("made exclusive, of this dtype").chunks_mut(COSTLY_GRAIN)
+/// One task's share of a parameter.
+struct Piece<'a, T> {
+    param: &'a mut [T],
+    grad: &'a [T],
+    weight_decay: f64,
+}
+
+impl<T: Float> Piece<'_, T> {
+    fn sweep<const N: usize>(&mut self, formula: impl Formula<N>, state: [&mut [T]; N]) {
+        let (param, grad, decay) = (&mut *self.param, self.grad, T::of(self.weight_decay));
+        vectorize!(isa => {
+            let len = param.len();
+            let (grad, mut state) = (&grad[..len], state.map(|state| &mut state[..len]));
+            for i in 0..len {
+                // Adding no decay must not turn an infinite weight's gradient into NaN.
+                let grad = if decay == T::ZERO { grad[i] } else { param[i].fma(isa, decay, grad[i]) };
+                let next;
+                (param[i], next) = formula.apply(isa, param[i], grad, std::array::from_fn(|k| state[k][i]));
+                state.iter_mut().zip(next).for_each(|(state, next)| state[i] = next);
+            }
+        });
+    }
+}
+
+/// The part of its storage that a dense array fills.
+fn stretch(array: &Array) -> Range<usize> {
+    match array.numel() {
+        0 => 0..0,
+        len => array.layout().offset()..array.layout().offset() + len,
+    }
+}
+
+fn chunks<T: Float>(array: &mut Array) -> ChunksMut<'_, T> {
+    let stretch = stretch(array);
+    let (memory, _) = array.memory_mut().expect("dense, not shared, and of this dtype");
+    memory[stretch].chunks_mut(COSTLY_GRAIN)
 }

@@ -39,6 +39,7 @@ pub use engine::BackwardOptions;
 pub use function::{Context, Function};
 pub use functional::{hessian, hessian_with, jacobian, jacobian_with};
 pub use hooks::HookHandle;
+pub(crate) use mode::with_grad_mode;
 pub use mode::{NoGradTrack, enable_grad, is_grad_enabled, no_grad};
 pub use replay::checkpoint;
 pub use tracking::{grad, grad_with};

@@ -1,5 +1,6 @@
 //! The fully connected layer.
 
+use super::init::by_fan;
 use super::{Layer, Module, Param};
 use crate::Tensor;
 
@@ -17,10 +18,12 @@ impl Linear {
     /// A layer whose weight and bias start uniform in `±1 / sqrt(inputs)`, as PyTorch's do.
     #[track_caller]
     pub fn new(inputs: usize, outputs: usize) -> Self {
-        let bound = if inputs == 0 { 0.0 } else { (inputs as f64).sqrt().recip() };
-        let (weight, bias) = (Tensor::rand([outputs, inputs]), Tensor::rand([outputs]));
-        let centred = |unit: Tensor| Param::new((unit * 2.0 - 1.0) * bound);
-        Self { weight: centred(weight), bias: Some(centred(bias)) }
+        Self { weight: by_fan([outputs, inputs], inputs), bias: Some(by_fan([outputs], inputs)) }
+    }
+
+    /// A layer around parameters that exist already, such as a [`tied`](Param::tied) weight.
+    pub fn from_params(weight: Param, bias: Option<Param>) -> Self {
+        Self { weight, bias }
     }
 
     /// The same layer without a bias.

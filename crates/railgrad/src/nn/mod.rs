@@ -1,8 +1,14 @@
 //! Networks: parameters, the modules that hold them, and ready-made layers.
 
+pub mod init;
+
+mod cell;
 mod linear;
 mod module;
 mod param;
+mod state;
+mod summary;
+mod visit;
 
 pub use crate::ops::{
     AttentionOptions, AvgPoolOptions, BatchNormOptions, BceOptions, ConvOptions, CosineOptions,
@@ -11,6 +17,8 @@ pub use crate::ops::{
     Reduction, SmoothL1Options, SoftplusOptions,
 };
 pub use linear::Linear;
-pub use module::{Layer, Module, Visitor};
-pub use param::Param;
+pub use module::{Layer, Module};
+pub use param::{Buffer, Mode, Param};
 pub use railgrad_derive::Module;
+pub use state::{LoadOptions, StateDict, Unmatched};
+pub use visit::Visitor;

@@ -1,9 +1,14 @@
-//! What holds parameters, and how they are found and named.
+//! What holds parameters, and all that can be done with them at once.
 
-use super::Param;
-use crate::Tensor;
+use super::cell::{Replacements, clone_replacing};
+use super::state::{self, LoadOptions, StateDict, Unmatched};
+use super::visit::{Member, Visitor, distinct, walk};
+use super::{Buffer, Param, summary};
+use crate::failure::Outcome;
+use crate::{DType, Result, Tensor};
 use std::collections::HashSet;
-use std::fmt::{Display, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 /// Something that holds parameters. Derive it:
 ///
@@ -22,6 +27,10 @@ use std::fmt::{Display, Write};
 /// assert_eq!(names, ["layers.0.weight", "layers.0.bias"]);
 /// ```
 ///
+/// All of a module's state is in shared cells: [`Param`], [`Buffer`] and [`Mode`](super::Mode). So
+/// [`visit`](Self::visit) is all that an implementation by hand ever has to provide, and a `clone`
+/// is a second handle to the same weights; [`deep_copy`](Self::deep_copy) makes new ones.
+///
 /// A field that is no module, and is not skipped, does not compile:
 ///
 /// ```compile_fail,E0277
@@ -33,31 +42,38 @@ use std::fmt::{Display, Write};
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a module",
-    note = "hold a learned tensor in an `nn::Param`, and mark any other field `#[module(skip)]`"
+    note = "hold a learned tensor in an `nn::Param` and another in an `nn::Buffer`, or mark the field `#[module(skip)]`"
 )]
 pub trait Module {
-    /// Shows `visitor` each field that holds parameters, with [`Visitor::child`].
+    /// Shows `visitor` each field that is a module, with [`Visitor::child`].
     fn visit(&self, visitor: &mut Visitor<'_>);
 
     /// Each parameter with its dotted name, as PyTorch has it. A tied one appears once, under its
     /// first name.
     fn named_parameters(&self) -> Vec<(String, Param)> {
-        let (mut found, mut seen) = (Vec::new(), HashSet::new());
-        let on_param = &mut |name: &str, param: &Param| {
-            if seen.insert(param.id()) {
-                found.push((name.to_owned(), param.clone()));
-            }
-        };
-        self.visit(&mut Visitor { path: String::new(), on_param });
-        found
+        distinct(self, |name, member| match member {
+            Member::Param(param) => Some((name.to_owned(), param.clone())),
+            _ => None,
+        })
     }
 
     /// Each parameter, once: what an optimizer takes.
     fn parameters(&self) -> Vec<Param> {
-        self.named_parameters().into_iter().map(|(_, param)| param).collect()
+        distinct(self, |_, member| match member {
+            Member::Param(param) => Some(param.clone()),
+            _ => None,
+        })
     }
 
-    /// The number of learned values.
+    /// Each buffer with its dotted name. A tied one appears once, under its first name.
+    fn named_buffers(&self) -> Vec<(String, Buffer)> {
+        distinct(self, |name, member| match member {
+            Member::Buffer(buffer) => Some((name.to_owned(), buffer.clone())),
+            _ => None,
+        })
+    }
+
+    /// The number of values in the parameters, frozen or not.
     fn num_parameters(&self) -> usize {
         self.parameters().iter().map(|param| param.get().numel()).sum()
     }
@@ -65,6 +81,112 @@ pub trait Module {
     /// Drops the gradient of each parameter.
     fn zero_grad(&self) {
         self.parameters().iter().for_each(Param::zero_grad);
+    }
+
+    /// Puts every layer into training mode, in which each starts, or into evaluation mode.
+    fn set_training(&mut self, training: bool) {
+        walk(self, |_, member| {
+            if let Member::Mode(mode) = member {
+                mode.set(training);
+            }
+        });
+    }
+
+    /// Turns on dropout, and has batch norms use and track the statistics of each batch.
+    fn train(&mut self) {
+        self.set_training(true);
+    }
+
+    /// Turns off dropout, and has batch norms use their running statistics. Ops are still recorded
+    /// outside [`no_grad`](crate::no_grad).
+    fn eval(&mut self) {
+        self.set_training(false);
+    }
+
+    /// Stops learning every parameter; see [`Param::set_requires_grad`].
+    fn freeze(&mut self) {
+        self.parameters().iter().for_each(|param| param.set_requires_grad(false));
+    }
+
+    /// Learns every parameter again.
+    fn unfreeze(&mut self) {
+        self.parameters().iter().for_each(|param| param.set_requires_grad(true));
+    }
+
+    /// Casts every parameter and every float buffer. One that changes loses its gradient.
+    ///
+    /// # Panics
+    /// If `dtype` is not a float.
+    #[track_caller]
+    fn to_dtype(&mut self, dtype: DType) {
+        assert!(dtype.is_float(), "to_dtype: a module's dtype must be a float, but is {dtype}");
+        for cell in distinct(self, |_, member| member.cell().cloned()) {
+            if cell.value().dtype().is_float() {
+                cell.update(|value| *value = value.to_dtype(dtype));
+            }
+        }
+    }
+
+    /// A copy with parameters, buffers and modes of its own, and no gradients. Weights that are
+    /// tied here are tied there. Memory is copied only when either side changes a value.
+    ///
+    /// # Panics
+    /// If `clone` does not reach a cell, because that is behind an `Arc` or a reference.
+    #[track_caller]
+    fn deep_copy(&self) -> Self
+    where
+        Self: Clone,
+    {
+        let mut replacements = Replacements::new();
+        walk(self, |_, member| {
+            replacements.entry(member.id()).or_insert_with(|| match member {
+                Member::Param(Param(cell)) | Member::Buffer(Buffer { cell, .. }) => {
+                    Arc::new(cell.duplicate())
+                }
+                Member::Mode(mode) => Arc::new(AtomicBool::new(mode.is_training())),
+            });
+        });
+        let old: HashSet<usize> = replacements.keys().copied().collect();
+        let copy = clone_replacing(self, replacements);
+        let shared =
+            distinct(&copy, |name, member| old.contains(&member.id()).then(|| name.to_owned()));
+        assert!(shared.is_empty(), "deep_copy: a clone shares the pointer to {shared:?}");
+        copy
+    }
+
+    /// The values of the parameters and buffers by name, untracked. A tied one appears under all of
+    /// its names. It is a snapshot that shares their memory: later training does not change it.
+    ///
+    /// # Panics
+    /// If two different cells have one name.
+    #[track_caller]
+    fn state_dict(&self) -> StateDict {
+        let cells = state::cells(self).or_panic_in("state_dict");
+        cells.into_iter().map(|(name, cell)| (name, cell.value())).collect()
+    }
+
+    /// Takes the values of `state`, each cast to the dtype that it replaces. A tied weight needs only
+    /// one of its names.
+    ///
+    /// # Errors
+    /// If keys are missing or unexpected, shapes differ, or the names of a tied weight hold different
+    /// values. The error lists them, and nothing is changed.
+    fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
+        self.load_state_dict_with(state, LoadOptions::new()).map(drop)
+    }
+
+    /// As [`load_state_dict`](Self::load_state_dict), with options. It tells which keys had no match.
+    fn load_state_dict_with(
+        &mut self,
+        state: &StateDict,
+        options: LoadOptions,
+    ) -> Result<Unmatched> {
+        Ok(state::stage(self, state, options).in_op("load_state_dict")?.commit())
+    }
+
+    /// A table of the parameters and buffers, with their shapes and totals, ready to print.
+    fn summary(&self) -> String {
+        summary::table(self)
     }
 }
 
@@ -74,55 +196,9 @@ pub trait Layer: Module {
     fn forward(&self, x: &Tensor) -> Tensor;
 }
 
-/// A walk through a module, which keeps track of the dotted name.
-pub struct Visitor<'a> {
-    path: String,
-    on_param: &'a mut dyn FnMut(&str, &Param),
-}
-
-impl Visitor<'_> {
-    /// Visits a field or an item under `name`.
-    pub fn child<M: Module + ?Sized>(&mut self, name: impl Display, module: &M) {
-        let parent = self.path.len();
-        write!(self.path, "{}{name}", if parent == 0 { "" } else { "." })
-            .expect("a name can be printed");
-        module.visit(self);
-        self.path.truncate(parent);
-    }
-}
-
-impl Module for Param {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        (visitor.on_param)(&visitor.path, self);
-    }
-}
-
-impl<M: Module> Module for Option<M> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().for_each(|module| module.visit(visitor));
-    }
-}
-
-impl<M: Module + ?Sized> Module for Box<M> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        (**self).visit(visitor);
-    }
-}
-
-impl<M: Module> Module for [M] {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().enumerate().for_each(|(position, module)| visitor.child(position, module));
-    }
-}
-
-impl<M: Module> Module for Vec<M> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.as_slice().visit(visitor);
-    }
-}
-
-impl<M: Module, const N: usize> Module for [M; N] {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.as_slice().visit(visitor);
+impl<L: Layer + ?Sized> Layer for Box<L> {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        (**self).forward(x)
     }
 }

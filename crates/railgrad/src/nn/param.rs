@@ -1,12 +1,12 @@
-//! A learned tensor that a module and an optimizer share.
+//! What a module's state is made of: parameters, buffers and the training mode.
 
-use crate::autograd::{Edge, HookHandle, Signature};
-use crate::{Tensor, no_grad};
+use super::cell::{Cell, Handle};
+use crate::Tensor;
+use crate::autograd::{HookHandle, Signature};
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockWriteGuard, TryLockError};
-use std::thread::{self, ThreadId};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-/// A shared cell around a tensor that requires a gradient.
+/// A shared cell around a tensor that is learned.
 ///
 /// Clones are handles to the same cell, which is how an optimizer reaches a model's weights.
 ///
@@ -18,20 +18,7 @@ use std::thread::{self, ThreadId};
 /// assert_eq!(weight.get().data(), [-0.5, 0.5]);
 /// ```
 #[derive(Clone)]
-pub struct Param(Arc<Cell>);
-
-struct Cell {
-    /// Untracked: `get` puts it on the leaf.
-    value: RwLock<Tensor>,
-    /// Apart from the value, so that an update can read the gradient.
-    state: Mutex<State>,
-}
-
-struct State {
-    leaf: Edge,
-    /// The thread inside `update`, for which reading the value would never end.
-    updater: Option<ThreadId>,
-}
+pub struct Param(pub(crate) Handle<Cell>);
 
 impl Param {
     /// A parameter that starts from the values of `value`.
@@ -40,23 +27,19 @@ impl Param {
     /// If the dtype is not a float.
     #[track_caller]
     pub fn new(value: Tensor) -> Self {
-        let value = Tensor::from_array(value.into_array());
-        let state = Mutex::new(State { leaf: leaf_for(&value), updater: None });
-        Self(Arc::new(Cell { value: RwLock::new(value), state }))
+        Self(Handle::new(Cell::new(value, true)))
     }
 
-    /// The current value, as a leaf whose gradient is this parameter's. It shares the memory.
+    /// The current value, as a leaf whose gradient is this parameter's, or untracked if that is
+    /// frozen. It shares the memory.
     #[track_caller]
     pub fn get(&self) -> Tensor {
-        let value = match self.0.value.try_read() {
-            Ok(value) => value,
-            Err(TryLockError::Poisoned(value)) => value.into_inner(),
-            Err(TryLockError::WouldBlock) => {
-                self.check_not_updating();
-                self.0.value.read().unwrap_or_else(PoisonError::into_inner)
-            }
-        };
-        Tensor::from_parts(value.array().clone(), Some(self.state().leaf.clone()))
+        let mut value = self.0.value();
+        let state = self.0.state();
+        if !state.frozen {
+            value.set_edge(state.leaf.clone());
+        }
+        value
     }
 
     /// Changes the value under no-grad, in place unless a tensor from [`get`](Self::get) is alive.
@@ -66,23 +49,7 @@ impl Param {
     /// If `change` calls `get` or `update` on this parameter: it has the value already.
     #[track_caller]
     pub fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> R) -> R {
-        struct Updating<'a>(&'a Param);
-        impl Drop for Updating<'_> {
-            fn drop(&mut self) {
-                self.0.state().updater = None;
-            }
-        }
-        self.check_not_updating();
-        let mut value = self.write();
-        self.state().updater = Some(thread::current().id());
-        let _updating = Updating(self);
-        let result = no_grad(|| change(&mut value));
-        value.set_edge(None);
-        if *self.state().leaf.signature() != Signature::of(value.array()) {
-            let leaf = leaf_for(&value);
-            self.state().leaf = leaf;
-        }
-        result
+        self.0.update(change)
     }
 
     /// Another handle to this parameter, for a second layer to hold: the same as `clone`.
@@ -91,14 +58,40 @@ impl Param {
         self.clone()
     }
 
+    /// Whether the two are handles to one cell.
+    pub fn is_tied_to(&self, other: &Param) -> bool {
+        self.0.id() == other.0.id()
+    }
+
+    /// Whether the parameter is learned, and not frozen.
+    pub fn requires_grad(&self) -> bool {
+        !self.0.state().frozen
+    }
+
+    /// Freezes the parameter, given `false`: no op tracks it, and no optimizer steps it.
+    pub fn set_requires_grad(&self, requires_grad: bool) {
+        self.0.state().frozen = !requires_grad;
+    }
+
     /// The gradient that backward passes have accumulated, if any has reached it.
     pub fn grad(&self) -> Option<Tensor> {
-        self.with_grad(|grad| grad.clone())
+        self.with_grad(|grad, _| grad.clone())
+    }
+
+    /// Replaces the gradient.
+    ///
+    /// # Panics
+    /// If `grad` has another shape or dtype than the parameter.
+    #[track_caller]
+    pub fn set_grad(&self, grad: Tensor) {
+        let (own, given) = (self.signature(), Signature::of(grad.array()));
+        assert!(own == given, "set_grad: a gradient of {given} does not fit a parameter of {own}");
+        self.with_grad(|old, _| old.replace(grad));
     }
 
     /// Drops the accumulated gradient.
     pub fn zero_grad(&self) {
-        self.with_grad(Option::take);
+        self.with_grad(|grad, _| grad.take());
     }
 
     /// As [`Tensor::register_hook`]. The hook outlasts updates that keep the shape and the dtype.
@@ -107,54 +100,126 @@ impl Param {
         &self,
         hook: impl Fn(&Tensor) -> Option<Tensor> + Send + Sync + 'static,
     ) -> HookHandle {
-        self.get().register_hook(hook)
+        let leaf = self.0.state().leaf.clone();
+        Tensor::from_parts(self.0.value().into_array(), leaf).register_hook(hook)
     }
 
-    pub(crate) fn with_grad<R>(&self, access: impl FnOnce(&mut Option<Tensor>) -> R) -> R {
-        let state = self.state();
-        access(
-            &mut state.leaf.node.backward.as_leaf().expect("a parameter's edge is a leaf").grad(),
-        )
+    /// Calls `access` with the gradient, and whether the parameter is learned.
+    pub(crate) fn with_grad<R>(&self, access: impl FnOnce(&mut Option<Tensor>, bool) -> R) -> R {
+        let state = self.0.state();
+        let leaf = state.leaf.as_ref().and_then(|edge| edge.node.backward.as_leaf());
+        access(&mut leaf.expect("a parameter has a leaf").grad(), !state.frozen)
     }
 
-    /// The value, for a change that keeps its shape and dtype.
-    pub(crate) fn write(&self) -> RwLockWriteGuard<'_, Tensor> {
-        self.0.value.write().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn signature(&self) -> Signature {
+        self.0.state().leaf.as_ref().expect("a parameter has a leaf").signature().clone()
     }
-
-    /// The same for all handles to one cell.
-    pub(crate) fn id(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[track_caller]
-    fn check_not_updating(&self) {
-        let updater = self.state().updater;
-        assert!(
-            updater != Some(thread::current().id()),
-            "Param: inside `update`, use the tensor that it hands over"
-        );
-    }
-}
-
-#[track_caller]
-fn leaf_for(value: &Tensor) -> Edge {
-    let array = value.array();
-    assert!(
-        array.dtype().is_float(),
-        "Param: only floats have gradients, but the dtype is {}",
-        array.dtype()
-    );
-    Edge::leaf(array)
 }
 
 impl fmt::Debug for Param {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Signature { dims, dtype } = self.state().leaf.signature().clone();
-        write!(f, "Param({dtype} {dims:?})")
+        write!(f, "Param({})", self.signature())
+    }
+}
+
+/// A shared cell around a tensor that is saved with a module but not learned, such as a running
+/// mean. It may have any dtype. Clones are handles to the same cell.
+///
+/// ```
+/// # use railgrad::{Tensor, nn::Buffer};
+/// let calls = Buffer::new(Tensor::from(0));
+/// calls.update(|count| *count += 1);
+/// assert_eq!(calls.get().item::<i64>(), 1);
+/// ```
+#[derive(Clone)]
+pub struct Buffer {
+    pub(super) cell: Handle<Cell>,
+    pub(super) persistent: bool,
+}
+
+impl Buffer {
+    /// A buffer that starts from the values of `value`.
+    pub fn new(value: Tensor) -> Self {
+        Self { cell: Handle::new(Cell::new(value, false)), persistent: true }
+    }
+
+    /// A buffer that is neither saved nor loaded, such as a table that the constructor computes.
+    pub fn non_persistent(value: Tensor) -> Self {
+        Self { persistent: false, ..Self::new(value) }
+    }
+
+    /// The current value, untracked. It shares the memory.
+    #[track_caller]
+    pub fn get(&self) -> Tensor {
+        self.cell.value()
+    }
+
+    /// Changes the value, as [`Param::update`] does.
+    #[track_caller]
+    pub fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> R) -> R {
+        self.cell.update(change)
+    }
+
+    /// Another handle to this buffer, for a second layer to hold: the same as `clone`.
+    pub fn tied(&self) -> Buffer {
+        self.clone()
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({})", Signature::of(self.get().array()))
+    }
+}
+
+/// Whether a module is training or evaluating. One that behaves differently in the two holds this
+/// as a field, which [`train`](super::Module::train) and [`eval`](super::Module::eval) then reach.
+/// Clones are handles to the same cell.
+///
+/// ```
+/// # use railgrad::prelude::*;
+/// #[derive(Default, Module)]
+/// struct Noise {
+///     mode: nn::Mode,
+/// }
+///
+/// impl Layer for Noise {
+///     fn forward(&self, x: &Tensor) -> Tensor {
+///         if self.mode.is_training() { x + x.randn_like() } else { x.clone() }
+///     }
+/// }
+///
+/// let mut noise = Noise::default();
+/// noise.eval();
+/// assert_eq!(noise.forward(&Tensor::ones([2])).data(), [1.0, 1.0]);
+/// ```
+#[derive(Clone)]
+pub struct Mode(pub(super) Handle<AtomicBool>);
+
+impl Mode {
+    /// A mode that starts as training.
+    pub fn new() -> Self {
+        Self(Handle::new(AtomicBool::new(true)))
+    }
+
+    /// Whether the module is training.
+    pub fn is_training(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set(&self, training: bool) {
+        self.0.store(training, Ordering::Relaxed);
+    }
+}
+
+impl Default for Mode {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.is_training() { "Training" } else { "Evaluating" })
     }
 }

@@ -1,14 +1,70 @@
-//! Optimizers, which update parameters from their gradients.
+//! Optimizers, which update parameters from their gradients, and their schedules.
+//!
+//! ```
+//! use railgrad::optim::{AdamW, ParamGroup, Schedule, clip_grad_norm};
+//! use railgrad::prelude::*;
+//!
+//! let model = nn::Linear::new(3, 1);
+//! let (matrices, vectors): (Vec<_>, Vec<_>) =
+//!     model.parameters().into_iter().partition(|param| param.get().rank() > 1);
+//! let mut optimizer = AdamW::new(matrices, 1e-3)
+//!     .weight_decay(0.1)
+//!     .group(ParamGroup::new(vectors).weight_decay(0.0))
+//!     .schedule(Schedule::warm_up(100).then(Schedule::cosine(900, 1e-4)));
+//!
+//! model.forward(&Tensor::ones([8, 3])).mse_loss(&Tensor::zeros([8, 1])).backward(None);
+//! clip_grad_norm(model.parameters(), 1.0);
+//! optimizer.step();
+//! optimizer.zero_grad();
+//! ```
 
-mod adam;
+mod clip;
+mod engine;
+mod group;
+mod method;
+mod optimizers;
+mod schedule;
+mod state;
 
-pub use adam::AdamW;
+pub use clip::clip_grad_norm;
+pub use group::ParamGroup;
+pub use optimizers::{Adam, AdamW, RmsProp, Sgd};
+pub use schedule::{OneCycleOptions, Schedule};
+
+use crate::Result;
+use crate::nn::{Param, StateDict};
 
 /// What every optimizer does. It holds its parameters, so it needs no model.
+///
+/// Implement it for an algorithm of your own, with [`Param::grad`] and [`Param::update`], and a
+/// checkpoint can store that too.
 pub trait Optimizer {
-    /// Updates each parameter that has a gradient, in place.
+    /// The name of the algorithm. A checkpoint is restored only into an optimizer of the same name.
+    fn name(&self) -> &str;
+
+    /// The parameters, group by group.
+    fn parameters(&self) -> Vec<Param>;
+
+    /// Updates each parameter that has a gradient and is not frozen, in place.
     fn step(&mut self);
 
     /// Drops the gradient of each parameter.
-    fn zero_grad(&mut self);
+    fn zero_grad(&mut self) {
+        self.parameters().iter().for_each(Param::zero_grad);
+    }
+
+    /// The learning rate that the next step will use for the first group.
+    fn lr(&self) -> f64;
+
+    /// Sets the learning rate of every group. A schedule goes on to work from this rate.
+    fn set_lr(&mut self, lr: f64);
+
+    /// A snapshot of the settings, and of all that earlier steps have left.
+    fn state_dict(&self) -> StateDict;
+
+    /// Goes on from a [`state_dict`](Self::state_dict).
+    ///
+    /// # Errors
+    /// If `state` does not fit this optimizer, which must then be left unchanged.
+    fn load_state_dict(&mut self, state: &StateDict) -> Result<()>;
 }

@@ -1,0 +1,245 @@
+//! Passes over a dataset: their order, their batches and their random numbers.
+
+use super::Dataset;
+use super::worker::Worker;
+use crate::autograd::{is_grad_enabled, with_grad_mode};
+use crate::{Generator, Tensor};
+use std::fmt;
+use std::iter::FusedIterator;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Cuts a [`Dataset`] into batches. Each `for` loop over a reference to it is one epoch.
+///
+/// An epoch takes one seed, from the thread's generator unless the loader has its own
+/// [`seed`](Self::seed). The order, and whatever the dataset draws for a batch, follow from that
+/// alone. So they are the same with and without [`prefetch`](Self::prefetch).
+#[must_use]
+pub struct DataLoader<D: Dataset> {
+    dataset: Arc<D>,
+    samples: usize,
+    batch_size: usize,
+    shuffle: bool,
+    drop_last: bool,
+    seed: Option<u64>,
+    next_epoch: AtomicUsize,
+    prefetch: Option<Prefetch<D>>,
+}
+
+/// How many batches to keep ready, and how to start on them. Only `prefetch` itself, which makes the
+/// function, needs a dataset that can be sent to another thread.
+type Prefetch<D> = (usize, Start<D>);
+type Start<D> = fn(Arc<Epoch<D>>, Range<usize>, usize) -> Option<Worker<<D as Dataset>::Batch>>;
+
+impl<D: Dataset> DataLoader<D> {
+    /// A loader that gives the samples in order, in batches of one.
+    ///
+    /// # Panics
+    /// If the parts of a tuple have different lengths.
+    #[track_caller]
+    pub fn new(dataset: D) -> Self {
+        Self {
+            samples: dataset.len(),
+            dataset: Arc::new(dataset),
+            batch_size: 1,
+            shuffle: false,
+            drop_last: false,
+            seed: None,
+            next_epoch: AtomicUsize::new(0),
+            prefetch: None,
+        }
+    }
+
+    /// The number of samples in each batch but the last.
+    ///
+    /// # Panics
+    /// If it is 0.
+    #[track_caller]
+    pub fn batch_size(self, batch_size: usize) -> Self {
+        assert!(batch_size > 0, "DataLoader: the batch size must be at least 1");
+        Self { batch_size, ..self }
+    }
+
+    /// Whether each epoch has a new random order.
+    pub fn shuffle(self, shuffle: bool) -> Self {
+        Self { shuffle, ..self }
+    }
+
+    /// Whether a last batch that is not full is left out.
+    pub fn drop_last(self, drop_last: bool) -> Self {
+        Self { drop_last, ..self }
+    }
+
+    /// Makes each epoch depend only on `seed` and its number, and leave the thread's generator alone.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// Has a thread keep up to `batches` ready; with 0, or where there are no threads, each is made
+    /// when it is asked for. A panic in the dataset reaches the loop at the batch that caused it.
+    /// Dropping the iterator waits for the batch in hand, and ends the thread.
+    pub fn prefetch(self, batches: usize) -> Self
+    where
+        D: Send + Sync + 'static,
+        D::Batch: Send,
+    {
+        let start: Start<D> =
+            |epoch, left, ahead| Worker::start(left.map(move |index| epoch.batch(index)), ahead);
+        Self { prefetch: (batches > 0).then_some((batches, start)), ..self }
+    }
+
+    /// The dataset.
+    pub fn dataset(&self) -> &D {
+        &self.dataset
+    }
+
+    /// The number of batches in an epoch.
+    pub fn len(&self) -> usize {
+        let Self { samples, batch_size, drop_last, .. } = *self;
+        if drop_last { samples / batch_size } else { samples.div_ceil(batch_size) }
+    }
+
+    /// Whether an epoch has no batches.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The batches of the next epoch.
+    pub fn iter(&self) -> Batches<D> {
+        self.epoch(self.next_epoch.load(Ordering::Relaxed))
+    }
+
+    /// The batches of the epoch with this number, from 0; [`iter`](Self::iter) then counts on from
+    /// it. The number matters only to a loader with a [`seed`](Self::seed).
+    ///
+    /// Skipped batches are never made, so `loader.epoch(n).skip(k)` resumes in mid-epoch at no cost.
+    pub fn epoch(&self, number: usize) -> Batches<D> {
+        self.next_epoch.store(number.wrapping_add(1), Ordering::Relaxed);
+        let seed = self.seed.map_or_else(draw_seed, |seed| nth_seed(seed, number));
+        let shuffled = || Tensor::randperm(self.samples).into_vec();
+        let epoch = Epoch {
+            dataset: self.dataset.clone(),
+            order: self.shuffle.then(|| Generator::new(nth_seed(seed, 0)).run(shuffled)),
+            samples: self.samples,
+            batch_size: self.batch_size,
+            seed,
+            is_grad_enabled: is_grad_enabled(),
+        };
+        Batches {
+            epoch: Arc::new(epoch),
+            left: 0..self.len(),
+            prefetch: self.prefetch,
+            worker: None,
+        }
+    }
+}
+
+fn draw_seed() -> u64 {
+    Tensor::randint(0, i64::MAX, []).item::<i64>() as u64
+}
+
+/// One of the unrelated seeds that `seed` stands for.
+fn nth_seed(seed: u64, n: usize) -> u64 {
+    /// Far more of the stream than one seed takes.
+    const SPACING: u64 = 1 << 8;
+    Generator::from_state([seed, (n as u64).wrapping_mul(SPACING)]).run(draw_seed)
+}
+
+impl<D: Dataset> IntoIterator for &DataLoader<D> {
+    type Item = D::Batch;
+    type IntoIter = Batches<D>;
+
+    fn into_iter(self) -> Batches<D> {
+        self.iter()
+    }
+}
+
+impl<D: Dataset> IntoIterator for DataLoader<D> {
+    type Item = D::Batch;
+    type IntoIter = Batches<D>;
+
+    fn into_iter(self) -> Batches<D> {
+        self.iter()
+    }
+}
+
+impl<D: Dataset> fmt::Debug for DataLoader<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DataLoader")
+            .field("samples", &self.samples)
+            .field("batch_size", &self.batch_size)
+            .field("shuffle", &self.shuffle)
+            .finish_non_exhaustive()
+    }
+}
+
+/// All that the batches of one epoch depend on, whichever thread makes them.
+struct Epoch<D> {
+    dataset: Arc<D>,
+    order: Option<Vec<i64>>,
+    samples: usize,
+    batch_size: usize,
+    seed: u64,
+    is_grad_enabled: bool,
+}
+
+impl<D: Dataset> Epoch<D> {
+    fn batch(&self, number: usize) -> D::Batch {
+        let positions = (number * self.batch_size..self.samples).take(self.batch_size);
+        let indices: Vec<usize> = match &self.order {
+            Some(order) => positions.map(|position| order[position] as usize).collect(),
+            None => positions.collect(),
+        };
+        let mut generator = Generator::new(nth_seed(self.seed, number + 1));
+        with_grad_mode(self.is_grad_enabled, || generator.run(|| self.dataset.batch(&indices)))
+    }
+}
+
+/// The batches of one epoch of a [`DataLoader`].
+#[must_use]
+pub struct Batches<D: Dataset> {
+    epoch: Arc<Epoch<D>>,
+    left: Range<usize>,
+    prefetch: Option<Prefetch<D>>,
+    /// Its next item is the first of `left`. It starts when a batch is first asked for.
+    worker: Option<Worker<D::Batch>>,
+}
+
+impl<D: Dataset> Iterator for Batches<D> {
+    type Item = D::Batch;
+
+    fn next(&mut self) -> Option<D::Batch> {
+        let number = self.left.next()?;
+        let worker = self.worker.take().or_else(|| {
+            let (ahead, start) = self.prefetch?;
+            start(self.epoch.clone(), number..self.left.end, ahead)
+        });
+        let Some(worker) = worker else { return Some(self.epoch.batch(number)) };
+        let (batch, worker) = worker.next()?;
+        self.worker = Some(worker);
+        Some(batch)
+    }
+
+    fn nth(&mut self, skipped: usize) -> Option<D::Batch> {
+        if skipped > 0 {
+            self.worker = None;
+            self.left.nth(skipped - 1);
+        }
+        self.next()
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.left.size_hint()
+    }
+}
+
+impl<D: Dataset> ExactSizeIterator for Batches<D> {}
+
+impl<D: Dataset> FusedIterator for Batches<D> {}
+
+impl<D: Dataset> fmt::Debug for Batches<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batches").field("left", &self.left).finish_non_exhaustive()
+    }
+}

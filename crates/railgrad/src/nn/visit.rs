@@ -1,0 +1,141 @@
+//! The walk through a module, which finds its cells and their dotted names.
+
+use super::cell::{Cell, Handle};
+use super::{Buffer, Mode, Module, Param};
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::{Display, Write};
+use std::sync::Arc;
+
+/// A walk through a module, which keeps track of the dotted name.
+pub struct Visitor<'a> {
+    path: String,
+    found: &'a mut dyn FnMut(&str, Member),
+}
+
+impl Visitor<'_> {
+    /// Visits a field or an item under `name`. To visit one under its parent's own name, call its
+    /// [`visit`](Module::visit) instead.
+    pub fn child<M: Module + ?Sized>(&mut self, name: impl Display, module: &M) {
+        let parent = self.path.len();
+        write!(self.path, "{}{name}", if parent == 0 { "" } else { "." })
+            .expect("a name can be printed");
+        module.visit(self);
+        self.path.truncate(parent);
+    }
+
+    fn report(&mut self, member: Member) {
+        (self.found)(&self.path, member);
+    }
+}
+
+/// Where a walk ends.
+#[derive(Clone, Copy)]
+pub(super) enum Member<'a> {
+    Param(&'a Param),
+    Buffer(&'a Buffer),
+    Mode(&'a Mode),
+}
+
+impl<'a> Member<'a> {
+    /// The same for tied members.
+    pub fn id(self) -> usize {
+        match self {
+            Self::Param(param) => param.0.id(),
+            Self::Buffer(buffer) => buffer.cell.id(),
+            Self::Mode(mode) => mode.0.id(),
+        }
+    }
+
+    pub fn cell(self) -> Option<&'a Handle<Cell>> {
+        match self {
+            Self::Param(param) => Some(&param.0),
+            Self::Buffer(buffer) => Some(&buffer.cell),
+            Self::Mode(_) => None,
+        }
+    }
+
+    /// The cell, if it belongs in a state dict.
+    pub fn saved(self) -> Option<&'a Handle<Cell>> {
+        self.cell().filter(|_| !matches!(self, Self::Buffer(Buffer { persistent: false, .. })))
+    }
+}
+
+/// Shows `found` each member of `module`, in order and under all of its names.
+pub(super) fn walk(module: &(impl Module + ?Sized), mut found: impl FnMut(&str, Member)) {
+    module.visit(&mut Visitor { path: String::new(), found: &mut found });
+}
+
+/// What `pick` makes of each member of `module`. A tied one is shown once, under its first name.
+pub(super) fn distinct<T>(
+    module: &(impl Module + ?Sized),
+    mut pick: impl FnMut(&str, Member) -> Option<T>,
+) -> Vec<T> {
+    let (mut picked, mut seen) = (Vec::new(), HashSet::new());
+    walk(module, |name, member| {
+        if seen.insert(member.id()) {
+            picked.extend(pick(name, member));
+        }
+    });
+    picked
+}
+
+impl Module for Param {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.report(Member::Param(self));
+    }
+}
+
+impl Module for Buffer {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.report(Member::Buffer(self));
+    }
+}
+
+impl Module for Mode {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.report(Member::Mode(self));
+    }
+}
+
+impl<M: Module> Module for Option<M> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.iter().for_each(|module| module.visit(visitor));
+    }
+}
+
+impl<M: Module> Module for [M] {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.iter().enumerate().for_each(|(position, module)| visitor.child(position, module));
+    }
+}
+
+impl<M: Module, const N: usize> Module for [M; N] {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.as_slice().visit(visitor);
+    }
+}
+
+impl<M: Module> Module for Vec<M> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.as_slice().visit(visitor);
+    }
+}
+
+/// PyTorch's `ModuleDict`.
+impl<K: Display, M: Module> Module for BTreeMap<K, M> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.iter().for_each(|(name, module)| visitor.child(name, module));
+    }
+}
+
+macro_rules! pointers {
+    ($($pointer:ty),+) => {$(
+        impl<M: Module + ?Sized> Module for $pointer {
+            fn visit(&self, visitor: &mut Visitor<'_>) {
+                (**self).visit(visitor);
+            }
+        }
+    )+};
+}
+
+pointers!(&M, &mut M, Box<M>, Arc<M>);

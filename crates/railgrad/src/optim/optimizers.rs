@@ -1,0 +1,165 @@
+//! The built-in optimizers, as users see them.
+
+use super::engine::Engine;
+use super::group::{ParamGroup, Setting};
+use super::method::Method;
+use super::{Optimizer, Schedule};
+use crate::Result;
+use crate::failure::Outcome;
+use crate::nn::{Param, StateDict};
+
+/// A row for each optimizer: its docs, its name, and a method for each of its settings.
+macro_rules! optimizers {
+    ($(
+        $(#[$doc:meta])* $name:ident {
+            $($(#[$setter_doc:meta])* $setter:ident($($value:ident: $type:ty => $setting:ident),+);)+
+        }
+    )+) => {$(
+        $(#[$doc])*
+        ///
+        /// A step is one fused pass over each parameter. A setting out of its range panics.
+        #[derive(Debug)]
+        #[must_use]
+        pub struct $name(Engine);
+
+        impl $name {
+            /// An optimizer with the learning rate `lr`, and else PyTorch's defaults. A parameter
+            /// that is given twice is stepped once.
+            #[track_caller]
+            pub fn new(params: impl IntoIterator<Item = Param>, lr: f64) -> Self {
+                Self(Engine::new(Method::$name, ParamGroup::new(params), lr))
+            }
+
+            $(
+                $(#[$setter_doc])*
+                #[track_caller]
+                pub fn $setter(mut self, $($value: $type),+) -> Self {
+                    $(self.0.set(Setting::$setting, $value.into());)+
+                    self
+                }
+            )+
+
+            /// Adds parameters that have some settings of their own. The parameters given to
+            /// [`new`](Self::new) are group 0.
+            ///
+            /// # Panics
+            /// If one is in another group already, or this optimizer lacks one of the settings.
+            #[track_caller]
+            pub fn group(mut self, group: ParamGroup) -> Self {
+                self.0.add_group(group).or_panic_in(self.name());
+                self
+            }
+
+            /// Has each step take its learning rates from `schedule`.
+            pub fn schedule(mut self, schedule: Schedule) -> Self {
+                self.0.schedule = Some(schedule);
+                self
+            }
+
+            /// How often [`step`](Optimizer::step) has been called. A checkpoint restores this.
+            pub fn steps(&self) -> usize {
+                self.0.steps as usize
+            }
+
+            /// The learning rate that the next step will use for a group.
+            #[track_caller]
+            pub fn group_lr(&self, group: usize) -> f64 {
+                self.0.lr(group)
+            }
+
+            /// As [`set_lr`](Optimizer::set_lr), for one group.
+            #[track_caller]
+            pub fn set_group_lr(&mut self, group: usize, lr: f64) {
+                self.0.set_lr(group, lr);
+            }
+        }
+
+        impl Optimizer for $name {
+            fn name(&self) -> &str {
+                self.0.method.name()
+            }
+
+            fn parameters(&self) -> Vec<Param> {
+                self.0.slots().map(|slot| slot.param.clone()).collect()
+            }
+
+            #[track_caller]
+            fn step(&mut self) {
+                self.0.step().or_panic_in(self.name());
+            }
+
+            fn zero_grad(&mut self) {
+                self.0.slots().for_each(|slot| slot.param.zero_grad());
+            }
+
+            #[track_caller]
+            fn lr(&self) -> f64 {
+                self.0.lr(0)
+            }
+
+            #[track_caller]
+            fn set_lr(&mut self, lr: f64) {
+                for group in 0..self.0.groups.len() {
+                    self.0.set_lr(group, lr);
+                }
+            }
+
+            fn state_dict(&self) -> StateDict {
+                self.0.state_dict()
+            }
+
+            fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
+                self.0.load_state_dict(state).in_op(self.name())
+            }
+        }
+    )+};
+}
+
+optimizers! {
+    /// Gradient descent, with or without momentum: PyTorch's `SGD`.
+    Sgd {
+        /// The share of the velocity that each step keeps; 0 by default.
+        momentum(momentum: f64 => Momentum);
+        /// The share of the gradient that is kept out of the velocity; 0 by default.
+        dampening(dampening: f64 => Dampening);
+        /// Whether to look ahead along the velocity. It needs a momentum, and no dampening.
+        nesterov(nesterov: bool => Nesterov);
+        /// The share of each parameter that is added to its gradient; 0 by default.
+        weight_decay(weight_decay: f64 => WeightDecay);
+    }
+
+    /// PyTorch's `Adam`, whose weight decay is part of the gradient.
+    Adam {
+        /// How slowly the gradient's running mean and mean square forget; 0.9 and 0.999 by default.
+        betas(beta1: f64 => Beta1, beta2: f64 => Beta2);
+        /// What is added to the denominator; 1e-8 by default.
+        eps(eps: f64 => Eps);
+        /// The share of each parameter that is added to its gradient; 0 by default.
+        weight_decay(weight_decay: f64 => WeightDecay);
+    }
+
+    /// PyTorch's `AdamW`: Adam with its weight decay apart from the gradient.
+    AdamW {
+        /// As [`Adam::betas`].
+        betas(beta1: f64 => Beta1, beta2: f64 => Beta2);
+        /// As [`Adam::eps`].
+        eps(eps: f64 => Eps);
+        /// Each step first shrinks the parameters by `lr * weight_decay` of themselves; 0.01 by
+        /// default.
+        weight_decay(weight_decay: f64 => WeightDecay);
+    }
+
+    /// PyTorch's `RMSprop`, which divides the gradient by its running root mean square.
+    RmsProp {
+        /// How slowly the running mean square forgets; 0.99 by default.
+        alpha(alpha: f64 => Alpha);
+        /// What is added to the root; 1e-8 by default.
+        eps(eps: f64 => Eps);
+        /// As [`Sgd::momentum`], on the divided gradient.
+        momentum(momentum: f64 => Momentum);
+        /// Whether to divide by the running standard deviation instead.
+        centered(centered: bool => Centered);
+        /// As [`Sgd::weight_decay`].
+        weight_decay(weight_decay: f64 => WeightDecay);
+    }
+}

@@ -1,0 +1,159 @@
+//! Optimizers: memory, layouts, groups, saved state and mistakes.
+
+use crate::modules::same_state;
+use crate::support::panic_of;
+use railgrad::nn::Param;
+use railgrad::optim::{Adam, AdamW, ParamGroup, RmsProp, Schedule, Sgd, clip_grad_norm};
+use railgrad::prelude::*;
+
+/// One optimizer for each loop of the kernel.
+fn each_kind(params: &[Param]) -> [Box<dyn Optimizer>; 7] {
+    let params = || params.to_vec();
+    [
+        Box::new(Sgd::new(params(), 0.1)),
+        Box::new(Sgd::new(params(), 0.1).momentum(0.9).dampening(0.5)),
+        Box::new(AdamW::new(params(), 0.1).schedule(Schedule::one_cycle(10))),
+        Box::new(RmsProp::new(params(), 0.1)),
+        Box::new(RmsProp::new(params(), 0.1).centered(true)),
+        Box::new(RmsProp::new(params(), 0.1).momentum(0.5)),
+        Box::new(RmsProp::new(params(), 0.1).centered(true).momentum(0.5)),
+    ]
+}
+
+/// Takes steps on the sum of the squares, with gradients that are row-major or not.
+fn descend(optimizer: &mut dyn Optimizer, steps: usize) {
+    for step in 0..steps {
+        for param in optimizer.parameters() {
+            let grad = param.get().detach() * 2.0;
+            param.set_grad(if step % 2 == 0 { grad } else { grad.contiguous() });
+        }
+        optimizer.step();
+        optimizer.zero_grad();
+    }
+}
+
+#[test]
+fn adam_goes_on_from_its_state_as_pytorch_does() {
+    let param = Param::new(Tensor::from([1.0]));
+    let mut first = Adam::new([param.clone()], 0.1);
+    descend(&mut first, 3);
+    assert!((param.get().value() - 0.701_586).abs() < 1e-6);
+    let mut second = Adam::new([param.clone()], 5.0).eps(1.0);
+    second.load_state_dict(&first.state_dict()).unwrap();
+    descend(&mut second, 3);
+    assert!((param.get().value() - 0.414_237).abs() < 1e-6);
+    assert_eq!(second.steps(), 6);
+}
+
+#[test]
+fn every_kind_resumes_exactly() {
+    for kind in 0..7 {
+        let params = [[9, 5], [0, 2]].map(|dims| Param::new(Tensor::randn(dims)));
+        let unbroken = &mut each_kind(&params)[kind];
+        descend(unbroken.as_mut(), 3);
+        let (copies, state) = (params.deep_copy(), unbroken.state_dict());
+        descend(unbroken.as_mut(), 3);
+        let resumed = &mut each_kind(&copies)[kind];
+        resumed.load_state_dict(&state).unwrap();
+        descend(resumed.as_mut(), 3);
+        assert!(same_state(&params.state_dict(), &copies.state_dict()), "kind {kind}");
+    }
+}
+
+#[test]
+fn a_dense_parameter_keeps_its_layout_and_memory_and_any_gets_the_same_values() {
+    for kind in 0..7 {
+        let values = Tensor::randn([7, 31, 29, 3]).permute([0, 3, 1, 2]);
+        let gapped = Tensor::stack(&[&values, &values], -1).select(-1, 1);
+        let params = [values.contiguous(), &values * 1.0, gapped].map(Param::new);
+        let address = params[1].get().as_ptr();
+        descend(each_kind(&params)[kind].as_mut(), 3);
+        let [row_major, channels_last, gapped] = params.map(|param| param.get());
+        assert_eq!((channels_last.strides(), channels_last.as_ptr()), (values.strides(), address));
+        assert!(row_major.equal(&channels_last) && row_major.equal(&gapped), "kind {kind}");
+    }
+}
+
+#[test]
+fn a_group_overrides_only_what_it_sets_in_whatever_order() {
+    let [a, b] = [0, 1].map(|_| Param::new(Tensor::from([1.0])));
+    let group = ParamGroup::new([b.clone()]).weight_decay(0.0).lr(0.25);
+    let mut optimizer = Sgd::new([a.clone()], 0.125).group(group).weight_decay(2.0).momentum(0.5);
+    descend(&mut optimizer, 2);
+    assert_eq!([a.get().value(), b.get().value()], [0.0, 0.0]);
+    optimizer.set_group_lr(1, 2.0);
+    let optimizer = optimizer.schedule(Schedule::warm_up(6));
+    assert_eq!([optimizer.lr(), optimizer.group_lr(1)], [0.0625, 1.0]);
+}
+
+#[test]
+fn state_that_does_not_fit_is_refused_and_changes_nothing() {
+    let sgd = |sizes: &[usize]| {
+        let params = sizes.iter().map(|&size| Param::new(Tensor::ones([size])));
+        let mut optimizer = Sgd::new(params, sizes.len() as f64 / 8.0).momentum(0.5);
+        descend(&mut optimizer, sizes[1]);
+        optimizer
+    };
+    let mut optimizer = sgd(&[1, 2]);
+    let before = optimizer.state_dict();
+    let with = |key: &str, value: f32| {
+        let mut state = before.clone();
+        state.insert(key.into(), Tensor::from(value));
+        state
+    };
+    for (state, cause) in [
+        (sgd(&[1, 3]).state_dict(), "state.1.momentum_buffer is [3] but should be [2]"),
+        (sgd(&[1, 2, 3]).state_dict(), "3 parameters in the state, but 2"),
+        (sgd(&[1, 2]).group(ParamGroup::new([])).state_dict(), "2 groups"),
+        (Adam::new(optimizer.parameters(), 0.1).state_dict(), "missing key: groups.0.momentum"),
+        (with("groups.0.lr", f32::NAN), "lr must be finite"),
+        (with("steps", -1.0), "steps is a count"),
+        (with("state.2.step", 1.0), "unexpected keys: state.2.step"),
+    ] {
+        let error = optimizer.load_state_dict(&state).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+        assert!(same_state(&optimizer.state_dict(), &before));
+    }
+}
+
+#[test]
+fn mistaken_settings_panic_at_the_callers_line() {
+    let param = Param::new(Tensor::ones([2]));
+    let sgd = || Sgd::new([param.clone()], 0.1);
+    assert!(panic_of(|| Sgd::new([], -1.0)).starts_with("Sgd: lr must be"));
+    assert!(panic_of(|| Adam::new([], 0.1).betas(0.9, 1.0)).contains("beta2 must be in [0, 1)"));
+    assert!(panic_of(|| sgd().nesterov(true).step()).contains("nesterov needs a momentum"));
+    assert!(panic_of(|| sgd().group(ParamGroup::new([param.tied()]))).contains("two groups"));
+    assert!(panic_of(|| sgd().group(ParamGroup::new([]).eps(0.1))).contains("no setting eps"));
+    assert!(panic_of(|| sgd().group_lr(1)).contains("no group 1"));
+    assert!(panic_of(|| sgd().schedule(Schedule::from_fn(|_| -1.0)).step()).contains("schedule"));
+    assert!(panic_of(|| Schedule::step(1, 0.5).then(Schedule::warm_up(1))).contains("endless"));
+}
+
+#[test]
+fn short_schedules_and_steps_past_the_end_have_finite_rates() {
+    for steps in 0..12 {
+        let one_cycle = Schedule::one_cycle(steps);
+        assert_eq!(one_cycle.lr_at(99, 1.0), one_cycle.lr_at(steps.saturating_sub(1), 1.0));
+        for schedule in [one_cycle, Schedule::warm_up(steps), Schedule::linear(0.5, 1.0, steps)] {
+            assert!((0..20).all(|step| (1e-6..=1.0).contains(&schedule.lr_at(step, 1.0))));
+        }
+    }
+}
+
+#[test]
+fn clipping_counts_a_tie_once_and_survives_huge_gradients() {
+    for (dtype, unit) in [(DType::F32, 1.0), (DType::F32, 1e30), (DType::F16, 15_000.0)] {
+        let params = [3.0, 4.0].map(|grad: f64| {
+            let param = Param::new(Tensor::ones_with([1], dtype));
+            param.set_grad(Tensor::full_with([1], grad * unit, dtype));
+            param
+        });
+        let (all, grads) = ([&params[0], &params[1], &params[0]], || params[1].grad().unwrap());
+        let before = grads();
+        assert!((clip_grad_norm(all, 6.0 * unit) / unit - 5.0).abs() < 1e-2);
+        assert!(grads().equal(&before));
+        clip_grad_norm(all, 1.0);
+        assert!((grads().value() - 0.8).abs() < 1e-3, "{dtype} {unit}");
+    }
+}

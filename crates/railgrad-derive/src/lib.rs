@@ -1,9 +1,8 @@
 //! `#[derive(Module)]` for [railgrad](https://docs.rs/railgrad), which re-exports it.
 
 use proc_macro2::TokenStream;
-use quote::{quote, quote_spanned};
+use quote::quote;
 use syn::ext::IdentExt;
-use syn::spanned::Spanned;
 use syn::{
     Data, DeriveInput, Error, Field, LitStr, Member, Result, parse_macro_input, parse_quote,
 };
@@ -33,14 +32,13 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
             Member::Named(name) => name.unraw().to_string(),
             Member::Unnamed(position) => position.index.to_string(),
         };
+        // Naming the type puts the error for a field that is no module on that field.
         let ty = &field.ty;
         visits.push(match treatment(field, name)? {
             Treatment::Skip => continue,
-            Treatment::Name(name) => {
-                quote_spanned!(ty.span()=> visitor.child(#name, &self.#member);)
-            }
+            Treatment::Name(name) => quote!(visitor.child::<#ty>(#name, &self.#member);),
             Treatment::Flatten => {
-                quote_spanned!(ty.span()=> ::railgrad::nn::Module::visit(&self.#member, visitor);)
+                quote!(<#ty as ::railgrad::nn::Module>::visit(&self.#member, visitor);)
             }
         });
         if is_generic {

@@ -2,12 +2,20 @@
 
 pub mod init;
 
+mod attention;
 mod cell;
+mod conv;
+mod dropout;
+mod embedding;
 mod linear;
 mod module;
+mod norm;
 mod param;
+mod recurrent;
+mod sequential;
 mod state;
 mod summary;
+mod transformer;
 mod visit;
 
 pub use crate::ops::{
@@ -16,9 +24,17 @@ pub use crate::ops::{
     Interpolation, KlDivOptions, MaxPoolOptions, NllLossOptions, NormOptions, NormalizeOptions,
     Reduction, SmoothL1Options, SoftplusOptions,
 };
+pub use attention::{MaskOptions, MultiheadAttention};
+pub use conv::{Conv1d, Conv2d, ConvTranspose2d};
+pub use dropout::Dropout;
+pub use embedding::Embedding;
 pub use linear::Linear;
 pub use module::{Layer, Module};
+pub use norm::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use param::{Buffer, Mode, Param};
 pub use railgrad_derive::Module;
+pub use recurrent::{Gru, Lstm, RnnOptions};
+pub use sequential::Sequential;
 pub use state::{LoadOptions, StateDict, Unmatched};
+pub use transformer::{TransformerEncoderLayer, TransformerOptions};
 pub use visit::Visitor;

@@ -9,17 +9,18 @@ mod hooks;
 mod images;
 mod iterators;
 mod kernels;
+mod layers;
 #[cfg(feature = "linalg")]
 mod linalg;
+mod loaders;
 mod math;
+mod modules;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+mod optimizers;
 mod printing;
 mod random;
 mod reductions;
-mod loaders;
-mod modules;
-mod optimizers;
 mod support;
 mod tensors;
 mod views;

@@ -30,6 +30,11 @@ impl BatchNormOptions {
         Self::default()
     }
 
+    /// The defaults, but with the weight, the bias and the `eps` of `norm`.
+    pub(crate) fn from_norm(norm: NormOptions) -> Self {
+        Self { norm, ..Self::new() }
+    }
+
     /// The running mean and variance. They have no gradient.
     pub fn running(self, mean: &Tensor, var: &Tensor) -> Self {
         Self { running: Some([mean.clone(), var.clone()]), ..self }

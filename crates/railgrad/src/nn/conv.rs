@@ -1,0 +1,96 @@
+//! Convolutional layers.
+
+use super::init::by_fan;
+use super::{ConvOptions, Layer, Module, Param};
+use crate::failure::Outcome;
+use crate::{PerAxis, Tensor};
+
+/// A row for each layer: its op, its weight, and whether that has the inputs first.
+macro_rules! convolutions {
+    ($($(#[$doc:meta])* $name:ident($kernel:ty, $axes:literal) = $op:ident, $shape:literal, $transposed:literal;)+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Module)]
+        pub struct $name {
+            #[doc = concat!("Of shape `", $shape, "`.")]
+            pub weight: Param,
+            /// Of shape `[outputs]`.
+            pub bias: Option<Param>,
+            #[module(skip)]
+            options: ConvOptions,
+        }
+
+        impl $name {
+            /// A layer from `inputs` channels to `outputs`. Its weight and bias start as PyTorch's
+            /// do: uniform in `±1 / sqrt(n)`, where `n` is the size of one row of the weight.
+            #[track_caller]
+            pub fn new(inputs: usize, outputs: usize, kernel: $kernel) -> Self {
+                Self::with_options(inputs, outputs, kernel, ConvOptions::new())
+            }
+
+            /// As [`new`](Self::new), with options.
+            ///
+            /// # Panics
+            /// If the channels do not divide into the groups.
+            #[track_caller]
+            pub fn with_options(
+                inputs: usize,
+                outputs: usize,
+                kernel: $kernel,
+                options: ConvOptions,
+            ) -> Self {
+                let channels = if $transposed { [inputs, outputs] } else { [outputs, inputs] };
+                let (weight, fan) = weight(stringify!($name), channels, kernel, $axes, options);
+                Self { weight, bias: Some(by_fan([outputs], fan)), options }
+            }
+
+            /// The same layer without a bias.
+            #[must_use]
+            pub fn without_bias(self) -> Self {
+                Self { bias: None, ..self }
+            }
+        }
+
+        impl Layer for $name {
+            #[track_caller]
+            fn forward(&self, x: &Tensor) -> Tensor {
+                x.$op(&self.weight.get(), self.bias.as_ref().map(Param::get).as_ref(), self.options)
+            }
+        }
+    )+};
+}
+
+convolutions! {
+    /// [`Tensor::conv1d_with`] on `[batch, inputs, length]`, with or without the batch dim.
+    Conv1d(usize, 1) = conv1d_with, "[outputs, inputs / groups, kernel]", false;
+
+    /// [`Tensor::conv2d_with`] on `[batch, inputs, rows, columns]`, with or without the batch dim.
+    ///
+    /// ```
+    /// # use railgrad::prelude::*;
+    /// let conv = nn::Conv2d::with_options(3, 16, 3, nn::ConvOptions::new().stride(2).padding(1));
+    /// assert_eq!(conv.forward(&Tensor::ones([8, 3, 32, 32])).dims(), [8, 16, 16, 16]);
+    /// ```
+    Conv2d(impl PerAxis<usize>, 2) = conv2d_with, "[outputs, inputs / groups, rows, columns]", false;
+
+    /// [`Tensor::conv_transpose2d_with`] on the inputs of a [`Conv2d`].
+    ConvTranspose2d(impl PerAxis<usize>, 2) =
+        conv_transpose2d_with, "[inputs, outputs / groups, rows, columns]", true;
+}
+
+/// A new weight, and the size of each of its rows.
+#[track_caller]
+fn weight(
+    layer: &str,
+    [rows, columns]: [usize; 2],
+    kernel: impl PerAxis<usize>,
+    axes: usize,
+    ConvOptions { groups, .. }: ConvOptions,
+) -> (Param, usize) {
+    assert!(
+        groups > 0 && rows.is_multiple_of(groups) && columns.is_multiple_of(groups),
+        "{layer}: {rows} and {columns} channels do not both divide into {groups} groups"
+    );
+    let kernel = kernel.axes().pair(axes, 1).or_panic_in(layer);
+    let fan = kernel.iter().fold(columns / groups, |fan, &size| fan.saturating_mul(size));
+    (by_fan([&[rows, columns / groups], &kernel[2 - axes..]].concat(), fan), fan)
+}

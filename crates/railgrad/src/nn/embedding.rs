@@ -1,0 +1,47 @@
+//! The layer that looks up a vector for each id.
+
+use super::{EmbeddingOptions, Layer, Module, Param};
+use crate::Tensor;
+
+/// A table with a learned row for each id: integers `[...]` give floats `[..., features]`.
+#[derive(Clone, Debug, Module)]
+pub struct Embedding {
+    /// Of shape `[ids, features]`.
+    pub weight: Param,
+    #[module(skip)]
+    options: EmbeddingOptions,
+}
+
+impl Embedding {
+    /// A table that starts standard normal, as PyTorch's does.
+    #[track_caller]
+    pub fn new(ids: usize, features: usize) -> Self {
+        Self::from_param(Param::new(Tensor::randn([ids, features])))
+    }
+
+    /// A layer around a table that exists already, such as a [`tied`](Param::tied) weight.
+    pub fn from_param(weight: Param) -> Self {
+        Self { weight, options: EmbeddingOptions::new() }
+    }
+
+    /// Sets the row of `id` to zeros, and gives it no gradient.
+    ///
+    /// # Panics
+    /// If there is no such row.
+    #[must_use]
+    #[track_caller]
+    pub fn padding_idx(self, id: usize) -> Self {
+        let ids = self.weight.get().dim_size(0);
+        assert!(id < ids, "Embedding: the padding id {id} is not among {ids}");
+        let is_padding = Tensor::arange(0, ids as i64, 1).eq(id as i64).unsqueeze(1);
+        self.weight.update(|table| *table = table.masked_fill(&is_padding, 0.0));
+        Self { options: self.options.padding_idx(id as i64), ..self }
+    }
+}
+
+impl Layer for Embedding {
+    #[track_caller]
+    fn forward(&self, ids: &Tensor) -> Tensor {
+        ids.embedding_with(&self.weight.get(), self.options)
+    }
+}

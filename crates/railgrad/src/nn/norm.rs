@@ -1,0 +1,201 @@
+//! Normalising layers.
+
+use super::{BatchNormOptions, Buffer, Layer, Mode, Module, NormOptions, Param};
+use crate::{Shape, Tensor};
+
+/// A row for each layer: its docs, its name and its own fields. All scale and shift their result.
+macro_rules! norms {
+    ($($(#[$doc:meta])* $name:ident { $($fields:tt)* })+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Module)]
+        #[must_use]
+        pub struct $name {
+            /// What the normalised values are multiplied by. It starts as ones.
+            pub weight: Option<Param>,
+            /// What is added last, if the layer has one. It starts as zeros.
+            pub bias: Option<Param>,
+            $($fields)*
+            #[module(skip)]
+            eps: Option<f64>,
+        }
+
+        impl $name {
+            /// Sets what is added to the variance before its root is taken.
+            pub fn eps(self, eps: f64) -> Self {
+                Self { eps: Some(eps), ..self }
+            }
+
+            /// The same layer without a weight and a bias.
+            pub fn without_affine(self) -> Self {
+                Self { weight: None, bias: None, ..self }
+            }
+
+            fn options(&self) -> NormOptions {
+                options(&self.weight, &self.bias, self.eps)
+            }
+        }
+    )+};
+}
+
+norms! {
+    /// [`Tensor::layer_norm`], with a learned weight and bias.
+    LayerNorm {
+        #[module(skip)]
+        shape: Shape,
+    }
+
+    /// [`Tensor::rms_norm`], with a learned weight and no bias.
+    RmsNorm {
+        #[module(skip)]
+        shape: Shape,
+    }
+
+    /// [`Tensor::group_norm`], with a learned weight and bias for each channel.
+    GroupNorm {
+        #[module(skip)]
+        groups: usize,
+    }
+
+    /// PyTorch's `BatchNorm1d`, `2d` and `3d` in one: it normalises each channel of
+    /// `[samples, channels, ...]`.
+    ///
+    /// While training it uses the statistics of the batch, and moves the running ones towards them.
+    /// While evaluating it uses the running ones.
+    BatchNorm {
+        /// Of shape `[channels]`. It starts as zeros.
+        pub running_mean: Buffer,
+        /// Of shape `[channels]`. It starts as ones.
+        pub running_var: Buffer,
+        /// The number of batches trained on, as a 0-d `i64`.
+        pub num_batches_tracked: Buffer,
+        mode: Mode,
+        #[module(skip)]
+        momentum: Option<f64>,
+    }
+}
+
+fn options(weight: &Option<Param>, bias: &Option<Param>, eps: Option<f64>) -> NormOptions {
+    let options = eps.into_iter().fold(NormOptions::new(), NormOptions::eps);
+    let options = weight.iter().fold(options, |options, weight| options.weight(&weight.get()));
+    bias.iter().fold(options, |options, bias| options.bias(&bias.get()))
+}
+
+/// A weight and a bias that change nothing yet.
+#[track_caller]
+fn identity(shape: &[usize]) -> (Option<Param>, Option<Param>) {
+    (Some(Param::new(Tensor::ones(shape))), Some(Param::new(Tensor::zeros(shape))))
+}
+
+impl LayerNorm {
+    /// A layer over a last dim of so many `features`.
+    #[track_caller]
+    pub fn new(features: usize) -> Self {
+        Self::with_shape([features])
+    }
+
+    /// A layer over the last dims, whose sizes are `shape`.
+    #[track_caller]
+    pub fn with_shape(shape: impl Into<Shape>) -> Self {
+        let shape = shape.into();
+        let (weight, bias) = identity(shape.dims());
+        Self { weight, bias, shape, eps: None }
+    }
+
+    /// The same layer without a bias.
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+}
+
+impl Layer for LayerNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        x.layer_norm_with(&self.shape, self.options())
+    }
+}
+
+impl RmsNorm {
+    /// A layer over a last dim of so many `features`.
+    #[track_caller]
+    pub fn new(features: usize) -> Self {
+        Self::with_shape([features])
+    }
+
+    /// A layer over the last dims, whose sizes are `shape`.
+    #[track_caller]
+    pub fn with_shape(shape: impl Into<Shape>) -> Self {
+        let LayerNorm { weight, shape, eps, .. } = LayerNorm::with_shape(shape);
+        Self { weight, bias: None, shape, eps }
+    }
+}
+
+impl Layer for RmsNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        x.rms_norm_with(&self.shape, self.options())
+    }
+}
+
+impl GroupNorm {
+    /// A layer over `channels` that fall into so many `groups`.
+    ///
+    /// # Panics
+    /// If they do not divide evenly.
+    #[track_caller]
+    pub fn new(groups: usize, channels: usize) -> Self {
+        let divides = groups > 0 && channels.is_multiple_of(groups);
+        assert!(divides, "GroupNorm: {channels} channels do not divide into {groups} groups");
+        let (weight, bias) = identity(&[channels]);
+        Self { weight, bias, groups, eps: None }
+    }
+}
+
+impl Layer for GroupNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        x.group_norm_with(self.groups, self.options())
+    }
+}
+
+impl BatchNorm {
+    /// A layer for so many `channels`, with a momentum of 0.1.
+    #[track_caller]
+    pub fn new(channels: usize) -> Self {
+        let (weight, bias) = identity(&[channels]);
+        Self {
+            weight,
+            bias,
+            running_mean: Buffer::new(Tensor::zeros([channels])),
+            running_var: Buffer::new(Tensor::ones([channels])),
+            num_batches_tracked: Buffer::new(Tensor::from(0)),
+            mode: Mode::new(),
+            momentum: Some(0.1),
+            eps: None,
+        }
+    }
+
+    /// Sets the share that each batch gets in the running statistics. `None` gives all batches the
+    /// same.
+    pub fn momentum(self, momentum: impl Into<Option<f64>>) -> Self {
+        Self { momentum: momentum.into(), ..self }
+    }
+}
+
+impl Layer for BatchNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let training = self.mode.is_training();
+        let even_share = || (self.num_batches_tracked.get().item::<f64>() + 1.0).recip();
+        let options = BatchNormOptions::from_norm(self.options())
+            .running(&self.running_mean.get(), &self.running_var.get())
+            .momentum(self.momentum.unwrap_or_else(even_share))
+            .training(training);
+        let (output, running) = x.batch_norm_with(options);
+        if training && let Some((mean, var)) = running {
+            self.running_mean.update(|old| *old = mean);
+            self.running_var.update(|old| *old = var);
+            self.num_batches_tracked.update(|count| *count += 1);
+        }
+        output
+    }
+}

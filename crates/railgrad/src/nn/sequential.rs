@@ -1,0 +1,114 @@
+//! Layers that run one after another.
+
+use super::{Layer, Module, Visitor};
+use crate::Tensor;
+use std::any::type_name;
+use std::fmt;
+use std::sync::Arc;
+
+/// A chain of layers, each named by its position. A function takes up a position too, as a module
+/// without parameters does in PyTorch, so the names are the same.
+///
+/// ```
+/// # use railgrad::prelude::*;
+/// let model = nn::Sequential::new()
+///     .then(nn::Linear::new(4, 8))
+///     .then_fn(Tensor::relu)
+///     .then(nn::Linear::new(8, 2));
+/// assert_eq!(model.forward(&Tensor::ones([5, 4])).dims(), [5, 2]);
+/// assert!(model.state_dict().contains_key("2.weight"));
+/// ```
+#[derive(Debug, Default, Module)]
+#[must_use]
+pub struct Sequential(#[module(flatten)] Vec<Box<dyn Step>>);
+
+impl Sequential {
+    /// A chain of no steps, which gives back its input.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a layer at the end. It must be `Clone` so that the chain can be cloned and deep-copied.
+    pub fn then(mut self, layer: impl Layer + Clone + Send + Sync + 'static) -> Self {
+        self.0.push(Box::new(layer));
+        self
+    }
+
+    /// Adds a function at the end. Parameters that it captures are not part of the chain.
+    pub fn then_fn(self, function: impl Fn(&Tensor) -> Tensor + Send + Sync + 'static) -> Self {
+        self.then(Function(Arc::new(function)))
+    }
+
+    /// The number of steps.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no steps.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The steps, in order.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &dyn Layer> + ExactSizeIterator {
+        self.0.iter().map(|step| &**step as &dyn Layer)
+    }
+
+    /// The steps, in order, to freeze some or set their mode.
+    pub fn iter_mut(
+        &mut self,
+    ) -> impl DoubleEndedIterator<Item = &mut dyn Layer> + ExactSizeIterator {
+        self.0.iter_mut().map(|step| &mut **step as &mut dyn Layer)
+    }
+}
+
+impl Clone for Sequential {
+    fn clone(&self) -> Self {
+        Self(self.0.iter().map(|step| (**step).boxed_clone()).collect())
+    }
+}
+
+impl Layer for Sequential {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let mut x = x.clone();
+        for step in &self.0 {
+            x = step.forward(&x);
+        }
+        x
+    }
+}
+
+trait Step: Layer + Send + Sync {
+    fn boxed_clone(&self) -> Box<dyn Step>;
+    fn name(&self) -> &'static str;
+}
+
+impl<L: Layer + Clone + Send + Sync + 'static> Step for L {
+    fn boxed_clone(&self) -> Box<dyn Step> {
+        Box::new(self.clone())
+    }
+
+    fn name(&self) -> &'static str {
+        type_name::<L>()
+    }
+}
+
+impl fmt::Debug for dyn Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Clone)]
+struct Function(Arc<dyn Fn(&Tensor) -> Tensor + Send + Sync>);
+
+impl Module for Function {
+    fn visit(&self, _: &mut Visitor<'_>) {}
+}
+
+impl Layer for Function {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        (self.0)(x)
+    }
+}

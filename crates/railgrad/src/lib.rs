@@ -39,7 +39,7 @@ mod ops;
 mod random;
 mod tensor;
 
-pub use args::{Dim, Dims, Literal, Operand, PerAxis};
+pub use args::{Dim, Dims, Literal, Operand, PerAxis, SliceItem, SliceRange};
 pub use autograd::no_grad;
 pub use backend::{DType, Device, Element, Error, ErrorKind, Result, Scalar, Shape, Sizes};
 pub use backend::{SimdLevel, bf16, f16, num_threads, set_num_threads, simd_level};
@@ -47,7 +47,8 @@ pub use compat::{TensorCollectExt, ValuesCollectExt, gradtrack};
 pub use iter::CollectShape;
 pub use nn::StateDict;
 pub use ops::{
-    CloseOptions, NanToNumOptions, PadMode, PadOptions, SortOptions, TopkOptions, VarOptions,
+    AddmmOptions, CloseOptions, NanToNumOptions, PadMode, PadOptions, SortOptions, TopkOptions,
+    VarOptions,
 };
 pub use random::{Generator, manual_seed};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
@@ -61,7 +62,9 @@ pub mod memory {
 
 /// What nearly every program needs: `use railgrad::prelude::*`.
 pub mod prelude {
+    pub use crate::SliceItem::{Ellipsis, NewAxis};
     pub use crate::nn::{self, Layer, Module};
     pub use crate::optim::{self, Optimizer};
+    pub use crate::s;
     pub use crate::{CollectShape, DType, Shape, Tensor, no_grad};
 }

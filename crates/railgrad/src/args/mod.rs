@@ -3,11 +3,13 @@
 mod dims;
 mod operand;
 mod per_axis;
+mod slice;
 
 pub use dims::{Dim, Dims};
 pub use operand::Operand;
 pub(crate) use per_axis::Axes;
 pub use per_axis::PerAxis;
+pub use slice::{SliceItem, SliceRange};
 pub(crate) use {dims::*, operand::*};
 
 use crate::backend::Element;

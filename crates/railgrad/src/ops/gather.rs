@@ -193,7 +193,7 @@ impl Tensor {
         index_add(self, dim.signed(), index, source).in_op("index_add")
     }
 
-    /// [`index_add`](Self::index_add) of `alpha * source`. Only floats can be scaled by a float.
+    /// [`index_add`](Self::index_add) of `alpha * source`. For integers, `alpha` is cast to their dtype.
     #[track_caller]
     pub fn index_add_scaled(
         &self,
@@ -270,12 +270,14 @@ impl Tensor {
     }
 }
 
-/// `factor * x` in the dtype of `x`.
+/// `factor * x` in the dtype of `x`. As in PyTorch, integers truncate the factor.
 #[track_caller]
 pub(super) fn scaled(x: Tensor, factor: Scalar) -> Result<Tensor> {
     let dtype = x.dtype();
-    let fits = dtype.is_float() || !factor.dtype().is_float();
-    ensure!(fits, DType, "operands of {dtype} cannot be scaled by the float {factor}");
     dtype::computing(dtype)?;
-    Ok(if factor.to::<f64>() == 1.0 { x } else { (x * factor).to_dtype(dtype) })
+    Ok(match factor.to::<f64>() {
+        1.0 => x,
+        _ if dtype.is_float() => x * factor,
+        _ => x * Tensor::full_with([], factor, dtype),
+    })
 }

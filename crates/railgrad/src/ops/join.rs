@@ -61,7 +61,7 @@ fn stack(tensors: &[&Tensor], dim: i64) -> Result<Tensor> {
     Ok(record_join("stack", inputs, output, move |grad, input| grad.select(dim, input)))
 }
 
-fn borrowed(tensors: &[impl Borrow<Tensor>]) -> Vec<&Tensor> {
+pub(super) fn borrowed(tensors: &[impl Borrow<Tensor>]) -> Vec<&Tensor> {
     tensors.iter().map(Borrow::borrow).collect()
 }
 

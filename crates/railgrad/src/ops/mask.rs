@@ -25,24 +25,22 @@ fn masked_fill(name: &'static str, x: &Tensor, mask: &Tensor, value: Arg) -> Res
     }))
 }
 
-/// `x` with zeros where `is_outside` holds for the column and the column of the row's diagonal.
+/// `x` with zeros on each diagonal whose number `is_outside` of the given one.
 #[track_caller]
 fn triangle(
     name: &'static str,
     x: &Tensor,
     diagonal: i64,
-    is_outside: fn(&Tensor, Tensor) -> Tensor,
+    is_outside: fn(&Tensor, i64) -> Tensor,
 ) -> Result<Tensor> {
     ensure!(x.rank() >= 2, Shape, "needs at least two dims, but the shape is {}", x.shape());
     if x.numel() == 0 {
         return Ok(x.clone());
     }
-    let [rows, cols] = [-2, -1].map(|dim| x.dim_size(dim) as i64);
-    let first = diagonal.clamp(-rows, cols);
-    // Narrow numbers compare twice as fast.
-    let dtype = if i32::try_from(rows + cols).is_ok() { DType::I32 } else { DType::I64 };
-    let edges = Tensor::arange_with(first, first + rows, 1, dtype).unsqueeze(1);
-    masked_fill(name, x, &is_outside(&Tensor::arange_with(0, cols, 1, dtype), edges), arg(0))
+    let [rows, cols] = [-2, -1].map(|dim| x.dim_size(dim));
+    // Each row of the mask is a window on the list of diagonals, one step before the row above.
+    let outside = is_outside(&Tensor::arange(1 - rows as i64, cols, 1), diagonal);
+    masked_fill(name, x, &outside.unfold(0, cols, 1).flip(0), arg(0))
 }
 
 impl Tensor {

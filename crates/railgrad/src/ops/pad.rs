@@ -1,8 +1,7 @@
 //! Growing and cropping a tensor at its edges.
 
-use super::gather::take_slices;
-use crate::autograd::{part, record};
-use crate::backend::{DType, Layout, Result, Scalar, Sizes, copy, ensure, error};
+use crate::autograd::{expand, part, record};
+use crate::backend::{Layout, Result, Scalar, Sizes, copy, ensure, error, shape};
 use crate::failure::Outcome;
 use crate::{Dims, Tensor};
 
@@ -116,20 +115,26 @@ fn from_edges(x: &Tensor, margins: &[Margins], mode: PadMode) -> Result<Tensor> 
         x.shape()
     );
     let mut padded = x.clone();
-    // The last dim comes first: it is read element by element, so it should be while there are few.
     for &margin @ Margins { dim, before, after } in margins {
-        let (last, len) = (x.dims()[dim] as i64 - 1, margin.padded_size(x)?);
-        if last < 0 || len == 0 {
+        let (size, len) = (x.dims()[dim], margin.padded_size(x)?);
+        if size == 0 || len == 0 {
             return Err(margin.misfit(x, "it is empty before or after"));
-        } else if mode == PadMode::Reflect && before.max(after) > last {
+        } else if mode == PadMode::Reflect && before.max(after) >= size as i64 {
             return Err(margin.misfit(x, "a reflection must be shorter than the dim"));
         }
-        let steps =
-            copy::from_fn(len, DType::I64, |at| match (at as i64).saturating_sub(before) {
-                at if mode == PadMode::Reflect => last - (last - at.abs()).abs(),
-                at => at.clamp(0, last),
-            })?;
-        padded = take_slices("pad", &padded, dim, &steps)?;
+        let [front, back] = [before, after].map(|gain| gain.max(0) as usize);
+        let (first, last) = if mode == PadMode::Reflect {
+            let (first, last) =
+                (padded.narrow(dim, 1, front), padded.narrow(dim, size - 1 - back, back));
+            (first.flip(dim), last.flip(dim))
+        } else {
+            let [first, last] = [front, back].map(|len| shape::replaced(padded.dims(), dim, len));
+            (expand(&padded.narrow(dim, 0, 1), &first)?, expand(&padded.narrow(dim, -1, 1), &last)?)
+        };
+        padded = Tensor::try_cat(&[first, padded, last], dim)?;
+        if len < padded.dims()[dim] {
+            padded = padded.narrow(dim, -before.min(0), len);
+        }
     }
     Ok(padded)
 }

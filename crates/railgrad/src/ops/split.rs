@@ -2,7 +2,7 @@
 
 use crate::args::{dim_of, steps_of, wrap};
 use crate::autograd::part;
-use crate::backend::{Result, error};
+use crate::backend::{Result, index};
 use crate::failure::Outcome;
 use crate::{Dim, Tensor};
 
@@ -12,13 +12,16 @@ fn narrow(x: &Tensor, dim: i64, start: i64, len: usize) -> Result<Tensor> {
     Ok(part("narrow", x, |layout| layout.narrow(dim, first, len)))
 }
 
+/// `index` as a step along `dim` of the shape `dims`.
+#[inline]
+pub(super) fn step_of(index: i64, dim: usize, dims: &[usize]) -> Result<usize> {
+    wrap(index, dims[dim]).ok_or_else(|| index::out_of_range(index, dim, dims))
+}
+
 #[track_caller]
 fn select(x: &Tensor, dim: i64, index: i64) -> Result<Tensor> {
     let dim = dim_of(dim, x.dims())?;
-    let step = wrap(index, x.dims()[dim]);
-    let step = step.ok_or_else(|| {
-        error!(Index, "index {index} is out of range for dim {dim} of shape {}", x.shape())
-    })?;
+    let step = step_of(index, dim, x.dims())?;
     Ok(part("select", x, |layout| layout.select(dim, step)))
 }
 

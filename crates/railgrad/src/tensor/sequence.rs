@@ -8,7 +8,7 @@ fn arange(bounds: [Scalar; 3], dtype: DType) -> Result<Array> {
     let [start, end, step] = bounds;
     ensure!(dtype != DType::Bool, DType, "cannot count in bools");
     let [first, last, stride] = bounds.map(Scalar::to::<f64>);
-    let is_finite = first.is_finite() && last.is_finite() && !stride.is_nan();
+    let is_finite = [first, last, stride].iter().all(|bound| bound.is_finite());
     ensure!(is_finite, Value, "cannot count from {start} to {end} in steps of {step}");
     let whole = bounds.map(Scalar::to::<i64>);
     let is_zero = if dtype.is_float() { stride == 0.0 } else { whole[2] == 0 };
@@ -57,7 +57,7 @@ impl Tensor {
     /// and `f32` otherwise.
     ///
     /// # Panics
-    /// If `step` is zero or leads away from `end`, or a bound is not finite.
+    /// If `step` is zero or leads away from `end`, or one of the three is not finite.
     ///
     /// ```
     /// # use railgrad::Tensor;

@@ -104,13 +104,28 @@ impl Tensor {
     /// `op` may fail only by running out of memory. If it needs any, the tensor stays as it was.
     #[inline]
     pub(crate) fn replace_with(&mut self, op: impl FnOnce(Tensor) -> Result<Tensor>) -> Result<()> {
-        let kept_edge = (!is_grad_enabled()).then(|| self.edge.clone());
-        let lends = self.array.is_reusable();
-        *self =
-            op(if lends { std::mem::replace(self, Tensor::placeholder()) } else { self.clone() })?;
-        if let Some(edge) = kept_edge {
-            self.edge = edge;
-        }
+        let result = op(self.lend())?;
+        self.take_back(result);
         Ok(())
+    }
+
+    /// The first half of [`replace_with`](Self::replace_with), for an op that tracks its caller:
+    /// the tensor, with its memory if that can be reused. Under no-grad its edge stays here.
+    #[inline]
+    pub(crate) fn lend(&mut self) -> Tensor {
+        if !self.array.is_reusable() {
+            return self.clone();
+        }
+        let array = std::mem::replace(self.array_mut(), Tensor::placeholder().into_array());
+        Tensor::from_parts(array, self.edge.take_if(|_| is_grad_enabled()))
+    }
+
+    /// The second half: becomes `result`, which was computed from what was lent.
+    #[inline]
+    pub(crate) fn take_back(&mut self, mut result: Tensor) {
+        if !is_grad_enabled() {
+            result.edge = self.edge.take();
+        }
+        *self = result;
     }
 }

@@ -2,11 +2,13 @@
 
 mod anomalies;
 mod checkpoints;
+mod einsum;
 mod functions;
 mod graph;
 mod higher_order;
 mod hooks;
 mod images;
+mod indexing;
 mod iterators;
 mod kernels;
 mod layers;

@@ -3,9 +3,11 @@
 mod core;
 mod harness;
 mod image;
+mod index;
 #[cfg(feature = "linalg")]
 mod linalg;
 mod math;
 mod nn;
+mod products;
 mod reduce;
 mod sample;

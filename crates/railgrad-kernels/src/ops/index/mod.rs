@@ -63,9 +63,14 @@ pub fn first_outside(index: &Array, range: std::ops::Range<i64>) -> Option<i64> 
 
 /// Refuses an `index` that is below `lowest`, or past the end of `dim` in the shape `dims`.
 pub fn check(index: &Array, lowest: i64, dim: usize, dims: &[usize]) -> Result<()> {
-    first_outside(index, lowest..dims[dim] as i64).map_or(Ok(()), |index| {
-        Err(error!(Index, "index {index} is out of range for dim {dim} of shape {dims:?}"))
-    })
+    let outside = first_outside(index, lowest..dims[dim] as i64);
+    outside.map_or(Ok(()), |index| Err(out_of_range(index, dim, dims)))
+}
+
+/// The error for an `index` that `dim` of the shape `dims` does not have.
+#[cold]
+pub fn out_of_range(index: i64, dim: usize, dims: &[usize]) -> error::Error {
+    error!(Index, "index {index} is out of range for dim {dim} of shape {dims:?}")
 }
 
 /// `index` as steps along `dim` of the shape `dims`, where a negative one counts from the end.

@@ -5,7 +5,7 @@ use crate::Tensor;
 use crate::autograd::Save::{Input, Value};
 use crate::autograd::{is_grad_enabled, record};
 use crate::backend::dtype::computing;
-use crate::backend::{Array, DType, Result, Sizes, copy, ensure, shape, softmax as kernels};
+use crate::backend::{Array, DType, Result, Sizes, ensure, shape, softmax as kernels};
 use crate::failure::Outcome;
 use crate::ops::floats::check_floats;
 use crate::ops::statistics::widened;
@@ -201,8 +201,7 @@ fn along_classes(scores: &Tensor, dim: usize) -> Sizes {
 }
 
 fn class_numbers(scores: &Tensor, dim: usize) -> Tensor {
-    let numbers = copy::from_fn(scores.dims()[dim], DType::I64, |class| class as i64).or_panic();
-    Tensor::from_array(numbers).reshape(along_classes(scores, dim))
+    Tensor::arange(0, scores.dims()[dim], 1).reshape(along_classes(scores, dim))
 }
 
 /// The class dim of `scores`, and the classes' weights laid along it.

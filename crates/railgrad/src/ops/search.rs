@@ -1,0 +1,89 @@
+//! Ops that give indices, or turn them into masks.
+
+use crate::args::{Arg, arg, common_dtype};
+use crate::backend::index::{self, Combine};
+use crate::backend::{Array, DType, Result, copy, ensure, error, shape};
+use crate::failure::Outcome;
+use crate::{Dim, Operand, Tensor};
+
+fn searchsorted(sorted: &Tensor, values: Arg, right: bool) -> Result<Array> {
+    let (rows, dims) = (sorted.dims(), values.dims());
+    let fits = match (rows, dims) {
+        ([_], _) => true,
+        ([rows @ .., _], [leading @ .., _]) => rows == leading,
+        _ => false,
+    };
+    ensure!(
+        fits,
+        Shape,
+        "a sequence of shape {rows:?} must be 1-d, or differ from values of shape {dims:?} only in \
+         the last dim"
+    );
+    let dtype = common_dtype(&[arg(sorted), values.borrow()])?;
+    // A number is not rounded or wrapped to a narrow dtype before it is compared.
+    let dtype = if values.tensor().is_none() && dtype.is_integer() { DType::I64 } else { dtype };
+    let values = copy::into_dtype(values.into_tensor(dtype)?.into_array(), dtype)?;
+    index::searchsorted(&copy::into_dtype(sorted.array().clone(), dtype)?, &values, right)
+}
+
+fn one_hot(labels: &Tensor, classes: i64) -> Result<Array> {
+    let steps = Tensor::from_array(index::widened(labels.array())?).unsqueeze(-1);
+    let classes = match classes {
+        -1 if labels.numel() == 0 => Err(error!(Value, "no labels tell the number of classes")),
+        -1 => Ok(steps.max().item::<i64>().saturating_add(1).max(0)),
+        1.. => Ok(classes),
+        _ => Err(error!(Value, "cannot have {classes} classes")),
+    }?;
+    if let Some(label) = index::first_outside(steps.array(), 0..classes) {
+        return Err(error!(Index, "label {label} is out of range for {classes} classes"));
+    }
+    let dims =
+        shape::inserted(labels.dims(), labels.rank(), classes.try_into().unwrap_or(usize::MAX));
+    let (zeros, one) = (copy::full(&dims, 0.into(), DType::I64)?, Tensor::from(1));
+    index::scatter(zeros, labels.rank(), steps.array(), one.array(), Combine::Replace)
+}
+
+impl Tensor {
+    /// The indices of the elements that are not zero, in row-major order: an `i64` matrix with a row
+    /// for each, and a column for each dim.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// assert_eq!(Tensor::from([[0, 7], [7, 0]]).nonzero().to_vec::<i64>(), [0, 1, 1, 0]);
+    /// ```
+    #[track_caller]
+    pub fn nonzero(&self) -> Tensor {
+        Tensor::from_array(index::nonzero(self.array()).or_panic_in("nonzero"))
+    }
+
+    /// For each of `values`, the first place in this ascending tensor where it could be inserted, as
+    /// an `i64`. A tensor of several dims has a sequence in its last dim for each row of `values`.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// let edges = Tensor::from([1.0, 2.0, 4.0]);
+    /// assert_eq!(edges.searchsorted(Tensor::from([2.0, 3.0])).to_vec::<i64>(), [1, 2]);
+    /// ```
+    #[track_caller]
+    pub fn searchsorted(&self, values: impl Operand) -> Tensor {
+        Tensor::from_array(searchsorted(self, arg(values), false).or_panic_in("searchsorted"))
+    }
+
+    /// As [`searchsorted`](Self::searchsorted), but the last such place.
+    #[track_caller]
+    pub fn searchsorted_right(&self, values: impl Operand) -> Tensor {
+        Tensor::from_array(searchsorted(self, arg(values), true).or_panic_in("searchsorted_right"))
+    }
+
+    /// For each integer label, a new last dim of `classes` `i64`s that is 1 at the label and 0
+    /// elsewhere. -1 classes means the largest label plus one.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// assert_eq!(Tensor::from([2, 0]).one_hot(3).to_vec::<i64>(), [0, 0, 1, 1, 0, 0]);
+    /// ```
+    #[track_caller]
+    pub fn one_hot(&self, classes: impl Dim) -> Tensor {
+        Tensor::from_array(one_hot(self, classes.signed()).or_panic_in("one_hot"))
+    }
+}

@@ -6,8 +6,10 @@ use crate::array::Array;
 use crate::dtype::DType;
 use crate::element::Element;
 use crate::shape::{self, Sizes};
-use crate::strided::{Body, Input, Map, Run, map};
+use crate::simd::Isa;
+use crate::strided::{Body, Input, Map, Run};
 use crate::{ensure, error::Result, vectorize};
+use std::mem::MaybeUninit;
 use std::slice;
 
 /// A run function's output is zeroed just before the call, in pieces of this many elements, so that
@@ -28,8 +30,12 @@ macro_rules! kernels {
             f: impl Fn($($type),+) -> O + Sync,
         ) -> Result<Array> {
             check_dtypes(&inputs, &[$($type::DTYPE),+])?;
-            let f = &f;
-            map!(Map::new(inputs.map(Input::from), O::DTYPE), |$($x: $type),+| f($($x),+))
+            let map = Map::new(inputs.map(Input::from), O::DTYPE);
+            // SAFETY: the loop reads and writes the types that are named here.
+            unsafe {
+                let body = each(#[inline(always)] |_, run, i| f($(input(run, $at, i)),+));
+                map.run([$($type::DTYPE),+], O::DTYPE, &body)
+            }
         }
     };
     (@row $count:literal, [$($x:ident $type:ident $at:tt)+], $map:ident $runs:ident) => {
@@ -53,7 +59,7 @@ macro_rules! kernels {
                 if len < SHORTEST_RUN {
                     (0..len).for_each(|i| out[i] = f($($x[i]),+));
                 } else {
-                    vectorize!(_isa => f_run($($x,)+ out));
+                    vectorize!(isa => isa.run_on(out, #[inline(always)] |out| f_run($($x,)+ out)));
                 }
             };
             // SAFETY: the loop above takes these types.
@@ -66,6 +72,33 @@ kernels! {
     1: a: A 0 => unary;
     2: a: A 0, b: B 1 => binary, binary_runs;
     3: a: A 0, b: B 1, c: C 2 => ternary, ternary_runs;
+}
+
+/// The inner loop that sets each output of a run to `element` of what it held and of its index.
+///
+/// # Safety
+/// It is only given runs whose output is of `T`s.
+pub(crate) unsafe fn each<T>(
+    element: impl Fn(&MaybeUninit<T>, Run, usize) -> T + Sync,
+) -> impl Fn(&Run) + Sync {
+    move |&run| {
+        // SAFETY: a run has room for `len` results, which no input overlaps.
+        let out = unsafe { slice::from_raw_parts_mut(run.out.cast::<MaybeUninit<T>>(), run.len) };
+        let element = &element;
+        vectorize!(isa => isa.run_on(out, #[inline(always)] move |out| {
+            for (i, out) in out.iter_mut().enumerate() {
+                out.write(element(out, run, i));
+            }
+        }))
+    }
+}
+
+/// # Safety
+/// Input `which` of the run is of `T`s, and `i` is below its length.
+#[inline(always)]
+pub(crate) unsafe fn input<T>(run: Run, which: usize, i: usize) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { run.inputs[which].cast::<T>().add(i).read() }
 }
 
 /// # Safety

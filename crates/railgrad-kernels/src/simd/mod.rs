@@ -99,6 +99,14 @@ pub trait Isa: Copy + Send + Sync + 'static {
         body()
     }
 
+    /// As [`Isa::run`], for a loop that writes `out`. Only a function's own argument tells the
+    /// compiler that those writes change nothing else, such as what a closure has captured; without
+    /// that it loads such values again for each element, and does not vectorise.
+    #[inline(never)]
+    fn run_on<T>(self, out: &mut [T], body: impl FnOnce(&mut [T])) {
+        body(out)
+    }
+
     /// [`Isa::FMA`], for a value.
     #[inline(always)]
     fn has_fma(self) -> bool {

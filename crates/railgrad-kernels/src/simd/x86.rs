@@ -45,6 +45,17 @@ macro_rules! detected {
                 // SAFETY: `self` exists only once the features have been detected.
                 unsafe { enabled(body) }
             }
+
+            #[inline(always)]
+            fn run_on<T>(self, out: &mut [T], body: impl FnOnce(&mut [T])) {
+                #[inline(never)]
+                $(#[target_feature(enable = $feature)])+
+                fn enabled<T>(out: &mut [T], body: impl FnOnce(&mut [T])) {
+                    body(out)
+                }
+                // SAFETY: as for `run`.
+                unsafe { enabled(out, body) }
+            }
         }
     };
 }

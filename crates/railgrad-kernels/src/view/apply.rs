@@ -4,8 +4,9 @@ use super::{View, ViewMut};
 use crate::array::Array;
 use crate::element::Element;
 use crate::layout::Layout;
+use crate::ops::user::{each, input};
 use crate::strided::{self, Body, GRAIN, Operand, Run};
-use crate::{ensure, error, error::Result, shape, vectorize};
+use crate::{ensure, error, error::Result, shape};
 
 impl<T: Copy> View<'_, T> {
     fn operand(&self) -> Operand<'_> {
@@ -66,7 +67,7 @@ impl<T: Copy + Send> ViewMut<'_, T> {
         unsafe {
             let body = each(
                 #[inline(always)]
-                |run, i| f(input(run, 0, i)),
+                |_, run, i| f(input(run, 0, i)),
             );
             drive(&[self.view.operand().write_only(), a.operand()], &body)
         }
@@ -83,7 +84,7 @@ impl<T: Copy + Send> ViewMut<'_, T> {
         unsafe {
             let body = each(
                 #[inline(always)]
-                |run, i| f(input(run, 0, i), input(run, 1, i)),
+                |_, run, i| f(input(run, 0, i), input(run, 1, i)),
             );
             drive(&[self.view.operand().write_only(), a.operand(), b.operand()], &body)
         }
@@ -95,7 +96,7 @@ impl<T: Copy + Send> ViewMut<'_, T> {
         unsafe {
             let body = each(
                 #[inline(always)]
-                |run, i| f(previous(run, i)),
+                |old, _, _| f(old.assume_init()),
             );
             drive(&[self.view.operand()], &body)
         }
@@ -111,41 +112,11 @@ impl<T: Copy + Send> ViewMut<'_, T> {
         unsafe {
             let body = each(
                 #[inline(always)]
-                |run, i| f(previous(run, i), input(run, 0, i)),
+                |old, run, i| f(old.assume_init(), input(run, 0, i)),
             );
             drive(&[self.view.operand(), a.operand()], &body)
         }
     }
-}
-
-/// The inner loop that writes `element` of each index of a run.
-///
-/// # Safety
-/// It is only given runs whose output is of `T`s.
-unsafe fn each<T>(element: impl Fn(Run, usize) -> T + Sync) -> impl Fn(&Run) + Sync {
-    move |&run| {
-        let element = &element;
-        vectorize!(_isa => for i in 0..run.len {
-            // SAFETY: a run has room for `len` results.
-            unsafe { run.out.cast::<T>().add(i).write(element(run, i)) }
-        })
-    }
-}
-
-/// # Safety
-/// Input `which` of the run is of `T`s, and `i` is below its length.
-#[inline(always)]
-unsafe fn input<T>(run: Run, which: usize, i: usize) -> T {
-    // SAFETY: the caller's promise.
-    unsafe { run.inputs[which].cast::<T>().add(i).read() }
-}
-
-/// # Safety
-/// The run's output holds `T`s, and `i` is below its length.
-#[inline(always)]
-unsafe fn previous<T>(run: Run, i: usize) -> T {
-    // SAFETY: the caller's promise.
-    unsafe { run.out.cast::<T>().add(i).read() }
 }
 
 /// The elements in one task, which are fewer where they are larger than any number.

@@ -29,7 +29,7 @@ fn random_equations_give_the_sum_of_their_products() {
             let broadcast = cases.below(10);
             let size = |&label: &usize| if label == broadcast { 1 } else { sizes[label] };
             let operand = Tensor::randint(-3, 4, labels.iter().map(size).collect::<Vec<_>>());
-            product = product * spelled_out(&operand, &labels, &sizes);
+            product = &product * spelled_out(&operand, &labels, &sizes);
             operands.push(operand.to_dtype(DType::F64));
             terms.push(spell(&labels));
             used.extend(labels);

@@ -2,14 +2,19 @@
 //!
 //! These are its low-level routines, since the others follow a global setting for threads.
 
-use faer::diag::{Diag, DiagMut};
+use faer::diag::Diag;
 use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
 use faer::linalg::cholesky::llt::factor as llt;
 use faer::linalg::lu::partial_pivoting as lu;
 use faer::linalg::qr::no_pivoting::factor as qr;
 use faer::linalg::{evd, householder, matmul::matmul, svd};
 use faer::perm::PermRef;
-use faer::{Accum, Conj, Mat, MatRef, Par::Seq};
+use faer::{Accum, Conj, Mat, MatRef, Par::Seq, Spec};
+
+/// The size from which dividing and conquering is quicker than QR iteration.
+const DIVIDE_FROM: usize = 128;
+/// The error, for each row, that its result may have. Less sends sound results to the slower method.
+const CHECK_ULPS: f64 = 16.0;
 
 /// The error says what is wrong, as the end of a sentence that starts with "the matrix".
 pub type Outcome<T> = Result<T, String>;
@@ -23,11 +28,15 @@ pub fn scaled_columns(a: MatRef<f64>, factor: impl Fn(usize) -> f64) -> Mat<f64>
     Mat::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] * factors[j])
 }
 
+fn product(a: MatRef<f64>, b: MatRef<f64>) -> Mat<f64> {
+    let mut product = Mat::zeros(a.nrows(), b.ncols());
+    matmul(product.as_mut(), Accum::Replace, a, b, 1.0, Seq);
+    product
+}
+
 /// `a @ diag(weight) @ bᵀ`.
 pub fn weighted_product(a: &Mat<f64>, weight: impl Fn(usize) -> f64, b: &Mat<f64>) -> Mat<f64> {
-    let (a, mut product) = (scaled_columns(a.as_ref(), weight), Mat::zeros(a.nrows(), b.nrows()));
-    matmul(product.as_mut(), Accum::Replace, a.as_ref(), b.transpose(), 1.0, Seq);
-    product
+    product(scaled_columns(a.as_ref(), weight).as_ref(), b.transpose())
 }
 
 fn lower_triangle(a: MatRef<f64>) -> Mat<f64> {
@@ -44,7 +53,7 @@ fn normalised(a: MatRef<f64>) -> Outcome<(Mat<f64>, f64)> {
     Ok((scaled_columns(a, |_| 1.0 / scale), scale))
 }
 
-fn rescaled(values: DiagMut<f64>, scale: f64) -> Vec<f64> {
+fn rescaled(values: &Diag<f64>, scale: f64) -> Vec<f64> {
     values.column_vector().iter().map(|value| value * scale).collect()
 }
 
@@ -171,13 +180,18 @@ impl Svd {
         let mut s = Diag::zeros(m.min(n));
         let vectors =
             if full { svd::ComputeSvdVectors::Full } else { svd::ComputeSvdVectors::Thin };
-        let size = svd::svd_scratch::<f64>(m, n, vectors, vectors, Seq, Default::default());
-        with_scratch(size, |stack| {
-            let (u, v) = (Some(u.as_mut()), Some(v.as_mut()));
-            svd::svd(a.as_ref(), s.as_mut(), u, v, Seq, stack, Default::default())
-        })
-        .map_err(|_| "has singular values that do not converge")?;
-        Ok(Self { u, s: rescaled(s.as_mut(), scale), v })
+        let converged = dividing_if_sound(m.min(n), |threshold| {
+            let mut params = Spec::<svd::SvdParams, f64>::default();
+            params.recursion_threshold = threshold;
+            with_scratch(svd::svd_scratch(m, n, vectors, vectors, Seq, params), |stack| {
+                let (u, v) = (Some(u.as_mut()), Some(v.as_mut()));
+                svd::svd(a.as_ref(), s.as_mut(), u, v, Seq, stack, params).is_ok()
+            }) && (m.min(n) < threshold || multiplies_back(&a, &u, &s, &v))
+        });
+        if !converged {
+            return Err("has singular values that do not converge".into());
+        }
+        Ok(Self { u, s: rescaled(&s, scale), v })
     }
 
     /// How many singular values exceed `rcond` times the largest.
@@ -187,23 +201,48 @@ impl Svd {
 }
 
 pub fn eigh(a: MatRef<f64>) -> Outcome<(Vec<f64>, Mat<f64>)> {
-    let (n, (a, scale)) = (a.nrows(), normalised(lower_triangle(a).as_ref())?);
+    let n = a.nrows();
+    let (a, scale) = normalised(Mat::from_fn(n, n, |i, j| a[(i.max(j), i.min(j))]).as_ref())?;
     let (mut values, mut vectors) = (Diag::zeros(n), Mat::zeros(n, n));
-    let wanted = evd::ComputeEigenvectors::Yes;
-    with_scratch(
-        evd::self_adjoint_evd_scratch::<f64>(n, wanted, Seq, Default::default()),
-        |stack| {
+    let converged = dividing_if_sound(n, |threshold| {
+        let mut params = Spec::<evd::SelfAdjointEvdParams, f64>::default();
+        params.recursion_threshold = threshold;
+        let size = evd::self_adjoint_evd_scratch(n, evd::ComputeEigenvectors::Yes, Seq, params);
+        with_scratch(size, |stack| {
             let vectors = Some(vectors.as_mut());
-            evd::self_adjoint_evd(
-                a.as_ref(),
-                values.as_mut(),
-                vectors,
-                Seq,
-                stack,
-                Default::default(),
-            )
-        },
-    )
-    .map_err(|_| "has eigenvalues that do not converge")?;
-    Ok((rescaled(values.as_mut(), scale), vectors))
+            evd::self_adjoint_evd(a.as_ref(), values.as_mut(), vectors, Seq, stack, params).is_ok()
+        }) && (n < threshold || multiplies_back(&a, &vectors, &values, &vectors))
+    });
+    if !converged {
+        return Err("has eigenvalues that do not converge".into());
+    }
+    Ok((rescaled(&values, scale), vectors))
+}
+
+/// Calls `attempt` with the size from which to divide and conquer, until it succeeds.
+///
+/// That method is the quickest, but faer's can lose ten digits where values repeat. So its result
+/// is checked, and plain QR iteration is the second attempt.
+fn dividing_if_sound(size: usize, mut attempt: impl FnMut(usize) -> bool) -> bool {
+    attempt(DIVIDE_FROM) || (size >= DIVIDE_FROM && attempt(usize::MAX))
+}
+
+/// Whether `a = u @ diag(s) @ vᵀ` with orthonormal `u` and `v`, to rounding. One irregular vector
+/// stands for all, which makes the check quadratic.
+fn multiplies_back(a: &Mat<f64>, u: &Mat<f64>, s: &Diag<f64>, v: &Mat<f64>) -> bool {
+    let (s, k) = (s.column_vector(), s.dim());
+    let (u, v) = (u.subcols(0, k), v.subcols(0, k));
+    let probe = Mat::from_fn(k, 1, |i, _| ((i * i) as f64 + 1.0).sin());
+    let weighted = Mat::from_fn(k, 1, |i, _| probe[(i, 0)] * s[i]);
+    let tolerance = CHECK_ULPS * f64::EPSILON * a.nrows().max(a.ncols()) as f64;
+    let agree = |x: &Mat<f64>, y: &Mat<f64>, scale: f64| {
+        (0..x.nrows()).all(|i| (x[(i, 0)] - y[(i, 0)]).abs() <= tolerance * scale)
+    };
+    let is_orthonormal = |q: MatRef<f64>| {
+        agree(&product(q.transpose(), product(q, probe.as_ref()).as_ref()), &probe, 1.0)
+    };
+    let image = product(a.as_ref(), product(v, probe.as_ref()).as_ref());
+    is_orthonormal(u)
+        && is_orthonormal(v)
+        && agree(&image, &product(u, weighted.as_ref()), s.norm_max())
 }

@@ -114,6 +114,16 @@ fn factors_multiply_back_at_any_size_rank_and_scale() {
 }
 
 #[test]
+fn large_matrices_whose_singular_values_repeat_lose_no_digits() {
+    railgrad::manual_seed(0);
+    let values = Tensor::from(Vec::from_iter((0..130).map(|j| j % 3)));
+    let [left, right] = [(); 2].map(|()| qr(&normal(&[16, 130, 130])).unwrap().0);
+    let a = (left * values).matmul(&right);
+    let (u, s, vh) = svd(&a).unwrap();
+    assert_same(&(u * s.unsqueeze(1)).matmul(&vh), &a);
+}
+
+#[test]
 fn a_large_batch_gives_the_bits_of_its_single_matrices() {
     railgrad::manual_seed(0);
     let (a, b) = (normal(&[100, 1, 4, 4]), normal(&[2, 1, 3, 4, 2]));

@@ -24,6 +24,8 @@ extern crate self as railgrad;
 
 pub mod autograd;
 pub mod data;
+#[cfg(feature = "io")]
+pub mod io;
 pub mod iter;
 pub mod kernel;
 #[cfg(feature = "linalg")]

@@ -2,8 +2,8 @@
 //!
 //! An argument that is missing or of another type panics here, which fails the case.
 
-use crate::stored::{Placement, Stored};
-use railgrad::nn::Reduction;
+use crate::stored::Placement;
+use railgrad::nn::{Reduction, StateDict};
 use railgrad::{DType, Scalar, Tensor};
 use serde_json::Value;
 use std::collections::HashMap;
@@ -11,11 +11,11 @@ use std::rc::Rc;
 
 pub struct Case {
     pub json: Value,
-    tensors: Rc<Stored>,
+    tensors: Rc<StateDict>,
 }
 
 impl Case {
-    pub fn parse(line: &str, tensors: Rc<Stored>) -> Result<Self, String> {
+    pub fn parse(line: &str, tensors: Rc<StateDict>) -> Result<Self, String> {
         let json: Value = serde_json::from_str(line).map_err(|error| error.to_string())?;
         match ["id", "op", "group"].into_iter().find(|&field| !json[field].is_string()) {
             Some(field) => Err(format!("the case has no `{field}`")),

@@ -68,7 +68,7 @@ fn run(Options { dir, groups }: &Options) -> Result<usize, Box<dyn Error>> {
 }
 
 fn read(file: &Path) -> Result<Vec<Case>, Box<dyn Error>> {
-    let tensors = std::rc::Rc::new(stored::load(&file.with_extension("safetensors"))?);
+    let tensors = std::rc::Rc::new(railgrad::io::load(file.with_extension("safetensors"))?);
     let text = std::fs::read_to_string(file)?;
     let lines = text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
     let parse = |(index, line)| {

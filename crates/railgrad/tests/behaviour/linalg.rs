@@ -84,7 +84,7 @@ fn factors_multiply_back_at_any_size_rank_and_scale() {
         let low_rank = normal(&[m, k / 2]).matmul(&normal(&[k / 2, n]));
         let gapped = normal(&[m, n]) * normal(&[n]).gt(0);
         for a in
-            [normal(&[m, n]), low_rank, gapped, wide(Tensor::ones([m, n])), normal(&[m, n]) * 0]
+            [normal(&[m, n]), low_rank, gapped, wide(Tensor::ones([m, n])), normal(&[m, n]) * 0.0]
         {
             for (scale, full) in [(1.0, false), (1e200, true), (1e-200, true)] {
                 let (q, r) = qr_with(&(&a * scale), QrOptions::new().complete(full)).unwrap();

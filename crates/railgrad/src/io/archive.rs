@@ -1,0 +1,104 @@
+//! Zip archives whose entries are as long as they claim, for `.npz` and PyTorch files.
+
+use super::elements::about;
+use super::source::Source;
+use crate::backend::{Error, Result, ensure, error};
+use std::io::{BufReader, Read, Seek};
+use zip::{CompressionMethod, ZipArchive, result::ZipError};
+
+/// An archive may expand to this many bytes, or to `MAX_EXPANSION` times its size if that is more.
+const MAX_EXPANDED: u128 = 4 << 30;
+const MAX_EXPANSION: u128 = 100;
+
+/// An entry that claims to expand more than this is first inflated into nothing, to see that it
+/// does. A lower bound inflates more entries twice; a higher one allocates more for a lie.
+const TRUSTED_EXPANSION: u64 = 2;
+
+/// One type for every reader, so that the zip code is compiled once.
+pub(super) trait ReadSeek: Read + Seek {}
+
+impl<T: Read + Seek> ReadSeek for T {}
+
+pub(super) fn zip_error(error: ZipError) -> Error {
+    match error {
+        ZipError::Io(error) => error.into(),
+        ZipError::InvalidArchive(_) => error!(Format, "truncated or damaged: {error}"),
+        other => error!(Unsupported, "cannot read this zip archive: {other}"),
+    }
+}
+
+pub(super) struct Archive<'a>(ZipArchive<BufReader<&'a mut dyn ReadSeek>>);
+
+impl<'a> Archive<'a> {
+    /// `len` is the number of bytes that `reader` holds.
+    pub fn open(reader: &'a mut dyn ReadSeek, len: u64) -> Result<Self> {
+        let mut zip = ZipArchive::new(BufReader::new(reader)).map_err(zip_error)?;
+        let (mut packed, mut expanded) = (0u128, 0u128);
+        for index in 0..zip.len() {
+            let entry = zip.by_index_raw(index).map_err(zip_error)?;
+            let is_stored = entry.compression() == CompressionMethod::Stored;
+            packed += u128::from(if is_stored { entry.size() } else { entry.compressed_size() });
+            expanded += u128::from(entry.size());
+        }
+        ensure!(
+            packed <= len.into(),
+            Format,
+            "truncated or damaged: the zip archive has {len} bytes, but its entries claim {packed}"
+        );
+        let limit = MAX_EXPANDED.max(MAX_EXPANSION * u128::from(len));
+        ensure!(
+            expanded <= limit,
+            Unsupported,
+            "too large: the zip archive expands to {expanded} bytes, over the limit of {limit} for \
+             its size; save it without compression"
+        );
+        Ok(Self(zip))
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.0.file_names().map(String::from).collect()
+    }
+
+    pub fn holds(&self, name: &str) -> bool {
+        self.0.index_for_name(name).is_some()
+    }
+
+    /// What `read` makes of an entry, if the entry's checksum is right.
+    pub fn read<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&mut Source) -> Result<T>,
+    ) -> Result<T> {
+        let checked = || {
+            let index = self.0.index_for_name(name);
+            let index = index.ok_or_else(|| error!(Format, "missing from the zip archive"))?;
+            let entry = self.0.by_index_raw(index).map_err(zip_error)?;
+            let is_trusted = entry.size() / TRUSTED_EXPANSION <= entry.compressed_size();
+            drop(entry);
+            if !is_trusted {
+                self.read_once(index, |_| Ok(()))?;
+            }
+            self.read_once(index, read)
+        };
+        checked().map_err(about(name))
+    }
+
+    fn read_once<T>(
+        &mut self,
+        index: usize,
+        read: impl FnOnce(&mut Source) -> Result<T>,
+    ) -> Result<T> {
+        let entry = self.0.by_index(index).map_err(zip_error)?;
+        // PyTorch can be told to leave checksums out, and writes 0 then.
+        let (size, has_checksum) = (entry.size(), entry.crc32() != 0);
+        let mut entry = BufReader::new(entry);
+        let mut source = Source::new(&mut entry, size);
+        let result = read(&mut source)?;
+        source.skip(source.left())?;
+        if has_checksum {
+            // Reading past the end is what compares it.
+            ensure!(entry.read(&mut [0])? == 0, Format, "damaged: it is longer than it claims");
+        }
+        Ok(result)
+    }
+}

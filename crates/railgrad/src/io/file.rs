@@ -1,0 +1,170 @@
+//! Opening a file, and replacing one all at once, with the path in every error.
+
+use crate::backend::{Error, Result, ensure};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+/// Characters of the target's name that go into its draft's, which must fit in 255 bytes.
+const DRAFT_NAME_CHARS: usize = 50;
+
+pub(super) fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Calls `read` with the open file.
+pub(crate) fn load<T>(path: &Path, read: impl FnOnce(File) -> Result<T>) -> Result<T> {
+    let open = || {
+        check_is_file(&fs::metadata(path)?)?;
+        Ok(File::open(path)?)
+    };
+    let in_file = |error: Error| error.context(format_args!("cannot load {}", path.display()));
+    open().and_then(read).map_err(in_file)
+}
+
+/// Puts what `write` writes at `path`: all of it, or else nothing changes.
+pub(crate) fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    replace(path, write).map_err(|error| unsaved(path, error))
+}
+
+pub(super) fn unsaved(path: &Path, error: Error) -> Error {
+    error.context(format_args!("cannot save {}", path.display()))
+}
+
+/// Opening a pipe could wait for ever, and a rename would replace a device.
+fn check_is_file(metadata: &fs::Metadata) -> Result<()> {
+    ensure!(!metadata.is_dir(), Io, "it is a folder");
+    ensure!(metadata.is_file(), Io, "it is not a regular file");
+    Ok(())
+}
+
+fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    // A link stays a link, and its target is replaced.
+    let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let old = fs::metadata(&target).ok();
+    old.iter().try_for_each(check_is_file)?;
+    let mut draft = Draft::beside(&target)?;
+    if let Some(old) = old {
+        // Some file systems have no permissions, and refuse.
+        let _ = draft.file.set_permissions(old.permissions());
+    }
+    let mut writer = BufWriter::new(&draft.file);
+    write(&mut writer)?;
+    writer.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?;
+    fs::rename(&draft.path, &target)?;
+    draft.is_renamed = true;
+    // This makes the rename outlast a power cut, where folders can be synced.
+    let _ = File::open(target.with_file_name(".")).and_then(|folder| folder.sync_all());
+    Ok(())
+}
+
+/// The file that becomes the target. It is removed if it does not, and locked while it is written:
+/// one that is not locked was left by a killed process, and the next save removes it.
+struct Draft {
+    file: File,
+    path: PathBuf,
+    is_renamed: bool,
+}
+
+impl Draft {
+    fn beside(target: &Path) -> io::Result<Self> {
+        let name = target.file_name().unwrap_or_default().to_string_lossy();
+        let name: String = name.chars().take(DRAFT_NAME_CHARS).collect();
+        let mut slot = 0u64;
+        loop {
+            let path = target.with_file_name(format!(".{name}.{slot}.tmp"));
+            if path.is_file()
+                && let Ok(left) = File::open(&path)
+                && take(&left, &path) == Some(true)
+            {
+                let _ = fs::remove_file(&path);
+            }
+            match File::create_new(&path) {
+                Ok(file) if take(&file, &path) != Some(false) => {
+                    return Ok(Self { file, path, is_renamed: false });
+                }
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                _ => slot += 1,
+            }
+        }
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if !self.is_renamed {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// Locks `file`, and tells whether that worked and `path` still names it; only then may the path be
+/// renamed or removed. `None` where there are no locks, so that nobody removes another's draft.
+#[cfg(unix)]
+fn take(file: &File, path: &Path) -> Option<bool> {
+    use std::os::unix::fs::MetadataExt;
+    match file.try_lock() {
+        Ok(()) => {
+            let held = file.metadata().ok()?.ino();
+            Some(fs::symlink_metadata(path).is_ok_and(|named| named.ino() == held))
+        }
+        Err(fs::TryLockError::WouldBlock) => Some(false),
+        Err(fs::TryLockError::Error(_)) => None,
+    }
+}
+
+#[cfg(not(unix))]
+fn take(_: &File, _: &Path) -> Option<bool> {
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listing(folder: &Path) -> Vec<Vec<u8>> {
+        folder.read_dir().unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap()).collect()
+    }
+
+    #[test]
+    fn a_full_disk_leaves_the_old_file_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("x".repeat(250));
+        save(&path, |writer| Ok(writer.write_all(b"old")?)).unwrap();
+        let failure = save(&path, |writer| {
+            writer.write_all(&[0; 100_000])?;
+            assert_eq!(fs::read(&path).unwrap(), b"old");
+            Err(io::Error::from(io::ErrorKind::StorageFull).into())
+        });
+        assert!(failure.unwrap_err().to_string().starts_with("cannot save "));
+        assert_eq!(listing(folder.path()), [b"old"]);
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn the_draft_of_a_killed_save_goes_and_that_of_a_running_one_stays() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("x");
+        fs::write(folder.path().join(".x.0.tmp"), "killed").unwrap();
+        let outer = save(&path, |writer| {
+            save(&path, |writer| Ok(writer.write_all(b"inner")?))?;
+            Ok(writer.write_all(b"outer")?)
+        });
+        outer.unwrap();
+        assert_eq!(listing(folder.path()), [b"outer"]);
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn links_and_permissions_are_kept() {
+        use std::os::unix::fs::{PermissionsExt, symlink};
+        let folder = tempfile::tempdir().unwrap();
+        let [target, link] = ["target", "link"].map(|name| folder.path().join(name));
+        fs::write(&target, "old").unwrap();
+        fs::set_permissions(&target, fs::Permissions::from_mode(0o600)).unwrap();
+        symlink(&target, &link).unwrap();
+        save(&link, |writer| Ok(writer.write_all(b"new")?)).unwrap();
+        assert!(link.is_symlink() && fs::read(&target).unwrap() == b"new");
+        assert_eq!(target.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}

@@ -5,6 +5,7 @@ Arrays of every dtype and layout go through the `convert` example, and must come
 
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,8 @@ def check(folder: Path) -> None:
     # NumPy has no bf16, so these are compared as bytes.
     source = ROOT / "crates/railgrad/tests/files/fixtures/dtypes.safetensors"
     copy = convert(source, folder / "copy.safetensors")
-    before, after = (dict(safetensors.deserialize(file.read_bytes())) for file in (source, copy))
-    assert before == after
+    deserialize: Callable[[bytes], list[tuple[str, Any]]] = safetensors.deserialize
+    assert dict(deserialize(copy.read_bytes())) == dict(deserialize(source.read_bytes()))
     with safetensors.safe_open(copy, "numpy") as opened:
         assert opened.metadata() == {"format": "pt"}
 

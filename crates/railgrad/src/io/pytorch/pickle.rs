@@ -7,7 +7,7 @@ use crate::backend::{Error, Result, error};
 use crate::io::source::Source;
 use std::collections::HashMap;
 
-/// Bytes that the graph, or a walk over it, may take. That is room for about 200,000 tensors.
+/// Bytes that the graph, or a walk over it, may take. That is room for over 100,000 tensors.
 const MAX_MEMORY: usize = 256 << 20;
 /// Longer text is data and not a name, and is skipped unread.
 const MAX_TEXT: u64 = 1 << 16;

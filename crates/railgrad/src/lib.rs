@@ -35,6 +35,8 @@ pub mod optim;
 
 mod args;
 mod backend;
+#[cfg(feature = "io")]
+mod checkpoint;
 mod compat;
 mod failure;
 mod ops;
@@ -45,6 +47,8 @@ pub use args::{Dim, Dims, Literal, Operand, PerAxis, SliceItem, SliceRange};
 pub use autograd::no_grad;
 pub use backend::{DType, Device, Element, Error, ErrorKind, Result, Scalar, Shape, Sizes};
 pub use backend::{SimdLevel, bf16, f16, num_threads, set_num_threads, simd_level};
+#[cfg(feature = "io")]
+pub use checkpoint::Checkpoint;
 pub use compat::{TensorCollectExt, ValuesCollectExt, gradtrack};
 pub use iter::CollectShape;
 pub use nn::StateDict;

@@ -13,7 +13,7 @@ pub(super) const MAX_RANK: usize = 64;
 const COPY_STEP: usize = 1 << 20;
 
 /// What each format calls a dtype.
-pub(super) struct Names {
+pub(crate) struct Names {
     pub dtype: DType,
     pub safetensors: &'static str,
     pub numpy: Option<&'static str>,
@@ -48,7 +48,7 @@ names! {
     F64 "F64" Some("f8"), "DoubleStorage";
 }
 
-pub(super) fn names_of(dtype: DType) -> &'static Names {
+pub(crate) fn names_of(dtype: DType) -> &'static Names {
     NAMES.iter().find(|names| names.dtype == dtype).expect("a row for each dtype")
 }
 
@@ -72,7 +72,7 @@ pub(super) fn byte_count(dims: &[usize], dtype: DType) -> Result<u64> {
 }
 
 /// Writes the elements in row-major order.
-pub(super) fn write(writer: &mut dyn Write, array: &Array) -> Result<()> {
+pub(crate) fn write(writer: &mut dyn Write, array: &Array) -> Result<()> {
     if let Some(bytes) = bytes::of(array) {
         return Ok(writer.write_all(bytes)?);
     }

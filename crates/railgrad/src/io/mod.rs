@@ -36,7 +36,7 @@ pub mod safetensors;
 pub mod sharded;
 
 mod archive;
-mod elements;
+pub(crate) mod elements;
 pub(crate) mod file;
 mod foreign;
 mod source;

@@ -35,6 +35,8 @@ pub use param::{Buffer, Mode, Param};
 pub use railgrad_derive::Module;
 pub use recurrent::{Gru, Lstm, RnnOptions};
 pub use sequential::Sequential;
+#[cfg(feature = "io")]
+pub(crate) use state::stage;
 pub use state::{LoadOptions, StateDict, Unmatched};
 pub use transformer::{TransformerEncoderLayer, TransformerOptions};
 pub use visit::Visitor;

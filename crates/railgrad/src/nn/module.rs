@@ -184,6 +184,30 @@ pub trait Module {
         Ok(state::stage(self, state, options).in_op("load_state_dict")?.commit())
     }
 
+    /// Writes the [`state_dict`](Self::state_dict) as [`io::save`](crate::io::save) does, in the
+    /// format that the extension names. Needs the feature `io`.
+    #[cfg(feature = "io")]
+    #[track_caller]
+    fn save(&self, path: impl AsRef<std::path::Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        crate::io::save(path, &self.state_dict())
+    }
+
+    /// Takes the weights in any file that [`io::load`](crate::io::load) reads, as
+    /// [`load_state_dict`](Self::load_state_dict) does: all or nothing. Needs the feature `io`.
+    #[cfg(feature = "io")]
+    fn load(&mut self, path: impl AsRef<std::path::Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        let (state, path) = (crate::io::load(&path)?, path.as_ref().display());
+        let staged = state::stage(self, &state, LoadOptions::new());
+        staged.in_op(&format!("cannot load {path}"))?.commit();
+        Ok(())
+    }
+
     /// A table of the parameters and buffers, with their shapes and totals, ready to print.
     fn summary(&self) -> String {
         summary::table(self)

@@ -73,13 +73,19 @@ impl Layer for Sequential {
     fn forward(&self, x: &Tensor) -> Tensor {
         let mut x = x.clone();
         for step in &self.0 {
-            x = step.forward(&x);
+            x = (**step).run(&x);
         }
         x
     }
 }
 
 trait Step: Layer + Send + Sync {
+    /// `forward`, but the caller's line survives the dynamic call.
+    #[track_caller]
+    fn run(&self, x: &Tensor) -> Tensor {
+        self.forward(x)
+    }
+
     fn boxed_clone(&self) -> Box<dyn Step>;
     fn name(&self) -> &'static str;
 }

@@ -23,6 +23,10 @@ mod optimizers;
 mod printing;
 mod random;
 mod reductions;
+#[cfg(feature = "io")]
+mod resuming;
 mod support;
 mod tensors;
+#[cfg(feature = "io")]
+mod twins;
 mod views;

@@ -1,0 +1,126 @@
+//! Checkpoints: exact resumption, damage, mismatches and old files.
+
+use crate::modules::same_state;
+use railgrad::data::DataLoader;
+use railgrad::nn::{BatchNorm, Dropout, Linear, Sequential};
+use railgrad::optim::{Adam, AdamW, Schedule, Sgd};
+use railgrad::prelude::*;
+use railgrad::{Checkpoint, ErrorKind, Generator, io, manual_seed};
+use std::fs;
+use std::ops::Range;
+
+const VERSION_1: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/behaviour/data/checkpoint_v1.safetensors");
+
+fn start(hidden: usize) -> (Sequential, AdamW) {
+    let model = Sequential::new().then(Linear::new(2, hidden).without_bias());
+    let model = model.then(BatchNorm::new(hidden)).then(Dropout::new(0.25));
+    let optimizer = AdamW::new(model.parameters(), 0.1).schedule(Schedule::one_cycle(12));
+    (model, optimizer)
+}
+
+fn train(model: &Sequential, optimizer: &mut AdamW, epochs: Range<usize>) {
+    let samples = Tensor::arange(0, 24, 1).reshape([12, 2]).sin();
+    let loader = DataLoader::new(samples).batch_size(4).shuffle(true).prefetch(1);
+    for x in epochs.flat_map(|_| &loader) {
+        model.forward(&x).mse_loss(&x.flip(1)).backward(None);
+        optimizer.step();
+        optimizer.zero_grad();
+    }
+}
+
+#[test]
+fn a_run_resumed_after_any_epoch_ends_bit_for_bit_the_same() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.ckpt");
+    for stop in 0..4 {
+        let (model, mut optimizer) = start(2);
+        train(&model, &mut optimizer, 0..stop);
+        let checkpoint = Checkpoint::capture(&model, &optimizer);
+        train(&model, &mut optimizer, stop..4);
+        checkpoint.save(&path).unwrap();
+
+        let (mut resumed, mut its_optimizer) = start(2);
+        Checkpoint::load(&path).unwrap().restore(&mut resumed, &mut its_optimizer).unwrap();
+        train(&resumed, &mut its_optimizer, stop..4);
+        assert!(same_state(&model.state_dict(), &resumed.state_dict()));
+        assert!(same_state(&optimizer.state_dict(), &its_optimizer.state_dict()));
+    }
+}
+
+#[test]
+fn a_version_1_file_still_resumes() {
+    manual_seed(0);
+    let (model, mut optimizer) = start(2);
+    train(&model, &mut optimizer, 0..4);
+
+    let (checkpoint, (mut resumed, mut optimizer)) =
+        (Checkpoint::load(VERSION_1).unwrap(), start(2));
+    checkpoint.restore(&mut resumed, &mut optimizer).unwrap();
+    assert_eq!((checkpoint.metadata("époque"), optimizer.steps()), (Some("2"), 6));
+    train(&resumed, &mut optimizer, 2..4);
+    // The file may have been written at another SIMD level.
+    let close = railgrad::CloseOptions::new().rtol(1e-4).atol(1e-5);
+    for (key, value) in resumed.state_dict() {
+        value.assert_close_with(&model.state_dict()[&key], close);
+    }
+}
+
+#[test]
+fn a_file_cut_anywhere_or_with_any_bit_flipped_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, model) = (folder.path().join("run"), Linear::new(1, 1).without_bias());
+    let checkpoint = Checkpoint::capture(&model, &Sgd::new(model.parameters(), 0.1));
+    checkpoint.with_metadata("note", "a\n\u{1b}").save(&path).unwrap();
+    let whole = fs::read(&path).unwrap();
+    let loads = |bytes: &[u8]| {
+        fs::remove_file(&path).and_then(|()| fs::write(&path, bytes)).unwrap();
+        Checkpoint::load(&path).is_ok()
+    };
+    for at in 0..whole.len() {
+        assert!(!loads(&whole[..at]), "cut at {at}");
+        for bit in 0..8 {
+            let mut flipped = whole.clone();
+            flipped[at] ^= 1 << bit;
+            assert!(!loads(&flipped), "bit {bit} of byte {at}");
+        }
+    }
+    assert!(loads(&whole));
+}
+
+#[test]
+fn plain_weights_and_later_versions_are_told_apart_from_damage() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.safetensors");
+    Linear::new(1, 1).save(&path).unwrap();
+    let error = Checkpoint::load(&path).unwrap_err().to_string();
+    assert!(error.contains("run.safetensors") && error.contains("no checkpoint"), "{error}");
+    let (tensors, mut metadata) = io::safetensors::load(VERSION_1).unwrap();
+    metadata.insert("railgrad.version".into(), "2".into());
+    io::safetensors::save(&path, &tensors, &metadata).unwrap();
+    assert_eq!(Checkpoint::load(&path).unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+#[test]
+fn a_restore_into_the_wrong_place_names_the_difference_and_changes_nothing() {
+    let checkpoint = Checkpoint::load(VERSION_1).unwrap();
+    let ((model, _), (wider, its_optimizer)) = (start(2), start(3));
+    let adamw =
+        |picks: &[usize]| AdamW::new(picks.iter().map(|&i| model.parameters()[i].clone()), 0.1);
+    let regrouped = adamw(&[0, 1]).group(optim::ParamGroup::new(model.parameters().pop()));
+    let cases: [(&Sequential, Box<dyn Optimizer>, &str); 6] = [
+        (&wider, Box::new(its_optimizer), "0.weight is [2, 2] but should be [3, 2]"),
+        (&model, Box::new(Adam::new(model.parameters(), 0.1)), "is AdamW, but this one is Adam"),
+        (&model, Box::new(adamw(&[0, 2, 1])), "is 1.weight, but that of this one is 1.bias"),
+        (&model, Box::new(adamw(&[0, 1])), "is 1.bias, but that of this one is absent"),
+        (&model, Box::new(start(2).1), "a [2, 2] outside the model"),
+        (&model, Box::new(regrouped), "1 groups, but the optimizer has 2"),
+    ];
+    for (model, mut optimizer, cause) in cases {
+        let before = (model.state_dict(), optimizer.state_dict(), Generator::current());
+        let error = checkpoint.restore(&mut model.clone(), optimizer.as_mut()).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+        assert!(same_state(&model.state_dict(), &before.0));
+        assert!(same_state(&optimizer.state_dict(), &before.1) && Generator::current() == before.2);
+    }
+}

@@ -119,7 +119,7 @@ impl Buffer {
     #[inline]
     pub(crate) fn home_mut(&mut self) -> Option<&mut Placed> {
         // SAFETY: the only handle is borrowed.
-        self.is_unique().then(|| unsafe { &mut self.0.as_mut().home })
+        if self.is_unique() { Some(unsafe { &mut self.0.as_mut().home }) } else { None }
     }
 
     /// The address of the first element. Only the only handle may write through it.

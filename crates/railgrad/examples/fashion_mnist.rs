@@ -36,7 +36,8 @@ struct Options {
 }
 
 fn network() -> Sequential {
-    let convolution = |inputs, outputs| Conv2d::with_options(inputs, outputs, 3, ConvOptions::new().padding(1));
+    let convolution =
+        |inputs, outputs| Conv2d::with_options(inputs, outputs, 3, ConvOptions::new().padding(1));
     Sequential::new()
         .then(convolution(1, 32))
         .then_fn(|x| x.relu().max_pool2d(2))
@@ -49,7 +50,8 @@ fn network() -> Sequential {
 
 fn main() -> ExitCode {
     let Options { dir, epochs, seed } = Options::parse();
-    let (train, test) = match load(&dir, "train").and_then(|train| Ok((train, load(&dir, "t10k")?))) {
+    let (train, test) = match load(&dir, "train").and_then(|train| Ok((train, load(&dir, "t10k")?)))
+    {
         Ok(sets) => sets,
         Err(error) => {
             eprintln!("error: {error}\n{WHERE_TO_GET_IT}");
@@ -65,14 +67,19 @@ fn main() -> ExitCode {
 
     for epoch in 1..=epochs.get() {
         let (start, mut total_loss) = (Instant::now(), 0.0);
-        for (images, labels) in batches.iter().progress_with(ProgressBar::new(batches.len() as u64)) {
+        for (images, labels) in batches.iter().progress_with(ProgressBar::new(batches.len() as u64))
+        {
             let loss = model.forward(&normalize(&images)).cross_entropy(&labels);
             loss.backward(None);
             optimizer.step();
             optimizer.zero_grad();
             total_loss += loss.value();
         }
-        println!("epoch {epoch}: loss {:.4} in {:.1?}", total_loss / batches.len() as f32, start.elapsed());
+        println!(
+            "epoch {epoch}: loss {:.4} in {:.1?}",
+            total_loss / batches.len() as f32,
+            start.elapsed()
+        );
     }
 
     let mut correct = 0.0;
@@ -98,10 +105,17 @@ fn load(dir: &Path, set: &str) -> Result<(Tensor, Tensor), String> {
     let images = read(format!("{set}-images-idx3-ubyte.gz"))?;
     let labels = read(format!("{set}-labels-idx1-ubyte.gz"))?.flatten();
     if images.dims() != [labels.numel(), SIDE, SIDE] || images.numel() == 0 {
-        return Err(format!("the {set} set has {} labels, but images of shape {}", labels.numel(), images.shape()));
+        return Err(format!(
+            "the {set} set has {} labels, but images of shape {}",
+            labels.numel(),
+            images.shape()
+        ));
     }
     if labels.max().value() >= CLASSES as f32 {
-        return Err(format!("the {set} set has the label {}, past its {CLASSES} classes", labels.max().value()));
+        return Err(format!(
+            "the {set} set has the label {}, past its {CLASSES} classes",
+            labels.max().value()
+        ));
     }
     Ok((images.unsqueeze(1), labels))
 }
@@ -110,8 +124,12 @@ fn load(dir: &Path, set: &str) -> Result<(Tensor, Tensor), String> {
 fn read_idx(path: &Path) -> Result<Tensor, Box<dyn Error>> {
     let mut bytes = Vec::new();
     MultiGzDecoder::new(File::open(path)?).read_to_end(&mut bytes)?;
-    let [0, 0, 8, rank, rest @ ..] = &bytes[..] else { return Err("not an IDX file of bytes".into()) };
-    let (sizes, data) = rest.split_at_checked(4 * usize::from(*rank)).ok_or("the header is cut short")?;
-    let dims: Vec<usize> = sizes.as_chunks().0.iter().map(|&size| u32::from_be_bytes(size) as usize).collect();
+    let [0, 0, 8, rank, rest @ ..] = &bytes[..] else {
+        return Err("not an IDX file of bytes".into());
+    };
+    let (sizes, data) =
+        rest.split_at_checked(4 * usize::from(*rank)).ok_or("the header is cut short")?;
+    let dims: Vec<usize> =
+        sizes.as_chunks().0.iter().map(|&size| u32::from_be_bytes(size) as usize).collect();
     Ok(Tensor::from_data(data.to_vec(), dims)?)
 }

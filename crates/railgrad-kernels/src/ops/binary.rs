@@ -6,6 +6,7 @@ use super::logic::{Bitwise, bitwise};
 use super::unary::{Elementary, elementary};
 use crate::array::Array;
 use crate::dtype::{DType, computing, floating, promote};
+use crate::element::{Cast, bf16};
 use crate::number::{Float, Number};
 use crate::simd::Isa;
 use crate::strided::{Input, Map, map};
@@ -65,6 +66,11 @@ pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
     if let (Binary::Pow, &Input::Scalar(exponent), true) = (op, &b, dtype.is_float()) {
         return constant_power(a, exponent.to(), dtype);
     }
+    let is_bf16 = |input: &Input| input.array().is_some_and(|array| array.dtype() == DType::BF16);
+    if matches!(op, Binary::Add | Binary::Mul) && dtype == DType::BF16 && is_bf16(&a) && is_bf16(&b)
+    {
+        return bf16_binary(op, Map::new([a, b], dtype));
+    }
     let map = match op {
         Binary::Add | Binary::Maximum if dtype == DType::Bool => {
             return bitwise(Bitwise::Or, a, b, dtype);
@@ -95,6 +101,16 @@ pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
         Binary::FloorDiv => with_float!(dtype, T => from_fmod::<T>(map, floor_divide)),
         Binary::Remainder => with_float!(dtype, T => from_fmod::<T>(map, remainder)),
         Binary::Fmod => with_float!(dtype, T => from_fmod::<T>(map, |_, _, rest| rest)),
+    }
+}
+
+/// Sums and products of `bf16`, widened in registers: staging would take longer than the arithmetic.
+fn bf16_binary(op: Binary, map: Map<2>) -> Result<Array> {
+    match op {
+        Binary::Add => {
+            map!(map, |x: bf16, y: bf16| (x.cast::<f32>() + y.cast::<f32>()).cast::<bf16>())
+        }
+        _ => map!(map, |x: bf16, y: bf16| (x.cast::<f32>() * y.cast::<f32>()).cast::<bf16>()),
     }
 }
 

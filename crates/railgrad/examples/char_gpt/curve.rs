@@ -17,7 +17,11 @@ pub fn svg(losses: &[f32]) -> String {
         grid += &format!(r#"<path d="M{MARGIN} {y}H{right}" stroke="lightgray"/>"#);
         grid += &format!(r#"<text x="{left}" y="{y}" dy="4" text-anchor="end">{loss}</text>"#);
     }
-    let points: Vec<_> = losses.iter().enumerate().map(|(step, &loss)| format!("{:.1},{:.1}", x(step), y(loss))).collect();
+    let points: Vec<_> = losses
+        .iter()
+        .enumerate()
+        .map(|(step, &loss)| format!("{:.1},{:.1}", x(step), y(loss)))
+        .collect();
     format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="13">
 <rect width="100%" height="100%" fill="white"/>

@@ -52,16 +52,23 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Outcome<()> {
-    let (alphabet, text) = read(&options.file).map_err(|error| format!("{}: {error}\n{WHERE_TO_GET_IT}", options.file.display()))?;
+    let (alphabet, text) = read(&options.file)
+        .map_err(|error| format!("{}: {error}\n{WHERE_TO_GET_IT}", options.file.display()))?;
     let cut = text.numel() * 9 / 10;
     let (training, held_out) = (text.slice(s![..cut]), text.slice(s![cut..]));
 
     railgrad::manual_seed(options.seed);
     let mut model = Gpt::new(alphabet.len());
-    println!("{} characters of {} kinds; {} parameters", text.numel(), alphabet.len(), model.num_parameters());
+    println!(
+        "{} characters of {} kinds; {} parameters",
+        text.numel(),
+        alphabet.len(),
+        model.num_parameters()
+    );
     let losses = train(&mut model, &training, options)?;
     if let Some(path) = &options.plot {
-        std::fs::write(path, curve::svg(&losses)).map_err(|error| format!("{}: {error}", path.display()))?;
+        std::fs::write(path, curve::svg(&losses))
+            .map_err(|error| format!("{}: {error}", path.display()))?;
     }
 
     no_grad(|| {
@@ -75,16 +82,25 @@ fn run(options: &Options) -> Outcome<()> {
 fn read(path: &Path) -> Outcome<(Vec<char>, Tensor)> {
     let text = std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let alphabet: Vec<char> = text.chars().collect::<BTreeSet<_>>().into_iter().collect();
-    let ids: Tensor = text.chars().map(|letter| alphabet.partition_point(|&other| other < letter) as i64).collect();
+    let ids: Tensor = text
+        .chars()
+        .map(|letter| alphabet.partition_point(|&other| other < letter) as i64)
+        .collect();
     if ids.numel() < 2 * CONTEXT {
-        return Err(format!("has {} characters, but at least {} are needed", ids.numel(), 2 * CONTEXT).into());
+        return Err(format!(
+            "has {} characters, but at least {} are needed",
+            ids.numel(),
+            2 * CONTEXT
+        )
+        .into());
     }
     Ok((alphabet, ids))
 }
 
 /// Trains up to `options.steps`, and gives the loss of every step since the run began.
 fn train(model: &mut Gpt, text: &Tensor, options: &Options) -> Outcome<Vec<f32>> {
-    let (matrices, others): (Vec<_>, Vec<_>) = model.parameters().into_iter().partition(|param| param.get().rank() == 2);
+    let (matrices, others): (Vec<_>, Vec<_>) =
+        model.parameters().into_iter().partition(|param| param.get().rank() == 2);
     let decay = Schedule::cosine(options.steps.saturating_sub(WARM_UP).max(1), 1e-4);
     let mut optimizer = AdamW::new(matrices, 1e-3)
         .betas(0.9, 0.99)
@@ -96,7 +112,12 @@ fn train(model: &mut Gpt, text: &Tensor, options: &Options) -> Outcome<Vec<f32>>
     if let Some(path) = options.checkpoint.as_ref().filter(|path| path.exists()) {
         let checkpoint = Checkpoint::load(path)?;
         checkpoint.restore(model, &mut optimizer)?;
-        losses = checkpoint.metadata("losses").unwrap_or_default().split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
+        losses = checkpoint
+            .metadata("losses")
+            .unwrap_or_default()
+            .split_whitespace()
+            .map(str::parse)
+            .collect::<Result<_, _>>()?;
         println!("resuming after step {}", optimizer.steps());
     }
 
@@ -104,7 +125,8 @@ fn train(model: &mut Gpt, text: &Tensor, options: &Options) -> Outcome<Vec<f32>>
     let windows = text.unfold(0, CONTEXT + 1, 1);
     let progress = ProgressBar::new(options.steps as u64).with_position(optimizer.steps() as u64);
     for step in optimizer.steps() + 1..=options.steps {
-        let batch = windows.index_select(0, &Tensor::randint(0, windows.dim_size(0) as i64, [BATCH]));
+        let batch =
+            windows.index_select(0, &Tensor::randint(0, windows.dim_size(0) as i64, [BATCH]));
         let loss = loss_of(model, &batch);
         loss.backward(None);
         clip_grad_norm(model.parameters(), 1.0);
@@ -116,7 +138,9 @@ fn train(model: &mut Gpt, text: &Tensor, options: &Options) -> Outcome<Vec<f32>>
         if step % SAVE_EVERY == 0 || step == options.steps {
             if let Some(path) = &options.checkpoint {
                 let history: Vec<_> = losses.iter().map(f32::to_string).collect();
-                Checkpoint::capture(model, &optimizer).with_metadata("losses", history.join(" ")).save(path)?;
+                Checkpoint::capture(model, &optimizer)
+                    .with_metadata("losses", history.join(" "))
+                    .save(path)?;
             }
             progress.suspend(|| println!("step {step:4}: loss {:.3}", loss.value()));
         }
@@ -146,7 +170,9 @@ fn sample(model: &Gpt, alphabet: &[char], len: usize) -> String {
     let mut ids = vec![0];
     for _ in 0..len {
         let context = Tensor::from(ids[ids.len().saturating_sub(CONTEXT)..].to_vec()).unsqueeze(0);
-        ids.push(model.forward(&context).select(0, -1).softmax(0).multinomial(1, false).item::<i64>());
+        ids.push(
+            model.forward(&context).select(0, -1).softmax(0).multinomial(1, false).item::<i64>(),
+        );
     }
     ids[1..].iter().map(|&id| alphabet[id as usize]).collect()
 }

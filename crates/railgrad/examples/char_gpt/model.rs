@@ -65,7 +65,8 @@ impl Block {
         let (batch, time) = (x.dim_size(0), x.dim_size(1));
         let qkv = self.qkv.forward(x).reshape((batch, time, 3, HEADS, -1));
         let [q, k, v] = [0, 1, 2].map(|part| qkv.select(2, part).transpose(1, 2));
-        let heads = q.scaled_dot_product_attention_with(&k, &v, AttentionOptions::new().causal(true));
+        let heads =
+            q.scaled_dot_product_attention_with(&k, &v, AttentionOptions::new().causal(true));
         self.projection.forward(&heads.transpose(1, 2).reshape(x.shape()))
     }
 }

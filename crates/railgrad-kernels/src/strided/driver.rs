@@ -134,6 +134,8 @@ pub(crate) unsafe fn drive(operands: &[Operand], grain: usize, streamed: bool, b
     if numel == 0 {
         return;
     }
+    // Each streamed task ends with a fence, so they are fewer.
+    let grain = if streamed { 4 * grain } else { grain };
     let plan = Plan::new(operands, grain);
     let streams = streamed && matches!(output.transfer, Transfer::Numbers) && !plan.staged[0];
     let [across, down] = plan.grid();
@@ -259,15 +261,14 @@ impl Walk<'_> {
         let (piece, size) = (piece.as_mut_ptr().cast::<u8>(), tile.places[0].size);
         let room = size_of::<stream::Piece>() >> size.ilog2();
         // The first piece is cut short so that the others start on cache lines.
-        let (mut start, mut end) =
-            (0, room - ((tile.places[0].at(row, 0).addr() % ALIGN) >> size.ilog2()));
-        while start < len {
+        let skew = (tile.places[0].at(row, 0).addr() % ALIGN) >> size.ilog2();
+        for index in stream::interleaved((skew + len).div_ceil(room)) {
+            let (start, end) = ((index * room).saturating_sub(skew), (index + 1) * room - skew);
             let run = tile.run(row, start, end.min(len) - start);
             (self.body)(&Run { out: piece, ..run });
             // SAFETY: the loop has filled the piece with numbers for `run`, which lies in this
             // thread's part of the output. `Walk::run` finishes the stream.
             unsafe { stream::copy(piece, run.out, run.len * size) };
-            (start, end) = (end, end + room);
         }
     }
 }

@@ -15,6 +15,15 @@ pub(super) struct Piece {
     _bytes: [u8; 1024],
 }
 
+/// The order in which to take `count` pieces: from four places of a long run in turns. Hardware
+/// prefetches along each, so one core has more reads in flight than it would in a single sweep.
+#[inline]
+pub(super) fn interleaved(count: usize) -> impl Iterator<Item = usize> {
+    let (shift, quarter) = if count >= 16 { (2, count.div_ceil(4)) } else { (0, count) };
+    let place = move |turn: usize| (turn & ((1 << shift) - 1)) * quarter + (turn >> shift);
+    (0..quarter << shift).map(place).filter(move |&index| index < count)
+}
+
 /// Copies `bytes` bytes past the cache. [`finish`] must follow before anything touches them.
 ///
 /// # Safety

@@ -12,8 +12,10 @@ use std::fmt;
 pub enum Scalar {
     /// On its own, makes a `bool` tensor.
     Bool(bool),
-    /// On its own, makes an `i64` tensor. A `u64` past `i64::MAX` wraps.
+    /// On its own, makes an `i64` tensor.
     Int(i64),
+    /// An integer past `i64::MAX`. On its own, makes a `u64` tensor.
+    Huge(u64),
     /// On its own, makes an `f32` tensor.
     Float(f64),
 }
@@ -25,6 +27,7 @@ impl Scalar {
         match self {
             Self::Bool(_) => DType::Bool,
             Self::Int(_) => DType::I64,
+Self::Huge(_) => DType::U64,
             Self::Float(_) => DType::F32,
         }
     }
@@ -35,6 +38,7 @@ impl Scalar {
         match self {
             Self::Bool(x) => x.cast(),
             Self::Int(x) => x.cast(),
+Self::Huge(x) => x.cast(),
             Self::Float(x) => x.cast(),
         }
     }
@@ -45,25 +49,28 @@ impl fmt::Display for Scalar {
         match self {
             Self::Bool(x) => x.fmt(f),
             Self::Int(x) => x.fmt(f),
+Self::Huge(x) => x.fmt(f),
             Self::Float(x) => x.fmt(f),
         }
     }
 }
 
 macro_rules! scalars {
-    ($($variant:ident($($type:ty),+) |$x:ident| $value:expr;)+) => {$($(
+    ($($($type:ty),+ => |$x:ident| $value:expr;)+) => {$($(
         impl From<$type> for Scalar {
             #[inline]
             fn from($x: $type) -> Self {
-                Self::$variant($value)
+                $value
             }
         }
     )+)+};
 }
 
 scalars! {
-    Bool(bool) |x| x;
-    Int(u8, u16, u32, u64, i8, i16, i32, i64) |x| x.cast();
-    Int(usize, isize) |x| x as i64;
-    Float(f16, bf16, f32, f64) |x| x.cast();
+    bool => |x| Self::Bool(x);
+    u8, u16, u32, i8, i16, i32, i64 => |x| Self::Int(x.cast());
+    u64 => |x| i64::try_from(x).map_or(Self::Huge(x), Self::Int);
+    usize => |x| (x as u64).into();
+    isize => |x| Self::Int(x as i64);
+    f16, bf16, f32, f64 => |x| Self::Float(x.cast());
 }

@@ -74,3 +74,9 @@ pub mod prelude {
     pub use crate::s;
     pub use crate::{CollectShape, DType, Shape, Tensor, no_grad};
 }
+
+/// Runs the code in the manual as doc tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/from-pytorch.md")]
+struct Manual;

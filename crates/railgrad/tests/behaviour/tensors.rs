@@ -61,6 +61,7 @@ fn numbers_and_0d_tensors_are_weak() {
         [of(I64) / of(I64), of(U8) + of(I8), of(F16) + of(BF16)].map(|x| x.dtype()),
         [F32, I16, F32]
     );
+    assert_eq!((of(F32) * u64::MAX).data(), [u64::MAX as f32; 2]);
     assert_eq!((of(I8) * 127 + 1).to_vec::<i8>(), [-128; 2]);
     assert!(Tensor::from_data(vec![bf16::from_f32(0.1)], []).unwrap().eq(0.1).item::<bool>());
 }

@@ -44,7 +44,8 @@ operands! {
     Arg<'_> => |self| self;
     Tensor => |self| Arg::Owned(self);
     &Tensor => |self| Arg::Borrowed(self);
-    Scalar, bool, f16, bf16, f32, f64 => |self| Arg::Number(self.into());
+    Scalar => |self| Arg::Number(self);
+    bool, f16, bf16, f32, f64 => |self| Arg::Number(self.into());
     u8, u16, u32, u64, usize, i8, i16, i32, i64, isize => |self| Arg::Number(self.into());
 }
 

@@ -16,6 +16,7 @@ pub const WORKLOADS: &[Workload] = &[
     ("pieces/narrow_100k", || narrows(100_000)),
     ("train/tiny_mlp", || train(Mlp::new(&[64, 32, 10]), rand([32, 64]), 32, 10)),
     ("train/mlp", || train(Mlp::new(&[784, 512, 256, 10]), rand([128, 784]), 128, 10)),
+    ("train/cnn", || train(Cnn::new(), rand([64, 1, 28, 28]), 64, 10)),
     ("train/gpt", || {
         let classes = VOCABULARY as i64;
         train(Gpt::new(), Tensor::randint(0, classes, [12, CONTEXT]), 12 * CONTEXT, classes)
@@ -55,6 +56,26 @@ fn train(model: impl Layer + 'static, batch: Tensor, rows: usize, classes: i64) 
         optimizer.step();
         optimizer.zero_grad();
     })
+}
+
+#[derive(Module)]
+struct Cnn([nn::Conv2d; 2], Mlp);
+
+impl Cnn {
+    fn new() -> Self {
+        let conv = |inputs, outputs| {
+            nn::Conv2d::with_options(inputs, outputs, 3, nn::ConvOptions::new().padding(1))
+        };
+        Self([conv(1, 32), conv(32, 64)], Mlp::new(&[3136, 128, 10]))
+    }
+}
+
+impl Layer for Cnn {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let features =
+            self.0.iter().fold(x.clone(), |x, conv| conv.forward(&x).relu().max_pool2d(2));
+        self.1.forward(&features.flatten_dims(1, -1))
+    }
 }
 
 #[derive(Module)]

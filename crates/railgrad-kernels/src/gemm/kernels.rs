@@ -90,7 +90,7 @@ impl<I: Isa, T: Float> Kernels<T> for I {
 /// # Safety
 /// As for [`Vector::load_first`]. `S` is `T` or a half.
 #[inline(always)]
-pub(super) unsafe fn load<I: Isa, T: Float, S: Element>(
+pub(crate) unsafe fn load<I: Isa, T: Float, S: Element>(
     isa: I,
     from: *const S,
     len: Option<usize>,
@@ -112,7 +112,7 @@ pub(super) unsafe fn load<I: Isa, T: Float, S: Element>(
 /// # Safety
 /// As for [`Vector::store_first`].
 #[inline(always)]
-pub(super) unsafe fn store<I: Isa, T: Float>(vector: T::Vector<I>, to: *mut T, len: Option<usize>) {
+pub(crate) unsafe fn store<I: Isa, T: Float>(vector: T::Vector<I>, to: *mut T, len: Option<usize>) {
     // SAFETY: the caller's promise.
     unsafe {
         match len {

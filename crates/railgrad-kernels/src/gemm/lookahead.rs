@@ -37,7 +37,7 @@ impl Lookahead {
 
     /// Asks for the next few lines.
     #[inline(always)]
-    pub(super) fn step(&mut self) {
+    pub(crate) fn step(&mut self) {
         let Self { mut run, mut offset, mut lines, .. } = *self;
         let end = lines.saturating_sub(self.lines_per_step);
         if lines > end {

@@ -9,6 +9,7 @@ use crate::element::{Cast, Element};
 use crate::number::{Float, Number};
 use crate::strided::lines::{Rectangle, build, reserve};
 use crate::{ensure, error::Result, vectorize, with_float, with_number};
+use std::hint::select_unpredictable;
 
 /// For each window along an axis: its first position inside the input, and how many it has there.
 struct Spans {
@@ -85,7 +86,6 @@ struct Taps {
 
 /// The largest of each of `N` channels, and the number of its tap: the first of equals, or the last NaN.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain ranges become vectors")]
 fn largest<T: Number, const N: usize>(
     input: &[T],
     taps: Taps,
@@ -99,8 +99,8 @@ fn largest<T: Number, const N: usize>(
                 lanes(input, taps.first + channel + row * taps.steps[0] + col * taps.steps[1]);
             for lane in 0..N {
                 let wins = (values[lane] > best[lane]) | values[lane].is_nan();
-                best[lane] = if wins { values[lane] } else { best[lane] };
-                chosen[lane] = if wins { tap } else { chosen[lane] };
+                best[lane] = select_unpredictable(wins, values[lane], best[lane]);
+                chosen[lane] = select_unpredictable(wins, tap, chosen[lane]);
             }
             tap += 1;
         }
@@ -109,7 +109,7 @@ fn largest<T: Number, const N: usize>(
 }
 
 /// The largest element of each window of `[batch, channels, rows, columns]`, and, if it `chooses`,
-/// which tap that is: a byte for each, unless the windows are large. Both lie as `images` does.
+/// which tap that is: a byte for each, unless the windows are large. Channels-last stays so.
 pub fn max_pool(
     images: &Array,
     slides: &[Slide; 2],
@@ -239,7 +239,7 @@ fn add_chosen<T: Float, const N: usize>(
             let at = taps.first.wrapping_add(row * taps.steps[0] + col * taps.steps[1]);
             if let Some(sums) = out.get_mut(at..).and_then(<[T]>::first_chunk_mut::<N>) {
                 for lane in 0..N {
-                    sums[lane] += if chosen[lane] == tap { values[lane] } else { T::ZERO };
+                    sums[lane] += select_unpredictable(chosen[lane] == tap, values[lane], T::ZERO);
                 }
             }
             tap += 1;

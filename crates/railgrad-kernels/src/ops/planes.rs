@@ -1,6 +1,5 @@
-//! Images as rows of pixels, for the ops that treat all channels alike and keep the layout.
+//! Images as rows of pixels, for the ops that treat all channels alike.
 
-use super::conv::CHANNELS_LAST;
 use super::copy;
 use crate::array::Array;
 use crate::element::Element;
@@ -11,8 +10,17 @@ use crate::strided::GRAIN;
 /// The channels that a loop takes at a time: a vector or a few.
 pub(super) const LANES: usize = 16;
 
-/// How images of `[batch, channels, rows, columns]` are cut into dense planes. One plane is a whole
-/// image if they lie channels-last, and else one channel of it.
+/// Two orders in memory of `[batch, channels, rows, columns]`, outermost first.
+pub(super) const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+pub(super) const ROW_MAJOR: [usize; 4] = [0, 1, 2, 3];
+
+/// Whether there are several channels, and those of a pixel are contiguous.
+pub(super) fn is_channels_last(images: &Array) -> bool {
+    images.dims()[1] > 1 && images.layout().strides()[1] == 1
+}
+
+/// How images are cut into dense planes. One plane is a whole channels-last image if they lie so or
+/// have enough channels to repay the turn, and else one channel of an image.
 #[derive(Clone, Copy)]
 pub(super) struct Planes {
     /// The elements of a pixel.
@@ -23,24 +31,21 @@ pub(super) struct Planes {
 impl Planes {
     /// The cut that suits how `images` lie.
     pub fn of(images: &Array) -> Self {
-        match (images.dims(), images.layout().strides()) {
-            (&[_, depth, _, _], [_, 1, _, _]) if depth > 1 => Self { depth, order: CHANNELS_LAST },
-            _ => Self { depth: 1, order: [0, 1, 2, 3] },
+        match images.dims()[1] {
+            depth if depth >= LANES || is_channels_last(images) => {
+                Self { depth, order: CHANNELS_LAST }
+            }
+            _ => Self { depth: 1, order: ROW_MAJOR },
         }
     }
 
     /// `images` as `T`s, plane after plane, in an array that is contiguous.
     pub fn arrange<T: Element>(self, images: &Array) -> Result<Array> {
-        let ordered = self.view(images);
+        let ordered = images.with_layout(images.layout().permute(&self.order));
         match ordered.as_slice::<T>() {
             Some(_) => Ok(ordered),
             None => copy::contiguous(&ordered, T::DTYPE),
         }
-    }
-
-    /// `images` with the dims in the order of the planes.
-    pub fn view(self, images: &Array) -> Array {
-        images.with_layout(images.layout().permute(&self.order))
     }
 
     /// The layout of as many planes as `images` has, of another size.
@@ -62,7 +67,7 @@ macro_rules! for_lanes {
         $crate::ops::planes::for_lanes!(@while depth, $channel, $N = 1, $body);
     }};
     (@while $depth:ident, $channel:ident, $N:ident = $lanes:expr, $body:expr) => {
-        while $channel + $lanes <= $depth {
+        while $depth - $channel >= $lanes {
             const $N: usize = $lanes;
             $body;
             $channel += $N;

@@ -97,7 +97,7 @@ impl Sampling {
     }
 }
 
-/// `[batch, channels, rows, columns]` mapped `down` and `across`, lying as it did. The quotients of
+/// `[batch, channels, rows, columns]` mapped `down` and `across`; channels-last stays so. The quotients of
 /// integers are truncated, and so are their weights.
 pub fn resample(images: &Array, maps: &[Sampling; 2]) -> Result<Array> {
     match images.dtype().is_float() {

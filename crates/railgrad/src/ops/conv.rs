@@ -238,8 +238,12 @@ impl Tensor {
     /// images of `[batch, channels, rows, columns]`, or of one image without the batch dim. As in
     /// PyTorch, the filters are not flipped.
     ///
-    /// Both have one dtype; half types are summed in `f32`, and integers wrap. The result lies in
-    /// memory with its channels innermost, which is what the next convolution or pooling reads best.
+    /// Both have one dtype; half types are summed in `f32`, and integers wrap. The result mostly lies
+    /// in memory with its channels innermost, which the next convolution or pooling reads best, and
+    /// always does if the input does.
+    ///
+    /// Large 3×3 convolutions use Winograd's algorithm, so a result's rounding error is relative to
+    /// all of its window, even to pixels whose weight is 0.
     ///
     /// ```
     /// # use railgrad::Tensor;

@@ -58,7 +58,7 @@ fn the_gradient_of_a_resize_adds_to_others() {
 
 /// The images are large enough for many tasks, whose edges differ between the two layouts.
 #[test]
-fn channels_last_images_stay_so_and_give_the_same() {
+fn channels_last_images_stay_so_and_give_what_single_channels_do() {
     railgrad::manual_seed(0);
     let ops: [fn(&Tensor) -> Tensor; 6] = [
         |x| x.max_pool2d(2),
@@ -74,7 +74,8 @@ fn channels_last_images_stay_so_and_give_the_same() {
     ];
     let x = Tensor::randn([2, 21, 83, 47]).with_requires_grad();
     for op in ops {
-        let results = [op(&x), op(&channels_last(&x))];
+        let (together, apart) = (op(&channels_last(&x)), op(&x.reshape([-1, 1, 83, 47])));
+        let results = [apart.reshape(together.shape()), together];
         assert!(results[0].is_contiguous() && results[1].strides()[1] == 1);
         assert_eq!(results[0].data(), results[1].data());
         let seed = Tensor::randn(results[0].shape());

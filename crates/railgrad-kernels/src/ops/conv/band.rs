@@ -13,7 +13,7 @@ use std::ops::Range;
 /// The most columns of a patch that could have more rows instead. Square ones overlap least.
 const PATCH_COLS: usize = 64;
 
-/// Pixels that lie a multiple of this many bytes apart compete for a few sets of the cache.
+/// Runs that lie a multiple of this many bytes apart compete for a few sets of the cache.
 const CONFLICTING_BYTES: usize = 512;
 
 /// Windows along one axis. Tap `t` of window `w` reads `origin + w * stride + t * dilation`.
@@ -28,17 +28,28 @@ pub(super) struct Sweep {
 
 impl Sweep {
     /// Each of so many positions by itself.
-    fn pointwise(windows: usize) -> Self {
+    pub fn pointwise(windows: usize) -> Self {
         Self { windows, taps: 1, origin: 0, stride: 1, dilation: 1 }
     }
 
-    fn only(self, windows: &Range<usize>) -> Self {
+    /// Each so many neighbouring windows as one. With more than one, the stride and dilation are 1.
+    pub fn tiled(self, side: usize) -> Self {
+        Self {
+            windows: self.windows.div_ceil(side),
+            taps: self.taps + side - 1,
+            stride: self.stride * side,
+            ..self
+        }
+    }
+
+    /// Just some of its windows.
+    pub fn only(self, windows: &Range<usize>) -> Self {
         let origin = self.origin + windows.start as i64 * self.stride as i64;
         Self { windows: windows.len(), origin, ..self }
     }
 
     /// The positions from the first that is read to the last.
-    fn span(self) -> usize {
+    pub fn span(self) -> usize {
         let taps = self.taps.saturating_sub(1).saturating_mul(self.dilation);
         ((self.windows - 1).saturating_mul(self.stride)).saturating_add(taps).saturating_add(1)
     }
@@ -88,6 +99,12 @@ impl Runs {
     }
 }
 
+/// The distance at which to lay runs of `len` elements, so that they spread over the cache's sets.
+pub(super) fn spaced<T>(len: usize) -> usize {
+    let conflicts = (len * size_of::<T>()).is_multiple_of(CONFLICTING_BYTES);
+    len + if conflicts { ALIGN / size_of::<T>() } else { 0 }
+}
+
 /// Ranges of images, rows and columns of windows.
 pub(super) type Patch = [Range<usize>; 3];
 
@@ -127,6 +144,11 @@ pub(super) fn offsets(sizes: [usize; 3], steps: [usize; 3]) -> Vec<usize> {
         }
     }
     offsets
+}
+
+/// So many offsets, `step` apart.
+pub(super) fn steps(count: usize, step: usize) -> Vec<usize> {
+    (0..count).map(|nth| nth * step).collect()
 }
 
 /// What the windows of one patch read, with contiguous channels and zeros for the padding.
@@ -198,7 +220,8 @@ impl<T: Number> Band<T> {
         })
     }
 
-    fn copied(
+    /// As [`Band::new`], but always a copy.
+    pub fn copied(
         images: &Array,
         sweeps: [Sweep; 2],
         patch: &Patch,
@@ -209,9 +232,11 @@ impl<T: Number> Band<T> {
         let (source, channels) = (Self::corner(images, patch, &channels), channels.len());
         let sweeps = [0, 1].map(|axis| sweeps[axis].only(&patch[axis + 1]));
         let [down, across] = sweeps.map(Sweep::runs);
-        let conflicts = (channels * size_of::<T>()).is_multiple_of(CONFLICTING_BYTES);
-        let pixel = channels + if conflicts { ALIGN / size_of::<T>() } else { 0 };
+        let pixel = spaced::<T>(channels);
         let (rows, cols) = (down.count * down.len, across.count * across.len);
+        // Where vectors run along the rows, those start aligned.
+        let cols =
+            if pixel == 1 && sweeps[1].taps > 1 { cols.next_multiple_of(lanes) } else { cols };
         let len = shape::count(&[patch[0].len(), rows, cols, pixel])?;
         let (mut copy, row) = (Scratch::new::<T>(len + lanes)?, cols * pixel);
         let start = copy.start::<T>();
@@ -225,22 +250,45 @@ impl<T: Number> Band<T> {
         // with zeros up to each run; its gaps between pixels are past every whole vector.
         unsafe {
             let mut filled = 0;
+            let mut fill = |at: usize, end: usize| {
+                start.add(filled).write_bytes(0, at.saturating_sub(filled));
+                filled = filled.max(end);
+            };
+            if pixel == 1 {
+                fill(len, len);
+            }
             for image in 0..patch[0].len() {
-                for (band_rows, top) in down.inside(dims[2]) {
-                    for (nth, band_row) in band_rows.enumerate() {
+                for (band_rows, top) in down.inside(dims[2]).filter(|run| !run.0.is_empty()) {
+                    // Pixels of one channel are copied many rows at a time, over zeros.
+                    for nth in 0..if pixel == 1 { 1 } else { band_rows.len() } {
                         let line = image * strides[0] + (top + nth * down.step) * strides[2];
                         for (run, left) in across.inside(dims[3]).filter(|run| !run.0.is_empty()) {
-                            let at = (image * rows + band_row) * row + run.start * pixel;
-                            start.add(filled).write_bytes(0, at - filled);
-                            let from = source.wrapping_add(line + left * strides[3]);
-                            let from = place(from, across.step * strides[3], strides[1]);
-                            tile::copy(from, place(start.add(at), pixel, 1), run.len(), channels);
-                            filled = at + run.len() * pixel;
+                            let at =
+                                (image * rows + band_rows.start + nth) * row + run.start * pixel;
+                            let (from, to) =
+                                (source.wrapping_add(line + left * strides[3]), start.add(at));
+                            let steps = [down.step * strides[2], across.step * strides[3]];
+                            if pixel == 1 {
+                                tile::copy(
+                                    place(from, steps[0], steps[1]),
+                                    place(to, row, 1),
+                                    band_rows.len(),
+                                    run.len(),
+                                );
+                            } else {
+                                fill(at, at + run.len() * pixel);
+                                tile::copy(
+                                    place(from, steps[1], strides[1]),
+                                    place(to, pixel, 1),
+                                    run.len(),
+                                    channels,
+                                );
+                            }
                         }
                     }
                 }
             }
-            start.add(filled).write_bytes(0, len + lanes - filled);
+            fill(len + lanes, len + lanes);
         }
         Ok(Self {
             start,
@@ -253,10 +301,5 @@ impl<T: Number> Band<T> {
     /// The offset of each window of the band's patch.
     pub fn windows(&self, patch: &Patch) -> Vec<usize> {
         offsets(patch.each_ref().map(Range::len), self.window_steps)
-    }
-
-    /// The offset within a window of each tap of the first `channels`, in the order of a filter.
-    pub fn taps(&self, channels: usize, [down, across]: [usize; 2]) -> Vec<usize> {
-        offsets([channels, down, across], [1, self.tap_steps[0], self.tap_steps[1]])
     }
 }

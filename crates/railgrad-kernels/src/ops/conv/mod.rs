@@ -1,31 +1,37 @@
 //! Convolution over two axes, its transpose, and the gradient of its weights.
 //!
 //! The three are each other's derivatives. Images are `[batch, channels, rows, columns]` and weights
-//! `[filters, channels of a group, rows, columns]`, in any layout. Resulting images lie channels-last.
+//! `[filters, channels of a group, rows, columns]`, in any layout. Resulting images lie channels-last,
+//! unless the input does not and `planar` or `pointwise` computes them.
 //!
 //! Each task lays out the `band` of input that its patch of pixels reads, and the micro-kernel in
-//! `tiles` walks that through tables of offsets. So no matrix of windows is ever built.
+//! `tiles` walks that through tables of offsets. So no matrix of windows is ever built. `direct`,
+//! `planar` and `winograd` are three ways to fill those tables.
 
 mod band;
 mod direct;
+mod panels;
 mod pass;
+mod planar;
+mod pointwise;
 #[cfg(test)]
 mod tests;
 mod tiles;
+mod transforms;
+mod upcoming;
 mod weights;
+mod winograd;
 
 use super::copy::{self, into_dtype};
+use super::planes::{CHANNELS_LAST, ROW_MAJOR, is_channels_last};
 use super::window::Slide;
 use crate::array::Array;
 use crate::dtype::{DType, computing};
 use crate::layout::Layout;
 use crate::number::Number;
-use crate::{ensure, error::Result, with_float};
+use crate::{ensure, error::Result};
 use pass::{Filters, Pass, Phase, Target};
 use tiles::Tiles;
-
-/// The order in memory of the dims of channels-last images, outermost first.
-pub(super) const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
 /// All that is fixed about a convolution.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +40,15 @@ pub struct Convolution {
     pub slides: [Slide; 2],
     /// Into how many independent parts the channels and the filters are divided.
     pub groups: usize,
+}
+
+/// What a convolution, or its transpose, is applied to.
+#[derive(Clone, Copy)]
+struct Operands<'a> {
+    source: &'a Array,
+    weight: &'a Array,
+    bias: Option<&'a Array>,
+    transposed: bool,
 }
 
 impl Convolution {
@@ -66,16 +81,25 @@ impl Convolution {
         if input.numel() == 0 || output.numel() == 0 {
             return copy::full(&dims, 0.into(), dtype);
         }
+        if pointwise::applies(self)
+            && let Some(result) = pointwise::weight_gradient(input, output)?
+        {
+            return Ok(result);
+        }
         let sweeps = self.slides.each_ref().map(|slide| Phase::forward(slide).sweep);
-        let sums = with_float!(dtype, T => {
-            let [input, output] = [input, output].map(|array| into_dtype(array.clone(), computing(dtype)?));
-            weights::gradient::<T>(&input?, &output?, sweeps, self.groups, tiles::current())?
-        });
+        let [input, output] =
+            [input, output].map(|array| into_dtype(array.clone(), computing(dtype)?));
+        let gradient =
+            weights::Gradient { input: &input?, grad: &output?, sweeps, groups: self.groups };
+        let sums = match dtype {
+            DType::F64 => gradient.direct::<f64>(tiles::current()),
+            _ => winograd::gradient(&gradient, tiles::current()),
+        }?;
         let sums = sums.with_layout(sums.layout().permute(&[3, 0, 1, 2]));
         copy::in_order(
             &sums,
             dtype,
-            if channels_last { CHANNELS_LAST } else { [0, 1, 2, 3] }.into_iter(),
+            if channels_last { CHANNELS_LAST } else { ROW_MAJOR }.into_iter(),
         )
     }
 
@@ -99,36 +123,48 @@ impl Convolution {
     ) -> Result<Array> {
         let dtype = source.dtype();
         ensure!(dtype != DType::Bool, DType, "needs numbers, but the dtype is bool");
-        let result = match computing(dtype)? {
-            DType::F32 => self.apply_in::<f32>(source, weight, bias, transposed, tiles::current()),
-            DType::F64 => self.apply_in::<f64>(source, weight, bias, transposed, tiles::current()),
-            _ => self.apply_in::<i64>(source, weight, bias, transposed, &tiles::Integers),
-        };
-        into_dtype(result?, dtype)
+        let (operands, wide) = (Operands { source, weight, bias, transposed }, computing(dtype)?);
+        if pointwise::applies(self)
+            && let Some(result) = pointwise::apply(operands)?
+        {
+            return Ok(result);
+        }
+        let result = match wide {
+            DType::F32 => self.apply_in::<f32>(operands, tiles::current(), winograd::run),
+            DType::F64 => self.apply_in::<f64>(operands, tiles::current(), direct::run),
+            _ => self.apply_in::<i64>(operands, &tiles::Integers, direct::run),
+        }?;
+        match is_channels_last(source) && !is_channels_last(&result) && result.dims()[1] > 1 {
+            true => copy::in_order(&result, dtype, CHANNELS_LAST.into_iter()),
+            false => into_dtype(result, dtype),
+        }
     }
 
+    /// Computes in `T`, by `method` unless the planar one suits better.
     fn apply_in<T: Number>(
         &self,
-        source: &Array,
-        weight: &Array,
-        bias: Option<&Array>,
-        transposed: bool,
+        Operands { source, weight, bias, transposed }: Operands,
         tiles: &dyn Tiles<T>,
+        method: unsafe fn(&Pass<T>, &dyn Tiles<T>) -> Result<()>,
     ) -> Result<Array> {
         let shapes = self.images(source.dims()[0], weight.dims());
         let (from, to) = (shapes[usize::from(transposed)], shapes[usize::from(!transposed)]);
         assert!(source.dims() == from && bias.is_none_or(|bias| bias.dims() == [to[1]]));
+        let planar = planar::suits(self, source, to, tiles.lanes());
+        let (order, method) =
+            if planar { (ROW_MAJOR, planar::run as _) } else { (CHANNELS_LAST, method) };
         // SAFETY: the phases cover all pixels, and each pass writes all channels of its own.
-        let result =
-            unsafe { Array::uninit(T::DTYPE, Layout::dense(&to, CHANNELS_LAST.into_iter())?) }?;
+        let result = unsafe { Array::uninit(T::DTYPE, Layout::dense(&to, order.into_iter())?) }?;
         if result.numel() == 0 {
             return Ok(result);
         }
         let (source, weight) =
             (into_dtype(source.clone(), T::DTYPE)?, into_dtype(weight.clone(), T::DTYPE)?);
         let bias = bias.map(copy::to_vec::<T>).transpose()?;
-        let (all, strides) =
-            (Filters::<T>::new(&weight, self.groups, transposed), result.layout().strides());
+        let (all, strides) = (
+            Filters::<T>::new(&weight, self.groups, transposed, planar),
+            result.layout().strides(),
+        );
         let run = |phases @ [down, across]: [Phase; 2]| {
             let first_tap =
                 down.first_tap * all.tap_strides[0] + across.first_tap * all.tap_strides[1];
@@ -143,7 +179,9 @@ impl Convolution {
                 },
                 flipped: transposed,
                 bias: bias.as_deref(),
+                result: &result,
                 target: Target {
+                    channel_step: strides[1],
                     start: result.first().cast::<T>().wrapping_add(first_result),
                     steps: [
                         strides[0],
@@ -153,7 +191,7 @@ impl Convolution {
                 },
             };
             // SAFETY: the result is new, and the passes run one after the other.
-            unsafe { direct::run(&pass, tiles) }
+            unsafe { method(&pass, tiles) }
         };
         match transposed {
             false => run(self.slides.each_ref().map(Phase::forward))?,

@@ -3,9 +3,13 @@
 //! A convolution is one pass. Its transpose takes one for each remainder of the output's position
 //! by the stride, with just the taps that reach there, so that no zero is multiplied.
 
-use super::band::{Patch, Sweep};
+use super::band::{Patch, Sweep, offsets};
+use super::tiles::Addend;
 use crate::array::Array;
 use crate::ops::window::{Slide, Window};
+
+/// What it costs to store a result, in multiplications.
+const STORE_COST: usize = 16;
 
 /// Where the weights of a pass lie: for each group, `outputs` filters of `inputs` channels.
 ///
@@ -24,12 +28,12 @@ pub(super) struct Filters<T> {
 }
 
 impl<T> Filters<T> {
-    /// Those of a convolution, or of its transpose.
-    pub fn new(weight: &Array, groups: usize, transposed: bool) -> Self {
+    /// Those of a convolution, or of its transpose. Groups that stay `apart` are never depthwise.
+    pub fn new(weight: &Array, groups: usize, transposed: bool, apart: bool) -> Self {
         let (dims, strides) = (weight.dims(), weight.layout().strides());
         let mut sides = [(dims[0] / groups, strides[0]), (dims[1], strides[1])];
         let group_stride = sides[0].0 * strides[0];
-        let depthwise = groups > 1 && sides.iter().all(|side| side.0 == 1);
+        let depthwise = !apart && groups > 1 && sides.iter().all(|side| side.0 == 1);
         match depthwise {
             true => sides[0].0 = groups,
             false if transposed => sides.reverse(),
@@ -57,12 +61,14 @@ impl<T> Filters<T> {
     }
 }
 
-/// Where the results of a pass go. The channels of a pixel are contiguous.
+/// Where the results of a pass go.
 #[derive(Clone, Copy)]
 pub(super) struct Target<T> {
     pub start: *mut T,
     /// The distances from one window's results to the next: along images, rows and columns.
     pub steps: [usize; 3],
+    /// The same from one channel to the next. It is 1, except for the planar method.
+    pub channel_step: usize,
 }
 
 impl<T> Target<T> {
@@ -81,10 +87,14 @@ pub(super) struct Pass<'a, T> {
     pub flipped: bool,
     pub bias: Option<&'a [T]>,
     pub target: Target<T>,
+    /// The array that the target is part of.
+    pub result: &'a Array,
 }
 
-// SAFETY: it only holds addresses; all that reads or writes through them is `unsafe`.
-unsafe impl<T: Sync> Sync for Pass<'_, T> {}
+// SAFETY: they only hold addresses; all that reads or writes through those is `unsafe`.
+unsafe impl<T> Sync for Filters<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Target<T> {}
 
 impl<T> Pass<'_, T> {
     /// The number of images, and of windows down and across each.
@@ -96,9 +106,38 @@ impl<T> Pass<'_, T> {
         self.sweeps.map(|sweep| sweep.taps)
     }
 
+    /// The bias of the filters from one on.
+    pub fn bias_from(&self, filter: usize) -> Addend<T> {
+        self.bias.map_or(Addend::Nothing, |bias| Addend::Bias(bias[filter..].as_ptr()))
+    }
+
+    /// The windows of one pixel in the result, if the pass has all of them.
+    pub fn result_sweeps(&self) -> Option<[Sweep; 2]> {
+        (self.windows()[1..] == self.result.dims()[2..])
+            .then(|| self.sweeps.map(|sweep| Sweep::pointwise(sweep.windows)))
+    }
+
     /// The terms of each sum.
     pub fn depth(&self) -> usize {
         self.filters.inputs * self.sweeps[0].taps * self.sweeps[1].taps
+    }
+
+    /// The multiplications, counting what it costs to store a result.
+    pub fn work(&self) -> usize {
+        let results =
+            self.windows().iter().product::<usize>() * self.filters.groups * self.filters.outputs;
+        results.saturating_mul(self.depth() + STORE_COST)
+    }
+
+    /// For each weight of a filter of so many `channels`, `step` apart: the offset in a window of
+    /// what it multiplies.
+    pub fn terms(&self, (channels, step): (usize, usize), tap_steps: [usize; 2]) -> Vec<usize> {
+        let [down, across] = self.taps();
+        let mut terms = offsets([channels, down, across], [step, tap_steps[0], tap_steps[1]]);
+        if self.flipped {
+            terms.chunks_mut((down * across).max(1)).for_each(<[usize]>::reverse);
+        }
+        terms
     }
 }
 

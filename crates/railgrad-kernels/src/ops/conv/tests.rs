@@ -106,7 +106,7 @@ fn any_window_on_any_layout_matches_the_naive_loop() {
                 &[0, 0, 1, 1, 2, 7],
                 &[1, 1, 1, 2, 4],
             ];
-            slide(1 + rng.below(9), choices.map(|choices| rng.pick(choices)))
+            slide(rng.pick(&[1, 2, 3, 5, 6, 9, 17]), choices.map(|choices| rng.pick(choices)))
         });
         let [Some(down), Some(across)] = slides else { continue };
         let sizes = match rng.below(3) {
@@ -124,7 +124,9 @@ fn any_window_on_any_layout_matches_the_naive_loop() {
 }
 
 /// Sizes, the size of the image and the window, which between them cross every limit of a block.
-const LARGE: [([usize; 4], [usize; 2], [usize; 4]); 9] = [
+const LARGE: [([usize; 4], [usize; 2], [usize; 4]); 11] = [
+    ([2, 2, 6, 2], [40, 90], [3, 1, 2, 2]),
+    ([1, 1, 70, 130], [13, 12], [3, 1, 1, 1]),
     ([2, 1, 5, 9], [37, 150], [3, 1, 1, 1]),
     ([1, 1, 135, 70], [5, 6], [3, 1, 1, 1]),
     ([3, 1, 128, 20], [21, 13], [3, 2, 1, 1]),
@@ -154,6 +156,19 @@ fn rounding_does_not_depend_on_the_thread_count() {
         case.arrays = case.arrays.map(|array| rng.contiguous(DType::F32, array.dims(), 1.0));
         at_every_thread_count(|| case.computed());
     }
+}
+
+#[test]
+fn an_infinity_spreads_only_to_the_sums_that_it_is_in() {
+    let (mut rng, slides) = (Rng::new(5), [slide(12, [3, 1, 0, 1]).unwrap(); 2]);
+    let mut case = Case::new(&mut rng, DType::F32, [2, 1, 32, 32], slides);
+    for (nth, array) in case.arrays.iter_mut().enumerate() {
+        *array = copy::full(array.dims(), 1.into(), DType::F32).unwrap();
+        if nth == 0 {
+            array.as_mut_slice().unwrap()[5 * 12 + 6] = f32::INFINITY;
+        }
+    }
+    case.check();
 }
 
 #[test]

@@ -3,17 +3,34 @@
 //! With pixels as rows and taps as terms it convolves; with the two swapped it gives the gradient
 //! of the weights.
 
+use super::upcoming::Upcoming;
 use crate::dispatch;
 use crate::gemm::lookahead::prefetch;
+use crate::gemm::tiles::STEP_DEPTH;
 use crate::memory::ALIGN;
 use crate::number::{Float, Number};
 use crate::simd::{Isa, Vector};
+use std::ops::Range;
 
 /// The rows of a tile. Its sums take up to three quarters of the registers.
 pub(super) const TILE_ROWS: usize = 6;
 
+/// The rows of the tiles that finish a block, where they waste less than a full one.
+const SHORT_ROWS: usize = 2;
+
 /// How many terms ahead `b` is asked for: enough to hide the second-level cache.
 const TERMS_AHEAD: usize = 8;
+
+/// Which elements of `a` and `b` a column `j` multiplies.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// The same of `a`, and its own of `b`: columns are filters.
+    Dense,
+    /// Its own of both: columns are channels.
+    Depthwise,
+    /// Its own of `a`, and the same of `b` and of the bias: columns are pixels.
+    Planar,
+}
 
 /// What the sums are added to.
 #[derive(Clone, Copy)]
@@ -25,7 +42,8 @@ pub(super) enum Addend<T> {
     Earlier,
 }
 
-/// `c[c_rows[i] + j] = addend + Σₖ a[rows[i] + terms[k]] · b[k * b_stride + j]`, for `j < cols`.
+/// `c[c_rows[i] + j] = addend + Σₖ a[rows[i] + terms[k]] · b[k * b_stride]` for `j < cols`, with `j`
+/// added to the indices as its `kind` says.
 ///
 /// It is *valid* if all that can be read, `a` and `b` in whole vectors along `j`, and `c` can be written and
 /// overlaps nothing. `rows` is not empty, and as long as `c_rows`.
@@ -34,8 +52,7 @@ pub(super) struct Block<'a, T> {
     pub a: *const T,
     pub rows: &'a [usize],
     pub terms: &'a [usize],
-    /// Whether each column has its own element of `a`, at `j` further on.
-    pub depthwise: bool,
+    pub kind: Kind,
     pub b: *const T,
     pub b_stride: usize,
     pub cols: usize,
@@ -52,9 +69,11 @@ pub(super) trait Tiles<T>: Sync {
     /// The columns of the widest tile.
     fn width(&self) -> usize;
 
+    /// Computes a block, and meanwhile fetches what is `next`.
+    ///
     /// # Safety
     /// The block is valid.
-    unsafe fn multiply(&self, block: &Block<T>);
+    unsafe fn multiply(&self, block: &Block<T>, next: &mut Upcoming);
 }
 
 /// The inner loop of the current level.
@@ -72,49 +91,89 @@ impl<I: Isa, T: Float> Tiles<T> for I {
         I::REGISTERS / 8 * T::Vector::<I>::LANES
     }
 
-    unsafe fn multiply(&self, block: &Block<T>) {
+    unsafe fn multiply(&self, block: &Block<T>, next: &mut Upcoming) {
         let lanes = T::Vector::<I>::LANES;
-        let widest = if block.depthwise { 2 } else { I::REGISTERS / 8 };
+        let widest = if block.kind == Kind::Dense { I::REGISTERS / 8 } else { 2 };
         let whole = block.cols - block.cols % (widest * lanes);
         for cols in [0..whole, whole..block.cols].into_iter().filter(|cols| !cols.is_empty()) {
-            let cover = match (block.depthwise, cols.len().div_ceil(lanes).min(widest)) {
-                (true, 1) => cover::<I, T, 1, true>,
-                (true, _) => cover::<I, T, 2, true>,
-                (false, 1) => cover::<I, T, 1, false>,
-                (false, 3) if const { I::REGISTERS > 16 } => cover::<I, T, 3, false>,
-                (false, 4) if const { I::REGISTERS > 16 } => cover::<I, T, 4, false>,
-                (false, _) => cover::<I, T, 2, false>,
+            let covers = match (block.kind, cols.len().div_ceil(lanes).min(widest)) {
+                (Kind::Planar, 1) => covers::<I, T, 1, true, false>(),
+                (Kind::Planar, _) => covers::<I, T, 2, true, false>(),
+                (Kind::Depthwise, 1) => covers::<I, T, 1, true, true>(),
+                (Kind::Depthwise, _) => covers::<I, T, 2, true, true>(),
+                (Kind::Dense, 1) => covers::<I, T, 1, false, true>(),
+                (Kind::Dense, 3) if const { I::REGISTERS > 16 } => covers::<I, T, 3, false, true>(),
+                (Kind::Dense, 4) if const { I::REGISTERS > 16 } => covers::<I, T, 4, false, true>(),
+                (Kind::Dense, _) => covers::<I, T, 2, false, true>(),
             };
-            // SAFETY: the tiles end within the last vector of the block's columns.
-            unsafe { cover(*self, block, cols.start, cols.end) };
+            let (rows, rest) = (block.rows.len(), block.rows.len() % TILE_ROWS);
+            let tall = if rest > SHORT_ROWS { rows } else { rows - rest };
+            for (cover, rows) in covers.into_iter().zip([0..tall, tall..rows]) {
+                // SAFETY: the tiles end within the last vector of the block's columns.
+                unsafe { cover(*self, block, [rows, cols.clone()], next) };
+            }
         }
     }
 }
 
-/// Computes the columns `start..end` with tiles of one width.
+type Cover<I, T> = unsafe fn(I, &Block<T>, [Range<usize>; 2], &mut Upcoming);
+
+/// The loops with full and with short tiles. The flags say whether each column has its own element
+/// of `a`, and of `b`.
+#[inline(always)]
+fn covers<I: Isa, T: Float, const VECTORS: usize, const OWN_A: bool, const OWN_B: bool>()
+-> [Cover<I, T>; 2] {
+    let full = cover::<I, T, TILE_ROWS, VECTORS, OWN_A, OWN_B>;
+    // Only the busiest loops are worth the time that it takes to compile them twice.
+    [
+        full,
+        if const { !OWN_A && VECTORS > 1 && I::FMA && size_of::<T>() == 4 } {
+            cover::<I, T, SHORT_ROWS, VECTORS, OWN_A, OWN_B>
+        } else {
+            full
+        },
+    ]
+}
+
+/// Computes some rows and columns with tiles of one size.
 ///
 /// # Safety
-/// The block is valid, and those columns lack less than a vector to fill the tiles.
-unsafe fn cover<I: Isa, T: Float, const VECTORS: usize, const DEPTHWISE: bool>(
+/// The block is valid and of the flags' kind, and the columns lack less than a vector to fill the tiles.
+unsafe fn cover<
+    I: Isa,
+    T: Float,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const OWN_A: bool,
+    const OWN_B: bool,
+>(
     isa: I,
     block: &Block<T>,
-    start: usize,
-    end: usize,
+    [rows, cols]: [Range<usize>; 2],
+    next: &mut Upcoming,
 ) {
     isa.run(
         #[inline(always)]
         move || {
             let (block, lanes) = (*block, T::Vector::<I>::LANES);
-            for first in (0..block.rows.len()).step_by(TILE_ROWS) {
+            for first in rows.clone().step_by(ROWS) {
                 // A short last strip repeats its last row.
-                let row = |i: usize| (first + i).min(block.rows.len() - 1);
+                let row = |i: usize| (first + i).min(rows.end - 1);
                 let a = std::array::from_fn(|i| block.a.wrapping_add(block.rows[row(i)]));
                 let c = std::array::from_fn(|i| block.c.wrapping_add(block.c_rows[row(i)]));
-                let mut col = start;
-                while col < end {
-                    let last_len = (end - col - (VECTORS - 1) * lanes).min(lanes);
+                let mut col = cols.start;
+                while col < cols.end {
+                    let last_len = (cols.end - col - (VECTORS - 1) * lanes).min(lanes);
                     // SAFETY: the tile lies inside the block.
-                    unsafe { tile::<I, T, VECTORS, DEPTHWISE>(isa, &block, a, c, col, last_len) };
+                    unsafe {
+                        tile::<I, T, ROWS, VECTORS, OWN_A, OWN_B>(
+                            isa,
+                            &block,
+                            (a, c),
+                            (col, last_len),
+                            next,
+                        )
+                    };
                     col += VECTORS * lanes;
                 }
             }
@@ -127,59 +186,74 @@ unsafe fn cover<I: Isa, T: Float, const VECTORS: usize, const DEPTHWISE: bool>(
 /// with `last_len` lanes.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
-unsafe fn tile<I: Isa, T: Float, const VECTORS: usize, const DEPTHWISE: bool>(
+unsafe fn tile<
+    I: Isa,
+    T: Float,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const OWN_A: bool,
+    const OWN_B: bool,
+>(
     isa: I,
     block: &Block<T>,
-    a: [*const T; TILE_ROWS],
-    c: [*mut T; TILE_ROWS],
-    col: usize,
-    last_len: usize,
+    (a, c): ([*const T; ROWS], [*mut T; ROWS]),
+    (col, last_len): (usize, usize),
+    next: &mut Upcoming,
 ) {
     let (lanes, zero) = (T::Vector::<I>::LANES, T::Vector::<I>::splat(isa, T::ZERO));
     let is_cut = |j: usize| j == VECTORS - 1 && last_len < lanes;
     let lines = VECTORS * lanes * size_of::<T>() / ALIGN;
-    let (mut sums, mut b) = ([[zero; VECTORS]; TILE_ROWS], block.b.wrapping_add(col));
-    for i in 0..TILE_ROWS {
-        for line in 0..lines {
+    let (mut sums, mut b) =
+        ([[zero; VECTORS]; ROWS], block.b.wrapping_add(if OWN_B { col } else { 0 }));
+    for i in 0..ROWS {
+        for line in 0..if OWN_A { 0 } else { lines } {
             prefetch::<1>(c[i].wrapping_add(col).wrapping_byte_add(line * ALIGN).cast());
         }
     }
     // SAFETY: every access is to the tile's rows, columns and terms.
     unsafe {
-        for &term in block.terms {
-            for line in 0..if DEPTHWISE { 0 } else { lines } {
-                let ahead = b.wrapping_add(TERMS_AHEAD * block.b_stride);
-                prefetch::<1>(ahead.wrapping_byte_add(line * ALIGN).cast());
-            }
-            let mut factors = [zero; VECTORS];
-            for j in 0..VECTORS {
-                factors[j] = Vector::load(isa, b.add(j * lanes));
-            }
-            for i in 0..TILE_ROWS {
-                for j in 0..VECTORS {
-                    let scale: T::Vector<I> = match DEPTHWISE {
-                        true => Vector::load(isa, a[i].add(term + col + j * lanes)),
-                        false => Vector::splat(isa, *a[i].add(term)),
-                    };
-                    sums[i][j] = scale.mul_add(factors[j], sums[i][j]);
+        for terms in block.terms.chunks(STEP_DEPTH) {
+            next.step();
+            for &term in terms {
+                for line in 0..if OWN_A { 0 } else { lines } {
+                    let ahead = b.wrapping_add(TERMS_AHEAD * block.b_stride);
+                    prefetch::<1>(ahead.wrapping_byte_add(line * ALIGN).cast());
                 }
+                let mut factors = [zero; VECTORS];
+                for j in 0..VECTORS {
+                    factors[j] = if OWN_B {
+                        Vector::load(isa, b.add(j * lanes))
+                    } else {
+                        Vector::splat(isa, *b)
+                    };
+                }
+                for i in 0..ROWS {
+                    for j in 0..VECTORS {
+                        let scale: T::Vector<I> = match OWN_A {
+                            true => Vector::load(isa, a[i].add(term + col + j * lanes)),
+                            false => Vector::splat(isa, *a[i].add(term)),
+                        };
+                        sums[i][j] = scale.mul_add(factors[j], sums[i][j]);
+                    }
+                }
+                b = b.wrapping_add(block.b_stride);
             }
-            b = b.wrapping_add(block.b_stride);
         }
         if !matches!(block.addend, Addend::Nothing) {
-            for i in 0..TILE_ROWS {
+            for i in 0..ROWS {
                 let row = if let Addend::Bias(bias) = block.addend { bias } else { c[i] };
                 for j in 0..VECTORS {
-                    let from = row.add(col + j * lanes);
+                    let from = row.wrapping_add(col + j * lanes);
                     sums[i][j] = sums[i][j]
-                        + match is_cut(j) {
-                            true => Vector::load_first(isa, from, last_len),
-                            false => Vector::load(isa, from),
+                        + match block.addend {
+                            Addend::Bias(bias) if !OWN_B => Vector::splat(isa, *bias),
+                            _ if is_cut(j) => Vector::load_first(isa, from, last_len),
+                            _ => Vector::load(isa, from),
                         };
                 }
             }
         }
-        for i in 0..TILE_ROWS {
+        for i in 0..ROWS {
             for j in 0..VECTORS {
                 match is_cut(j) {
                     true => sums[i][j].store_first(c[i].add(col + j * lanes), last_len),
@@ -202,20 +276,23 @@ impl Tiles<i64> for Integers {
         ALIGN / size_of::<i64>()
     }
 
-    unsafe fn multiply(&self, block: &Block<i64>) {
-        let Block { a, terms, depthwise, b, b_stride, c, .. } = *block;
+    unsafe fn multiply(&self, block: &Block<i64>, _: &mut Upcoming) {
+        let Block { a, terms, kind, b, b_stride, c, .. } = *block;
         for (&row, &c_row) in block.rows.iter().zip(block.c_rows) {
             for col in 0..block.cols {
+                let [in_a, in_b] =
+                    [Kind::Dense, Kind::Planar].map(|shared| if kind == shared { 0 } else { col });
                 // SAFETY: every access is to an element of the valid block.
                 unsafe {
                     let mut sum = match block.addend {
                         Addend::Nothing => 0,
-                        Addend::Bias(bias) => *bias.add(col),
+                        Addend::Bias(bias) => *bias.add(in_b),
                         Addend::Earlier => *c.add(c_row + col),
                     };
-                    let a = a.wrapping_add(row + if depthwise { col } else { 0 });
+
                     for (k, &term) in terms.iter().enumerate() {
-                        sum = sum.plus((*a.add(term)).times(*b.add(k * b_stride + col)));
+                        sum = sum
+                            .plus((*a.add(row + in_a + term)).times(*b.add(k * b_stride + in_b)));
                     }
                     c.add(c_row + col).write(sum);
                 }

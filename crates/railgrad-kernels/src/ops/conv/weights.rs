@@ -1,8 +1,9 @@
 //! The gradient of the weights as an implicit matrix product: taps by pixels, times pixels by filters.
 
-use super::band::{Band, Patches, Sweep};
-use super::direct::MIN_TASK;
-use super::tiles::{Addend, Block, TILE_ROWS, Tiles};
+use super::band::{Band, Patch, Patches, Sweep, offsets, steps};
+use super::panels::MIN_TASK;
+use super::tiles::{Addend, Block, Kind, TILE_ROWS, Tiles};
+use super::upcoming::{Upcoming, region};
 use crate::array::Array;
 use crate::error::Result;
 use crate::gemm::tasks::{part, try_for_each};
@@ -10,6 +11,7 @@ use crate::layout::Layout;
 use crate::number::Float;
 use crate::ops::reduce::{Reduction, reduce};
 use crate::threads::num_threads;
+use std::ops::Range;
 
 /// The most pixels that are summed in one go. Their gradients stay in the second-level cache.
 const PIXELS: usize = 256;
@@ -23,77 +25,156 @@ const MAX_SEGMENT_SUMS: usize = 1 << 18;
 /// The most rows of the result in a task, which stay in cache from one patch to the next.
 const TASK_ROWS: usize = 1152;
 
-/// Into how many segments to cut a sum of `work` multiplications with `len` results, over so many
-/// `patches`. It depends on the sizes alone.
-pub(super) fn segments(patches: usize, len: usize, work: usize) -> usize {
-    let most = patches.min(MAX_SEGMENTS).min(MAX_SEGMENT_SUMS / len).min(work / MIN_TASK);
-    1 << most.max(1).ilog2()
+/// What the gradient follows from. The arrays are not empty, and fit each other and the rest.
+pub(super) struct Gradient<'a> {
+    pub input: &'a Array,
+    pub grad: &'a Array,
+    pub sweeps: [Sweep; 2],
+    pub groups: usize,
 }
 
-/// The sum of `sums` over its first dim.
-pub(super) fn total(sums: Array) -> Result<Array> {
-    match sums.dims()[0] {
-        1 => Ok(sums.with_layout(sums.layout().select(0, 0))),
-        _ => reduce(Reduction::Sum, &sums, &[0], sums.dtype()),
+/// One segment of the sums for some channels of the input and some filters.
+pub(super) struct Task<T> {
+    all: Patches,
+    patches: Range<usize>,
+    pub channels: Range<usize>,
+    pub filters: Range<usize>,
+    /// Where they go: a row of the filters for each tap of each channel, `row` apart.
+    pub sums: *mut T,
+    pub row: usize,
+}
+
+impl<T> Task<T> {
+    /// Its patches of windows with `side` by `side` results, each with what follows it.
+    pub fn patches(
+        &self,
+        gradient: &Gradient,
+        side: usize,
+    ) -> impl Iterator<Item = (Patch, Upcoming)> {
+        let Gradient { input, grad, sweeps, .. } = *gradient;
+        let sides = [(input, sweeps), (grad, sweeps.map(|sweep| Sweep::pointwise(sweep.windows)))];
+        // A task that reads only some of the channels would mostly fetch those of others.
+        let has_all = self.filters.len() == self.row || self.channels.len() == input.dims()[1];
+        let work = gradient.work() / self.all.len();
+        self.patches.clone().map(move |patch| {
+            let following =
+                (patch + 1 < self.patches.end && has_all).then(|| self.all.get(patch + 1));
+            let regions = sides.map(|(array, sweeps)| {
+                region(array, sweeps.map(|sweep| sweep.tiled(side)), following.as_ref()?)
+            });
+            (self.all.get(patch), Upcoming::new(regions, work))
+        })
     }
 }
 
-/// The gradient as `[channels of a group, rows, columns, filters]`. `input` and `grad` hold `T`s,
-/// are not empty, and fit each other, the sweeps and the groups.
-pub(super) fn gradient<T: Float>(
-    input: &Array,
-    grad: &Array,
-    sweeps: [Sweep; 2],
-    groups: usize,
-    tiles: &dyn Tiles<T>,
-) -> Result<Array> {
-    let (inputs, filters) = (input.dims()[1] / groups, grad.dims()[1]);
-    let depthwise = groups > 1 && inputs == 1 && filters == groups;
-    let (groups, width) = if depthwise { (1, filters) } else { (groups, tiles.width()) };
-    let (outputs, window) = (filters / groups, sweeps.map(|sweep| sweep.taps));
-    let (taps, per_group) = (window[0] * window[1], outputs.div_ceil(width));
-    let windows = [input.dims()[0], sweeps[0].windows, sweeps[1].windows];
-    let patches = Patches::new(windows, PIXELS);
-    let (len, work) = (inputs * taps * filters, grad.numel().saturating_mul(inputs * taps));
-    let segments = segments(patches.len(), len, work);
-    let tasks = num_threads().min(work / MIN_TASK).div_ceil(segments * groups * per_group);
-    let chunks = (inputs * taps).div_ceil(TASK_ROWS).max(tasks).min(inputs.div_ceil(TILE_ROWS));
+impl Gradient<'_> {
+    /// The channels and the filters of a group.
+    pub fn sides(&self) -> [usize; 2] {
+        [self.input, self.grad].map(|array| array.dims()[1] / self.groups)
+    }
 
-    let layout = Layout::contiguous(&[segments, inputs, window[0], window[1], filters])?;
-    // SAFETY: the first patch of each task writes that task's part, and the parts cover the array.
-    let sums = unsafe { Array::uninit(T::DTYPE, layout) }?;
-    try_for_each(segments * groups * per_group * chunks, |task| {
-        let (chunk, panel) = (task % chunks, task / chunks % (groups * per_group));
-        let (segment, group) = (task / chunks / (groups * per_group), panel / per_group);
-        let own = part(inputs, TILE_ROWS, chunks, chunk);
-        let first = group * outputs + panel % per_group * width;
-        let cols = first..((group + 1) * outputs).min(first + width);
-        let (channels, lanes) = match depthwise {
-            true => (0..filters, tiles.lanes()),
-            false => (group * inputs + own.start..group * inputs + own.end, 1),
-        };
-        let c_rows: Vec<usize> =
-            (own.start * taps..own.end * taps).map(|row| row * filters).collect();
-        for (nth, patch) in part(patches.len(), 1, segments, segment).enumerate() {
-            let patch = patches.get(patch);
-            let band = Band::<T>::new(input, sweeps, &patch, channels.clone(), lanes)?;
-            let b = Band::<T>::evenly_spaced(grad, &patch, cols.clone(), tiles.lanes())?;
-            let block = Block {
-                a: band.start,
-                rows: &band.taps(own.len(), window),
-                terms: &band.windows(&patch),
-                depthwise,
-                b: b.start,
-                b_stride: b.window_steps[2],
-                cols: cols.len(),
-                addend: if nth == 0 { Addend::Nothing } else { Addend::Earlier },
-                c: sums.first().cast::<T>().wrapping_add(segment * len + first),
-                c_rows: &c_rows,
-            };
-            // SAFETY: the tables stay inside the band and this task's part of the sums.
-            unsafe { tiles.multiply(&block) };
+    /// The multiplications of the direct sums.
+    fn work(&self) -> usize {
+        self.grad
+            .numel()
+            .saturating_mul(self.sides()[0] * self.sweeps[0].taps * self.sweeps[1].taps)
+    }
+
+    /// Then all groups count as one, in which each filter has its own channel.
+    fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.sides() == [1, 1]
+    }
+
+    /// The gradient as `[channels of a group, rows, columns, filters]`, from tasks of at most so many
+    /// windows at a time, channels and filters. The segments depend on the sizes alone.
+    ///
+    /// # Safety
+    /// `sum` writes all of the sums of its task.
+    pub unsafe fn run<T: Float>(
+        &self,
+        windows: [usize; 3],
+        [most, height, width]: [usize; 3],
+        sum: &(dyn Fn(Task<T>) -> Result<()> + Sync),
+    ) -> Result<Array> {
+        let (inputs, row) = (self.sides()[0], self.grad.dims()[1]);
+        let groups = if self.is_depthwise() { 1 } else { self.groups };
+        let (outputs, [down, across]) = (row / groups, self.sweeps.map(|sweep| sweep.taps));
+        let (depth, per_group) = (inputs * down * across, outputs.div_ceil(width));
+        let (all, len, tasks) = (Patches::new(windows, most), depth * row, self.work() / MIN_TASK);
+        let segments =
+            1 << all.len().min(MAX_SEGMENTS).min(MAX_SEGMENT_SUMS / len).min(tasks).max(1).ilog2();
+        let (panels, grains) = (groups * per_group, inputs.div_ceil(TILE_ROWS));
+        let chunks = num_threads()
+            .min(tasks)
+            .div_ceil(segments * panels)
+            .min(grains)
+            .max(inputs.div_ceil(height));
+
+        // SAFETY: the tasks' parts cover the array.
+        let sums = unsafe {
+            Array::uninit(T::DTYPE, Layout::contiguous(&[segments, inputs, down, across, row])?)
+        }?;
+        try_for_each(segments * panels * chunks, |task| {
+            let (segment, panel) = (task / chunks / panels, task / chunks % panels);
+            let (group, own) = (panel / per_group, part(inputs, 1, chunks, task % chunks));
+            let first = group * outputs + panel % per_group * width;
+            sum(Task {
+                all,
+                patches: part(all.len(), 1, segments, segment),
+                channels: group * inputs + own.start..group * inputs + own.end,
+                filters: first..((group + 1) * outputs).min(first + width),
+                sums: sums
+                    .first()
+                    .cast::<T>()
+                    .wrapping_add(segment * len + own.start * down * across * row + first),
+                row,
+            })
+        })?;
+        match segments {
+            1 => Ok(sums.with_layout(sums.layout().select(0, 0))),
+            _ => reduce(Reduction::Sum, &sums, &[0], T::DTYPE),
         }
-        Ok(())
-    })?;
-    total(sums)
+    }
+
+    /// [`Gradient::run`] by the plain products, for arrays of `T`.
+    pub fn direct<T: Float>(&self, tiles: &dyn Tiles<T>) -> Result<Array> {
+        let ([down, across], is_depthwise) = (self.sweeps, self.is_depthwise());
+        let (kind, width, lanes) = match is_depthwise {
+            true => (Kind::Depthwise, self.groups, tiles.lanes()),
+            false => (Kind::Dense, tiles.width(), 1),
+        };
+        let sum = |task: Task<T>| {
+            let window = [task.channels.len(), down.taps, across.taps];
+            let c_rows = steps(window.iter().product(), task.row);
+            let channels = if is_depthwise { &task.filters } else { &task.channels };
+            for (nth, (patch, mut next)) in task.patches(self, 1).enumerate() {
+                let band =
+                    Band::<T>::new(self.input, self.sweeps, &patch, channels.clone(), lanes)?;
+                let grads = Band::<T>::evenly_spaced(
+                    self.grad,
+                    &patch,
+                    task.filters.clone(),
+                    tiles.lanes(),
+                )?;
+                let block = Block {
+                    kind,
+                    a: band.start,
+                    rows: &offsets(window, [1, band.tap_steps[0], band.tap_steps[1]]),
+                    terms: &band.windows(&patch),
+                    b: grads.start,
+                    b_stride: grads.window_steps[2],
+                    cols: task.filters.len(),
+                    addend: if nth == 0 { Addend::Nothing } else { Addend::Earlier },
+                    c: task.sums,
+                    c_rows: &c_rows,
+                };
+                // SAFETY: the tables stay inside the bands and this task's part of the sums.
+                unsafe { tiles.multiply(&block, &mut next) };
+            }
+            Ok(())
+        };
+        let limits = [PIXELS, TASK_ROWS.div_ceil(down.taps * across.taps), width];
+        // SAFETY: the first patch of a task writes all of its sums.
+        unsafe { self.run([self.input.dims()[0], down.windows, across.windows], limits, &sum) }
+    }
 }

@@ -21,6 +21,7 @@ def convolve(input: Tensor, weight: Tensor, same: bool, padding: Any, **rest: An
 
 
 def convolutions(case: Recorder) -> None:
+    changes: dict[str, Any]
     line = {"bias": None, "stride": 1, "padding": 0, "dilation": 1, "groups": 1, "same": False}
     for changes in ({"stride": 2, "padding": 3, "bias": normal(4)}, {"same": True, "dilation": 3}):
         case("conv1d", convolve, input=normal(2, 3, 9), weight=normal(4, 3, 2), **line | changes)

@@ -49,10 +49,9 @@ class Recorder:
         self.cases: list[dict[str, Any]] = []
         self.tensors: dict[str, Tensor] = {}
 
-    def __call__(
-        self, op: str, call: Callable[..., Any], /, constant: tuple[str, ...] = (), **args: Any
-    ) -> None:
-        """Records `call(**args)`, with the gradient of each wide float that is not `constant`."""
+    def __call__(self, op: str, call: Callable[..., Any], /, **args: Any) -> None:
+        """Records `call(**args)`, with the gradient of each wide float not named in `constant=`."""
+        constant = args.pop("constant", ())
         case = self.start(op, args)
         leaves = {
             name: tensor.requires_grad_()

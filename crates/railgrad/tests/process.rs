@@ -105,3 +105,53 @@ fn idle_workers_use_no_cpu() {
     pause();
     assert!(before.len() >= 3 && ticks_of_workers() == before);
 }
+
+/// The result of `op` on new random inputs of the given shapes, and their gradients.
+fn with_gradients(shapes: [&[usize]; 3], op: impl Fn(&[Tensor; 3]) -> Tensor) -> Vec<Tensor> {
+    let inputs = shapes.map(|shape| Tensor::randn(shape).with_requires_grad());
+    let output = op(&inputs);
+    output.backward(Some(output.randn_like()));
+    inputs.iter().filter_map(Tensor::grad).chain([output]).collect()
+}
+
+fn causal_attention(len: usize, dropout: f64) -> Vec<Tensor> {
+    let options = nn::AttentionOptions::new().causal(true).dropout(dropout);
+    with_gradients([&[len, 64]; 3], |[q, k, v]| {
+        q.scaled_dot_product_attention_with(k, v, options.clone())
+    })
+}
+
+#[test]
+fn norms_and_attention_are_bit_identical_on_1_2_and_7_threads() {
+    let _turn = turn();
+    let [one, two, seven] = [1, 2, 7].map(|threads| {
+        set_num_threads(threads);
+        manual_seed(1);
+        let norms = with_gradients([&[40, 30, 30, 30], &[30], &[30]], |[x, weight, bias]| {
+            let options = nn::NormOptions::new().weight(weight).bias(bias);
+            let x = x.layer_norm_with([30], options.clone()).group_norm_with(5, options);
+            x.movedim(-1, 1)
+                .batch_norm_with(nn::BatchNormOptions::new().weight(weight).training(true))
+                .0
+        });
+        norms
+            .iter()
+            .chain(&causal_attention(900, 0.1))
+            .map(Tensor::to_vec::<f32>)
+            .collect::<Vec<_>>()
+    });
+    assert!(one == two && one == seven);
+}
+
+#[test]
+fn attention_takes_memory_in_proportion_to_the_length() {
+    let _turn = turn();
+    for len in [1024, 4096] {
+        memory::reset_peak();
+        let before = memory::stats().allocated;
+        drop(causal_attention(len, 0.0));
+        // The three inputs and the result, a gradient for each, and two numbers for each query.
+        let (peak, tensor) = (memory::stats().peak - before, len * 64 * size_of::<f32>());
+        assert!(peak < 9 * tensor, "{peak} bytes for {len} positions");
+    }
+}

@@ -1,6 +1,7 @@
 //! What the library does beyond giving the right values: errors, sharing, limits and modes.
 
 mod anomalies;
+mod attention;
 mod checkpoints;
 mod einsum;
 mod functions;
@@ -15,11 +16,13 @@ mod layers;
 #[cfg(feature = "linalg")]
 mod linalg;
 mod loaders;
+mod losses;
 mod math;
 mod modules;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod optimizers;
+mod norms;
 mod printing;
 mod random;
 mod reductions;

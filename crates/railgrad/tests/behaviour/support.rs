@@ -1,6 +1,7 @@
 //! What several topics share: seeded cases, and the text and place of a panic.
 
-use railgrad::Tensor;
+use railgrad::autograd::grad;
+use railgrad::{DType, Tensor};
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::sync::Once;
@@ -53,5 +54,36 @@ impl Cases {
             x = x.expand([&[2], x.dims()].concat());
         }
         (0..x.rank()).fold(x, |x, dim| x.transpose(dim, self.below(dim + 1)))
+    }
+}
+
+/// Checks the values and gradients of `op` against those of `reference`, which gets the inputs in
+/// `f64`. Errors are measured against the largest expected element, or 1 if that is more.
+#[track_caller]
+pub fn assert_matches<const N: usize>(
+    inputs: [Tensor; N],
+    op: impl Fn(&[Tensor; N]) -> Tensor,
+    reference: impl Fn(&[Tensor; N]) -> Tensor,
+) {
+    let dtype = inputs[0].dtype();
+    let tolerance = match dtype {
+        DType::F64 => 1e-11,
+        DType::F32 => 1e-5,
+        _ => 2e-2,
+    };
+    let wide = inputs.each_ref().map(|x| x.to_dtype(DType::F64).with_requires_grad());
+    let inputs = inputs.map(Tensor::with_requires_grad);
+    let (got, expected) = (op(&inputs), reference(&wide));
+    let seed = got.randn_like();
+    let with_grads = |y: Tensor, inputs: &[Tensor; N]| {
+        grad(&(&y * &seed), &inputs.each_ref()).into_iter().chain([y])
+    };
+    let shapes = inputs.each_ref().map(|x| (x.dims(), x.strides()));
+    for (i, (got, expected)) in
+        with_grads(got, &inputs).zip(with_grads(expected, &wide)).enumerate()
+    {
+        assert_eq!((got.dtype(), got.dims()), (dtype, expected.dims()));
+        let error = ((got - &expected).abs().max() / expected.abs().max().clamp_min(1)).value();
+        assert!(error <= tolerance, "result {i} is off by {error} for {dtype} inputs {shapes:?}");
     }
 }

@@ -5,8 +5,6 @@
 
 mod backward;
 mod forward;
-#[cfg(test)]
-mod tests;
 mod tile;
 
 use super::random::Stream;

@@ -6,8 +6,6 @@
 
 mod channels;
 mod rows;
-#[cfg(test)]
-mod tests;
 
 use super::copy;
 use super::fold::sum_of;

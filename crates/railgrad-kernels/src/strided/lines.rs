@@ -7,6 +7,7 @@ use crate::dtype::DType;
 use crate::element::Element;
 use crate::layout::Layout;
 use crate::{error, error::Result, shape, threads};
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -137,6 +138,31 @@ pub(crate) fn build<T: Element>(
     chunk: usize,
     fill: &(dyn Fn(usize, &mut [T]) -> Result<()> + Sync),
 ) -> Result<Array> {
+    // SAFETY: zeroing writes each chunk.
+    unsafe { build_uninit(dtype, layout, chunk, &|start, out| fill(start, zeroed(out))) }
+}
+
+fn zeroed<T: Element>(room: &mut [MaybeUninit<T>]) -> &mut [T] {
+    // SAFETY: zero bytes are a value of every element.
+    unsafe {
+        room.as_mut_ptr().write_bytes(0, room.len());
+        room.assume_init_mut()
+    }
+}
+
+/// Memory that a kernel is to write.
+type Room<T> = [MaybeUninit<T>];
+
+/// As [`build`], without the zeros.
+///
+/// # Safety
+/// `fill` writes all of its chunk, or fails.
+unsafe fn build_uninit<T: Element>(
+    dtype: DType,
+    layout: Layout,
+    chunk: usize,
+    fill: &(dyn Fn(usize, &mut Room<T>) -> Result<()> + Sync),
+) -> Result<Array> {
     assert!(layout.is_dense() && layout.offset() == 0);
     // SAFETY: the ranges below cover the storage, and an array that failed is dropped.
     let array = unsafe { Array::uninit(dtype, layout) }?;
@@ -144,17 +170,12 @@ pub(crate) fn build<T: Element>(
     let fill_range = |range: Range<usize>| {
         let (start, len) = (array.first().wrapping_add(range.start * dtype.size()), range.len());
         if dtype == T::DTYPE {
-            // SAFETY: the range is this task's alone, and zero bytes are a value of every element.
-            let chunk = unsafe {
-                start.cast::<T>().write_bytes(0, len);
-                std::slice::from_raw_parts_mut(start.cast(), len)
-            };
-            return fill(range.start, chunk);
+            // SAFETY: the range is this task's alone.
+            return fill(range.start, unsafe { std::slice::from_raw_parts_mut(start.cast(), len) });
         }
-        let mut wide = Vec::new();
+        let mut wide = Vec::<T>::new();
         reserve(&mut wide, len)?;
-        wide.resize(len, T::default());
-        fill(range.start, &mut wide)?;
+        fill(range.start, &mut wide.spare_capacity_mut()[..len])?;
         // SAFETY: both hold `len` elements, and the range is this task's alone.
         unsafe { converter(T::DTYPE, dtype)(wide.as_ptr().cast(), start, len) };
         Ok(())
@@ -173,7 +194,8 @@ pub(crate) fn line_major(dims: &[usize], dim: usize) -> Result<Layout> {
 }
 
 /// The number of the first line, and whole lines of each input and of the output.
-pub(crate) type LineKernel<'a, T, const N: usize> = &'a (dyn Fn(usize, [&[T]; N], &mut [T]) + Sync);
+pub(crate) type LineKernel<'a, T, const N: usize, Out = [T]> =
+    &'a (dyn Fn(usize, [&[T]; N], &mut Out) + Sync);
 
 /// Maps the lines along `dim` of arrays of one shape to the lines of a new array of that shape.
 /// `kernel` gets about `grain` elements at a time, and never an empty line.
@@ -184,10 +206,27 @@ pub(crate) fn map_lines<T: Element, const N: usize>(
     grain: usize,
     kernel: LineKernel<T, N>,
 ) -> Result<Array> {
+    // SAFETY: zeroing writes the lines.
+    unsafe {
+        write_lines(inputs, dim, dtype, grain, &|first, read, out| kernel(first, read, zeroed(out)))
+    }
+}
+
+/// As [`map_lines`], for a kernel so quick that zeroing its output first would show.
+///
+/// # Safety
+/// `kernel` writes all of its output.
+pub(crate) unsafe fn write_lines<T: Element, const N: usize>(
+    inputs: [&Array; N],
+    dim: usize,
+    dtype: DType,
+    grain: usize,
+    kernel: LineKernel<T, N, Room<T>>,
+) -> Result<Array> {
     let dims = inputs[0].dims();
     assert!(inputs.iter().all(|input| shape::same(input.dims(), dims)));
     let (len, lines) = (dims[dim], inputs.map(|input| Lines::new(input, dim)));
-    build(dtype, line_major(dims, dim)?, len * (grain / len.max(1)).max(1), &|start, out| {
+    let fill = |start: usize, out: &mut Room<T>| {
         let range = start / len..(start + out.len()) / len;
         let (mut scratch, mut read) = ([const { Vec::new() }; N], [&[][..]; N]);
         for ((lines, scratch), read) in lines.iter().zip(&mut scratch).zip(&mut read) {
@@ -195,5 +234,7 @@ pub(crate) fn map_lines<T: Element, const N: usize>(
         }
         kernel(range.start, read, out);
         Ok(())
-    })
+    };
+    // SAFETY: the caller's promise.
+    unsafe { build_uninit(dtype, line_major(dims, dim)?, len * (grain / len.max(1)).max(1), &fill) }
 }

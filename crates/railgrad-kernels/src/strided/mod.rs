@@ -7,7 +7,7 @@ mod driver;
 pub(crate) mod lines;
 mod map;
 mod plan;
-mod stream;
+pub(crate) mod stream;
 pub(crate) mod tile;
 pub(crate) mod walk;
 

@@ -56,7 +56,7 @@ unsafe fn copy_lines<I: Isa>(isa: I, from: *const f32, to: *mut f32, len: usize)
 
 /// Orders this thread's streamed stores before whatever it does next.
 #[inline]
-pub(super) fn finish() {
+pub(crate) fn finish() {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 CPU has SSE.
     unsafe {

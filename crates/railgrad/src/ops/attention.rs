@@ -3,10 +3,10 @@
 use super::floats::check_floats;
 use super::statistics::widened;
 use crate::args::{Arg, arg};
-use crate::autograd::Save::{Input, Output, Value};
+use crate::autograd::Save::{Input, Value};
 use crate::autograd::{Recording, is_grad_enabled};
 use crate::backend::attention::{Attention, Settings};
-use crate::backend::{DType, Result, Sizes, ensure, error, shape};
+use crate::backend::{DType, Result, Sizes, copy, ensure, error, shape};
 use crate::failure::Outcome;
 use crate::{Generator, Tensor};
 
@@ -163,10 +163,11 @@ fn attend(
         let weights = weights(scores, [q, k], mask, settings);
         return Ok(dropped(&weights, settings).matmul(&widened(v)).to_dtype(v.dtype()));
     }
-    let (output, totals) = kernel(scores, inputs, mask)?.forward()?;
+    let (unrounded, totals) = kernel(scores, inputs, mask)?.forward()?;
+    let output = copy::into_dtype(unrounded.clone(), q.dtype())?;
 
     let operands = [arg(q), arg(k), arg(v), mask.map_or(Arg::Number(0.into()), arg)];
-    let saves = [Input(0), Input(1), Input(2), Input(3), Output, Value(&totals)];
+    let saves = [Input(0), Input(1), Input(2), Input(3), Value(&unrounded), Value(&totals)];
     let (scores, has_mask) = (scores.clone(), mask.is_some());
     let rule = move |grad: Tensor,
                      [q, k, v, mask, output, totals]: [Tensor; 6],

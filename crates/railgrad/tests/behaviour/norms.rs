@@ -112,6 +112,15 @@ fn a_variance_neither_overflows_nor_underflows() {
 }
 
 #[test]
+fn a_result_too_large_for_the_cache_has_the_same_rows() {
+    for len in [1024, 1000] {
+        let rows = Tensor::randn([2, len]);
+        let many = rows.expand([1600, 2, len]).layer_norm([len]);
+        assert!(many.equal(&rows.layer_norm([len]).expand(many.shape())));
+    }
+}
+
+#[test]
 fn a_nan_spoils_its_own_row_only() {
     let y = Tensor::from([[1.0, f32::NAN], [1.0, f32::INFINITY], [1.0, 3.0]]).layer_norm([2]);
     assert_eq!(y.isnan().to_vec::<bool>(), [true, true, true, true, false, false]);

@@ -3,24 +3,23 @@
 use super::tile::{Lanes, QUERIES, Tile, scale_rows, with_room};
 use super::{Attention, below, lying_like, matrix, multiply, rows_of};
 use crate::array::Array;
-use crate::convert::converter;
 use crate::gemm::product::Matrix;
 use crate::gemm::tasks::try_for_each;
 use crate::number::Float;
 use crate::ops::copy;
 use crate::threads::Disjoint;
 use crate::{error::Result, math, vectorize};
+use std::ops::Range;
 
 pub fn run<T: Float>(attention: &Attention) -> Result<(Array, Array)> {
     let Attention { heads, queries, features, .. } = *attention;
     let layout = lying_like(&attention.inputs[0], &attention.shape(queries, features))?;
     // SAFETY: each row is written by its block, and an array that failed is dropped.
-    let result = unsafe { Array::uninit(attention.dtype(), layout)? };
+    let result = unsafe { Array::uninit(T::DTYPE, layout)? };
     let mut totals = copy::full(&[heads, queries, 2], 0.into(), T::DTYPE)?;
     let slots = Disjoint::new(totals.as_mut_slice::<T>().expect("a new array").as_chunks_mut().0);
     let (blocks, per_task) = (attention.blocks(), attention.per_task());
-    let ([columns, scores], round) =
-        (Tile::<T>::room(attention), converter(T::DTYPE, result.dtype()));
+    let [columns, scores] = Tile::<T>::room(attention);
 
     try_for_each((heads * blocks).div_ceil(per_task), |task| {
         with_room([columns, scores, queries.min(QUERIES) * features], |[columns, scores, sums]| {
@@ -35,7 +34,7 @@ pub fn run<T: Float>(attention: &Attention) -> Result<(Array, Array)> {
                     let totals = slots.slice(first + block.start..first + block.end);
                     attend(attention, tile, attention.tiles(&block), v, sums, totals)?;
                     for (row, sums) in sums.chunks(features).take(block.len()).enumerate() {
-                        round(sums.as_ptr().cast(), out.starting_at(0, row, 0).start, features);
+                        out.at::<T>(0, row, 0).copy_from_nonoverlapping(sums.as_ptr(), features);
                     }
                 }
             }
@@ -52,7 +51,7 @@ pub fn run<T: Float>(attention: &Attention) -> Result<(Array, Array)> {
 unsafe fn attend<T: Float>(
     &Attention { features, .. }: &Attention,
     mut tile: Tile<T>,
-    tiles: impl Iterator<Item = std::ops::Range<usize>>,
+    tiles: impl Iterator<Item = Range<usize>>,
     v: Matrix,
     sums: &mut [T],
     totals: &mut [[T; 2]],

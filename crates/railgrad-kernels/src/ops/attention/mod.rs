@@ -10,6 +10,7 @@ mod tile;
 use super::random::Stream;
 use crate::array::Array;
 use crate::dtype::DType;
+use crate::element::Element;
 use crate::gemm::kernels;
 use crate::gemm::plan::Plan;
 use crate::gemm::product::{Matrix, Product};
@@ -86,7 +87,8 @@ impl Attention {
     }
 
     /// The result, which lies in memory like the queries, and the *totals*: the largest score of
-    /// each query, and the reciprocal of the sum that its weights were divided by.
+    /// each query, and the reciprocal of the sum that its weights were divided by. For halves both
+    /// are `f32`, since the gradient would magnify their rounding errors.
     pub fn forward(&self) -> Result<(Array, Array)> {
         with_float!(self.dtype(), T => forward::run::<T>(self))
     }
@@ -100,9 +102,10 @@ impl Attention {
         mask_rows: Option<usize>,
     ) -> Result<([Array; 3], Option<Array>)> {
         let dims = self.shape(self.queries, self.features);
-        assert!([grad, result].iter().all(|x| dims == x.dims() && x.dtype() == self.dtype()));
+        assert!(dims == grad.dims() && dims == result.dims() && grad.dtype() == self.dtype());
         assert!(mask_rows.is_none_or(|rows| rows == 1 || rows == self.queries));
         with_float!(self.dtype(), T => {
+            assert!(result.dtype() == T::DTYPE);
             let totals = totals.as_slice::<T>().expect("the totals of the forward pass");
             backward::run::<T>(self, [grad, result], totals.as_chunks().0, mask_rows)
         })

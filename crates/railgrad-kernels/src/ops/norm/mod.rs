@@ -2,18 +2,21 @@
 //!
 //! All four see their input as `[samples, channels, positions]`, with a weight and a bias for each
 //! channel, and differ in which elements share their *moments*: a mean and a variance. Those are
-//! kept in `f64` and found from deviations, so that nothing cancels.
+//! kept in `f64`, and found from deviations wherever they would cancel.
 
 mod channels;
-mod rows;
+mod groups;
+mod sweep;
 
 use super::copy;
-use super::fold::sum_of;
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::number::Float;
+use crate::simd::Isa;
+use crate::strided::lines::reserve;
 use crate::{error::Result, with_float};
 use std::borrow::Cow;
+use sweep::{splat, sums};
 
 /// The variances, `eps` included, at which no square or product in `f32` leaves its range.
 const TAME: std::ops::Range<f64> = 1e-24..1e24;
@@ -53,8 +56,8 @@ impl Norm {
     /// NaN, that the loops would get it wrong. Channels that lie innermost stay there.
     pub fn forward(&self, x: &Array, affine: Affine) -> Result<Option<(Array, Array)>> {
         let folded = reshaped(x, &self.dims)?;
-        let (y, moments) = with_float!(x.dtype(), T => match self.is_of_rows() {
-            true => rows::forward::<T>(self, &folded, affine)?,
+        let (y, moments) = with_float!(x.dtype(), T => match self.is_of_lines(&folded) {
+            true => groups::forward::<T>(self, &folded, affine)?,
             false => {
                 let moments = channels::moments::<T>(self, &folded)?;
                 (channels::forward::<T>(self, &folded, affine, pairs(&moments))?, moments)
@@ -82,14 +85,15 @@ impl Norm {
         let folded = [&reshaped(x, &self.dims)?, &reshaped(grad, &self.dims)?];
         let (of_x, of_affine) = with_float!(x.dtype(), T => {
             let weight = self.per_channel::<T>(weight, 1.0)?;
-            let backward = if self.is_of_rows() { rows::backward } else { channels::backward };
+            let backward = if self.is_of_lines(folded[0]) { groups::backward } else { channels::backward };
             backward(self, folded, &weight, pairs(moments))?
         });
         Ok((reshaped(&of_x, x.dims())?, of_affine))
     }
 
-    fn is_of_rows(&self) -> bool {
-        matches!((self.span, self.dims[2]), (Span::Uncentred, _) | (Span::Groups(1), 1))
+    /// Whether each span of `x` is best read as one line.
+    fn is_of_lines(&self, x: &Array) -> bool {
+        matches!(self.span, Span::Uncentred | Span::Groups(_)) && !is_channels_last(x)
     }
 
     /// A value for each channel, which is `absent` if there is no array.
@@ -106,38 +110,69 @@ impl Norm {
     }
 }
 
+/// Whether the channels of `[samples, channels, positions]` lie closer together than the positions.
+fn is_channels_last(x: &Array) -> bool {
+    let (dims, strides) = (x.dims(), x.layout().strides());
+    dims[1] > 1 && dims[2] > 1 && strides[1] < strides[2]
+}
+
 /// How one span is standardised: `(x - centre - rest) * scale`.
 #[derive(Clone, Copy)]
-struct Standard<T> {
-    centre: T,
-    /// What the mean lost when it was rounded to `centre`.
+struct Standard {
+    /// The mean, rounded to the type that the loops compute in.
+    centre: f64,
+    /// What it lost by that.
     rest: f64,
     scale: f64,
 }
 
-impl<T: Float> Standard<T> {
+impl Standard {
     #[inline(always)]
-    fn new([mean, var]: [f64; 2], eps: f64) -> Self {
-        let centre = T::of(mean);
-        Self { centre, rest: mean - centre.cast::<f64>(), scale: (var + eps).sqrt().recip() }
+    fn new<T: Float>([mean, var]: [f64; 2], eps: f64) -> Self {
+        let centre = T::of(mean).cast();
+        Self { centre, rest: mean - centre, scale: (var + eps).sqrt().recip() }
     }
 }
 
-/// The moments of `count` values, from the sums of their deviations from a `guess` of their mean
-/// and of the squares of those.
+/// The moments of values that each count for `share`, from the sums of their squared and plain
+/// deviations from a `guess` of their mean.
 #[inline(always)]
-fn moments_around<T: Float>(guess: T, sums: [T; 2], count: usize) -> [f64; 2] {
-    let share = (count as f64).recip();
-    let (offset, square) = (sums[0].cast::<f64>() * share, sums[1].cast::<f64>() * share);
-    let var = square - offset * offset;
-    [guess.cast::<f64>() + offset, if var < 0.0 { 0.0 } else { var }]
+fn moments_around(guess: f64, [squares, offsets]: [f64; 2], share: f64) -> [f64; 2] {
+    let offset = offsets * share;
+    let var = squares * share - offset * offset;
+    [guess + offset, if var < 0.0 { 0.0 } else { var }]
 }
 
+/// Whether moments that were found around 0 have lost less than two bits. If not, it takes a second
+/// pass, around their mean.
 #[inline(always)]
-fn moments_of_line<T: Float>(line: &[T]) -> [f64; 2] {
-    let guess = sum_of([line], |[x]| x) * T::of((line.len() as f64).recip());
-    let squares = sum_of([line], move |[x]| (x - guess) * (x - guess));
-    moments_around(guess, [sum_of([line], move |[x]| x - guess), squares], line.len())
+fn is_near([mean, var]: [f64; 2]) -> bool {
+    mean * mean <= 2.0 * var
+}
+
+/// The moments of a line. Unless it is `centred`, they are 0 and the mean square.
+#[inline(always)]
+fn moments_of_line<I: Isa, T: Float>(isa: I, line: &[T], centred: bool) -> [f64; 2] {
+    let share = (line.len() as f64).recip();
+    let [squares, total] = sums::<I, T>(
+        isa,
+        line.len(),
+        #[inline(always)]
+        move |at| [at.of(line); 2],
+    );
+    let moments = moments_around(0.0, [squares, if centred { total } else { 0.0 }], share);
+    if !centred || is_near(moments) {
+        return moments;
+    }
+    let guess: f64 = T::of(moments[0]).cast();
+    let shift = splat::<I, T>(isa, -guess);
+    let sums = sums::<I, T>(
+        isa,
+        line.len(),
+        #[inline(always)]
+        move |at| [at.masked::<T>(at.of(line) + shift); 2],
+    );
+    moments_around(guess, sums, share)
 }
 
 /// A view under the shape `dims`, or a copy if there is none.
@@ -158,7 +193,7 @@ fn zeros(dims: &[usize], dtype: DType) -> Result<Array> {
 
 fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
     let mut values = Vec::new();
-    crate::strided::lines::reserve(&mut values, len)?;
+    reserve(&mut values, len)?;
     values.resize(len, value);
     Ok(values)
 }

@@ -90,7 +90,9 @@ def losses(case: Recorder) -> None:
         case("huber_loss", F.huber_loss, delta=1.3, **pair)
         chances = pair | {"target": torch.rand(2, 3), "weight": positive(3)}
         op = "binary_cross_entropy_with_logits"
-        case(op, getattr(F, op), constant=("weight", "pos_weight"), pos_weight=positive(3), **chances)
+        case(
+            op, getattr(F, op), constant=("weight", "pos_weight"), pos_weight=positive(3), **chances
+        )
         op = "binary_cross_entropy"
         case(op, getattr(F, op), constant=("weight",), **(chances | {"input": torch.rand(2, 3)}))
         classes = {"input": normal(4, 3), "target": integers(3, 4), "weight": positive(3)}

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from recorder import Recorder, integers, normal, positive
 from torch import Tensor
 
+Args = dict[str, Any]
+
 
 def record(case: Recorder) -> None:
     for part in (activations, norms, attention, losses):
@@ -15,7 +17,7 @@ def record(case: Recorder) -> None:
 
 def activations(case: Recorder) -> None:
     kinks = torch.tensor([-3.0, 0.0, 3.0, -30.0, 30.0])
-    calls: list[tuple[str, dict[str, Any]]] = [
+    calls: list[tuple[str, Args]] = [
         ("gelu", {"approximate": "none"}),
         ("gelu", {"approximate": "tanh"}),
         *((op, {}) for op in ("silu", "selu", "mish", "hardswish", "hardsigmoid")),
@@ -30,7 +32,7 @@ def activations(case: Recorder) -> None:
     case.refused("glu", F.glu, input=normal(3), dim=0)
     case.refused("silu", F.silu, input=integers(3, 2))
     for padding in (None, -1):
-        args = {"input": integers(3, 2, 4), "weight": normal(3, 2), "padding_idx": padding}
+        args: Args = {"input": integers(3, 2, 4), "weight": normal(3, 2), "padding_idx": padding}
         case("embedding", F.embedding, **args)
     for row in (-1, 3):
         args = {"input": torch.tensor([row]), "weight": normal(3, 2), "padding_idx": None}
@@ -44,9 +46,9 @@ def batch_norm(running_mean: Tensor, running_var: Tensor, **args: Any) -> list[T
 
 def norms(case: Recorder) -> None:
     for dtype in (torch.float32, torch.bfloat16):
-        scale: dict[str, Any] = {"weight": normal(4, dtype=dtype), "eps": 0.01}
+        scale: Args = {"weight": normal(4, dtype=dtype), "eps": 0.01}
         affine = {"bias": normal(4, dtype=dtype), **scale}
-        rows = {"input": normal(3, 4, dtype=dtype), "normalized_shape": [4]}
+        rows: Args = {"input": normal(3, 4, dtype=dtype), "normalized_shape": [4]}
         case("layer_norm", F.layer_norm, **rows, **affine)
         case("rms_norm", F.rms_norm, **rows, **scale)
         case("group_norm", F.group_norm, input=normal(2, 4, 3, dtype=dtype), num_groups=2, **affine)
@@ -61,15 +63,15 @@ def norms(case: Recorder) -> None:
     case.refused("group_norm", F.group_norm, num_groups=2, **plain)
     for p, eps in ((2.0, 1e-12), (1.0, 3.0)):
         case("normalize", F.normalize, input=normal(4, 3), p=p, dim=1, eps=eps)
-        pair = {"x1": normal(2, 1, 3), "x2": normal(2, 3)}
+        pair: Args = {"x1": normal(2, 1, 3), "x2": normal(2, 3)}
         case("cosine_similarity", F.cosine_similarity, dim=-1, eps=eps / 2, **pair)
 
 
 def attention(case: Recorder) -> None:
     op, call = "scaled_dot_product_attention", F.scaled_dot_product_attention
-    plain = {"attn_mask": None, "is_causal": False, "scale": None, "enable_gqa": False}
+    plain: Args = {"attn_mask": None, "is_causal": False, "scale": None, "enable_gqa": False}
     blind = torch.tensor([[False] * 4, [True, False, True, True], [True] * 4])
-    variants: list[tuple[int, dict[str, Any]]] = [
+    variants: list[tuple[int, Args]] = [
         (4, {"scale": 0.3}),
         (4, {"is_causal": True}),
         (1, {"attn_mask": blind}),
@@ -77,14 +79,18 @@ def attention(case: Recorder) -> None:
         (2, {"enable_gqa": True}),
     ]
     for heads, options in variants:
-        args = {"query": normal(4, 3, 2), "key": normal(heads, 4, 2), "value": normal(heads, 4, 3)}
+        args: Args = {
+            "query": normal(4, 3, 2),
+            "key": normal(heads, 4, 2),
+            "value": normal(heads, 4, 3),
+        }
         case(op, call, **args, **(plain | options))
     case.refused(op, call, **args, **plain)
 
 
 def losses(case: Recorder) -> None:
     for reduction in ("none", "mean", "sum"):
-        pair = {"input": normal(2, 3), "target": normal(2, 3), "reduction": reduction}
+        pair: Args = {"input": normal(2, 3), "target": normal(2, 3), "reduction": reduction}
         case("l1_loss", F.l1_loss, **pair)
         case("smooth_l1_loss", F.smooth_l1_loss, beta=0.7, **pair)
         case("huber_loss", F.huber_loss, delta=1.3, **pair)

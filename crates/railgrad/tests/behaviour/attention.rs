@@ -32,7 +32,7 @@ fn tiles_agree_with_the_whole_matrix_of_scores() {
             let options = AttentionOptions::new().causal(causal).dropout(p).enable_gqa(true);
             let options = [options.clone(), options.clone().mask(&seen), options.mask(bias)];
             let attend = || q.scaled_dot_product_attention_with(k, v, options[kind].clone());
-            Generator::new(3).run(attend) + bias.sum() * 0
+            Generator::new(3).run(attend) + bias.sum() * 0.0
         };
         assert_matches(inputs, op, |[q, k, v, bias]| {
             let [k, v] = [k, v].map(|x| x.repeat_interleave_dim(group, 0));

@@ -21,8 +21,8 @@ mod math;
 mod modules;
 #[cfg(feature = "ndarray")]
 mod ndarray;
-mod optimizers;
 mod norms;
+mod optimizers;
 mod printing;
 mod random;
 mod reductions;

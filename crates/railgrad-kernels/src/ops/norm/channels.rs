@@ -13,7 +13,7 @@ use crate::gemm::tasks::try_for_each;
 use crate::number::Float;
 use crate::simd::{Isa, Vector};
 use crate::strided::GRAIN;
-use crate::strided::lines::{Lines, reserve, write_lines};
+use crate::strided::lines::{LineKernel, Lines, reserve, write_lines};
 use crate::threads::Disjoint;
 use crate::{dispatch, error::Result};
 use std::borrow::Cow;
@@ -23,6 +23,9 @@ const STRIPE: usize = 128;
 
 /// The fewest lines of channels in a slab. More make fewer partial sums, but leave the cache.
 const SLAB_LINES: usize = 64;
+
+/// Two numbers from the number of a channel, and a line of it in each input.
+type LineSums<'a, T, const N: usize> = &'a (dyn Fn(usize, [&[T]; N]) -> [f64; 2] + Sync);
 
 /// How the elements of an array fall into slabs and cells, and cells into spans.
 struct Cells {
@@ -57,8 +60,8 @@ impl Cells {
     fn parts<T: Float, const N: usize>(
         &self,
         inputs: [&Array; N],
-        of_line: &(dyn Fn(usize, [&[T]; N]) -> [f64; 2] + Sync),
-        of_slab: &(dyn Fn(usize, [&[T]; N], &mut [[f64; 2]]) + Sync),
+        of_line: LineSums<T, N>,
+        of_slab: LineKernel<T, N, [[f64; 2]]>,
     ) -> Result<Vec<[f64; 2]>> {
         let Self { dim, channels, rows, size, per_slab, .. } = *self;
         let (len, sources) = (inputs[0].dims()[dim], inputs.map(|x| Lines::new(x, dim)));

@@ -112,6 +112,12 @@ fn a_variance_neither_overflows_nor_underflows() {
 }
 
 #[test]
+fn an_infinity_in_an_rms_norm_zeroes_its_neighbours() {
+    let y = Tensor::from([1.0, f32::INFINITY]).rms_norm([2]);
+    assert!(y.get(&[0]) == 0.0 && y.get(&[1]).is_nan());
+}
+
+#[test]
 fn a_result_too_large_for_the_cache_has_the_same_rows() {
     for len in [1024, 1000] {
         let rows = Tensor::randn([2, len]);

@@ -97,7 +97,7 @@ impl Composed {
         // Any units give the same result. These keep sums, and then squares, in range.
         let unit = |x: &Tensor, least: f64| {
             let largest = no_grad(|| x.abs().amax_dims(dims, true).clamp_min(least));
-            largest.eq(0).where_cond(1, &largest)
+            (largest.eq(0) | largest.isinf()).where_cond(1, &largest)
         };
         let coarse = unit(&x, 0.0).gt(1e290).to_dtype(DType::F64) * ((1u64 << 52) - 1) as f64 + 1.0;
         let mut deviation = x / &coarse;

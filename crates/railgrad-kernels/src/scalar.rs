@@ -27,7 +27,7 @@ impl Scalar {
         match self {
             Self::Bool(_) => DType::Bool,
             Self::Int(_) => DType::I64,
-Self::Huge(_) => DType::U64,
+            Self::Huge(_) => DType::U64,
             Self::Float(_) => DType::F32,
         }
     }
@@ -38,7 +38,7 @@ Self::Huge(_) => DType::U64,
         match self {
             Self::Bool(x) => x.cast(),
             Self::Int(x) => x.cast(),
-Self::Huge(x) => x.cast(),
+            Self::Huge(x) => x.cast(),
             Self::Float(x) => x.cast(),
         }
     }
@@ -49,7 +49,7 @@ impl fmt::Display for Scalar {
         match self {
             Self::Bool(x) => x.fmt(f),
             Self::Int(x) => x.fmt(f),
-Self::Huge(x) => x.fmt(f),
+            Self::Huge(x) => x.fmt(f),
             Self::Float(x) => x.fmt(f),
         }
     }

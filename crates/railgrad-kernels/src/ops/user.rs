@@ -81,11 +81,13 @@ kernels! {
 pub(crate) unsafe fn each<T>(
     element: impl Fn(&MaybeUninit<T>, Run, usize) -> T + Sync,
 ) -> impl Fn(&Run) + Sync {
-    move |&run| {
+    move |run| {
         // SAFETY: a run has room for `len` results, which no input overlaps.
         let out = unsafe { slice::from_raw_parts_mut(run.out.cast::<MaybeUninit<T>>(), run.len) };
         let element = &element;
         vectorize!(isa => isa.run_on(out, #[inline(always)] move |out| {
+            // Copied any earlier, the run is loaded in vectors, which wait for streamed stores.
+            let run = *run;
             for (i, out) in out.iter_mut().enumerate() {
                 out.write(element(out, run, i));
             }

@@ -30,6 +30,11 @@ table! {
     index_by_mask: [normal([2, 3, 2]), mask()] => |[x, m]| x.index(&[m]);
     index_put: [normal([2, 3, 2]), mask(), normal([2])] => |[x, m, v]| x.index_put(&[m], v, false);
     index_put_adding: [normal([3, 2]), pairs(), normal([2, 1, 2])] => |[x, i, v]| x.index_put(&[i], v, true);
+    index_assign: [normal([2, 3, 2]), mask(), normal([2])] => |[x, m, v]| {
+        let mut y = x * x;
+        y.index_assign(&[m], v);
+        y.exp()
+    };
     masked_fill: [normal([3]), mask(), normal([])] => |[x, m, v]| x.masked_fill(m, v);
     masked_select: [normal([2, 1]), mask()] => |[x, m]| x.masked_select(m);
     masked_assign: [normal([2, 3]), mask(), normal([3])] => |[x, m, v]| {

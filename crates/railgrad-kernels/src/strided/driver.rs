@@ -266,6 +266,11 @@ impl Walk<'_> {
             let (start, end) = ((index * room).saturating_sub(skew), (index + 1) * room - skew);
             let run = tile.run(row, start, end.min(len) - start);
             (self.body)(&Run { out: piece, ..run });
+            // The next piece of each input arrives while the stores drain.
+            for input in 1..self.operands.len() {
+                let bytes = run.len * tile.places[input].size;
+                stream::prefetch(run.inputs[input - 1].wrapping_add(bytes), bytes);
+            }
             // SAFETY: the loop has filled the piece with numbers for `run`, which lies in this
             // thread's part of the output. `Walk::run` finishes the stream.
             unsafe { stream::copy(piece, run.out, run.len * size) };

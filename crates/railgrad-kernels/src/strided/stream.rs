@@ -12,7 +12,7 @@ pub(super) const STREAMED_FROM: usize =
 /// What is computed between two bursts of stores: so little that reading the inputs overlaps them.
 #[repr(align(64))]
 pub(super) struct Piece {
-    _bytes: [u8; 1024],
+    _bytes: [u8; 512],
 }
 
 /// The order in which to take `count` pieces: from four places of a long run in turns. Hardware
@@ -22,6 +22,19 @@ pub(super) fn interleaved(count: usize) -> impl Iterator<Item = usize> {
     let (shift, quarter) = if count >= 16 { (2, count.div_ceil(4)) } else { (0, count) };
     let place = move |turn: usize| (turn & ((1 << shift) - 1)) * quarter + (turn >> shift);
     (0..quarter << shift).map(place).filter(move |&index| index < count)
+}
+
+/// Asks for the `bytes` from `start` to be brought into the cache. They need not exist.
+#[inline]
+pub(super) fn prefetch(start: *const u8, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for line in 0..bytes / ALIGN {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(line * ALIGN).cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (start, bytes);
 }
 
 /// Copies `bytes` bytes past the cache. [`finish`] must follow before anything touches them.

@@ -26,6 +26,7 @@ mod node;
 mod record;
 mod replay;
 mod saved;
+mod snapshots;
 mod tracking;
 mod unnest;
 
@@ -42,5 +43,6 @@ pub use hooks::HookHandle;
 pub(crate) use mode::with_grad_mode;
 pub use mode::{NoGradTrack, enable_grad, is_grad_enabled, no_grad};
 pub use replay::checkpoint;
+pub(crate) use snapshots::current_cell;
 pub use tracking::{grad, grad_with};
 pub(crate) use {flow::*, node::*, record::*};

@@ -5,6 +5,7 @@
 //! of a plain run, node for node, whatever the function captures and however it is differentiated.
 
 use super::saved::Saved;
+use super::snapshots::Snapshots;
 use super::unnest::Unnested;
 use super::{Origin, Signature, enable_grad, is_grad_enabled, lock, stand_in};
 use crate::{Generator, Tensor};
@@ -31,6 +32,7 @@ struct Frame {
     /// Each with whether it was tracked.
     inputs: Vec<(Saved, bool)>,
     generator: Generator,
+    snapshots: Snapshots,
     origin: Origin,
     /// What the last replay saved, until it is redeemed.
     replayed: Mutex<Vec<Option<Saved>>>,
@@ -40,8 +42,9 @@ struct Frame {
 /// and computed again when that pass needs them. This trades a second forward run for memory.
 ///
 /// Gradients are exactly those of a plain call, to any order, and reach whatever `function` captures
-/// too. The second run draws the same random numbers. It must compute the same values, so change no
-/// parameter before the backward pass; and any side effect of `function` happens twice.
+/// too. The second run draws the same random numbers, and finds each parameter, buffer and mode as
+/// the first did, even after an optimizer's step; its own updates of them are dropped. Any other
+/// state that `function` reads must stay as it is, and any other side effect happens twice.
 ///
 /// ```
 /// # use railgrad::{autograd::checkpoint, prelude::*};
@@ -70,9 +73,11 @@ pub fn checkpoint<R>(
         function: Unnested::new(Box::new(move |inputs| drop(again(inputs)))),
         inputs: saved.into_iter().zip(inputs.iter().map(Tensor::requires_grad)).collect(),
         generator: Generator::current(),
+        snapshots: Snapshots::default(),
         origin: Location::caller(),
         replayed: Mutex::default(),
     };
+    let _recording = frame.snapshots.record();
     let _outer = Outer(RUN.replace(Some(Run::First(Arc::new(frame), 0))));
     function(&inputs)
 }
@@ -119,6 +124,7 @@ impl Frame {
             if *tracked { stand_in("checkpoint", &value) } else { value }
         };
         let inputs: Vec<Tensor> = self.inputs.iter().map(input).collect();
+        let _replaying = self.snapshots.replay();
         let _outer = Outer(RUN.replace(Some(Run::Replay(Vec::new()))));
         enable_grad(|| self.generator.clone().run(|| (self.function)(&inputs)));
         let Some(Run::Replay(collected)) = RUN.take() else { unreachable!("runs nest") };

@@ -1,12 +1,14 @@
 //! The shared cells that hold all of a module's state, and how a deep copy replaces them.
 
-use crate::autograd::{Edge, Signature};
+use crate::autograd::{Edge, Signature, current_cell};
 use crate::backend::{Result, copy};
 use crate::{Tensor, no_grad};
 use std::any::Any;
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockWriteGuard, TryLockError};
 use std::thread::{self, ThreadId};
 
@@ -43,6 +45,24 @@ impl<T> Handle<T> {
     /// The same for all handles to one cell.
     pub fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
+    }
+}
+
+impl Handle<Cell> {
+    /// The cell, or its copy while a checkpoint runs its function again.
+    pub(super) fn current(&self) -> Cow<'_, Arc<Cell>> {
+        current_cell(&self.0, |cell| {
+            let (value, state) = (RwLock::new(cell.value()), cell.state());
+            let state = State { leaf: state.leaf.clone(), frozen: state.frozen, updater: None };
+            Cell { value, state: Mutex::new(state) }
+        })
+    }
+}
+
+impl Handle<AtomicBool> {
+    /// The flag, or its copy while a checkpoint runs its function again.
+    pub(super) fn current(&self) -> Cow<'_, Arc<AtomicBool>> {
+        current_cell(&self.0, |flag| flag.load(Ordering::Relaxed).into())
     }
 }
 

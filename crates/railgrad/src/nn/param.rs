@@ -34,8 +34,9 @@ impl Param {
     /// frozen. It shares the memory.
     #[track_caller]
     pub fn get(&self) -> Tensor {
-        let mut value = self.0.value();
-        let state = self.0.state();
+        let cell = self.0.current();
+        let mut value = cell.value();
+        let state = cell.state();
         if !state.frozen {
             value.set_edge(state.leaf.clone());
         }
@@ -49,7 +50,7 @@ impl Param {
     /// If `change` calls `get` or `update` on this parameter: it has the value already.
     #[track_caller]
     pub fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> R) -> R {
-        self.0.update(change)
+        self.0.current().update(change)
     }
 
     /// Another handle to this parameter, for a second layer to hold: the same as `clone`.
@@ -65,12 +66,12 @@ impl Param {
 
     /// Whether the parameter is learned, and not frozen.
     pub fn requires_grad(&self) -> bool {
-        !self.0.state().frozen
+        !self.0.current().state().frozen
     }
 
     /// Freezes the parameter, given `false`: no op tracks it, and no optimizer steps it.
     pub fn set_requires_grad(&self, requires_grad: bool) {
-        self.0.state().frozen = !requires_grad;
+        self.0.current().state().frozen = !requires_grad;
     }
 
     /// The gradient that backward passes have accumulated, if any has reached it.
@@ -151,13 +152,13 @@ impl Buffer {
     /// The current value, untracked. It shares the memory.
     #[track_caller]
     pub fn get(&self) -> Tensor {
-        self.cell.value()
+        self.cell.current().value()
     }
 
     /// Changes the value, as [`Param::update`] does.
     #[track_caller]
     pub fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> R) -> R {
-        self.cell.update(change)
+        self.cell.current().update(change)
     }
 
     /// Another handle to this buffer, for a second layer to hold: the same as `clone`.
@@ -204,11 +205,11 @@ impl Mode {
 
     /// Whether the module is training.
     pub fn is_training(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.0.current().load(Ordering::Relaxed)
     }
 
     pub(super) fn set(&self, training: bool) {
-        self.0.store(training, Ordering::Relaxed);
+        self.0.current().store(training, Ordering::Relaxed);
     }
 }
 

@@ -63,3 +63,41 @@ fn a_function_that_changes_its_mind_is_refused() {
     let (runs, x) = (AtomicUsize::new(1), Tensor::ones([4]).with_requires_grad());
     checkpoint(move |x| x[0].narrow(0, 0, runs.fetch_add(1, Relaxed)).exp(), &[&x]).backward(None);
 }
+
+/// Whatever `change` does to a model between the passes, the gradients are those of its forward pass.
+#[test]
+fn a_replay_finds_the_model_as_the_first_run_did_and_leaves_it_as_it_is() {
+    let changes: [fn(&mut nn::Sequential); 4] = [
+        |_| (),
+        |model| model.parameters().iter().for_each(|param| param.update(|value| *value += 1)),
+        |model| model.parameters()[0].set_requires_grad(false),
+        |model| _ = model.eval(),
+    ];
+    let results = |call: fn(Block, &Tensor) -> Tensor, change: fn(&mut nn::Sequential)| {
+        manual_seed(5);
+        let model = nn::Sequential::new().then(nn::Linear::new(3, 3)).then(nn::BatchNorm::new(3));
+        let mut model = model.then(nn::Dropout::new(0.3));
+        let (shared, x) = (model.clone(), Tensor::randn([6, 3]).with_requires_grad());
+        let inner: Block = Arc::new(move |x| shared.forward(&x[0]).tanh());
+        let y = call(Arc::new(move |x| call(inner.clone(), &inner(x)).sin()), &x);
+        change(&mut model);
+        y.backward(None);
+        let grads = model.parameters().into_iter().map(|param| param.grad().unwrap());
+        let all = grads.chain(x.grad()).chain(model.state_dict().into_values());
+        all.map(|tensor| tensor.to_vec::<f32>()).collect::<Vec<_>>()
+    };
+    for change in changes {
+        let plain = results(|block, x| block(std::slice::from_ref(x)), change);
+        assert_eq!(results(|block, x| checkpoint(move |x| block(x), &[x]), change), plain);
+    }
+}
+
+#[test]
+fn a_step_after_the_backward_pass_still_finds_its_parameter_unshared() {
+    let layer = nn::Linear::new(3, 3);
+    let (shared, address) = (layer.clone(), layer.weight.get().as_ptr());
+    let y = checkpoint(move |x| shared.forward(&x[0]).tanh(), &[&Tensor::ones([2, 3])]);
+    y.backward(None);
+    optim::Sgd::new(layer.parameters(), 0.1).step();
+    assert_eq!(layer.weight.get().as_ptr(), address);
+}

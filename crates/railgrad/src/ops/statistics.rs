@@ -119,7 +119,8 @@ fn logsumexp(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
         // These sum to 1 but for the rounding of `y`, which is large where `y` is.
         let shares = (widened(&x) - over.unreduced(&y.detach())).exp();
         let total = shares.sum_dims(&over.dims, true);
-        shares * (over.unreduced(&grad) / total)
+        // Beside an infinite element, whose share is NaN, the finite ones have none.
+        shares * (over.unreduced(&grad) / total.isnan().where_cond(1, total))
     }))
 }
 

@@ -56,6 +56,14 @@ fn logsumexp_shares_its_gradient_among_huge_elements() {
 }
 
 #[test]
+fn an_infinity_in_logsumexp_leaves_the_finite_elements_a_zero_gradient() {
+    let x = Tensor::from([[1.0, f32::INFINITY, 2.0], [f32::NEG_INFINITY, 0.0, 0.0]]);
+    let expected = Tensor::from([[0.0, f32::NAN, 0.0], [0.0, 0.5, 0.5]]);
+    gradient(x, |x| x.logsumexp_dims(1, false))
+        .assert_close_with(&expected, CloseOptions::new().equal_nan(true));
+}
+
+#[test]
 fn runs_columns_and_scattered_elements_give_the_same_statistics() {
     railgrad::manual_seed(3);
     let ops = [

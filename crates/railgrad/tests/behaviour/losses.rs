@@ -65,3 +65,12 @@ fn arguments_that_do_not_fit_are_named() {
         assert!(message.starts_with(expected), "{message}");
     }
 }
+
+#[test]
+fn integers_have_an_absolute_difference_but_no_mean() {
+    let [x, target] = [[1, 5], [4, 3]].map(|values| Tensor::from(values).to_dtype(DType::I8));
+    let (each, sum) =
+        (x.l1_loss_with(&target, nn::Reduction::None), x.l1_loss_with(&target, nn::Reduction::Sum));
+    assert_eq!((each.as_slice::<i8>(), sum.as_slice::<i64>()), (Some(&[3, 2][..]), Some(&[5][..])));
+    assert!(panic_of(|| x.l1_loss(&target)).starts_with("l1_loss: needs floats"));
+}

@@ -69,6 +69,12 @@ enum Curve {
 
 #[track_caller]
 fn loss(name: &str, x: &Tensor, target: &Tensor, curve: Curve, reduction: Reduction) -> Tensor {
+    let are_integers = x.dtype().is_integer() && target.dtype().is_integer();
+    if are_integers
+        && matches!((curve, reduction), (Curve::Absolute, Reduction::None | Reduction::Sum))
+    {
+        return reduction.apply(x.try_sub(target).or_panic_in(name).abs());
+    }
     let ([x, target], dtype) = operands(x, target).or_panic_in(name);
     let difference = x - target;
     let losses = match curve {
@@ -105,7 +111,8 @@ impl Tensor {
         self.l1_loss_with(target, Reduction::Mean)
     }
 
-    /// As [`l1_loss`](Self::l1_loss), with another reduction.
+    /// As [`l1_loss`](Self::l1_loss), with another reduction. Without a mean it takes integers too,
+    /// whose differences wrap.
     #[track_caller]
     pub fn l1_loss_with(&self, target: &Tensor, reduction: Reduction) -> Tensor {
         loss("l1_loss", self, target, Curve::Absolute, reduction)

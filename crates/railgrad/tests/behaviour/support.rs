@@ -2,32 +2,11 @@
 
 use railgrad::autograd::grad;
 use railgrad::{DType, Tensor};
-use std::cell::Cell;
-use std::panic::{self, AssertUnwindSafe, Location};
-use std::sync::Once;
 
-/// The message that `call` panics with. The panic must be reported in the caller's own file.
-#[track_caller]
-pub fn panic_of<R>(call: impl FnOnce() -> R) -> String {
-    thread_local!(static FILE: Cell<String> = const { Cell::new(String::new()) });
-    static WATCH: Once = Once::new();
-    WATCH.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            FILE.set(info.location().map_or("", Location::file).into());
-            report(info);
-        }));
-    });
-    let Err(payload) = panic::catch_unwind(AssertUnwindSafe(call)) else {
-        panic!("the call did not panic")
-    };
-    let message = payload
-        .downcast_ref::<String>()
-        .cloned()
-        .or(payload.downcast_ref::<&str>().map(|text| text.to_string()));
-    assert_eq!(FILE.take(), Location::caller().file(), "where {message:?} was reported");
-    message.expect("a message")
-}
+#[path = "../common/panics.rs"]
+mod panics;
+
+pub use panics::panic_of;
 
 /// Seeded choices, which draw on the thread's random numbers.
 pub struct Cases(());

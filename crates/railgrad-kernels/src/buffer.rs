@@ -95,13 +95,9 @@ impl Buffer {
 
     /// The number of elements.
     #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "nothing asks")]
     pub fn len(&self) -> usize {
         self.header().len
-    }
-
-    /// Whether there are no elements.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
     }
 
     /// Whether this is the only handle.

@@ -5,6 +5,10 @@ pub use half::{bf16, f16};
 use std::fmt::{Debug, Display};
 
 /// A Rust type that a tensor can hold: one for each [`DType`]. Sealed.
+#[expect(
+    private_bounds,
+    reason = "a private supertrait seals it, and keeps its methods from users"
+)]
 pub trait Element: Cast + Default + PartialOrd + Debug + Display + Send + Sync + 'static {
     /// The dtype of tensors of this type.
     const DTYPE: DType;
@@ -13,9 +17,7 @@ pub trait Element: Cast + Default + PartialOrd + Debug + Display + Send + Sync +
 /// PyTorch's casts: floats truncate to integers, integers wrap, and floats round to nearest even.
 ///
 /// Each type casts through the widest one of its family, which the compiler folds away.
-/// `railgrad` does not export this trait, and that seals [`Element`].
-#[doc(hidden)]
-pub trait Cast: Copy {
+pub(crate) trait Cast: Copy {
     fn cast<T: Cast>(self) -> T;
     fn from_signed(x: i64) -> Self;
     fn from_unsigned(x: u64) -> Self;

@@ -105,8 +105,10 @@ impl fmt::Debug for Sizes {
     }
 }
 
-/// The size of each dim of a tensor. No dims means one element.
+/// The size of each dim of a tensor. No dims means one element. Derefs to a slice, and compares with
+/// arrays.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Shape {
     /// The sizes, outermost first.
     pub dims: Sizes,
@@ -152,6 +154,27 @@ impl fmt::Debug for Shape {
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", self.dims)
+    }
+}
+
+impl Deref for Shape {
+    type Target = [usize];
+
+    #[inline]
+    fn deref(&self) -> &[usize] {
+        &self.dims
+    }
+}
+
+impl<const N: usize> PartialEq<[usize; N]> for Shape {
+    fn eq(&self, other: &[usize; N]) -> bool {
+        self.dims == *other
+    }
+}
+
+impl<const N: usize> PartialEq<[usize; N]> for &Shape {
+    fn eq(&self, other: &[usize; N]) -> bool {
+        self.dims == *other
     }
 }
 

@@ -5,22 +5,34 @@ use smallvec::SmallVec;
 
 /// A dim or an index: an `i32`, `i64`, `isize` or `usize`. A negative one counts from the end.
 /// Sealed.
+#[expect(
+    private_bounds,
+    reason = "a private supertrait seals it, and keeps its methods from users"
+)]
+#[diagnostic::on_unimplemented(note = "a dim or an index is an `i32`, `i64`, `isize` or `usize`")]
 pub trait Dim: Copy + sealed::Dim {}
 
 /// A list of dims, or of sizes with -1 among them. Sealed.
 ///
 /// It is a single [`Dim`]; an array, slice or `Vec` of them; a tuple such as `(batch, -1)`, whose
 /// items may differ in type; or a [`Shape`]. The empty list is `()`.
+#[expect(
+    private_bounds,
+    reason = "a private supertrait seals it, and keeps its methods from users"
+)]
+#[diagnostic::on_unimplemented(
+    note = "pass one dim, an array of them such as `[0, -1]`, or a tuple such as `(batch, -1)`"
+)]
 pub trait Dims: sealed::Dims {}
 
 pub(crate) type DimList = SmallVec<[i64; 6]>;
 
 pub(crate) mod sealed {
-    pub trait Dim {
+    pub(crate) trait Dim {
         fn signed(self) -> i64;
     }
 
-    pub trait Dims {
+    pub(crate) trait Dims {
         fn list(&self) -> super::DimList;
     }
 }

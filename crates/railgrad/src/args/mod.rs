@@ -18,6 +18,9 @@ use crate::backend::Element;
 ///
 /// Having one type of each kind is what makes `&[1.0, 2.0]` an `f32` tensor and `&[1, 2]` an `i64`
 /// one. [`Tensor::from_data`](crate::Tensor::from_data) takes any [`Element`].
+#[diagnostic::on_unimplemented(
+    note = "this takes `f32`, `i64` and `bool`; `Tensor::from_data` takes a `Vec` of any dtype"
+)]
 pub trait Literal: Element {}
 
 impl Literal for f32 {}

@@ -8,18 +8,26 @@ use crate::backend::{DType, Input, Result, Scalar, bf16, copy, f16};
 ///
 /// A number is weak, as in Python: `x * 1.5` keeps the dtype of a float tensor `x`, whichever that
 /// is. A tensor that is passed by value may lend its memory to the result.
+#[expect(
+    private_bounds,
+    reason = "a private supertrait seals it, and keeps its methods from users"
+)]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is neither a tensor nor a number",
+    note = "the tensor of an `nn::Param` or an `nn::Buffer` is its `get()`"
+)]
 pub trait Operand: sealed::Operand {}
 
 mod sealed {
-    pub trait Operand {
+    pub(crate) trait Operand {
         fn arg<'a>(self) -> super::Arg<'a>
         where
             Self: 'a;
     }
 }
 
-/// Any [`Operand`]. It is public only so that the sealed trait can name it.
-pub enum Arg<'a> {
+/// Any [`Operand`].
+pub(crate) enum Arg<'a> {
     Borrowed(&'a Tensor),
     Owned(Tensor),
     Number(Scalar),

@@ -3,21 +3,23 @@
 use crate::backend::{Result, error};
 
 /// One `T` for both axes of an image, or a pair `[rows, columns]` or `(rows, columns)`. Sealed.
+#[expect(
+    private_bounds,
+    reason = "a private supertrait seals it, and keeps its methods from users"
+)]
 pub trait PerAxis<T>: sealed::PerAxis<T> {}
 
-pub(crate) use sealed::Axes;
-
 pub(crate) mod sealed {
-    /// A setting as it was given.
-    #[derive(Clone, Copy, Debug, PartialEq)]
-    pub enum Axes<T> {
-        All(T),
-        Each([T; 2]),
+    pub(crate) trait PerAxis<T> {
+        fn axes(self) -> super::Axes<T>;
     }
+}
 
-    pub trait PerAxis<T> {
-        fn axes(self) -> Axes<T>;
-    }
+/// A setting as it was given.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Axes<T> {
+    All(T),
+    Each([T; 2]),
 }
 
 impl<T: Copy + std::fmt::Debug> Axes<T> {

@@ -38,32 +38,32 @@ pub trait CollectShape: Iterator<Item: Collectable> + Sized {
     fn try_collect_shape(self, shape: impl Into<Shape>) -> Result<Tensor> {
         let shape = shape.into();
         let quota = Quota::exactly(&shape).in_op("collect_shape")?;
-        sealed::Collectable::collect(self, quota).in_op("collect_shape")?.try_reshape(&shape)
+        Collect::collect(self, quota).in_op("collect_shape")?.try_reshape(&shape)
     }
 }
 
 impl<I: Iterator<Item: Collectable>> CollectShape for I {}
 
 /// What a tensor can be collected from: tensors, references to them, and [`Literal`]s. Sealed.
-pub trait Collectable: sealed::Collectable {}
+#[expect(
+    private_bounds,
+    reason = "a private supertrait seals it, and keeps its methods from users"
+)]
+pub trait Collectable: Collect {}
 
-impl<T: sealed::Collectable> Collectable for T {}
+impl<L: Literal> Collectable for L {}
+impl Collectable for Tensor {}
+impl Collectable for &Tensor {}
 
-mod sealed {
-    use super::*;
-
-    pub trait Collectable: Sized {
-        /// All the elements, in one dim.
-        #[track_caller]
-        fn collect(items: impl Iterator<Item = Self>, quota: Quota) -> Result<Tensor>;
-    }
-
-    /// How many elements there have to be, if that is known.
-    #[derive(Clone, Copy)]
-    pub struct Quota<'a>(pub(super) Option<(&'a Shape, usize)>);
+trait Collect: Sized {
+    /// All the elements, in one dim.
+    #[track_caller]
+    fn collect(items: impl Iterator<Item = Self>, quota: Quota) -> Result<Tensor>;
 }
 
-use sealed::Quota;
+/// How many elements there have to be, if that is known.
+#[derive(Clone, Copy)]
+struct Quota<'a>(Option<(&'a Shape, usize)>);
 
 impl<'a> Quota<'a> {
     fn exactly(shape: &'a Shape) -> Result<Self> {
@@ -99,7 +99,7 @@ impl<'a> Quota<'a> {
     }
 }
 
-impl<L: Literal> sealed::Collectable for L {
+impl<L: Literal> Collect for L {
     fn collect(mut items: impl Iterator<Item = L>, quota: Quota) -> Result<Tensor> {
         let mut values = Vec::new();
         let mut batch = quota.size().unwrap_or(items.size_hint().0.clamp(16, PATIENCE));
@@ -123,13 +123,13 @@ impl<L: Literal> sealed::Collectable for L {
     }
 }
 
-impl sealed::Collectable for Tensor {
+impl Collect for Tensor {
     fn collect(items: impl Iterator<Item = Self>, quota: Quota) -> Result<Tensor> {
         collect_tensors(items, quota)
     }
 }
 
-impl sealed::Collectable for &Tensor {
+impl Collect for &Tensor {
     fn collect(items: impl Iterator<Item = Self>, quota: Quota) -> Result<Tensor> {
         collect_tensors(items, quota)
     }
@@ -194,6 +194,10 @@ impl Collected {
 }
 
 /// A 1-d tensor of the numbers, or of the row-major elements of one tensor after the other.
+///
+/// # Panics
+/// If the iterator is endless, or the dtypes have no common one. [`Iterator::collect`] does not pass
+/// on its caller's line, so the panic is reported there; `Tensor::from_iter(items)` reports yours.
 impl<T: Collectable> FromIterator<T> for Tensor {
     #[track_caller]
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {

@@ -2,7 +2,7 @@
 //!
 //! An argument that is missing or of another type panics here, which fails the case.
 
-use crate::stored::Placement;
+use crate::placement::Placement;
 use railgrad::nn::{Reduction, StateDict};
 use railgrad::{DType, Scalar, Tensor};
 use serde_json::Value;

@@ -2,7 +2,7 @@
 
 use crate::case::{Case, list};
 use crate::ops;
-use crate::stored::Placement;
+use crate::placement::Placement;
 use railgrad::Tensor;
 use serde_json::Value;
 use std::cell::Cell;

@@ -3,7 +3,8 @@
 mod case;
 mod judge;
 mod ops;
-mod stored;
+#[path = "../../../crates/railgrad/tests/ops/placement.rs"]
+mod placement;
 
 use case::Case;
 use clap::Parser;

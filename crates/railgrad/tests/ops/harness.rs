@@ -5,6 +5,7 @@
 //! derivatives match finite differences, and fused backward rules match their composed twins.
 //! Then `f32` must agree with `f64`.
 
+use crate::placement::Placement;
 use railgrad::autograd::{BackwardOptions, grad, grad_with};
 use railgrad::prelude::*;
 
@@ -44,8 +45,8 @@ pub fn check(inputs: &[Tensor], op: Op) {
     let slope = |inputs: &[Tensor]| first.along_directions(inputs, op);
     let second = Derivatives::numeric(inputs, &floats, &slope);
 
-    for place in [Tensor::clone, reversed, stepped] {
-        let placed: Vec<Tensor> = inputs.iter().map(place).collect();
+    for placement in Placement::ALL {
+        let placed: Vec<Tensor> = inputs.iter().map(|input| placement.of(input)).collect();
         assert_close(&op(&placed), &expected, 1e-12, "the values of a strided input");
         for mix in 1..1 << floats.len() {
             let tracked: Vec<usize> = (0..floats.len())
@@ -132,18 +133,6 @@ fn track(inputs: &[Tensor], tracked: &[usize]) -> Vec<Tensor> {
         if tracked.contains(&i) { input.clone().with_requires_grad() } else { input.clone() }
     };
     inputs.iter().enumerate().map(leaf).collect()
-}
-
-/// The same values with the dims in reverse order in memory, at an offset.
-fn reversed(x: &Tensor) -> Tensor {
-    let order: Vec<usize> = (0..x.rank()).rev().collect();
-    let turned = x.permute(&order);
-    Tensor::stack(&[turned.ones_like(), turned], 0).contiguous().select(0, 1).permute(&order)
-}
-
-/// The same values at every second position.
-fn stepped(x: &Tensor) -> Tensor {
-    Tensor::stack(&[&x.ones_like(), x], -1).contiguous().select(-1, 1)
 }
 
 #[track_caller]

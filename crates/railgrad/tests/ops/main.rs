@@ -8,6 +8,7 @@ mod index;
 mod linalg;
 mod math;
 mod nn;
+mod placement;
 mod products;
 mod reduce;
 mod sample;

@@ -1,8 +1,8 @@
-//! The layouts that the tensors of a case file are tried in.
+//! The layouts that inputs are tried in, by this table and by `tools/conformance`.
 
 use railgrad::Tensor;
 
-/// How a case's inputs lie in memory.
+/// How an input lies in memory.
 #[derive(Clone, Copy, Debug)]
 pub enum Placement {
     Contiguous,

@@ -16,6 +16,12 @@
 //! A programming mistake, such as shapes that do not broadcast or a dim out of range, panics at the
 //! caller's line with the op and the shapes. So does an allocation that cannot be had. Methods that
 //! start with `try_` return the [`Error`] instead, and so does whatever reads outside data.
+//!
+//! # Coming from PyTorch
+//!
+//! The functions of `torch` and `torch.nn.functional` are methods of their first argument, under
+//! their own names. The short name takes the required arguments, `_dim` or `_dims` also the dims and
+//! `keepdim`, and `_with` options. The search here knows PyTorch's other names, such as `mm` and `clip`.
 
 #![forbid(unsafe_code)]
 
@@ -51,13 +57,12 @@ pub use backend::{SimdLevel, bf16, f16, num_threads, set_num_threads, simd_level
 pub use checkpoint::Checkpoint;
 pub use compat::{TensorCollectExt, ValuesCollectExt, gradtrack};
 pub use iter::CollectShape;
-pub use nn::StateDict;
 pub use ops::{
     AddmmOptions, CloseOptions, NanToNumOptions, PadMode, PadOptions, SortOptions, TopkOptions,
     VarOptions,
 };
 pub use random::{Generator, manual_seed};
-pub use tensor::{Tensor, TensorView, TensorViewMut};
+pub use tensor::{StateDict, Tensor, TensorView, TensorViewMut};
 
 /// Where tensor memory comes from, and how much of it is in use.
 pub mod memory {
@@ -74,9 +79,3 @@ pub mod prelude {
     pub use crate::s;
     pub use crate::{CollectShape, DType, Shape, Tensor, no_grad};
 }
-
-/// Runs the code in the manual as doc tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-#[doc = include_str!("../../../docs/from-pytorch.md")]
-struct Manual;

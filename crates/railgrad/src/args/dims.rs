@@ -152,3 +152,16 @@ pub(crate) fn dims_of(list: &[i64], dims: &[usize]) -> Result<Sizes> {
     }
     Ok(if dims.is_empty() { Sizes::default() } else { resolved })
 }
+
+/// The order of dims that undoes the permutation `order`.
+pub(crate) fn inverse_order(order: &[usize]) -> Sizes {
+    let mut inverse = Sizes::from(order);
+    order.iter().enumerate().for_each(|(new, &old)| inverse[old] = new);
+    inverse
+}
+
+/// The index of the `nth` element of the shape `dims`, in row-major order.
+pub(crate) fn unravel(nth: usize, dims: &[usize]) -> Sizes {
+    let along = |dim: usize| nth / dims[dim + 1..].iter().product::<usize>() % dims[dim];
+    (0..dims.len()).map(along).collect()
+}

@@ -1,4 +1,12 @@
 //! The sealed traits that let one method take several spellings of an argument.
+//!
+//! Their methods are on private supertraits, so a user's generic code cannot come to rely on them:
+//!
+//! ```compile_fail,E0624
+//! fn peek(dims: impl railgrad::Dims) {
+//!     dims.list();
+//! }
+//! ```
 
 mod dims;
 mod operand;

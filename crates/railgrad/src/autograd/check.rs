@@ -2,7 +2,8 @@
 
 use super::functional::derivatives;
 use super::{BackwardOptions, enable_grad, grad_with};
-use crate::backend::{DType, Layout, Result, ensure};
+use crate::args::unravel;
+use crate::backend::{DType, Result, ensure};
 use crate::failure::Outcome;
 use crate::{Generator, Tensor};
 
@@ -122,10 +123,13 @@ fn check_from(
                     Autograd,
                     "{} by element {:?} of input {i} is {got:e}, but finite differences give {expected:e}",
                     match order {
-                        1 => format!("the derivative of output element {:?}", index(row, &output)?),
+                        1 => format!(
+                            "the derivative of output element {:?}",
+                            unravel(row, output.dims())
+                        ),
                         _ => format!("a derivative of order {order}"),
                     },
-                    index(column, input)?
+                    unravel(column, input.dims())
                 );
             }
         }
@@ -145,9 +149,4 @@ fn weighted_gradients(output: &Tensor, inputs: &[Tensor]) -> Tensor {
     let tracked: Vec<&Tensor> = inputs.iter().filter(|input| input.requires_grad()).collect();
     let grads = grad_with(&weighted, &tracked, BackwardOptions::new().create_graph(true));
     Tensor::cat(&grads.iter().map(Tensor::flatten).collect::<Vec<_>>(), 0)
-}
-
-/// The index of the `nth` element of `tensor`, in row-major order.
-fn index(nth: usize, tensor: &Tensor) -> Result<Vec<usize>> {
-    Ok(Layout::contiguous(tensor.dims())?.axes().map(|(size, step)| nth / step % size).collect())
 }

@@ -25,6 +25,7 @@ impl Tensor {
     ///
     /// # Panics
     /// If the dtype is not a float.
+    #[doc(alias("requires_grad_"))]
     #[track_caller]
     pub fn with_requires_grad(mut self) -> Tensor {
         self.set_requires_grad(true);

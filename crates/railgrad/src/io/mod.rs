@@ -41,7 +41,7 @@ pub(crate) mod file;
 mod foreign;
 mod source;
 
-pub use crate::nn::StateDict;
+pub use crate::StateDict;
 
 use crate::backend::{Result, error};
 use std::path::Path;

@@ -2,6 +2,7 @@
 
 use super::{like, matrices, record_packed, split_dims, square_matrices, transposed};
 use crate::Tensor;
+use crate::args::inverse_order;
 use crate::autograd::{Save, record, record_many};
 use crate::backend::linalg::{self, Singular};
 use crate::backend::{DType, Result, ensure, error, shape};
@@ -69,15 +70,13 @@ fn solve_broadcast(a: &Tensor, b: &Tensor, batch: &[usize]) -> Result<Tensor> {
     let (shared, kept): (Vec<usize>, Vec<usize>) =
         (0..batch.len()).partition(|&dim| dim < missing || own[dim - missing] == 1);
     let order = [&kept[..], &[batch.len()], &shared, &[batch.len() + 1]].concat();
-    let mut back: Vec<usize> = (0..order.len()).collect();
-    back.sort_by_key(|&dim| order[dim]);
 
     let dims = [batch, &[n, columns]].concat();
     shape::count(&dims)?;
     let width = shared.iter().map(|&dim| batch[dim]).product::<usize>() * columns;
-    let b = b.expand(dims).permute(order);
+    let b = b.expand(dims).permute(&order);
     let x = solve_alike(a, &b.try_reshape([own, &[n, width]].concat())?, Singular::Refuse)?;
-    Ok(x.reshape(b.dims()).permute(back))
+    Ok(x.reshape(b.dims()).permute(inverse_order(&order)))
 }
 
 /// The `b` of a system, checked against its `a`.

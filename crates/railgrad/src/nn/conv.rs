@@ -10,6 +10,7 @@ macro_rules! convolutions {
     ($($(#[$doc:meta])* $name:ident($kernel:ty, $axes:literal) = $op:ident, $shape:literal, $transposed:literal;)+) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Module)]
+        #[must_use]
         pub struct $name {
             #[doc = concat!("Of shape `", $shape, "`.")]
             pub weight: Param,
@@ -44,7 +45,6 @@ macro_rules! convolutions {
             }
 
             /// The same layer without a bias.
-            #[must_use]
             pub fn without_bias(self) -> Self {
                 Self { bias: None, ..self }
             }

@@ -1,10 +1,13 @@
-//! The layer that drops elements while training.
+//! The layers that drop elements while training.
 
 use super::{Layer, Mode, Module};
 use crate::Tensor;
+use crate::failure::Outcome;
+use crate::ops::check_probability;
 
 /// [`Tensor::dropout`] while training, and nothing while evaluating.
 #[derive(Clone, Debug, Module)]
+#[must_use]
 pub struct Dropout {
     #[module(skip)]
     p: f64,
@@ -18,7 +21,7 @@ impl Dropout {
     /// If `p` is not in `[0, 1]`.
     #[track_caller]
     pub fn new(p: f64) -> Self {
-        assert!((0.0..=1.0).contains(&p), "Dropout: the probability must be in [0, 1], but is {p}");
+        check_probability(p).or_panic_in("Dropout");
         Self { p, mode: Mode::new() }
     }
 
@@ -33,5 +36,28 @@ impl Layer for Dropout {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
         x.dropout(self.probability())
+    }
+}
+
+/// [`Tensor::dropout2d`] while training, and nothing while evaluating.
+#[derive(Clone, Debug, Module)]
+#[must_use]
+pub struct Dropout2d(#[module(flatten)] Dropout);
+
+impl Dropout2d {
+    /// A layer that drops each channel with the probability `p`.
+    ///
+    /// # Panics
+    /// If `p` is not in `[0, 1]`.
+    #[track_caller]
+    pub fn new(p: f64) -> Self {
+        Self(Dropout::new(p))
+    }
+}
+
+impl Layer for Dropout2d {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        x.dropout2d(self.0.probability())
     }
 }

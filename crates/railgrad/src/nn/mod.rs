@@ -18,6 +18,7 @@ mod summary;
 mod transformer;
 mod visit;
 
+pub use crate::StateDict;
 pub use crate::ops::{
     AttentionOptions, AvgPoolOptions, BatchNormOptions, BceOptions, ConvOptions, CosineOptions,
     CrossEntropyOptions, EmbeddingOptions, GeluApproximation, HuberOptions, InterpolateOptions,
@@ -26,7 +27,7 @@ pub use crate::ops::{
 };
 pub use attention::{MaskOptions, MultiheadAttention};
 pub use conv::{Conv1d, Conv2d, ConvTranspose2d};
-pub use dropout::Dropout;
+pub use dropout::{Dropout, Dropout2d};
 pub use embedding::Embedding;
 pub use linear::Linear;
 pub use module::{Layer, Module};
@@ -37,6 +38,6 @@ pub use recurrent::{Gru, Lstm, RnnOptions};
 pub use sequential::Sequential;
 #[cfg(feature = "io")]
 pub(crate) use state::stage;
-pub use state::{LoadOptions, StateDict, Unmatched};
+pub use state::{LoadOptions, Unmatched};
 pub use transformer::{TransformerEncoderLayer, TransformerOptions};
 pub use visit::Visitor;

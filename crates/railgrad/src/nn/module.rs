@@ -1,11 +1,11 @@
 //! What holds parameters, and all that can be done with them at once.
 
 use super::cell::{Replacements, clone_replacing};
-use super::state::{self, LoadOptions, StateDict, Unmatched};
+use super::state::{self, LoadOptions, Unmatched};
 use super::visit::{Member, Visitor, distinct, walk};
 use super::{Buffer, Param, summary};
 use crate::failure::Outcome;
-use crate::{DType, Result, Tensor};
+use crate::{DType, Result, StateDict, Tensor};
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -220,9 +220,15 @@ pub trait Layer: Module {
     fn forward(&self, x: &Tensor) -> Tensor;
 }
 
-impl<L: Layer + ?Sized> Layer for Box<L> {
-    #[track_caller]
-    fn forward(&self, x: &Tensor) -> Tensor {
-        (**self).forward(x)
-    }
+macro_rules! pointers {
+    ($($pointer:ty),+) => {$(
+        impl<L: Layer + ?Sized> Layer for $pointer {
+            #[track_caller]
+            fn forward(&self, x: &Tensor) -> Tensor {
+                (**self).forward(x)
+            }
+        }
+    )+};
 }
+
+pointers!(&L, &mut L, Box<L>, Arc<L>);

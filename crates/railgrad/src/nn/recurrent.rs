@@ -65,6 +65,7 @@ impl RnnOptions {
 /// let (_next, _) = lstm.forward_with_state(&Tensor::randn([1, 4, 3]), Some((&h, &c)));
 /// ```
 #[derive(Clone, Debug, Module)]
+#[must_use]
 pub struct Lstm(#[module(flatten)] Stack);
 
 impl Lstm {
@@ -107,6 +108,7 @@ impl Layer for Lstm {
 
 /// PyTorch's `GRU`. Its shapes are those of an [`Lstm`].
 #[derive(Clone, Debug, Module)]
+#[must_use]
 pub struct Gru(#[module(flatten)] Stack);
 
 impl Gru {

@@ -4,11 +4,8 @@ use super::Module;
 use super::cell::{Cell, Handle};
 use super::visit::walk;
 use crate::backend::ensure;
-use crate::{CloseOptions, Error, ErrorKind, Result, Tensor};
+use crate::{CloseOptions, Error, ErrorKind, Result, StateDict, Tensor};
 use std::collections::{BTreeMap, HashMap};
-
-/// Tensors by name: a module's weights, or the contents of a file.
-pub type StateDict = BTreeMap<String, Tensor>;
 
 /// How many keys of each kind an error spells out: enough to see the pattern, on one screen.
 const LISTED_KEYS: usize = 24;

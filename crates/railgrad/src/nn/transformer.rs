@@ -84,6 +84,7 @@ impl TransformerOptions {
 /// assert_eq!(y.dims(), [10, 2, 16]);
 /// ```
 #[derive(Clone, Debug, Module)]
+#[must_use]
 pub struct TransformerEncoderLayer {
     /// The attention.
     pub self_attn: MultiheadAttention,

@@ -3,7 +3,7 @@
 use super::cell::{Cell, Handle};
 use super::{Buffer, Mode, Module, Param};
 use std::collections::{BTreeMap, HashSet};
-use std::fmt::{Display, Write};
+use std::fmt::{self, Display, Write};
 use std::sync::Arc;
 
 /// A walk through a module, which keeps track of the dotted name.
@@ -25,6 +25,12 @@ impl Visitor<'_> {
 
     fn report(&mut self, member: Member) {
         (self.found)(&self.path, member);
+    }
+}
+
+impl fmt::Debug for Visitor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Visitor").field("path", &self.path).finish_non_exhaustive()
     }
 }
 

@@ -216,6 +216,13 @@ impl Tensor {
         activation("softplus", Activation::Softplus { beta, threshold }, self)
     }
 
+    /// `ln(sigmoid(x))` of each float, accurate also where the sigmoid is nearly 0 or 1.
+    #[track_caller]
+    pub fn logsigmoid(&self) -> Tensor {
+        let exact = Activation::Softplus { beta: -1.0, threshold: f64::INFINITY };
+        activation("logsigmoid", exact, self)
+    }
+
     /// The first half of the floats along `dim`, times the sigmoid of the second.
     #[track_caller]
     pub fn glu(&self, dim: impl Dim) -> Tensor {

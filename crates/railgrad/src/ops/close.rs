@@ -1,6 +1,6 @@
 //! Whether two tensors are equal or close, and an assertion that says where they are not.
 
-use crate::args::{Arg, arg, common_dtype};
+use crate::args::{Arg, arg, common_dtype, unravel};
 use crate::backend::logic::{Tolerance, is_close};
 use crate::backend::{DType, Result};
 use crate::failure::Outcome;
@@ -96,12 +96,6 @@ fn mismatch(got: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Result<Opt
         worst("absolute", &gap, tolerance.atol),
         worst("relative", &(&gap / expected_wide.abs()), tolerance.rtol)
     )))
-}
-
-/// The index of the element that is number `at` in row-major order.
-fn unravel(at: usize, dims: &[usize]) -> Vec<usize> {
-    let along = |dim: usize| at / dims[dim + 1..].iter().product::<usize>() % dims[dim];
-    (0..dims.len()).map(along).collect()
 }
 
 /// One element, with just the digits that tell it from its neighbours.

@@ -115,6 +115,7 @@ impl Tensor {
     /// let x = Tensor::from([-2.0, 3.0]);
     /// assert_eq!(x.gt(0).where_cond(&x, 0.5).data(), [0.5, 3.0]);
     /// ```
+    #[doc(alias("where"))]
     #[track_caller]
     pub fn where_cond(&self, if_true: impl Operand, if_false: impl Operand) -> Tensor {
         choose(self, [arg(if_true), arg(if_false)]).or_panic_in("where_cond")
@@ -135,6 +136,7 @@ impl Tensor {
     /// Each element, raised to `min` and then lowered to `max`. NaN stays NaN.
     ///
     /// Exactly on a bound, the gradient is 0 if the bound is a number, and half if it is a tensor.
+    #[doc(alias("clip", "hardtanh", "relu6"))]
     #[track_caller]
     pub fn clamp(&self, min: impl Operand, max: impl Operand) -> Tensor {
         clamp(self, arg(min), arg(max))

@@ -215,6 +215,7 @@ impl Tensor {
     /// let scores = Tensor::from([[0.1, 0.9], [0.6, 0.4]]);
     /// assert_eq!(scores.gather(1, &Tensor::from([[1], [0]])).data(), [0.9, 0.6]);
     /// ```
+    #[doc(alias("take_along_dim"))]
     #[track_caller]
     pub fn gather(&self, dim: impl Dim, index: &Tensor) -> Tensor {
         self.try_gather(dim, index).or_panic()

@@ -74,6 +74,7 @@ impl Tensor {
     /// let (a, b) = (Tensor::ones([2, 1]), Tensor::zeros([2, 2]));
     /// assert_eq!(Tensor::cat(&[&a, &b], 1).data(), [1.0, 0.0, 0.0, 1.0, 0.0, 0.0]);
     /// ```
+    #[doc(alias("concat", "concatenate"))]
     #[track_caller]
     pub fn cat(tensors: &[impl Borrow<Tensor>], dim: impl Dim) -> Tensor {
         Self::try_cat(tensors, dim).or_panic()

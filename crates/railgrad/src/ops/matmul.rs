@@ -134,6 +134,7 @@ impl Tensor {
     /// let a = Tensor::from([[1.0, 2.0], [3.0, 4.0]]);
     /// assert_eq!(a.matmul(&Tensor::from([1.0, 10.0])).data(), [21.0, 43.0]);
     /// ```
+    #[doc(alias("mm", "mv"))]
     #[track_caller]
     pub fn matmul(&self, other: &Tensor) -> Tensor {
         self.try_matmul(other).or_panic()

@@ -52,5 +52,6 @@ pub use pad::{PadMode, PadOptions};
 pub use pool::{AvgPoolOptions, MaxPoolOptions};
 pub use product::AddmmOptions;
 pub use resize::{InterpolateOptions, Interpolation};
+pub(crate) use sample::check_probability;
 pub use statistics::VarOptions;
 pub use unary::NanToNumOptions;

@@ -12,6 +12,7 @@ use crate::backend::{DType, Result};
 use crate::failure::Outcome;
 use crate::{Operand, Tensor};
 use std::convert::identity;
+use std::iter::Sum;
 use std::ops::*;
 
 /// `target = op(target, operand)`, keeping the shape and the dtype of `target`. `result` tells the
@@ -114,3 +115,21 @@ prefixes! {
     Not not for Tensor;
     Not not for &Tensor;
 }
+
+macro_rules! sums {
+    ($($item:ty),+) => {$(
+        /// The tensors added up with `+`, as by Python's `sum`. No tensors give a 0-d `f32` zero.
+        impl<'a> Sum<$item> for Tensor {
+            #[track_caller]
+            fn sum<I: Iterator<Item = $item>>(mut terms: I) -> Tensor {
+                let mut total = terms.next().map_or_else(|| 0.0.into(), |first| first.to_owned());
+                for term in terms {
+                    total = add(arg(total), arg(term)).or_panic();
+                }
+                total
+            }
+        }
+    )+};
+}
+
+sums!(Tensor, &'a Tensor);

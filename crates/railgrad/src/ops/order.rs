@@ -171,6 +171,22 @@ impl Tensor {
         Tensor::from_array(indices).reshape(self.dims())
     }
 
+    /// The different elements, in one dim and in ascending order. Each NaN counts as different. The
+    /// first of equal elements takes the gradient.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// assert_eq!(Tensor::from([[3, 1], [3, 2]]).unique().to_vec::<i64>(), [1, 2, 3]);
+    /// ```
+    #[track_caller]
+    pub fn unique(&self) -> Tensor {
+        let find = |x: &Array, dim| SortOptions::new().positions(x, dim, None);
+        let (sorted, _) = pick("unique", &self.flatten(), 0, &find);
+        let Some(rest) = sorted.numel().checked_sub(1) else { return sorted };
+        let is_new = sorted.narrow(0, 1, rest).ne(sorted.narrow(0, 0, rest));
+        sorted.masked_select(&Tensor::cat(&[Tensor::from([true]), is_new], 0))
+    }
+
     /// The `k` largest elements along the last dim, largest first, and their positions as `i64`.
     ///
     /// They are the first `k` of a descending [`sort`](Self::sort), but found without one.

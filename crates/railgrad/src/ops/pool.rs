@@ -1,5 +1,6 @@
 //! The largest element, or the mean, of each window.
 
+use super::floats::check_floats;
 use super::image::{Form, both_axes};
 use super::resize::resample;
 use crate::args::Axes;
@@ -167,15 +168,20 @@ fn record_choices(
 }
 
 #[track_caller]
-fn avg_pool(x: &Tensor, kernel: Axes<usize>, options: AvgPoolOptions) -> Result<Tensor> {
-    let (name, dtype) = ("avg_pool2d", x.dtype());
+fn avg_pool(
+    op @ (name, _): (&'static str, usize),
+    x: &Tensor,
+    kernel: Axes<usize>,
+    options: AvgPoolOptions,
+) -> Result<Tensor> {
+    let dtype = x.dtype();
     ensure!(
         dtype.is_float() || dtype == DType::I64,
         DType,
         "needs floats or i64, but the dtype is {dtype}"
     );
     ensure!(options.divisor != Some(0), Value, "the divisor must not be 0");
-    let (form, images, slides) = options.placement.over((name, 2), x, kernel)?;
+    let (form, images, slides) = options.placement.over(op, x, kernel)?;
     let divisors = [options.divisor, options.divisor.and(Some(1))];
     let maps =
         both_axes(|axis| Sampling::average(&slides[axis], !options.skips_padding, divisors[axis]))?;
@@ -183,12 +189,15 @@ fn avg_pool(x: &Tensor, kernel: Axes<usize>, options: AvgPoolOptions) -> Result<
 }
 
 #[track_caller]
-fn adaptive_avg_pool(x: &Tensor, size: Axes<usize>) -> Result<Tensor> {
-    let (name, dtype, size) = ("adaptive_avg_pool2d", x.dtype(), size.pair(2, 1)?);
-    ensure!(dtype.is_float(), DType, "needs floats, but the dtype is {dtype}");
-    let form = Form::of(name, x, 2)?;
+fn adaptive_avg_pool(
+    (name, axes): (&'static str, usize),
+    x: &Tensor,
+    size: Axes<usize>,
+) -> Result<Tensor> {
+    check_floats([x])?;
+    let (form, size) = (Form::of(name, x, axes)?, size.pair(axes, 1)?);
     if size == [1, 1] {
-        return Ok(x.mean_dims([-2, -1], true));
+        return Ok(x.mean_dims(&[-1, -2][..axes], true));
     }
     let images = form.complete(x)?;
     shape::count(&[&images.dims()[..2], &size].concat())?;
@@ -235,6 +244,18 @@ impl Tensor {
         max_pool(("max_pool2d", 2), self, kernel_size.axes(), options).or_panic_in("max_pool2d")
     }
 
+    /// As [`avg_pool2d`](Self::avg_pool2d), for signals of `[batch, channels, length]`.
+    #[track_caller]
+    pub fn avg_pool1d(&self, kernel_size: usize) -> Tensor {
+        self.avg_pool1d_with(kernel_size, AvgPoolOptions::new())
+    }
+
+    /// [`avg_pool1d`](Self::avg_pool1d) with options, which take one size, not a pair.
+    #[track_caller]
+    pub fn avg_pool1d_with(&self, kernel_size: usize, options: AvgPoolOptions) -> Tensor {
+        avg_pool(("avg_pool1d", 1), self, Axes::All(kernel_size), options).or_panic_in("avg_pool1d")
+    }
+
     /// As [`max_pool2d`](Self::max_pool2d), but the mean of each window. It takes floats, and `i64`,
     /// whose means are truncated.
     #[track_caller]
@@ -249,13 +270,21 @@ impl Tensor {
         kernel_size: impl PerAxis<usize>,
         options: AvgPoolOptions,
     ) -> Tensor {
-        avg_pool(self, kernel_size.axes(), options).or_panic_in("avg_pool2d")
+        avg_pool(("avg_pool2d", 2), self, kernel_size.axes(), options).or_panic_in("avg_pool2d")
+    }
+
+    /// As [`adaptive_avg_pool2d`](Self::adaptive_avg_pool2d), for signals.
+    #[track_caller]
+    pub fn adaptive_avg_pool1d(&self, output_size: usize) -> Tensor {
+        let name = "adaptive_avg_pool1d";
+        adaptive_avg_pool((name, 1), self, Axes::All(output_size)).or_panic_in(name)
     }
 
     /// Divides float images into `output_size` equal parts, and gives the mean of the pixels that
     /// each touches. A size of 1 is the mean of each channel.
     #[track_caller]
     pub fn adaptive_avg_pool2d(&self, output_size: impl PerAxis<usize>) -> Tensor {
-        adaptive_avg_pool(self, output_size.axes()).or_panic_in("adaptive_avg_pool2d")
+        adaptive_avg_pool(("adaptive_avg_pool2d", 2), self, output_size.axes())
+            .or_panic_in("adaptive_avg_pool2d")
     }
 }

@@ -1,12 +1,14 @@
 //! Reversing, rotating and repeating elements, and moving dims.
 
 use super::gather::take_slices;
+use super::join::borrowed;
 use super::view::reshape;
 use crate::args::{Arg, arg, dim_of, dims_of};
 use crate::autograd::{expand, record};
 use crate::backend::{DType, Result, Sizes, ensure, error, index, shape};
 use crate::failure::Outcome;
 use crate::{Dim, Dims, Operand, Tensor};
+use std::borrow::Borrow;
 
 #[track_caller]
 pub(super) fn flip(name: &'static str, x: &Tensor, dims: Sizes) -> Result<Tensor> {
@@ -101,6 +103,19 @@ fn moved_order(x: &Tensor, source: &[i64], destination: &[i64]) -> Result<Sizes>
     Ok((0..x.rank()).filter_map(|place| moved_to(place).or_else(|| rest.next())).collect())
 }
 
+#[track_caller]
+fn meshgrid(axes: &[&Tensor]) -> Result<Vec<Tensor>> {
+    ensure!(!axes.is_empty(), Value, "needs at least one tensor");
+    let dims: Sizes = axes.iter().map(|axis| axis.numel()).collect();
+    let (ones, mut grids) = (vec![1; dims.len()], Vec::new());
+    for (dim, axis) in axes.iter().enumerate() {
+        ensure!(axis.rank() <= 1, Shape, "needs vectors, but got shape {}", axis.shape());
+        let line = reshape("meshgrid", axis, &shape::replaced(&ones, dim, dims[dim]))?;
+        grids.push(expand(&line, &dims)?);
+    }
+    Ok(grids)
+}
+
 impl Tensor {
     /// A copy in which each of `dims` runs backwards.
     #[track_caller]
@@ -128,6 +143,7 @@ impl Tensor {
     /// # use railgrad::Tensor;
     /// assert_eq!(Tensor::from([1.0, 2.0]).repeat(2).data(), [1.0, 2.0, 1.0, 2.0]);
     /// ```
+    #[doc(alias("tile"))]
     #[track_caller]
     pub fn repeat(&self, repeats: impl Dims) -> Tensor {
         repeat(self, &repeats.list()).or_panic_in("repeat")
@@ -157,8 +173,22 @@ impl Tensor {
     /// # use railgrad::Tensor;
     /// assert_eq!(Tensor::zeros([8, 32, 32, 3]).movedim(-1, 1).dims(), [8, 3, 32, 32]);
     /// ```
+    #[doc(alias("moveaxis"))]
     #[track_caller]
     pub fn movedim(&self, source: impl Dims, destination: impl Dims) -> Tensor {
         self.permute(moved_order(self, &source.list(), &destination.list()).or_panic_in("movedim"))
+    }
+
+    /// For each vector, a view that repeats it over the grid which they all span. The first runs
+    /// along dim 0, as with PyTorch's `indexing="ij"`.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// let grids = Tensor::meshgrid(&[Tensor::from([1.0, 2.0]), Tensor::from([10.0, 20.0])]);
+    /// assert_eq!((&grids[0] + &grids[1]).data(), [11.0, 21.0, 12.0, 22.0]);
+    /// ```
+    #[track_caller]
+    pub fn meshgrid(axes: &[impl Borrow<Tensor>]) -> Vec<Tensor> {
+        meshgrid(&borrowed(axes)).or_panic_in("meshgrid")
     }
 }

@@ -1,5 +1,6 @@
 //! Sums, means and extremes over any dims.
 
+use super::floats::check_floats;
 use crate::args::{dims_of, lenient_dim_of};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{expand, record};
@@ -84,11 +85,7 @@ fn sum(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
 #[track_caller]
 fn mean(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     let (over, dtype) = (Reduced::new(x, list, keepdim)?, x.dtype());
-    ensure!(
-        dtype.is_float(),
-        DType,
-        "needs floats, but the dtype is {dtype}; cast it with `to_dtype`"
-    );
+    check_floats([x])?;
     let sum = backend::Input::Owned(reduce(Reduction::Sum, x.array(), &over.dims, dtype)?);
     let mean = binary(Binary::Div, sum, backend::Input::Scalar(over.count().into()), dtype)?;
     Ok(record("mean", x, over.shaped(mean), [], move |grad, []| {
@@ -185,12 +182,14 @@ impl Tensor {
     }
 
     /// The [`max`](Self::max) over `dims`.
+    #[doc(alias("amax"))]
     #[track_caller]
     pub fn amax_dims(&self, dims: impl Dims, keepdim: bool) -> Tensor {
         extreme("amax", Reduction::Max, self, &dims.list(), keepdim)
     }
 
     /// The [`min`](Self::min) over `dims`.
+    #[doc(alias("amin"))]
     #[track_caller]
     pub fn amin_dims(&self, dims: impl Dims, keepdim: bool) -> Tensor {
         extreme("amin", Reduction::Min, self, &dims.list(), keepdim)

@@ -22,6 +22,11 @@ fn wide(dtype: DType) -> Result<DType> {
     dtype::computing(float(dtype)?)
 }
 
+pub(crate) fn check_probability(p: f64) -> Result<()> {
+    ensure!((0.0..=1.0).contains(&p), Value, "the probability must be in [0, 1], but is {p}");
+    Ok(())
+}
+
 /// Masks `x` by the start of `stream`. That is its own derivative, and no mask has to be kept.
 #[track_caller]
 fn dropout(x: &Tensor, p: f64, stream: &mut Stream) -> Result<Tensor> {
@@ -189,7 +194,7 @@ impl Tensor {
     /// If `p` is not in `[0, 1]`, or is above 0 and the dtype is not a float.
     #[track_caller]
     pub fn dropout(&self, p: f64) -> Tensor {
-        assert!((0.0..=1.0).contains(&p), "dropout: the probability must be in [0, 1], but is {p}");
+        check_probability(p).or_panic_in("dropout");
         if p == 0.0 {
             return self.clone();
         }
@@ -198,5 +203,21 @@ impl Tensor {
         let output = dropout(self, p, &mut generator.0).or_panic_in("dropout");
         generator.make_current();
         output
+    }
+
+    /// As [`dropout`](Self::dropout), but each channel of each sample in `[samples, channels, ...]`
+    /// is dropped or kept whole.
+    #[doc(alias("dropout1d", "dropout3d"))]
+    #[track_caller]
+    pub fn dropout2d(&self, p: f64) -> Tensor {
+        check_probability(p).or_panic_in("dropout2d");
+        let (shape, rank) = (self.shape(), self.rank());
+        assert!(rank >= 2, "dropout2d: needs a batch dim and a channel dim, but got shape {shape}");
+        if p == 0.0 {
+            return self.clone();
+        }
+        let channels = [&shape[..2], &vec![1; rank - 2]].concat();
+        let wide = wide(self.dtype()).or_panic_in("dropout2d");
+        (self * Self::ones_with(channels, wide).dropout(p)).to_dtype(self.dtype())
     }
 }

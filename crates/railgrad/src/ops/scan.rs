@@ -1,8 +1,8 @@
-//! Running sums and products, and the product of all, whose gradient is built on them.
+//! Running sums, products and differences, and the product of all, whose gradient is built on them.
 
 use super::reduce::Reduced;
 use super::statistics::widened;
-use crate::args::lenient_dim_of;
+use crate::args::{dim_of, inverse_order, lenient_dim_of};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{is_grad_enabled, record, record_many};
 use crate::backend::dtype::computing;
@@ -90,13 +90,13 @@ fn product_of_the_others(x: &Tensor, over: &Reduced) -> Tensor {
     }
     let kept = (0..x.rank()).filter(|dim| !over.dims.contains(dim));
     let order: Sizes = kept.chain(over.dims.iter().copied()).collect();
-    let mut back = order.clone();
-    order.iter().enumerate().for_each(|(place, &dim)| back[dim] = place);
 
     let turned = x.permute(&order);
     let lines = turned.reshape((-1, over.count()));
     let before = |lines: &Tensor| delayed(&lines.cumprod(1), 1, 1.0);
-    (before(&lines) * before(&lines.flip(1)).flip(1)).reshape(turned.dims()).permute(back)
+    (before(&lines) * before(&lines.flip(1)).flip(1))
+        .reshape(turned.dims())
+        .permute(inverse_order(&order))
 }
 
 impl Tensor {
@@ -118,6 +118,24 @@ impl Tensor {
     #[track_caller]
     pub fn cumprod(&self, dim: impl Dim) -> Tensor {
         accumulate(Running::Product, self, dim.signed()).or_panic_in("cumprod")
+    }
+
+    /// Each step along `dim` less the one before it, so that dim is one shorter. Bools give whether
+    /// the two differ.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// assert_eq!(Tensor::from([1.0, 3.0, 6.0]).diff(-1).data(), [2.0, 3.0]);
+    /// ```
+    #[track_caller]
+    pub fn diff(&self, dim: impl Dim) -> Tensor {
+        let dim = dim_of(dim, self.dims()).or_panic_in("diff");
+        let (size, len) = (self.dims()[dim], self.dims()[dim].saturating_sub(1));
+        let (later, earlier) = (self.narrow(dim, size - len, len), self.narrow(dim, 0, len));
+        match self.dtype() {
+            DType::Bool => later.ne(earlier),
+            _ => later.try_sub(earlier).or_panic_in("diff"),
+        }
     }
 
     /// The product of all elements. Integers and bools give `i64`. Derivatives of every order are

@@ -1,4 +1,4 @@
-//! Ops that give indices, or turn them into masks.
+//! Ops that give indices, or turn them into masks and counts.
 
 use crate::args::{Arg, arg, common_dtype};
 use crate::backend::index::{self, Combine};
@@ -43,6 +43,18 @@ fn one_hot(labels: &Tensor, classes: i64) -> Result<Array> {
     index::scatter(zeros, labels.rank(), steps.array(), one.array(), Combine::Replace)
 }
 
+fn bincount(labels: &Tensor, minlength: usize) -> Result<Tensor> {
+    ensure!(labels.rank() == 1, Shape, "needs a vector, but the shape is {}", labels.shape());
+    let labels = Tensor::from_array(index::widened(labels.array())?);
+    if let Some(label) = index::first_outside(labels.array(), 0..i64::MAX) {
+        return Err(error!(Index, "the label {label} cannot be counted"));
+    }
+    let needed = if labels.numel() == 0 { 0 } else { labels.max().item::<i64>() + 1 };
+    let len = minlength.max(needed.try_into().unwrap_or(usize::MAX));
+    let (zeros, one) = (copy::full(&[len], 0.into(), DType::I64)?, Tensor::from(1));
+    index::scatter(zeros, 0, labels.array(), one.array(), Combine::Add).map(Tensor::from_array)
+}
+
 impl Tensor {
     /// The indices of the elements that are not zero, in row-major order: an `i64` matrix with a row
     /// for each, and a column for each dim.
@@ -51,6 +63,7 @@ impl Tensor {
     /// # use railgrad::Tensor;
     /// assert_eq!(Tensor::from([[0, 7], [7, 0]]).nonzero().to_vec::<i64>(), [0, 1, 1, 0]);
     /// ```
+    #[doc(alias("argwhere"))]
     #[track_caller]
     pub fn nonzero(&self) -> Tensor {
         Tensor::from_array(index::nonzero(self.array()).or_panic_in("nonzero"))
@@ -64,6 +77,7 @@ impl Tensor {
     /// let edges = Tensor::from([1.0, 2.0, 4.0]);
     /// assert_eq!(edges.searchsorted(Tensor::from([2.0, 3.0])).to_vec::<i64>(), [1, 2]);
     /// ```
+    #[doc(alias("bucketize"))]
     #[track_caller]
     pub fn searchsorted(&self, values: impl Operand) -> Tensor {
         Tensor::from_array(searchsorted(self, arg(values), false).or_panic_in("searchsorted"))
@@ -85,5 +99,20 @@ impl Tensor {
     #[track_caller]
     pub fn one_hot(&self, classes: impl Dim) -> Tensor {
         Tensor::from_array(one_hot(self, classes.signed()).or_panic_in("one_hot"))
+    }
+
+    /// How often each of 0, 1, 2 and so on is in this vector of integers, as `i64`s. There are at
+    /// least `minlength` counts, and enough for the largest element.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// assert_eq!(Tensor::from([2, 0, 2]).bincount(4).to_vec::<i64>(), [1, 0, 2, 0]);
+    /// ```
+    ///
+    /// # Panics
+    /// If an element is negative.
+    #[track_caller]
+    pub fn bincount(&self, minlength: usize) -> Tensor {
+        bincount(self, minlength).or_panic_in("bincount")
     }
 }

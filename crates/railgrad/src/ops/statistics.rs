@@ -1,11 +1,12 @@
 //! Reductions built on sums: spreads, norms, log-sum-exps, counts and quantifiers.
 
+use super::floats::check_floats;
 use super::reduce::Reduced;
 use crate::autograd::Save::{Input, Output, Value};
 use crate::autograd::record;
 use crate::backend::dtype::{computing, floating};
 use crate::backend::unary::{Elementary, elementary};
-use crate::backend::{self, DType, Result, copy, ensure, statistics as kernels};
+use crate::backend::{self, DType, Result, copy, statistics as kernels};
 use crate::failure::Outcome;
 use crate::{Dims, Tensor};
 
@@ -38,12 +39,7 @@ impl VarOptions {
 
 /// The dims of a reduction that only floats have.
 fn over_floats(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Reduced> {
-    let dtype = x.dtype();
-    ensure!(
-        dtype.is_float(),
-        DType,
-        "needs floats, but the dtype is {dtype}; cast it with `to_dtype`"
-    );
+    check_floats([x])?;
     Reduced::new(x, list, keepdim)
 }
 

@@ -87,6 +87,7 @@ impl Tensor {
 
     /// The elements cast to `dtype`: floats truncate to integers, integers wrap, and floats round to
     /// nearest even. Gradients pass between float dtypes.
+    #[doc(alias("to", "type_as", "float", "double", "half", "long"))]
     #[track_caller]
     pub fn to_dtype(&self, dtype: DType) -> Tensor {
         if dtype == self.dtype() { self.clone() } else { cast(self, dtype).or_panic_in("to_dtype") }

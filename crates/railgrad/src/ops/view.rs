@@ -1,15 +1,15 @@
 //! The same elements under another shape or order of dims.
 
-use crate::args::{dim_of, dims_of, lenient_dim_of, new_dim_of};
+use crate::args::{dim_of, dims_of, inverse_order, lenient_dim_of, new_dim_of};
 use crate::autograd::{expand, record};
 use crate::backend::{Layout, Result, Sizes, copy, ensure, error, shape};
 use crate::failure::Outcome;
 use crate::{Dim, Dims, Tensor};
 
-/// The sizes in `list`, with a -1 worked out so that they hold the elements of `x`.
-fn infer_sizes(x: &Tensor, list: &[i64]) -> Result<Sizes> {
-    let misfit =
-        |reason: &str| error!(Shape, "shape {} cannot become {list:?}: {reason}", x.shape());
+/// The sizes in `list`, with a -1 worked out so that they hold the elements of the shape `from`.
+fn infer_sizes(from: &[usize], list: &[i64]) -> Result<Sizes> {
+    let count: usize = from.iter().product();
+    let misfit = |reason: &str| error!(Shape, "shape {from:?} cannot become {list:?}: {reason}");
     let given = list.iter().map(|&size| if size == -1 { Ok(1) } else { usize::try_from(size) });
     let mut dims: Sizes =
         given.collect::<Result<_, _>>().map_err(|_| misfit("a size is negative"))?;
@@ -20,8 +20,8 @@ fn infer_sizes(x: &Tensor, list: &[i64]) -> Result<Sizes> {
         (Some(_), None) if known == 0 => {
             return Err(misfit("beside a 0, the -1 could be any size"));
         }
-        (Some(dim), None) if x.numel().is_multiple_of(known) => dims[dim] = x.numel() / known,
-        (None, _) if known == x.numel() => {}
+        (Some(dim), None) if count.is_multiple_of(known) => dims[dim] = count / known,
+        (None, _) if known == count => {}
         _ => return Err(misfit("the numbers of elements differ")),
     }
     Ok(dims)
@@ -50,11 +50,7 @@ fn permute(x: &Tensor, list: &[i64]) -> Result<Tensor> {
         x,
         x.array().with_layout(x.layout().permute(&order)),
         [],
-        move |grad, []| {
-            let mut inverse = order.clone();
-            order.iter().enumerate().for_each(|(new, &old)| inverse[old] = new);
-            grad.permute(inverse)
-        },
+        move |grad, []| grad.permute(inverse_order(&order)),
     ))
 }
 
@@ -90,6 +86,15 @@ fn flatten(x: &Tensor, start: i64, end: i64) -> Result<Tensor> {
     reshape("flatten", x, &dims)
 }
 
+#[track_caller]
+fn unflatten(x: &Tensor, dim: i64, list: &[i64]) -> Result<Tensor> {
+    let (dims, dim) = (x.dims(), dim_of(dim, x.dims())?);
+    ensure!(!list.is_empty(), Shape, "needs at least one size for dim {dim} of shape {dims:?}");
+    let dims = [&dims[..dim], &infer_sizes(&dims[dim..=dim], list)?, &dims[dim + 1..]].concat();
+    shape::count(&dims)?;
+    reshape("unflatten", x, &dims)
+}
+
 fn expanded_sizes(x: &Tensor, list: &[i64]) -> Result<Sizes> {
     let sizes = list.iter().enumerate().map(|(dim, &size)| match size {
         -1 => (dim + x.rank()).checked_sub(list.len()).map(|own| x.dims()[own]),
@@ -115,6 +120,7 @@ impl Tensor {
     /// let batch: usize = 4;
     /// assert_eq!(Tensor::zeros([4, 2, 3]).reshape((batch, -1)).dims(), [4, 6]);
     /// ```
+    #[doc(alias("reshape_as", "view_as"))]
     #[track_caller]
     pub fn reshape(&self, shape: impl Dims) -> Tensor {
         self.try_reshape(shape).or_panic()
@@ -123,7 +129,7 @@ impl Tensor {
     /// As [`reshape`](Self::reshape), but a shape that does not fit is an `Err`.
     #[track_caller]
     pub fn try_reshape(&self, shape: impl Dims) -> Result<Tensor> {
-        reshape("reshape", self, &infer_sizes(self, &shape.list()).in_op("reshape")?)
+        reshape("reshape", self, &infer_sizes(self.dims(), &shape.list()).in_op("reshape")?)
             .in_op("reshape")
     }
 
@@ -150,6 +156,7 @@ impl Tensor {
     }
 
     /// A view with two dims swapped.
+    #[doc(alias("mT", "swapaxes", "swapdims"))]
     #[track_caller]
     pub fn transpose(&self, dim0: impl Dim, dim1: impl Dim) -> Tensor {
         transpose(self, dim0.signed(), dim1.signed()).or_panic_in("transpose")
@@ -189,6 +196,7 @@ impl Tensor {
     }
 
     /// All elements in one dim, in row-major order.
+    #[doc(alias("ravel"))]
     #[track_caller]
     pub fn flatten(&self) -> Tensor {
         self.flatten_dims(0, -1)
@@ -200,8 +208,20 @@ impl Tensor {
         flatten(self, start.signed(), end.signed()).or_panic_in("flatten")
     }
 
+    /// A view with `dim` cut into dims of the given `sizes`, one of which may be -1.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// assert_eq!(Tensor::zeros([5, 12]).unflatten(-1, [4, -1]).dims(), [5, 4, 3]);
+    /// ```
+    #[track_caller]
+    pub fn unflatten(&self, dim: impl Dim, sizes: impl Dims) -> Tensor {
+        unflatten(self, dim.signed(), &sizes.list()).or_panic_in("unflatten")
+    }
+
     /// A view that repeats the tensor along new leading dims and dims of size 1. A size of -1 keeps
     /// the dim as it is.
+    #[doc(alias("broadcast_to", "expand_as"))]
     #[track_caller]
     pub fn expand(&self, shape: impl Dims) -> Tensor {
         expand(self, &expanded_sizes(self, &shape.list()).or_panic_in("expand"))

@@ -68,3 +68,46 @@ pub trait Optimizer {
     /// If `state` does not fit this optimizer, which must then be left unchanged.
     fn load_state_dict(&mut self, state: &StateDict) -> Result<()>;
 }
+
+macro_rules! pointers {
+    ($($pointer:ty),+) => {$(
+        impl<O: Optimizer + ?Sized> Optimizer for $pointer {
+            fn name(&self) -> &str {
+                (**self).name()
+            }
+
+            fn parameters(&self) -> Vec<Param> {
+                (**self).parameters()
+            }
+
+            #[track_caller]
+            fn step(&mut self) {
+                (**self).step();
+            }
+
+            fn zero_grad(&mut self) {
+                (**self).zero_grad();
+            }
+
+            #[track_caller]
+            fn lr(&self) -> f64 {
+                (**self).lr()
+            }
+
+            #[track_caller]
+            fn set_lr(&mut self, lr: f64) {
+                (**self).set_lr(lr);
+            }
+
+            fn state_dict(&self) -> StateDict {
+                (**self).state_dict()
+            }
+
+            fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
+                (**self).load_state_dict(state)
+            }
+        }
+    )+};
+}
+
+pointers!(&mut O, Box<O>);

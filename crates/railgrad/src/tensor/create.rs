@@ -135,6 +135,14 @@ nested_arrays! {
     [A, B, C, D] [[[[L; D]; C]; B]; A], |values| values.as_flattened().as_flattened().as_flattened();
 }
 
+/// A 1-d tensor of a copy of the values.
+impl<L: Literal> From<&[L]> for Tensor {
+    #[track_caller]
+    fn from(values: &[L]) -> Self {
+        Self::from_slice(values, [values.len()]).or_panic()
+    }
+}
+
 /// A 1-d tensor that adopts the vector's memory.
 impl<L: Literal> From<Vec<L>> for Tensor {
     #[track_caller]

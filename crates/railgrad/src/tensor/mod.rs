@@ -11,6 +11,7 @@ pub use view::{TensorView, TensorViewMut};
 
 use crate::autograd::Edge;
 use crate::backend::{Array, DType, Device, Layout, Shape};
+use std::collections::BTreeMap;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::OnceLock;
 
@@ -37,6 +38,9 @@ pub struct Tensor {
     /// The row-major `f32` copy that `data` lends when the array is not one.
     row_major: OnceLock<Box<Array>>,
 }
+
+/// Tensors by name: a module's weights, or the contents of a file.
+pub type StateDict = BTreeMap<String, Tensor>;
 
 // A panic cannot leave a shared tensor half changed: writes need the only handle.
 impl UnwindSafe for Tensor {}
@@ -75,6 +79,7 @@ impl Tensor {
     }
 
     /// The number of dims.
+    #[doc(alias("dim", "ndim"))]
     #[inline]
     pub fn rank(&self) -> usize {
         self.array.rank()

@@ -36,6 +36,7 @@ impl Tensor {
     }
 
     /// The elements in row-major order, cast to `T`.
+    #[doc(alias("tolist", "numpy"))]
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Vec<T> {
         copy::to_vec(&self.array).or_panic_in("to_vec")

@@ -8,7 +8,8 @@ use railgrad::nn::*;
 fn dropout_acts_only_while_training_wherever_it_is() {
     railgrad::manual_seed(0);
     let x = Tensor::randn([5, 3, 4]);
-    let mut layers: [Box<dyn Layer>; 4] = [
+    let mut layers: [Box<dyn Layer>; 5] = [
+        Box::new(std::sync::Arc::new(Dropout2d::new(0.5))),
         Box::new(Sequential::new().then(Sequential::new().then(Dropout::new(0.5)))),
         Box::new(MultiheadAttention::new(4, 2).dropout(0.5)),
         Box::new(TransformerEncoderLayer::new(4, 2)),

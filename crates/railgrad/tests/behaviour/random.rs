@@ -125,3 +125,16 @@ fn bad_arguments_are_named() {
     ];
     refusals.iter().for_each(|(text, expected)| assert!(text.contains(expected), "{text}"));
 }
+
+#[test]
+fn dropout2d_drops_channels_whole() {
+    manual_seed(0);
+    let x = Tensor::ones_with([50, 40, 2, 3], DType::BF16);
+    let y = x.dropout2d(0.75);
+    let channels = y.amax_dims([2, 3], false);
+    assert!(y.dtype() == DType::BF16 && channels.equal(&y.amin_dims([2, 3], false)));
+    assert_eq!(channels.unique().data(), [0.0, 4.0]);
+    assert!((channels.mean().value() - 1.0).abs() < 0.15);
+    assert!(panic_of(|| x.flatten().dropout2d(0.5)).starts_with("dropout2d: needs a batch dim"));
+    assert!(panic_of(|| x.dropout2d(2.0)).starts_with("dropout2d: the probability"));
+}

@@ -173,3 +173,20 @@ fn softmax_takes_masks_and_extremes() {
         assert!(Tensor::from(line).softmax(0).iter_values().all(f32::is_nan));
     }
 }
+
+#[test]
+fn a_shape_reads_like_a_slice_and_a_slice_makes_a_tensor() {
+    let x = Tensor::from(&[1, 2, 3, 4, 5, 6, 7][1..]).reshape([2, 3]);
+    assert_eq!(x.shape(), [2, 3]);
+    assert!(x.shape() != [3, 2] && x.shape() != [2] && *x.shape() == [2, 3]);
+    assert_eq!((x.shape()[1], x.get_as::<i64>(&[0, 0])), (3, 2));
+}
+
+#[test]
+fn tensors_sum_as_they_add() {
+    let rows = Tensor::from([[1, 2], [3, 4]]);
+    assert!(rows.iter().sum::<Tensor>().equal(&rows.sum_dims(0, false)));
+    let halves = [Tensor::ones_with([], DType::BF16), Tensor::ones_with([], DType::BF16)];
+    assert_eq!(halves.iter().sum::<Tensor>().dtype(), DType::BF16);
+    assert!(halves[..0].iter().sum::<Tensor>().equal(&Tensor::from(0.0)));
+}

@@ -1,5 +1,6 @@
 //! Every differentiable op as a row of one table, which `harness` puts through the same checks.
 
+mod composed;
 mod core;
 mod harness;
 mod image;

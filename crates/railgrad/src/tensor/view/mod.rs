@@ -7,10 +7,9 @@ mod ndarray;
 pub use mutable::TensorViewMut;
 
 use crate::args::{lenient_dim_of, steps_of};
-use crate::backend::view::{Place, View};
+use crate::backend::view::{Place, TensorViewIter, View};
 use crate::backend::{DType, Element, Layout, Result, Shape, ensure};
 use crate::failure::Outcome;
-use crate::iter::TensorViewIter;
 use crate::{Dim, Tensor};
 use std::fmt;
 

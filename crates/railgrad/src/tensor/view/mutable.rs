@@ -2,10 +2,9 @@
 
 use super::{TensorView, swap_of};
 use crate::args::steps_of;
-use crate::backend::view::{Place, View, ViewMut};
+use crate::backend::view::{Place, TensorViewIterMut, View, ViewMut};
 use crate::backend::{Element, Layout, Result, Shape, copy};
 use crate::failure::Outcome;
-use crate::iter::TensorViewIterMut;
 use crate::{Dim, Tensor};
 
 /// Borrowed memory of any `Copy` type, written through a shape, strides and an offset.

@@ -3,7 +3,7 @@
 use crate::modules::same_state;
 use railgrad::data::DataLoader;
 use railgrad::nn::{BatchNorm, Dropout, Linear, Sequential};
-use railgrad::optim::{Adam, AdamW, Schedule, Sgd};
+use railgrad::optim::{Adam, AdamW, ParamGroup, RmsProp, Schedule, Sgd};
 use railgrad::prelude::*;
 use railgrad::{Checkpoint, ErrorKind, Generator, io, manual_seed};
 use std::fs;
@@ -66,6 +66,41 @@ fn a_version_1_file_still_resumes() {
     }
 }
 
+/// A model of two dtypes, and an optimizer of two groups whose settings are all unlike the files'.
+fn blank(optimizer: &str) -> (Sequential, Box<dyn Optimizer>) {
+    let mut last = Linear::new(2, 1);
+    last.to_dtype(DType::BF16);
+    let model = Sequential::new().then(Linear::new(1, 2)).then_fn(|x| x.to_dtype(DType::BF16));
+    let (first, group) = (model.parameters(), ParamGroup::new(last.parameters()));
+    let optimizer: Box<dyn Optimizer> = match optimizer {
+        "sgd" => Box::new(Sgd::new(first, 1.0).group(group)),
+        "adam" => Box::new(Adam::new(first, 1.0).group(group)),
+        _ => Box::new(RmsProp::new(first, 1.0).group(group)),
+    };
+    (model.then(last), optimizer)
+}
+
+/// The files are never written again. They hold every setting and every kind of state between them.
+#[test]
+fn every_tensor_of_each_version_1_file_is_restored_exactly() {
+    let (model, optimizer) = start(2);
+    let others = ["sgd", "adam", "rmsprop"]
+        .map(|name| (VERSION_1.replace("_v1.", &format!("_v1_{name}.")), blank(name)));
+    let first = (VERSION_1.to_owned(), (model, Box::new(optimizer) as Box<dyn Optimizer>));
+    for (path, (mut model, mut optimizer)) in others.into_iter().chain([first]) {
+        Checkpoint::load(&path).unwrap().restore(&mut model, &mut optimizer).unwrap();
+        let generator = Tensor::from(Generator::current().state().map(u64::cast_signed));
+        let mut restored = io::StateDict::from([("generator".into(), generator)]);
+        for (part, state) in [("model", model.state_dict()), ("optimizer", optimizer.state_dict())]
+        {
+            restored.extend(state.into_iter().map(|(key, value)| (format!("{part}.{key}"), value)));
+        }
+        let stored = io::load(&path).unwrap();
+        assert!(same_state(&restored, &stored), "{path}");
+        assert!(restored.values().map(Tensor::dtype).eq(stored.values().map(Tensor::dtype)));
+    }
+}
+
 #[test]
 fn a_file_cut_anywhere_or_with_any_bit_flipped_is_refused() {
     let folder = tempfile::tempdir().unwrap();
@@ -107,7 +142,7 @@ fn a_restore_into_the_wrong_place_names_the_difference_and_changes_nothing() {
     let ((model, _), (wider, its_optimizer)) = (start(2), start(3));
     let adamw =
         |picks: &[usize]| AdamW::new(picks.iter().map(|&i| model.parameters()[i].clone()), 0.1);
-    let regrouped = adamw(&[0, 1]).group(optim::ParamGroup::new(model.parameters().pop()));
+    let regrouped = adamw(&[0, 1]).group(ParamGroup::new(model.parameters().pop()));
     let cases: [(&Sequential, Box<dyn Optimizer>, &str); 6] = [
         (&wider, Box::new(its_optimizer), "0.weight is [2, 2] but should be [3, 2]"),
         (&model, Box::new(Adam::new(model.parameters(), 0.1)), "is AdamW, but this one is Adam"),

@@ -3,7 +3,7 @@
 use crate::dtype::DType;
 use crate::element::Element;
 use crate::layout::Placed;
-use crate::memory::{self, ALIGN, Allocation, CACHED_FROM};
+use crate::memory::{self, ALIGN, Allocation, CACHED_FROM, sanitizer};
 use crate::{error, error::Result};
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
@@ -71,7 +71,9 @@ impl Buffer {
             let header = NonNull::new(alloc::alloc(header_layout(bytes, &separate)))?;
             let start = separate.as_ref().map(|memory| memory.start).unwrap_or_else(|| {
                 let end = header.add(size_of::<Header>());
-                end.add(end.addr().get().wrapping_neg() % ALIGN)
+                let padding = end.addr().get().wrapping_neg() % ALIGN;
+                sanitizer::confine(end.as_ptr(), ALIGN + bytes, padding..padding + bytes);
+                end.add(padding)
             });
             let header = header.cast();
             let (handles, home) = (AtomicUsize::new(1), Placed::default());

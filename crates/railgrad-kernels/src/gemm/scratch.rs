@@ -1,5 +1,6 @@
 //! Working memory that stays with its thread, so that it is in cache and never faults twice.
 
+use crate::memory::sanitizer;
 use crate::{error, error::Result};
 use std::cell::RefCell;
 
@@ -23,9 +24,12 @@ impl Scratch {
         if len > 0 {
             lines =
                 SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or(lines);
+            // Growing copies all of it.
+            confine(&lines, usize::MAX);
             lines
                 .try_reserve_exact(bytes.div_ceil(size_of::<CacheLine>()))
                 .map_err(|_| error!(Memory, "cannot allocate {bytes} bytes of working memory"))?;
+            confine(&lines, bytes);
         }
         Ok(Self(lines))
     }
@@ -40,8 +44,16 @@ impl Drop for Scratch {
     #[inline]
     fn drop(&mut self) {
         if self.0.capacity() > 0 {
+            confine(&self.0, 0);
             // A thread that is ending has no stack any more, and frees the memory instead.
             let _ = SPARE.try_with(|spare| spare.borrow_mut().push(std::mem::take(&mut self.0)));
         }
     }
+}
+
+/// Tells AddressSanitizer that only the first `bytes` of the capacity of `lines` are in use.
+#[inline(always)]
+fn confine(lines: &Vec<CacheLine>, bytes: usize) {
+    let capacity = lines.capacity() * size_of::<CacheLine>();
+    sanitizer::confine(lines.as_ptr().cast(), capacity, 0..bytes.min(capacity));
 }

@@ -1,6 +1,7 @@
 //! Where tensor memory comes from, and how much of it is in use.
 
 mod cache;
+pub(crate) mod sanitizer;
 
 use cache::{Block, Cache};
 use std::alloc::{self, GlobalAlloc, Layout};
@@ -131,7 +132,9 @@ impl Allocation {
             empty_cache();
             Block::new(layout)
         })?;
-        Some(Self { start: block.into_raw(), layout, source: Source::Cache })
+        let start = block.into_raw();
+        sanitizer::confine(start.as_ptr(), layout.size(), 0..bytes);
+        Some(Self { start, layout, source: Source::Cache })
     }
 
     /// Takes over the memory of a `Vec`, with its contents.
@@ -164,7 +167,10 @@ impl Drop for Allocation {
         // SAFETY: each source gets back its own pointer, once, with the layout that it was made for.
         unsafe {
             match self.source {
-                Source::Cache => cache().keep(Block::from_raw(self.start, self.layout)),
+                Source::Cache => {
+                    sanitizer::confine(self.start.as_ptr(), self.layout.size(), 0..0);
+                    cache().keep(Block::from_raw(self.start, self.layout));
+                }
                 Source::Global if self.layout.size() == 0 => {}
                 Source::Global => alloc::dealloc(self.start.as_ptr(), self.layout),
                 Source::User(allocator) => allocator.dealloc(self.start.as_ptr(), self.layout),

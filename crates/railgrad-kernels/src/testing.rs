@@ -14,10 +14,15 @@ pub const DTYPES: [DType; 13] = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16
 /// The level and the thread count belong to the process, so tests that set them take turns.
 static SETTINGS: Mutex<()> = Mutex::new(());
 
-/// Runs `test` at each SIMD level that the machine has.
+/// Runs `test` at each SIMD level that the machine has. If `RAILGRAD_SIMD` names one, it runs at
+/// that alone, and the machine must have it.
 pub fn at_every_level(mut test: impl FnMut()) {
     let _turn = SETTINGS.lock().unwrap_or_else(PoisonError::into_inner);
     let before = simd::simd_level();
+    if let Some(named) = std::env::var("RAILGRAD_SIMD").ok().filter(|name| !name.is_empty()) {
+        assert_eq!(before.to_string(), named, "this machine lacks the level in RAILGRAD_SIMD");
+        return test();
+    }
     for level in LEVELS.into_iter().filter(|&level| simd::cap_level(level) == level) {
         println!("at {level}");
         test();

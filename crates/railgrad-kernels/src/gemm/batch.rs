@@ -65,6 +65,26 @@ impl Batch {
         Self { first, outer: axes }
     }
 
+    /// The same product, with each factor of `bf16` taken as one of `f32` with half the terms.
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn in_pairs(mut self) -> Self {
+        use crate::dtype::DType;
+        if self.first.a.dtype == DType::BF16 {
+            self.first.depth /= 2;
+        }
+        for (role, matrix) in [&mut self.first.a, &mut self.first.b].into_iter().enumerate() {
+            if std::mem::replace(&mut matrix.dtype, DType::F32) == DType::BF16 {
+                let Matrix { item_stride, row_stride, col_stride, .. } = matrix;
+                let outer = self.outer.iter_mut().map(|(_, strides)| &mut strides[role]);
+                // That of the terms is 1 and stays so. All others are even.
+                for stride in outer.chain([item_stride, row_stride, col_stride]) {
+                    *stride = stride.div_ceil(2);
+                }
+            }
+        }
+        self
+    }
+
     /// The number of matrices in `c`.
     fn items(&self) -> usize {
         self.outer.iter().map(|(size, _)| size).product::<usize>() * self.first.items

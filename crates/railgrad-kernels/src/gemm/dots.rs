@@ -1,10 +1,10 @@
 //! The kernel for a few rows times a transposed matrix, which it reads once and in place.
 
-use super::kernels::load;
-use super::lookahead::prefetch;
+use super::kernels::multiply_add;
 use super::product::Product;
 use crate::element::Element;
 use crate::number::Float;
+use crate::simd::access::{load, prefetch};
 use crate::simd::{Isa, Vector};
 
 /// The columns of `b` that are read side by side: enough sums to hide the latency of an addition.
@@ -116,7 +116,8 @@ unsafe fn add_terms<I: Isa, T: Float, S: Element, const ROWS: usize>(
         unsafe {
             let factor = load::<I, T, S>(isa, b[j].add(term), len);
             for i in 0..ROWS {
-                sums[i][j] = load::<I, T, T>(isa, a[i].add(term), len).mul_add(factor, sums[i][j]);
+                let terms = load::<I, T, T>(isa, a[i].add(term), len);
+                sums[i][j] = multiply_add::<I, T, S>(terms, factor, sums[i][j]);
             }
         }
     }

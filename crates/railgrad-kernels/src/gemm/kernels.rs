@@ -85,39 +85,20 @@ impl<I: Isa, T: Float> Kernels<T> for I {
     }
 }
 
-/// Loads a vector, or `len` elements and then zeros, widened to `T`.
+/// `a * b + sums`, where `b` was loaded from `S`s. If that is `u32`, both hold pairs of `bf16`.
 ///
 /// # Safety
-/// As for [`Vector::load_first`]. `S` is `T` or a half.
+/// For pairs, as for [`Vector::mul_add_pairs`].
 #[inline(always)]
-pub(crate) unsafe fn load<I: Isa, T: Float, S: Element>(
-    isa: I,
-    from: *const S,
-    len: Option<usize>,
+pub(super) unsafe fn multiply_add<I: Isa, T: Float, S: Element>(
+    a: T::Vector<I>,
+    b: T::Vector<I>,
+    sums: T::Vector<I>,
 ) -> T::Vector<I> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match (S::DTYPE, len) {
-            (DType::F16, None) => Vector::load_f16(isa, from.cast()),
-            (DType::BF16, None) => Vector::load_bf16(isa, from.cast()),
-            (DType::F16 | DType::BF16, Some(len)) => Vector::load_cast(isa, from, len),
-            (_, None) => Vector::load(isa, from.cast()),
-            (_, Some(len)) => Vector::load_first(isa, from.cast(), len),
-        }
-    }
-}
-
-/// Stores the first `len` lanes, or all.
-///
-/// # Safety
-/// As for [`Vector::store_first`].
-#[inline(always)]
-pub(crate) unsafe fn store<I: Isa, T: Float>(vector: T::Vector<I>, to: *mut T, len: Option<usize>) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match len {
-            None => vector.store(to),
-            Some(len) => vector.store_first(to, len),
-        }
+    if const { matches!(S::DTYPE, DType::U32) } {
+        // SAFETY: the caller's promise.
+        unsafe { a.mul_add_pairs(b, sums) }
+    } else {
+        a.mul_add(b, sums)
     }
 }

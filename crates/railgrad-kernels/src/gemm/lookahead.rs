@@ -2,6 +2,7 @@
 
 use super::product::Matrix;
 use crate::memory::ALIGN as LINE;
+use crate::simd::access::prefetch;
 
 /// The most lines that one step asks for. More would wait for each other, and hold up the sums.
 const MAX_LINES_PER_STEP: usize = 16;
@@ -51,32 +52,4 @@ impl Lookahead {
             (self.run, self.offset, self.lines) = (run, offset, lines);
         }
     }
-}
-
-/// Asks for the line at an address, which need not be valid, to be in the cache of that `LEVEL`.
-#[inline(always)]
-pub(crate) fn prefetch<const LEVEL: u8>(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 CPU has the instruction, and it never faults.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
-        match LEVEL {
-            1 => _mm_prefetch(address.cast(), _MM_HINT_T0),
-            _ => _mm_prefetch(address.cast(), _MM_HINT_T1),
-        }
-    }
-    #[cfg(all(target_arch = "aarch64", not(miri)))]
-    // SAFETY: a hint, which never faults.
-    unsafe {
-        use std::arch::asm;
-        match LEVEL {
-            1 => {
-                asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
-            }
-            _ => {
-                asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
-            }
-        }
-    }
-    let _ = address;
 }

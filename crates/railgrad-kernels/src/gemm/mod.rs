@@ -11,6 +11,8 @@ mod integer;
 pub(crate) mod kernels;
 pub(crate) mod lookahead;
 mod pack;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 pub(crate) mod plan;
 pub(crate) mod product;
 pub(crate) mod scratch;
@@ -29,6 +31,7 @@ use crate::shape::{self, Sizes};
 use crate::threads::num_threads;
 use crate::{ensure, error, error::Result};
 use batch::Batch;
+use kernels::Kernels;
 use plan::Plan;
 use product::{Matrix, Product};
 
@@ -74,9 +77,19 @@ pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
     // SAFETY: the shapes and dtypes fit, so the batch is valid, and it writes all of the new array.
     unsafe {
         let c = Array::uninit(dtype, Layout::contiguous(&dims)?)?;
-        if let len @ 1.. = c.numel() {
-            multiply(&Batch::new(a, b, bias, &c), len)?;
+        if c.numel() == 0 {
+            return Ok(c);
         }
+        #[cfg(target_arch = "x86_64")]
+        if dtype == BF16
+            && let Some(([a, b], cpu)) = pairs::factors(a, b)?
+        {
+            // The proof of an instruction set has no size, so nothing is allocated or leaked.
+            let kernels = Box::leak(Box::new(cpu));
+            multiply_with(&Batch::new(&a, &b, bias, &c).in_pairs(), c.numel(), kernels)?;
+            return Ok(c);
+        }
+        multiply(&Batch::new(a, b, bias, &c), c.numel())?;
         Ok(c)
     }
 }
@@ -99,21 +112,32 @@ unsafe fn multiply_integers<T: Element>(batch: &Batch, _: usize) -> Result<()> {
     batch.share(integer::EDGES, num_threads(), &|block| unsafe { integer::multiply::<T>(block) })
 }
 
+/// # Safety
+/// As for [`multiply_with`].
+unsafe fn multiply_floats<T: Float>(batch: &Batch, len: usize) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe { multiply_with::<T>(batch, len, kernels::current()) }
+}
+
 /// Sums with many terms and few results are cut into segments, which threads can share and which
 /// bound the drift. The cuts depend on the sizes alone.
 ///
 /// # Safety
 /// The products suit [`Plan::multiply`], and `c` is contiguous with `len` elements in all.
-unsafe fn multiply_floats<T: Float>(batch: &Batch, len: usize) -> Result<()> {
-    let multiply = |batch: &Batch, threads| {
-        let plan = Plan::<T>::new(&batch.first);
+unsafe fn multiply_with<T: Float>(
+    batch: &Batch,
+    len: usize,
+    kernels: &'static dyn Kernels<T>,
+) -> Result<()> {
+    let multiply = |batch: &Batch, threads, kernels| {
+        let plan = Plan::with_kernels(&batch.first, kernels);
         // SAFETY: the blocks are valid, disjoint, and parts of what was planned for.
         batch.share(plan.edges(), threads, &|block| unsafe { plan.multiply(block) })
     };
     let (Product { depth, c, .. }, threads) = (batch.first, num_threads());
     let segments = (depth / SEGMENT_DEPTH).min(MAX_SEGMENTS);
     if segments < 2 || 2 * len > MAX_SEGMENT_SUMS {
-        return multiply(batch, threads);
+        return multiply(batch, threads, kernels);
     }
     let segments = segments.min(MAX_SEGMENT_SUMS / len);
     // SAFETY: each segment writes its row of the sums before the last product reads them.
@@ -124,7 +148,7 @@ unsafe fn multiply_floats<T: Float>(batch: &Batch, len: usize) -> Result<()> {
         batch.first = batch.first.terms(tasks::part(depth, 64, segments, segment), None);
         batch.first.c.start = sums.starting_at(0, segment, 0).start;
         batch.first.c.dtype = T::DTYPE;
-        multiply(&batch, threads)
+        multiply(&batch, threads, kernels)
     };
     // Threads share the segments if there are enough, or if there is nothing else to share.
     match segments >= 4 * threads || len <= FEW_SUMS {
@@ -144,5 +168,5 @@ unsafe fn multiply_floats<T: Float>(batch: &Batch, len: usize) -> Result<()> {
         addend: None,
         c,
     };
-    multiply(&total.into(), threads)
+    multiply(&total.into(), threads, kernels::current())
 }

@@ -1,11 +1,10 @@
 //! Copies of strided blocks into the panels that the micro-kernel reads, widened on the way.
 
-use super::kernels::{load, store};
-use super::lookahead::prefetch;
 use super::product::Matrix;
 use super::tiles::panel_cols;
 use crate::element::Element;
 use crate::number::Float;
+use crate::simd::access::{load, prefetch, transpose_square};
 use crate::simd::{Isa, Vector};
 
 /// How many rows ahead the source is asked for. Short rows end before the CPU sees a pattern.
@@ -53,8 +52,10 @@ pub(super) unsafe fn pack<I: Isa, T: Float, S: Element>(
                                 (from.at::<S>(item, row, col).cast_const(), from.col_stride);
                             let target = (target(item, row, col), to.row_stride);
                             match [lanes.min(rows - row), lanes.min(cols - col)] {
-                                edge if edge == [lanes; 2] => square(isa, source, target, None),
-                                edge => square(isa, source, target, Some(edge)),
+                                edge if edge == [lanes; 2] => {
+                                    transpose_square(isa, source, target, None)
+                                }
+                                edge => transpose_square(isa, source, target, Some(edge)),
                             }
                         }
                     }
@@ -68,32 +69,4 @@ pub(super) unsafe fn pack<I: Isa, T: Float, S: Element>(
             }
         },
     );
-}
-
-/// Turns contiguous columns into contiguous rows: a full square, or the `[rows, cols]` of an edge.
-/// Each address comes with its stride.
-///
-/// # Safety
-/// Both have that many elements.
-#[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
-unsafe fn square<I: Isa, T: Float, S: Element>(
-    isa: I,
-    (from, col_stride): (*const S, usize),
-    (to, row_stride): (*mut T, usize),
-    edge: Option<[usize; 2]>,
-) {
-    let lanes = T::Vector::<I>::LANES;
-    let [rows, cols] = edge.unwrap_or([lanes; 2]);
-    let mut vectors = [T::Vector::<I>::splat(isa, T::ZERO); _];
-    // SAFETY: the caller's promise.
-    unsafe {
-        for col in 0..cols {
-            vectors[col] = load::<I, T, S>(isa, from.add(col * col_stride), edge.and(Some(rows)));
-        }
-        Vector::transpose(&mut vectors);
-        for row in 0..rows {
-            store::<I, T>(vectors[row], to.add(row * row_stride), edge.and(Some(cols)));
-        }
-    }
 }

@@ -31,7 +31,11 @@ impl<T: Float> Plan<T> {
     /// The plan for products with the sizes, strides and dtypes of this one.
     #[inline]
     pub(crate) fn new(product: &Product) -> Self {
-        let kernels = kernels::current::<T>();
+        Self::with_kernels(product, kernels::current())
+    }
+
+    #[inline]
+    pub(super) fn with_kernels(product: &Product, kernels: &'static dyn Kernels<T>) -> Self {
         let (lanes, width) = (kernels.lanes(), kernels.panel_cols());
         Self { kernels, lanes, width, blocking: Blocking::new::<T>(product, lanes, width) }
     }

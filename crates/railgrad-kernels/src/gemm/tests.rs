@@ -154,6 +154,26 @@ fn sizes_across_every_block_are_right_in_every_orientation() {
 }
 
 #[test]
+fn bf16_is_right_whether_or_not_its_terms_lie_in_pairs() {
+    let mut rng = Rng::new(9);
+    for [m, k, n] in [[1, 2100, 37], [5, 66, 3], [20, 2, 16], [53, 1030, 70], [17, 17_000, 18]] {
+        for (flips, skip) in (0..8).map(|bits| ([bits & 1, bits >> 1 & 1], bits >> 2)) {
+            let [a, b] = [0, 1].map(|i| {
+                let mut sizes = [[m, k], [k, n]][i];
+                sizes.rotate_left(flips[i]);
+                let stored = rng.contiguous(BF16, &[2, sizes[0], sizes[1] + 2], 1.0);
+                stored.with_layout(
+                    stored.layout().narrow(2, skip, sizes[1]).transpose(1, 1 + flips[i]),
+                )
+            });
+            let operands = (a, b, Some(rng.array(BF16, &[n], 1.0)));
+            check(&operands);
+            at_every_thread_count(|| values::<f32>(&multiply(&operands)));
+        }
+    }
+}
+
+#[test]
 fn results_do_not_depend_on_the_thread_count() {
     let mut rng = Rng::new(4);
     for sizes in AWKWARD.into_iter().chain([[200, 300, 200], [64, 64, 64]]) {

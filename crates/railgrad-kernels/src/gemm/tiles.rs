@@ -2,12 +2,13 @@
 //!
 //! Elements of `a` are broadcast one by one, so `a` may have any strides and is seldom packed.
 
-use super::kernels::{load, store};
-use super::lookahead::{Lookahead, prefetch};
+use super::kernels::multiply_add;
+use super::lookahead::Lookahead;
 use super::product::{Matrix, Product};
 use crate::element::Element;
 use crate::memory::ALIGN;
 use crate::number::Float;
+use crate::simd::access::{load, prefetch, store};
 use crate::simd::{Isa, Vector};
 
 /// The rows of a full tile. Its sums take three quarters of the registers, and operands the rest.
@@ -201,7 +202,7 @@ impl<T: Float, S: Element> Tile<T, S> {
                     for i in 0..ROWS {
                         let scale = T::Vector::<I>::splat(isa, *a.at(i, a_col));
                         for j in 0..VECTORS {
-                            sums[i][j] = scale.mul_add(factors[j], sums[i][j]);
+                            sums[i][j] = multiply_add::<I, T, S>(scale, factors[j], sums[i][j]);
                         }
                     }
                     (a_col, b.0) = (opaque(a_col + a_step), b.at(1, 0));

@@ -19,6 +19,15 @@ pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
     /// `self * factor + addend`, rounded once where the instruction set can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 
+    /// As `mul_add`, where each lane of both factors is two `bf16`, and both products are added.
+    /// Subnormal numbers count as zero.
+    ///
+    /// # Safety
+    /// It is the widest vector of `f32` on x86-64, and the CPU has `avx512bf16`.
+    unsafe fn mul_add_pairs(self, _factor: Self, _addend: Self) -> Self {
+        unreachable!("this vector has no products of pairs")
+    }
+
     /// The lanes of the two in turns: first those of the lower halves, then those of the upper.
     fn interleave(self, other: Self) -> (Self, Self);
 
@@ -46,11 +55,25 @@ pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
     /// `from` has `len` elements, and `len <= LANES`.
     #[inline(always)]
     unsafe fn load_first(isa: I, from: *const T, len: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::load_lanes(isa, from, [0, len]) }
+    }
+
+    /// Loads the lanes from `start` to before `end`, and zeros into the others.
+    ///
+    /// # Safety
+    /// `from` has elements at those indices, and `start <= end <= LANES`.
+    #[inline(always)]
+    unsafe fn load_lanes(isa: I, from: *const T, [start, end]: [usize; 2]) -> Self {
+        if end - start == Self::LANES {
+            // SAFETY: the caller's promise.
+            return unsafe { Self::load(isa, from) };
+        }
         let mut lanes = [T::default(); MAX_LANES];
-        // SAFETY: only lanes below `len` are read, and `lanes` holds any vector.
+        // SAFETY: only those lanes are read, and `lanes` holds any vector.
         unsafe {
-            for lane in (0..Self::LANES).filter(|&lane| lane < len) {
-                lanes[lane] = from.add(lane).read_unaligned();
+            for lane in (0..Self::LANES).filter(|lane| (start..end).contains(lane)) {
+                lanes[lane] = from.wrapping_add(lane).read_unaligned();
             }
             Self::load(isa, lanes.as_ptr())
         }
@@ -145,8 +168,9 @@ macro_rules! vector {
         splat: $splat:expr, load: $load:expr, store: $store:expr, add: $add:expr, mul: $mul:expr,
         mul_add: |$x:ident, $y:ident, $z:ident| $mul_add:expr,
         interleave: |$a:ident, $b:ident| $interleave:expr,
+        $(mul_add_pairs: $pairs:expr,)?
         $(stream: $stream:expr,)?
-        $(load_first: |$from:ident, $loaded:ident| $load_first:expr,
+        $(load_lanes: |$from:ident, $start:ident, $end:ident| $load_lanes:expr,
           store_first: |$to:ident, $stored:ident, $value:ident| $store_first:expr,)?
         $(widen: $($widen:ident($half:ident) = |$halves:ident| $widened:expr,)+)?
     ) => {
@@ -196,6 +220,14 @@ macro_rules! vector {
 
             $(
                 #[inline(always)]
+                unsafe fn mul_add_pairs(self, factor: Self, addend: Self) -> Self {
+                    // SAFETY: the caller's promise.
+                    Self(unsafe { $pairs(self.0, factor.0, addend.0) })
+                }
+            )?
+
+            $(
+                #[inline(always)]
                 unsafe fn stream(self, to: *mut $element) {
                     // SAFETY: as for `store`.
                     unsafe { $stream(to, self.0) }
@@ -204,9 +236,9 @@ macro_rules! vector {
 
             $(
                 #[inline(always)]
-                unsafe fn load_first(_: $isa, $from: *const $element, $loaded: usize) -> Self {
+                unsafe fn load_lanes(_: $isa, $from: *const $element, [$start, $end]: [usize; 2]) -> Self {
                     // SAFETY: as for `load`; lanes that are masked off touch no memory.
-                    Self(unsafe { $load_first })
+                    Self(unsafe { $load_lanes })
                 }
 
                 #[inline(always)]
@@ -265,6 +297,15 @@ mod tests {
         for len in 0..=lanes {
             assert_eq!(read(load(0, len), len), values[..len]);
             assert_eq!(load(0, len).sum(), T::of((len * (len + 1) / 2) as f64));
+        }
+        for (start, end) in (0..=lanes).flat_map(|end| (0..=end).map(move |start| (start, end))) {
+            let inside = values[start..end].to_vec();
+            // SAFETY: those lanes are just the elements of `inside`.
+            let vector = unsafe {
+                Vector::load_lanes(isa, inside.as_ptr().wrapping_sub(start), [start, end])
+            };
+            let expected = [&vec![T::ZERO; start], &inside, &vec![T::ZERO; lanes - end]];
+            assert!(read(vector, lanes).iter().eq(expected.into_iter().flatten()));
         }
         let (row, two) = (load(0, lanes), T::Vector::splat(isa, T::of(2.0)));
         assert_eq!(read(row.mul_add(two, row), lanes), read(row * two + row, lanes));

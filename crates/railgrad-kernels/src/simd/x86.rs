@@ -1,7 +1,7 @@
 //! The vectors of x86-64, and its instructions that have no portable form.
 
 use super::vector::vector;
-use super::{Active, Isa};
+use super::{Active, Isa, is_amd};
 use crate::convert::Convert;
 use crate::dtype::DType;
 use std::arch::x86_64::*;
@@ -88,8 +88,8 @@ vector! {
         (_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31))
     },
     stream: _mm256_stream_ps,
-    load_first: |from, len| _mm256_maskload_ps(from, first_words(len)),
-    store_first: |to, len, x| _mm256_maskstore_ps(to, first_words(len), x),
+    load_lanes: |from, start, end| _mm256_maskload_ps(from, words(start, end)),
+    store_first: |to, len, x| _mm256_maskstore_ps(to, words(0, len), x),
     widen:
     load_f16(f16) = |from| _mm256_cvtph_ps(_mm_loadu_si128(from.cast())),
     load_bf16(bf16) = |from| {
@@ -107,8 +107,8 @@ vector! {
         let (low, high) = (_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b));
         (_mm256_permute2f128_pd(low, high, 0x20), _mm256_permute2f128_pd(low, high, 0x31))
     },
-    load_first: |from, len| _mm256_maskload_pd(from, first_words(2 * len)),
-    store_first: |to, len, x| _mm256_maskstore_pd(to, first_words(2 * len), x),
+    load_lanes: |from, start, end| _mm256_maskload_pd(from, words(2 * start, 2 * end)),
+    store_first: |to, len, x| _mm256_maskstore_pd(to, words(0, 2 * len), x),
 }
 
 vector! {
@@ -121,9 +121,10 @@ vector! {
         let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
         (_mm512_permutex2var_ps(a, low, b), _mm512_permutex2var_ps(a, high, b))
     },
+    mul_add_pairs: mul_add_pairs,
     stream: _mm512_stream_ps,
-    load_first: |from, len| _mm512_maskz_loadu_ps(first_bits(len), from),
-    store_first: |to, len, x| _mm512_mask_storeu_ps(to, first_bits(len), x),
+    load_lanes: |from, start, end| _mm512_maskz_loadu_ps(bits(start, end), from),
+    store_first: |to, len, x| _mm512_mask_storeu_ps(to, bits(0, len), x),
     widen:
     load_f16(f16) = |from| _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())),
     load_bf16(bf16) = |from| {
@@ -142,20 +143,60 @@ vector! {
         let high = _mm512_add_epi64(low, _mm512_set1_epi64(4));
         (_mm512_permutex2var_pd(a, low, b), _mm512_permutex2var_pd(a, high, b))
     },
-    load_first: |from, len| _mm512_maskz_loadu_pd(first_bits(len) as u8, from),
-    store_first: |to, len, x| _mm512_mask_storeu_pd(to, first_bits(len) as u8, x),
+    load_lanes: |from, start, end| _mm512_maskz_loadu_pd(bits(start, end) as u8, from),
+    store_first: |to, len, x| _mm512_mask_storeu_pd(to, bits(0, len) as u8, x),
 }
 
+/// The proof that the level is AVX-512, and that the CPU multiplies pairs of `bf16`.
+#[derive(Clone, Copy)]
+pub(crate) struct Bf16Pairs(Avx512);
+
+impl Bf16Pairs {
+    /// Only where a pair costs what one `f32` does, which is at AMD. Elsewhere nothing is gained.
+    pub(crate) fn get() -> Option<Self> {
+        let is_quick = is_x86_feature_detected!("avx512bf16") && is_amd();
+        match Active::get() {
+            Active::Avx512(isa) if is_quick => Some(Self(isa)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn isa(self) -> Avx512 {
+        self.0
+    }
+}
+
+/// In assembly, since the intrinsic would need an instruction set, and all its vectors, of its own.
+///
+/// # Safety
+/// The CPU has `avx512bf16`.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn mul_add_pairs(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
+    // SAFETY: the caller's promise; it only touches these registers.
+    unsafe {
+        std::arch::asm!(
+            "vdpbf16ps {}, {}, {}",
+            inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+/// A mask of the bits from `start` to before `end`.
 #[inline(always)]
-fn first_bits(len: usize) -> u16 {
-    ((1u32 << len) - 1) as u16
+fn bits(start: usize, end: usize) -> u16 {
+    ((1u32 << end) - (1u32 << start)) as u16
 }
 
-/// A mask of the first `len` words of 32 bits.
+/// The same of words of 32 bits.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn first_words(len: usize) -> __m256i {
-    _mm256_cmpgt_epi32(_mm256_set1_epi32(len as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+fn words(start: usize, end: usize) -> __m256i {
+    let index = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    let below = |limit: usize| _mm256_cmpgt_epi32(_mm256_set1_epi32(limit as i32), index);
+    _mm256_andnot_si256(below(start), below(end))
 }
 
 /// The F16C instructions, if they serve this cast and the level has them.

@@ -2,12 +2,16 @@
 
 use crate::convert::Convert;
 use crate::number::Float;
+use crate::simd::access::transpose_square;
 use crate::simd::{Isa, Vector};
 use crate::{dispatch, vectorize};
 use std::mem::MaybeUninit;
 
 /// Rows of fewer elements are not worth a call to `memcpy` or to a cast each.
 const SHORT_ROW: usize = 12;
+
+/// Rows of up to this many words are copied with vectors, which is quicker than a call to `memcpy`.
+const BRIEF_ROW: usize = 64;
 
 /// The elements that wait on the stack between a gather and a cast, and the most in one row of them.
 const CAST_TILE: usize = 1024;
@@ -119,9 +123,15 @@ unsafe fn cast(from: Place, to: Place, rows: usize, cols: usize, convert: Conver
 /// As for [`copy_opaque`], and the elements are numbers.
 pub(crate) unsafe fn copy(from: Place, to: Place, rows: usize, cols: usize) {
     let turned = rows.min(cols) >= 4 && from.row == 1 && from.col > 1 && to.col == 1;
+    let is_brief = from.col == 1
+        && to.col == 1
+        && (SHORT_ROW..=BRIEF_ROW).contains(&cols)
+        && rows > 1
+        && (from.row, to.row) != (cols, cols);
     // SAFETY: the caller's promise; any number can pass as a float of its size.
     unsafe {
         match from.size {
+            4 if is_brief => dispatch!(isa => copy_rows(isa, from, to, rows, cols)),
             4 if turned => dispatch!(isa => transpose::<_, f32>(isa, from, to, rows, cols)),
             8 if turned => dispatch!(isa => transpose::<_, f64>(isa, from, to, rows, cols)),
             _ => copy_opaque(from, to, rows, cols),
@@ -186,6 +196,32 @@ unsafe fn copy_each<T: Copy>(from: Place, to: Place, rows: usize, cols: usize) {
     }
 }
 
+/// # Safety
+/// As for [`copy`], with contiguous rows of elements of four bytes.
+#[inline(always)]
+unsafe fn copy_rows<I: Isa>(isa: I, from: Place, to: Place, rows: usize, cols: usize) {
+    let (whole, rest) = (cols - cols % I::F32::LANES, cols % I::F32::LANES);
+    // Column by column, or the compiler would call `memcpy` for each row after all.
+    let ends = |col| {
+        (0..rows).map(move |row| {
+            (from.at(row, col).cast::<f32>().cast_const(), to.at(row, col).cast::<f32>())
+        })
+    };
+    // SAFETY: the vectors cover the columns exactly.
+    unsafe {
+        for col in (0..whole).step_by(I::F32::LANES) {
+            for (from, to) in ends(col) {
+                I::F32::load(isa, from).store(to);
+            }
+        }
+        if rest > 0 {
+            for (from, to) in ends(whole) {
+                I::F32::load_first(isa, from, rest).store_first(to, rest);
+            }
+        }
+    }
+}
+
 /// Copies columns that are contiguous in `from` to rows that are contiguous in `to`.
 ///
 /// # Safety
@@ -195,26 +231,13 @@ unsafe fn transpose<I: Isa, T: Float>(isa: I, from: Place, to: Place, rows: usiz
     let lanes = T::Vector::<I>::LANES;
     for col in (0..cols).step_by(lanes) {
         for row in (0..rows).step_by(lanes) {
-            let (height, width) = (lanes.min(rows - row), lanes.min(cols - col));
-            let mut square = [T::Vector::<I>::splat(isa, T::ZERO); 16];
-            // SAFETY: `width` columns of `height` are read, and `height` rows of `width` written.
+            let source = (from.at(row, col).cast::<T>().cast_const(), from.col);
+            let target = (to.at(row, col).cast::<T>(), to.row);
+            // SAFETY: the square, or what the edges leave of it, lies in both rectangles.
             unsafe {
-                if (height, width) == (lanes, lanes) {
-                    for (lane, vector) in square[..lanes].iter_mut().enumerate() {
-                        *vector = Vector::load(isa, from.at(row, col + lane).cast());
-                    }
-                    Vector::transpose(&mut square);
-                    for (lane, vector) in square[..lanes].iter().enumerate() {
-                        vector.store(to.at(row + lane, col).cast());
-                    }
-                } else {
-                    for (lane, vector) in square[..width].iter_mut().enumerate() {
-                        *vector = Vector::load_first(isa, from.at(row, col + lane).cast(), height);
-                    }
-                    Vector::transpose(&mut square);
-                    for (lane, vector) in square[..height].iter().enumerate() {
-                        vector.store_first(to.at(row + lane, col).cast(), width);
-                    }
+                match [lanes.min(rows - row), lanes.min(cols - col)] {
+                    edge if edge == [lanes; 2] => transpose_square(isa, source, target, None),
+                    edge => transpose_square(isa, source, target, Some(edge)),
                 }
             }
         }

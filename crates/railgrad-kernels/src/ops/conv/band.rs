@@ -234,9 +234,6 @@ impl<T: Number> Band<T> {
         let [down, across] = sweeps.map(Sweep::runs);
         let pixel = spaced::<T>(channels);
         let (rows, cols) = (down.count * down.len, across.count * across.len);
-        // Where vectors run along the rows, those start aligned.
-        let cols =
-            if pixel == 1 && sweeps[1].taps > 1 { cols.next_multiple_of(lanes) } else { cols };
         let len = shape::count(&[patch[0].len(), rows, cols, pixel])?;
         let (mut copy, row) = (Scratch::new::<T>(len + lanes)?, cols * pixel);
         let start = copy.start::<T>();

@@ -5,8 +5,8 @@
 //! unless the input does not and `planar` or `pointwise` computes them.
 //!
 //! Each task lays out the `band` of input that its patch of pixels reads, and the micro-kernel in
-//! `tiles` walks that through tables of offsets. So no matrix of windows is ever built. `direct`,
-//! `planar` and `winograd` are three ways to fill those tables.
+//! `tiles` walks that through tables of offsets. So no matrix of windows is ever built. `direct`
+//! and `winograd` are two ways to fill those tables. `planar` has a loop of its own.
 
 mod band;
 mod direct;
@@ -41,6 +41,9 @@ pub struct Convolution {
     /// Into how many independent parts the channels and the filters are divided.
     pub groups: usize,
 }
+
+/// A way to compute a pass, whose target nothing else may use.
+type Method<T> = unsafe fn(&Pass<T>, &dyn Tiles<T>) -> Result<()>;
 
 /// What a convolution, or its transpose, is applied to.
 #[derive(Clone, Copy)]
@@ -130,9 +133,13 @@ impl Convolution {
             return Ok(result);
         }
         let result = match wide {
-            DType::F32 => self.apply_in::<f32>(operands, tiles::current(), winograd::run),
-            DType::F64 => self.apply_in::<f64>(operands, tiles::current(), direct::run),
-            _ => self.apply_in::<i64>(operands, &tiles::Integers, direct::run),
+            DType::F32 => {
+                self.apply_in::<f32>(operands, tiles::current(), winograd::run, Some(planar::run))
+            }
+            DType::F64 => {
+                self.apply_in::<f64>(operands, tiles::current(), direct::run, Some(planar::run))
+            }
+            _ => self.apply_in::<i64>(operands, &tiles::Integers, direct::run, None),
         }?;
         match is_channels_last(source) && !is_channels_last(&result) && result.dims()[1] > 1 {
             true => copy::in_order(&result, dtype, CHANNELS_LAST.into_iter()),
@@ -145,14 +152,14 @@ impl Convolution {
         &self,
         Operands { source, weight, bias, transposed }: Operands,
         tiles: &dyn Tiles<T>,
-        method: unsafe fn(&Pass<T>, &dyn Tiles<T>) -> Result<()>,
+        method: Method<T>,
+        planar: Option<Method<T>>,
     ) -> Result<Array> {
         let shapes = self.images(source.dims()[0], weight.dims());
         let (from, to) = (shapes[usize::from(transposed)], shapes[usize::from(!transposed)]);
         assert!(source.dims() == from && bias.is_none_or(|bias| bias.dims() == [to[1]]));
-        let planar = planar::suits(self, source, to, tiles.lanes());
-        let (order, method) =
-            if planar { (ROW_MAJOR, planar::run as _) } else { (CHANNELS_LAST, method) };
+        let planar = planar.filter(|_| planar::suits(self, source, to, tiles.lanes()));
+        let (order, method) = planar.map_or((CHANNELS_LAST, method), |planar| (ROW_MAJOR, planar));
         // SAFETY: the phases cover all pixels, and each pass writes all channels of its own.
         let result = unsafe { Array::uninit(T::DTYPE, Layout::dense(&to, order.into_iter())?) }?;
         if result.numel() == 0 {
@@ -162,7 +169,7 @@ impl Convolution {
             (into_dtype(source.clone(), T::DTYPE)?, into_dtype(weight.clone(), T::DTYPE)?);
         let bias = bias.map(copy::to_vec::<T>).transpose()?;
         let (all, strides) = (
-            Filters::<T>::new(&weight, self.groups, transposed, planar),
+            Filters::<T>::new(&weight, self.groups, transposed, planar.is_some()),
             result.layout().strides(),
         );
         let run = |phases @ [down, across]: [Phase; 2]| {

@@ -123,6 +123,22 @@ fn any_window_on_any_layout_matches_the_naive_loop() {
     }
 }
 
+#[test]
+fn few_filters_on_wide_images_match_the_naive_loop() {
+    let mut rng = Rng::new(6);
+    for _ in 0..120 {
+        let slides = [&[1, 1, 2, 3][..], &[1]].map(|strides| {
+            let choices: [&[usize]; 4] =
+                [&[1, 2, 3, 3, 5, 7], strides, &[0, 1, 2, 20], &[1, 1, 2, 3]];
+            slide(rng.pick(&[8, 15, 16, 21, 34]), choices.map(|choices| rng.pick(choices)))
+        });
+        let [Some(down), Some(across)] = slides else { continue };
+        let sizes = [2, rng.pick(&[1, 3]), rng.pick(&[1, 1, 2]), rng.pick(&[1, 1, 2])];
+        let dtype = rng.pick(&[DType::F32, DType::F32, DType::F64]);
+        Case::new(&mut rng, dtype, sizes, [down, across]).check();
+    }
+}
+
 /// Sizes, the size of the image and the window, which between them cross every limit of a block.
 const LARGE: [([usize; 4], [usize; 2], [usize; 4]); 11] = [
     ([2, 2, 6, 2], [40, 90], [3, 1, 2, 2]),

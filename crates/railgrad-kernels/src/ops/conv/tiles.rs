@@ -1,14 +1,14 @@
-//! The one inner loop of all convolutions: a matrix product whose left factor is read by tables.
+//! The inner loop of channels-last convolutions: a matrix product whose left factor is read by tables.
 //!
 //! With pixels as rows and taps as terms it convolves; with the two swapped it gives the gradient
 //! of the weights.
 
 use super::upcoming::Upcoming;
 use crate::dispatch;
-use crate::gemm::lookahead::prefetch;
 use crate::gemm::tiles::STEP_DEPTH;
 use crate::memory::ALIGN;
 use crate::number::{Float, Number};
+use crate::simd::access::{load, prefetch, store};
 use crate::simd::{Isa, Vector};
 use std::ops::Range;
 
@@ -21,15 +21,13 @@ const SHORT_ROWS: usize = 2;
 /// How many terms ahead `b` is asked for: enough to hide the second-level cache.
 const TERMS_AHEAD: usize = 8;
 
-/// Which elements of `a` and `b` a column `j` multiplies.
+/// Which element of `a` a column `j` multiplies its own of `b` by.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
-    /// The same of `a`, and its own of `b`: columns are filters.
+    /// The same as all others: columns are filters.
     Dense,
-    /// Its own of both: columns are channels.
+    /// Its own: columns are channels.
     Depthwise,
-    /// Its own of `a`, and the same of `b` and of the bias: columns are pixels.
-    Planar,
 }
 
 /// What the sums are added to.
@@ -97,14 +95,12 @@ impl<I: Isa, T: Float> Tiles<T> for I {
         let whole = block.cols - block.cols % (widest * lanes);
         for cols in [0..whole, whole..block.cols].into_iter().filter(|cols| !cols.is_empty()) {
             let covers = match (block.kind, cols.len().div_ceil(lanes).min(widest)) {
-                (Kind::Planar, 1) => covers::<I, T, 1, true, false>(),
-                (Kind::Planar, _) => covers::<I, T, 2, true, false>(),
-                (Kind::Depthwise, 1) => covers::<I, T, 1, true, true>(),
-                (Kind::Depthwise, _) => covers::<I, T, 2, true, true>(),
-                (Kind::Dense, 1) => covers::<I, T, 1, false, true>(),
-                (Kind::Dense, 3) if const { I::REGISTERS > 16 } => covers::<I, T, 3, false, true>(),
-                (Kind::Dense, 4) if const { I::REGISTERS > 16 } => covers::<I, T, 4, false, true>(),
-                (Kind::Dense, _) => covers::<I, T, 2, false, true>(),
+                (Kind::Depthwise, 1) => covers::<I, T, 1, true>(),
+                (Kind::Depthwise, _) => covers::<I, T, 2, true>(),
+                (Kind::Dense, 1) => covers::<I, T, 1, false>(),
+                (Kind::Dense, 3) if const { I::REGISTERS > 16 } => covers::<I, T, 3, false>(),
+                (Kind::Dense, 4) if const { I::REGISTERS > 16 } => covers::<I, T, 4, false>(),
+                (Kind::Dense, _) => covers::<I, T, 2, false>(),
             };
             let (rows, rest) = (block.rows.len(), block.rows.len() % TILE_ROWS);
             let tall = if rest > SHORT_ROWS { rows } else { rows - rest };
@@ -118,17 +114,16 @@ impl<I: Isa, T: Float> Tiles<T> for I {
 
 type Cover<I, T> = unsafe fn(I, &Block<T>, [Range<usize>; 2], &mut Upcoming);
 
-/// The loops with full and with short tiles. The flags say whether each column has its own element
-/// of `a`, and of `b`.
+/// The loops with full and with short tiles. The flag says whether each column has its own element
+/// of `a`.
 #[inline(always)]
-fn covers<I: Isa, T: Float, const VECTORS: usize, const OWN_A: bool, const OWN_B: bool>()
--> [Cover<I, T>; 2] {
-    let full = cover::<I, T, TILE_ROWS, VECTORS, OWN_A, OWN_B>;
+fn covers<I: Isa, T: Float, const VECTORS: usize, const OWN_A: bool>() -> [Cover<I, T>; 2] {
+    let full = cover::<I, T, TILE_ROWS, VECTORS, OWN_A>;
     // Only the busiest loops are worth the time that it takes to compile them twice.
     [
         full,
         if const { !OWN_A && VECTORS > 1 && I::FMA && size_of::<T>() == 4 } {
-            cover::<I, T, SHORT_ROWS, VECTORS, OWN_A, OWN_B>
+            cover::<I, T, SHORT_ROWS, VECTORS, OWN_A>
         } else {
             full
         },
@@ -138,15 +133,8 @@ fn covers<I: Isa, T: Float, const VECTORS: usize, const OWN_A: bool, const OWN_B
 /// Computes some rows and columns with tiles of one size.
 ///
 /// # Safety
-/// The block is valid and of the flags' kind, and the columns lack less than a vector to fill the tiles.
-unsafe fn cover<
-    I: Isa,
-    T: Float,
-    const ROWS: usize,
-    const VECTORS: usize,
-    const OWN_A: bool,
-    const OWN_B: bool,
->(
+/// The block is valid and of the flag's kind, and the columns lack less than a vector to fill the tiles.
+unsafe fn cover<I: Isa, T: Float, const ROWS: usize, const VECTORS: usize, const OWN_A: bool>(
     isa: I,
     block: &Block<T>,
     [rows, cols]: [Range<usize>; 2],
@@ -166,7 +154,7 @@ unsafe fn cover<
                     let last_len = (cols.end - col - (VECTORS - 1) * lanes).min(lanes);
                     // SAFETY: the tile lies inside the block.
                     unsafe {
-                        tile::<I, T, ROWS, VECTORS, OWN_A, OWN_B>(
+                        tile::<I, T, ROWS, VECTORS, OWN_A>(
                             isa,
                             &block,
                             (a, c),
@@ -186,14 +174,7 @@ unsafe fn cover<
 /// with `last_len` lanes.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
-unsafe fn tile<
-    I: Isa,
-    T: Float,
-    const ROWS: usize,
-    const VECTORS: usize,
-    const OWN_A: bool,
-    const OWN_B: bool,
->(
+unsafe fn tile<I: Isa, T: Float, const ROWS: usize, const VECTORS: usize, const OWN_A: bool>(
     isa: I,
     block: &Block<T>,
     (a, c): ([*const T; ROWS], [*mut T; ROWS]),
@@ -203,8 +184,7 @@ unsafe fn tile<
     let (lanes, zero) = (T::Vector::<I>::LANES, T::Vector::<I>::splat(isa, T::ZERO));
     let is_cut = |j: usize| j == VECTORS - 1 && last_len < lanes;
     let lines = VECTORS * lanes * size_of::<T>() / ALIGN;
-    let (mut sums, mut b) =
-        ([[zero; VECTORS]; ROWS], block.b.wrapping_add(if OWN_B { col } else { 0 }));
+    let (mut sums, mut b) = ([[zero; VECTORS]; ROWS], block.b.wrapping_add(col));
     for i in 0..ROWS {
         for line in 0..if OWN_A { 0 } else { lines } {
             prefetch::<1>(c[i].wrapping_add(col).wrapping_byte_add(line * ALIGN).cast());
@@ -221,11 +201,7 @@ unsafe fn tile<
                 }
                 let mut factors = [zero; VECTORS];
                 for j in 0..VECTORS {
-                    factors[j] = if OWN_B {
-                        Vector::load(isa, b.add(j * lanes))
-                    } else {
-                        Vector::splat(isa, *b)
-                    };
+                    factors[j] = Vector::load(isa, b.add(j * lanes));
                 }
                 for i in 0..ROWS {
                     for j in 0..VECTORS {
@@ -244,21 +220,14 @@ unsafe fn tile<
                 let row = if let Addend::Bias(bias) = block.addend { bias } else { c[i] };
                 for j in 0..VECTORS {
                     let from = row.wrapping_add(col + j * lanes);
-                    sums[i][j] = sums[i][j]
-                        + match block.addend {
-                            Addend::Bias(bias) if !OWN_B => Vector::splat(isa, *bias),
-                            _ if is_cut(j) => Vector::load_first(isa, from, last_len),
-                            _ => Vector::load(isa, from),
-                        };
+                    sums[i][j] =
+                        sums[i][j] + load::<I, T, T>(isa, from, is_cut(j).then_some(last_len));
                 }
             }
         }
         for i in 0..ROWS {
             for j in 0..VECTORS {
-                match is_cut(j) {
-                    true => sums[i][j].store_first(c[i].add(col + j * lanes), last_len),
-                    false => sums[i][j].store(c[i].add(col + j * lanes)),
-                }
+                store::<I, T>(sums[i][j], c[i].add(col + j * lanes), is_cut(j).then_some(last_len));
             }
         }
     }
@@ -280,19 +249,18 @@ impl Tiles<i64> for Integers {
         let Block { a, terms, kind, b, b_stride, c, .. } = *block;
         for (&row, &c_row) in block.rows.iter().zip(block.c_rows) {
             for col in 0..block.cols {
-                let [in_a, in_b] =
-                    [Kind::Dense, Kind::Planar].map(|shared| if kind == shared { 0 } else { col });
+                let in_a = if kind == Kind::Dense { 0 } else { col };
                 // SAFETY: every access is to an element of the valid block.
                 unsafe {
                     let mut sum = match block.addend {
                         Addend::Nothing => 0,
-                        Addend::Bias(bias) => *bias.add(in_b),
+                        Addend::Bias(bias) => *bias.add(col),
                         Addend::Earlier => *c.add(c_row + col),
                     };
 
                     for (k, &term) in terms.iter().enumerate() {
-                        sum = sum
-                            .plus((*a.add(row + in_a + term)).times(*b.add(k * b_stride + in_b)));
+                        sum =
+                            sum.plus((*a.add(row + in_a + term)).times(*b.add(k * b_stride + col)));
                     }
                     c.add(c_row + col).write(sum);
                 }

@@ -4,7 +4,7 @@
 //! stay exact.
 
 use crate::dispatch;
-use crate::gemm::kernels::{load, store};
+use crate::simd::access::{load, store};
 use crate::simd::{Isa, Vector};
 
 #[derive(Clone, Copy)]

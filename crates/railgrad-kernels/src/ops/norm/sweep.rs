@@ -1,10 +1,9 @@
 //! Passes over a line, a vector at a time. A short last vector is masked, so that lines of 49 or of
 //! 100 elements have no scalar tail.
 
-use crate::gemm::kernels::{load, store};
-use crate::gemm::lookahead::prefetch;
 use crate::memory::ALIGN;
 use crate::number::Float;
+use crate::simd::access::{load, prefetch, store};
 use crate::simd::{Isa, Vector};
 use std::mem::MaybeUninit;
 

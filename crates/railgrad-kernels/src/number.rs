@@ -32,13 +32,16 @@ pub trait Number: Element {
     /// The larger of the two, or NaN if either is.
     #[inline(always)]
     fn maximum(self, other: Self) -> Self {
-        if (self > other) | self.is_nan() { self } else { other }
+        // In two steps, the first is one instruction.
+        let larger = if self > other { self } else { other };
+        if self.is_nan() { self } else { larger }
     }
 
     /// The smaller of the two, or NaN if either is.
     #[inline(always)]
     fn minimum(self, other: Self) -> Self {
-        if (self < other) | self.is_nan() { self } else { other }
+        let smaller = if self < other { self } else { other };
+        if self.is_nan() { self } else { smaller }
     }
 }
 

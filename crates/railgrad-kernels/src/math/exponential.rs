@@ -123,6 +123,13 @@ pub fn exp<T: Float>(isa: impl Isa, x: T) -> T {
     reduced.scale(reduced.significand(isa))
 }
 
+/// [`exp`] for `x <= 0`, in fewer steps.
+#[inline(always)]
+pub fn exp_nonpositive<T: Float>(isa: impl Isa, x: T) -> T {
+    let reduced = Reduced::exp(isa, at_least(x, Reduced::clamp(T::LOWEST)));
+    reduced.shrink(reduced.significand(isa))
+}
+
 /// `e^x` for `x <= 0`, as the weight of a term beside one of weight 1. Within 1.5 ULP, but 0 below
 /// about `1e-26` (`1e-217` in `f64`), so that products with it are seldom subnormal and slow.
 #[inline(always)]
@@ -157,8 +164,6 @@ pub fn exp_m1<T: Float>(isa: impl Isa, x: T) -> T {
 /// `1 / (1 + e^-x)`. Within 2.5 ULP.
 #[inline(always)]
 pub fn sigmoid<T: Float>(isa: impl Isa, x: T) -> T {
-    let floor = Reduced::clamp(T::LOWEST);
-    let reduced = Reduced::exp(isa, at_least(-x.abs(), floor));
-    let small = reduced.shrink(reduced.significand(isa));
+    let small = exp_nonpositive(isa, -x.abs());
     select(x < T::ZERO, small, T::ONE) / (T::ONE + small)
 }

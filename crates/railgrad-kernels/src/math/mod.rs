@@ -21,7 +21,7 @@ mod power;
 mod tests;
 mod trigonometric;
 
-pub use exponential::{exp, exp_m1, exp_weight, exp2, sigmoid};
+pub use exponential::{exp, exp_m1, exp_nonpositive, exp_weight, exp2, sigmoid};
 pub use gaussian::{erf, normal_cdf, normal_pdf};
 pub use hyperbolic::{acosh, asinh, atanh, cosh, sinh, tanh};
 pub use logarithm::{ln, ln_1p, log2, log10, logaddexp};

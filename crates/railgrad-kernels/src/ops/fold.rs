@@ -27,16 +27,27 @@ fn fold_terms<T: Copy, const N: usize>(
             let mut wide = [identity; WIDE];
             accumulate(&mut wide, lines, &mut done, &term, &combine);
             for part in wide.as_chunks::<NARROW>().0 {
-                (0..NARROW).for_each(|lane| narrow[lane] = combine(narrow[lane], part[lane]));
+                for lane in 0..NARROW {
+                    narrow[lane] = combine(narrow[lane], part[lane]);
+                }
             }
         }
         accumulate(&mut narrow, lines, &mut done, &term, &combine);
-        for half in [8, 4, 2, 1] {
-            (0..half).for_each(|lane| narrow[lane] = combine(narrow[lane], narrow[lane + half]));
-        }
-        result = narrow[0];
+        let eight = halved::<T, 8>(&narrow, &combine);
+        let two = halved::<T, 2>(&halved::<T, 4>(&eight, &combine), &combine);
+        result = combine(two[0], two[1]);
     }
     (done..len).fold(result, |result, i| combine(result, term(lines.map(|line| line[i]))))
+}
+
+/// Combines the two halves of `lanes`.
+#[inline(always)]
+fn halved<T: Copy, const HALF: usize>(lanes: &[T], combine: &impl Fn(T, T) -> T) -> [T; HALF] {
+    let mut half = [lanes[0]; HALF];
+    for lane in 0..HALF {
+        half[lane] = combine(lanes[lane], lanes[lane + HALF]);
+    }
+    half
 }
 
 /// Combines as many whole groups of `LANES` as there are from `done` on.

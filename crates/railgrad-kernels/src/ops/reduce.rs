@@ -24,8 +24,8 @@ const COLUMN_BLOCK: usize = 2048;
 /// Lines shorter than this are reduced side by side, and rows shorter than this are joined.
 const SHORT: usize = 32;
 
-/// The width to which short rows are joined.
-const JOINED: usize = 256;
+/// The width to which short rows are joined, and so are any that follow each other without gaps.
+const JOINED: usize = 512;
 
 /// How two elements combine. Each is associative, up to rounding.
 #[derive(Clone, Copy, Debug)]
@@ -196,7 +196,8 @@ impl<'a, T: Number> Pass<'a, T> {
     fn down(&self, inner: usize) -> Result<Array> {
         let (layout, (len, stride)) = (self.array.layout(), self.terms);
         let (width, step) = (layout.dims()[inner], layout.strides()[inner]);
-        let joined = if width < SHORT { (JOINED / width).min(len.div_ceil(4)) } else { 1 };
+        let joins = width < SHORT || (step, stride) == (1, width) && width < JOINED;
+        let joined = if joins { (JOINED / width).min(len.div_ceil(4)) } else { 1 };
         let height = ROW_BLOCK * joined;
         let blocks = len.div_ceil(height);
 

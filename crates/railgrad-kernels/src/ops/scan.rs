@@ -14,11 +14,9 @@ use crate::threads::{self, Disjoint};
 use crate::{error::Result, vectorize, with_float, with_number};
 use std::mem::MaybeUninit;
 
-/// The most lines that advance together. Their states stay in the first cache.
+/// The most lines that advance together. Their states stay in the first cache. Fewer would make
+/// more tasks, but threads that write the same page fetch each other's lines.
 const SIDE_BY_SIDE: usize = 1024;
-
-/// The fewest to which that is cut to make work for more threads: a few cache lines of each row.
-const NARROWEST: usize = 64;
 
 /// The contiguous lines that take turns, so that none waits for its own last step.
 const INTERLEAVED: usize = 4;
@@ -125,8 +123,7 @@ fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize>(
         });
         return Ok(result);
     }
-    let wanted = threads::num_threads().div_ceil(slabs);
-    let band = width.div_ceil(wanted).next_multiple_of(NARROWEST).min(SIDE_BY_SIDE).min(width);
+    let band = SIDE_BY_SIDE.min(width);
     let bands = width.div_ceil(band);
     threads::for_each_range(slabs * bands, GRAIN / (len * band), |tasks| {
         let mut states = vec![start; band];

@@ -11,6 +11,12 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Mutex;
 
+/// Lines that lie across the memory are taken so many at a time, to use whole cache lines.
+const GATHERED_LINES: usize = 16;
+
+/// The most elements that this may add up to: what the second cache holds.
+const MOST_GATHERED: usize = 1 << 16;
+
 /// A rectangle of an array's storage: its first position, and two sizes with their strides.
 #[derive(Clone, Copy)]
 pub(crate) struct Rectangle {
@@ -235,6 +241,9 @@ pub(crate) unsafe fn write_lines<T: Element, const N: usize>(
         kernel(range.start, read, out);
         Ok(())
     };
+    let lie_across = inputs.iter().any(|input| input.layout().strides()[dim] > 1);
+    let fewest = if lie_across { GATHERED_LINES.min(MOST_GATHERED / len.max(1)) } else { 1 };
+    let chunk = len * (grain / len.max(1)).max(fewest).max(1);
     // SAFETY: the caller's promise.
-    unsafe { build_uninit(dtype, line_major(dims, dim)?, len * (grain / len.max(1)).max(1), &fill) }
+    unsafe { build_uninit(dtype, line_major(dims, dim)?, chunk, &fill) }
 }

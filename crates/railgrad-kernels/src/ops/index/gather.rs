@@ -65,9 +65,16 @@ pub fn gather(source: &Array, dim: usize, index: &Array) -> Result<Array> {
     let gathered = with_bits!(source.dtype(), T => {
         let values = memory::<T>(source);
         let fill = move |[origin, at]: [usize; 2], out: &mut [MaybeUninit<T>]| {
+            // Copies, which the writes cannot be taken to change.
+            let (values, size, stride, across) = (values, size, stride, across);
             let position = |step: u64| (step < size).then(|| origin + step as usize * stride);
             let done = if next == 0 {
                 position(steps[at]).map(|first| copy_run(out, values, first, across))
+            } else if [across, next] == [0, 1] {
+                let steps = &steps[at..][..out.len()];
+                out.iter_mut().zip(steps).try_for_each(|(out, &step)| {
+                    position(step).map(|position| _ = out.write(values[position]))
+                })
             } else {
                 out.iter_mut().enumerate().try_for_each(|(i, out)| {
                     out.write(values[position(steps[at + i * next])? + i * across]);

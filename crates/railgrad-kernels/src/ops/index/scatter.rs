@@ -128,6 +128,16 @@ fn put<T: Element>(
             };
             let done = if is_row {
                 slots_at(0, len).map(|row| combine_row(row, &values[from..][..len], combine))
+            } else if [across, stride, next, along] == [0, 1, 1, 1] {
+                // SAFETY: the line is contiguous, and only this share writes it.
+                let line = unsafe { slots.slice(origin..origin + size as usize) };
+                steps[at..][..len].iter().zip(&values[from..][..len]).try_for_each(
+                    |(&step, &value)| {
+                        let slot = line.get_mut(usize::try_from(step).ok()?)?;
+                        *slot = combine(*slot, value);
+                        Some(())
+                    },
+                )
             } else {
                 (0..len).try_for_each(|i| {
                     slots_at(i, 1).map(|slot| slot[0] = combine(slot[0], values[from + i * along]))

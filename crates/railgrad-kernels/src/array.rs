@@ -33,7 +33,30 @@ impl Array {
     #[inline]
     pub(crate) unsafe fn uninit(dtype: DType, layout: Layout) -> Result<Self> {
         debug_assert!(layout.is_dense() && layout.offset() == 0);
-        let placed = Placed::new(layout);
+        // SAFETY: the caller's promise.
+        unsafe { Self::allocate(dtype, Placed::new(layout)) }
+    }
+
+    /// As [`Array::uninit`], with the shape of the contiguous `model`.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline]
+    pub(crate) unsafe fn uninit_like(dtype: DType, model: &Self) -> Result<Self> {
+        debug_assert!(model.is_contiguous());
+        // SAFETY: the caller's promise.
+        unsafe {
+            match model.layout().offset() {
+                0 => Self::allocate(dtype, model.placed().clone()),
+                _ => Self::uninit(dtype, Layout::contiguous(model.dims())?),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Array::uninit`].
+    #[inline(always)]
+    unsafe fn allocate(dtype: DType, placed: Placed) -> Result<Self> {
         // SAFETY: a dense layout covers the buffer, so the caller's promise does too.
         match unsafe { Buffer::uninit(dtype, placed.numel) } {
             Ok(buffer) => Ok(Self::place(buffer, placed)),

@@ -283,7 +283,7 @@ impl Layout {
 }
 
 /// A layout, with the answers to what every op asks of it first.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Placed {
     pub layout: Layout,
     pub numel: usize,

@@ -7,6 +7,7 @@ use crate::simd::Isa;
 use crate::strided::{Input, Map, map};
 use crate::{error::Result, math, with_float};
 use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
+use std::hint::select_unpredictable;
 
 /// The `tanh` form of GELU is `x * sigmoid(a x + b x³)`. These are `a` and `b`.
 pub const GELU_CUBIC: [f64; 2] = [SQRT_2 * FRAC_2_SQRT_PI, SQRT_2 * FRAC_2_SQRT_PI * 0.044715];
@@ -97,8 +98,8 @@ pub fn activate_backward(op: Activation, grad: Array, x: Array) -> Result<Array>
             g * (gate + x * math::sigmoid(isa, x) * (1.0 - gate * gate))
         }),
         Activation::Hardswish => map!(map, |g: T, x: T| {
-            let within = g * (x * (1.0 / 3.0) + 0.5);
-            if x <= -3.0 { 0.0 } else if x < 3.0 { within } else { g }
+            let slope = select_unpredictable(x < 3.0, x * (1.0 / 3.0) + 0.5, 1.0);
+            select_unpredictable(x <= -3.0, 0.0, g * slope)
         }),
         Activation::Hardsigmoid => {
             map!(map, |g: T, x: T| if x.abs() < 3.0 { g * T::from(HARDSIGMOID_SLOPE) } else { 0.0 })

@@ -1,7 +1,7 @@
 //! Functions of two elements.
 
 use super::copy::cast;
-use super::fallback::map_with_fallback;
+
 use super::logic::{Bitwise, bitwise};
 use super::unary::{Elementary, elementary};
 use crate::array::Array;
@@ -67,8 +67,8 @@ pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
         return constant_power(a, exponent.to(), dtype);
     }
     let is_bf16 = |input: &Input| input.array().is_some_and(|array| array.dtype() == DType::BF16);
-    if matches!(op, Binary::Add | Binary::Mul) && dtype == DType::BF16 && is_bf16(&a) && is_bf16(&b)
-    {
+    let is_arithmetic = matches!(op, Binary::Add | Binary::Sub | Binary::Mul | Binary::Div);
+    if is_arithmetic && dtype == DType::BF16 && is_bf16(&a) && is_bf16(&b) {
         return bf16_binary(op, Map::new([a, b], dtype));
     }
     let map = match op {
@@ -104,13 +104,14 @@ pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
     }
 }
 
-/// Sums and products of `bf16`, widened in registers: staging would take longer than the arithmetic.
+/// Arithmetic on `bf16`, widened in registers: staging would take longer than it does.
 fn bf16_binary(op: Binary, map: Map<2>) -> Result<Array> {
+    let wide = |x: bf16| x.cast::<f32>();
     match op {
-        Binary::Add => {
-            map!(map, |x: bf16, y: bf16| (x.cast::<f32>() + y.cast::<f32>()).cast::<bf16>())
-        }
-        _ => map!(map, |x: bf16, y: bf16| (x.cast::<f32>() * y.cast::<f32>()).cast::<bf16>()),
+        Binary::Add => map!(map, |x: bf16, y: bf16| (wide(x) + wide(y)).cast::<bf16>()),
+        Binary::Sub => map!(map, |x: bf16, y: bf16| (wide(x) - wide(y)).cast::<bf16>()),
+        Binary::Mul => map!(map, |x: bf16, y: bf16| (wide(x) * wide(y)).cast::<bf16>()),
+        _ => map!(map, |x: bf16, y: bf16| (wide(x) / wide(y)).cast::<bf16>()),
     }
 }
 
@@ -186,7 +187,7 @@ fn integer_power(mut base: i64, mut exponent: i64) -> i64 {
 /// number or to one more, and a fused multiply-add gives the rest without rounding.
 fn from_fmod<T: Float>(map: Map<2>, finish: impl Fn(T, T, T) -> T + Copy + Sync) -> Result<Array> {
     let whole_from = T::of((1u64 << T::FRACTION_BITS) as f64);
-    map_with_fallback!(map, isa, |x: T, y: T|
+    map!(map, isa, |x: T, y: T|
         {
             let rest = (x / y).abs().trunc().fma(isa, -y.abs(), x.abs());
             finish(x, y, (if rest < T::ZERO { rest + y.abs() } else { rest }).copysign(x))

@@ -9,6 +9,10 @@ use crate::scalar::Scalar;
 use crate::strided::lines::{build, reserve};
 use crate::strided::{self, GRAIN, Input, Map, Operand, Run, map};
 use crate::{ensure, error, error::Result, shape, threads, with_number};
+use std::mem::MaybeUninit;
+
+/// The bytes that one task sets to zero.
+const ZEROED_BYTES: usize = 128 << 10;
 
 /// The inner loop of a copy or a cast.
 fn casting(from: DType, to: DType) -> impl Fn(&Run) + Sync {
@@ -129,6 +133,16 @@ pub fn full(dims: &[usize], value: Scalar, dtype: DType) -> Result<Array> {
     }?;
     if dims.is_empty() {
         return Ok(one);
+    }
+    if value.to::<f64>().to_bits() == 0 {
+        // SAFETY: the chunks cover the new array, and zero bytes are a value of every dtype.
+        return unsafe {
+            let zeros = Array::uninit(dtype, Layout::contiguous(dims)?)?;
+            let bytes = zeros.numel() * dtype.size();
+            let room = std::slice::from_raw_parts_mut(zeros.first().cast(), bytes);
+            threads::for_each_chunk(room, ZEROED_BYTES, |_, room| room.fill(MaybeUninit::new(0u8)));
+            Ok(zeros)
+        };
     }
     contiguous(&one.with_layout(one.layout().broadcast_to(dims)?), dtype)
 }

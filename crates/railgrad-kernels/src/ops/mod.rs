@@ -27,6 +27,5 @@ pub mod unary;
 pub mod user;
 pub mod window;
 
-mod fallback;
 mod fold;
 mod planes;

@@ -3,18 +3,29 @@
 //! Each works on a block of lines at a time. The exponentials of a whole block are one loop, so
 //! that lines of ten classes fill the vectors as well as long ones do.
 
+use super::binary::{Binary, binary};
 use super::fold::{largest, sum_of};
+use super::reduce::{Reduction, reduce};
+use super::unary::{Elementary, elementary};
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::layout::Layout;
+use crate::memory::ALIGN;
 use crate::number::Float;
 use crate::simd::Isa;
-use crate::strided::GRAIN;
+use crate::simd::access::prefetch;
 use crate::strided::lines::{Lines, build, map_lines};
+use crate::strided::{GRAIN, Input, Map, map};
 use crate::{error::Result, math, shape, vectorize, with_float};
 
 /// The elements in a block, which passes over it should find in the first cache.
 const LINE_GRAIN: usize = 4096;
+
+/// The fewest elements in a row of memory that make it worth following.
+const LONG_ROW: usize = 64;
+
+/// The exponentials between two requests for the next block.
+const PIECE: usize = 64;
 
 /// Writes `exp(x - max)` for each line of `len`, and hands each line's maximum to `on_max`.
 #[inline(always)]
@@ -32,13 +43,50 @@ fn shifted_exp<T: Float>(
             *out = x - max;
         }
     }
-    for out in out {
-        *out = math::exp(isa, *out);
+    // The next block, which lies behind this one unless it was gathered, arrives meanwhile.
+    let next = [x.as_ptr_range().end, out.as_ptr_range().end];
+    let (pieces, rest) = out.as_chunks_mut::<PIECE>();
+    for (nth, piece) in pieces.iter_mut().enumerate() {
+        for line in 0..size_of_val(piece) / ALIGN {
+            let offset = nth * size_of_val(piece) + line * ALIGN;
+            prefetch::<2>(next[0].wrapping_byte_add(offset).cast());
+            prefetch::<2>(next[1].wrapping_byte_add(offset).cast());
+        }
+        for out in piece {
+            *out = math::exp_nonpositive(isa, *out);
+        }
     }
+    for out in rest {
+        *out = math::exp_nonpositive(isa, *out);
+    }
+}
+
+/// Whether the lines along `dim` run across long rows of memory, as the channels of row-major
+/// images do. Passes along those rows then beat gathering each line.
+fn lies_across(x: &Array, dim: usize, dtype: DType) -> bool {
+    let is_plain = x.dtype() == dtype && matches!(dtype, DType::F32 | DType::F64) && x.numel() > 0;
+    is_plain && x.layout().strides()[dim] >= LONG_ROW && x.dims()[dim] > 1 && x.layout().is_dense()
+}
+
+/// The maximum along `dim`, `exp(x - max)` and the sum of that, for `x` that [`lies_across`].
+fn shifted_exp_across<T: Float>(x: &Array, dim: usize) -> Result<[Array; 3]> {
+    let along = |op, x: &Array| {
+        reduce(op, x, &[dim], T::DTYPE)
+            .map(|result| result.with_layout(result.layout().unsqueeze(dim)))
+    };
+    let max = along(Reduction::Max, x)?;
+    let shifted = Map::new([x.into(), (&max).into()], T::DTYPE).costly();
+    let exps = map!(shifted, isa, |x: T, max: T| math::exp_nonpositive(isa, x - max))?;
+    let sum = along(Reduction::Sum, &exps)?;
+    Ok([max, exps, sum])
 }
 
 /// The softmax along `dim`, as `dtype`.
 pub fn softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
+    if lies_across(x, dim, dtype) {
+        let [_, exps, sum] = with_float!(dtype, T => shifted_exp_across::<T>(x, dim))?;
+        return binary(Binary::Div, Input::Owned(exps), (&sum).into(), dtype);
+    }
     let len = x.dims()[dim];
     with_float!(dtype, T => map_lines::<T, 1>([x], dim, dtype, LINE_GRAIN, &|_, [x], out| {
         vectorize!(isa => {
@@ -53,6 +101,12 @@ pub fn softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
 
 /// The logarithm of the softmax along `dim`, as `dtype`.
 pub fn log_softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
+    if lies_across(x, dim, dtype) {
+        let [max, _, sum] = with_float!(dtype, T => shifted_exp_across::<T>(x, dim))?;
+        let shifted = binary(Binary::Sub, x.into(), (&max).into(), dtype)?;
+        let log_sum = elementary(Elementary::Log, Input::Owned(sum))?;
+        return binary(Binary::Sub, Input::Owned(shifted), (&log_sum).into(), dtype);
+    }
     let len = x.dims()[dim];
     with_float!(dtype, T => map_lines::<T, 1>([x], dim, dtype, LINE_GRAIN, &|_, [x], out| {
         let lines = x.len() / len;
@@ -155,6 +209,7 @@ mod tests {
         at_every_level(|| {
             for len in (1..70).chain([257, 4099, 9001]) {
                 let (mut dims, dim) = (vec![1 + rng.below(3), 1 + rng.below(4)], rng.below(3));
+                dims[1] *= rng.pick(&[1, 1, if len < 300 { 33 } else { 1 }]);
                 dims.insert(dim, len);
                 let (x, grad) =
                     (rng.array(DType::F32, &dims, 5.0), rng.array(DType::F32, &dims, 1.0));

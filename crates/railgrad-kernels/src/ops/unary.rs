@@ -1,6 +1,5 @@
 //! Functions of one element.
 
-use super::fallback::map_with_fallback;
 use crate::array::Array;
 use crate::dtype::{DType, computing, floating};
 use crate::number::Number;
@@ -110,11 +109,11 @@ pub fn elementary(op: Elementary, input: Input) -> Result<Array> {
         Elementary::Acosh => map!(map, isa, |x: T| math::acosh(isa, x)),
         Elementary::Atanh => map!(map, isa, |x: T| math::atanh(isa, x)),
         Elementary::Erf => map!(map, isa, |x: T| math::erf(isa, x)),
-        Elementary::Sin => map_with_fallback!(map, isa, |x: T|
+        Elementary::Sin => map!(map, isa, |x: T|
             math::sin_near(isa, x); if math::is_near(x); else math::sin(isa, x)),
-        Elementary::Cos => map_with_fallback!(map, isa, |x: T|
+        Elementary::Cos => map!(map, isa, |x: T|
             math::cos_near(isa, x); if math::is_near(x); else math::cos(isa, x)),
-        Elementary::Tan => map_with_fallback!(map, isa, |x: T|
+        Elementary::Tan => map!(map, isa, |x: T|
             math::tan_near(isa, x); if math::is_near(x); else math::tan(isa, x)),
     })
 }
@@ -132,8 +131,12 @@ pub fn classify(class: Class, x: &Array) -> Result<Array> {
 /// Floats with the given numbers in place of NaN, infinity and minus infinity.
 pub fn nan_to_num(x: &Array, [nan, above, below]: [f64; 3]) -> Result<Array> {
     let map = Map::new([x.into()], x.dtype());
-    with_float!(x.dtype(), T => map!(map, |x: T| {
-        let bounded = if x.is_finite() { x } else if x > 0.0 { above as T } else { below as T };
-        if x.is_nan() { nan as T } else { bounded }
-    }))
+    with_float!(x.dtype(), T => {
+        let [nan, above, below] = [nan, above, below].map(|value| value as T);
+        map!(map, |x: T| {
+            let bounded = if x == T::INFINITY { above } else { x };
+            let bounded = if x == T::NEG_INFINITY { below } else { bounded };
+            if x.is_nan() { nan } else { bounded }
+        })
+    })
 }

@@ -7,7 +7,7 @@ use crate::dtype::DType;
 use crate::element::Element;
 use crate::shape::{self, Sizes};
 use crate::simd::Isa;
-use crate::strided::{Body, Input, Map, Run};
+use crate::strided::{Body, Input, Map, Run, WIDE_GROUP, write_groups};
 use crate::{ensure, error::Result, vectorize};
 use std::mem::MaybeUninit;
 use std::slice;
@@ -31,10 +31,16 @@ macro_rules! kernels {
         ) -> Result<Array> {
             check_dtypes(&inputs, &[$($type::DTYPE),+])?;
             let map = Map::new(inputs.map(Input::from), O::DTYPE);
-            // SAFETY: the loop reads and writes the types that are named here.
+            let f = &f;
+            // SAFETY: the loop reads the types that are named here, and writes every result.
             unsafe {
-                let body = each(#[inline(always)] |_, run, i| f($(input(run, $at, i)),+));
-                map.run([$($type::DTYPE),+], O::DTYPE, &body)
+                map.run_in_groups([$($type::DTYPE),+], WIDE_GROUP, |run, out: *mut O| {
+                    vectorize!(_isa => write_groups::<O, WIDE_GROUP>(run, out, #[inline(always)] move |group, results| {
+                        for (i, result) in results.iter_mut().enumerate() {
+                            result.write(f($(group.get($at, i)),+));
+                        }
+                    }))
+                })
             }
         }
     };
@@ -50,7 +56,7 @@ macro_rules! kernels {
             out: Option<Array>,
         ) -> Result<Array> {
             let f_run = &f_run;
-            let body = |&Run { out, inputs, len }: &Run| {
+            let body = |&Run { out, inputs, len, .. }: &Run| {
                 // SAFETY: `by_runs` gives runs of the types named below, with values in the output.
                 let ($($x,)+ out) = unsafe {(
                     $(slice::from_raw_parts(inputs[$at].cast::<$type>(), len),)+

@@ -3,7 +3,7 @@
 //! An operand that is contiguous and of the loop's type is used where it lies. Any other is staged:
 //! a tile of it is gathered, cast or repeated into scratch memory on the stack.
 
-use super::plan::Plan;
+use super::plan::{Plan, Staging};
 use super::stream;
 use super::tile::{self, Place, Transfer};
 use crate::convert::converter;
@@ -27,10 +27,15 @@ struct Scratch {
 
 /// `len` contiguous, aligned elements of the output and of each input. The output's may have no
 /// values yet, and overlap no input's.
+///
+/// An input that is read in groups may instead be the output itself, or a single
+/// group that stands for all.
 #[derive(Clone, Copy)]
 pub(crate) struct Run {
     pub out: *mut u8,
     pub inputs: [*const u8; MAX_INPUTS],
+    /// The bytes from one element of each input to the next, or 0 where a group stands for all.
+    pub steps: [usize; MAX_INPUTS],
     pub len: usize,
 }
 
@@ -49,6 +54,9 @@ pub(crate) struct Operand<'a> {
     pub(super) transfer: Transfer,
     /// Whether the inner loop reads it, as it does every input.
     pub(super) is_read: bool,
+    /// The length of the groups that it does so in, through [`write_groups`](super::write_groups).
+    /// It is 0 for a loop that takes whole runs.
+    pub(super) group: usize,
 }
 
 // SAFETY: inputs are only read, and threads write different tiles of the output.
@@ -67,6 +75,7 @@ impl<'a> Operand<'a> {
             loop_size: size,
             transfer: Transfer::Opaque,
             is_read: true,
+            group: 0,
         }
     }
 
@@ -105,7 +114,16 @@ impl<'a> Operand<'a> {
     pub fn single(element: *const u8, dtype: DType) -> Self {
         let (start, size) = (element.cast_mut(), dtype.size());
         let transfer = Transfer::Numbers;
-        Self { start, dims: &[], strides: &[], size, loop_size: size, transfer, is_read: true }
+        Self {
+            start,
+            dims: &[],
+            strides: &[],
+            size,
+            loop_size: size,
+            transfer,
+            is_read: true,
+            group: 0,
+        }
     }
 }
 
@@ -118,7 +136,7 @@ impl Transfer {
 
 /// Whether a new output of `bytes` is large enough to be written past the cache.
 pub(crate) fn is_streamed(bytes: usize) -> bool {
-    bytes >= stream::STREAMED_FROM
+    bytes >= stream::streamed_from()
 }
 
 /// Runs `body` over all elements of `operands[0]`, the output, in tasks of about `grain`.
@@ -137,7 +155,9 @@ pub(crate) unsafe fn drive(operands: &[Operand], grain: usize, streamed: bool, b
     // Each streamed task ends with a fence, so they are fewer.
     let grain = if streamed { 4 * grain } else { grain };
     let plan = Plan::new(operands, grain);
-    let streams = streamed && matches!(output.transfer, Transfer::Numbers) && !plan.staged[0];
+    let streams = streamed
+        && matches!(output.transfer, Transfer::Numbers)
+        && plan.staging[0] == Staging::None;
     let [across, down] = plan.grid();
     let tiles = across * down * plan.axes[2..].iter().map(|axis| axis.size).product::<usize>();
     let per_task = if numel < 2 * grain { tiles } else { grain.div_ceil(plan.rows * plan.cols) };
@@ -193,7 +213,7 @@ impl Walk<'_> {
     /// # Safety
     /// As for [`drive`], and no other thread has these tiles.
     unsafe fn run(&self, tiles: Range<usize>) {
-        if self.plan.staged.contains(&true) {
+        if self.plan.staging != [Staging::None; MAX_OPERANDS] {
             // SAFETY: the caller's promise.
             unsafe { self.run_staged(tiles) }
         } else {
@@ -211,10 +231,13 @@ impl Walk<'_> {
         let mut scratch = MaybeUninit::<Scratch>::uninit();
         let mut stages = [scratch.as_mut_ptr().cast::<u8>(); MAX_OPERANDS];
         let mut used = 0;
-        let staged = || self.operands.iter().enumerate().filter(|&(i, _)| self.plan.staged[i]);
+        let staged = || {
+            self.operands.iter().enumerate().filter(|&(i, _)| self.plan.staging[i] != Staging::None)
+        };
         for (i, operand) in staged() {
             stages[i] = stages[i].wrapping_add(used);
-            used += (self.plan.rows * self.plan.cols * operand.loop_size).next_multiple_of(ALIGN);
+            let [rows, cols] = self.plan.staging[i].sizes(self.plan.rows, self.plan.cols, operand);
+            used += (rows * cols * operand.loop_size).next_multiple_of(ALIGN);
         }
         assert!(used <= size_of::<Scratch>());
 
@@ -224,8 +247,10 @@ impl Walk<'_> {
             let mut tile = self.tile(index);
             let (rows, cols, output) = (tile.rows, tile.cols, tile.places[0]);
             for (i, operand) in staged() {
+                let staging = self.plan.staging[i];
+                let [rows, cols] = staging.sizes(rows, cols, operand);
                 let stage = Place::packed(stages[i], cols, operand.loop_size);
-                let place = std::mem::replace(&mut tile.places[i], stage);
+                let place = std::mem::replace(&mut tile.places[i], staging.seen_as(stage));
                 if operand.is_read && held[i] != (place.start, rows, cols) {
                     held[i] = (place.start, rows, cols);
                     // SAFETY: the tile lies in the operand, and its stage has room for it.
@@ -233,7 +258,7 @@ impl Walk<'_> {
                 }
             }
             self.feed(&tile);
-            if self.plan.staged[0] {
+            if self.plan.staging[0] == Staging::Tile {
                 // SAFETY: the inner loop has filled the stage, and the tile lies in the output.
                 unsafe {
                     tile::transfer(tile.places[0], output, rows, cols, self.operands[0].transfer)
@@ -268,7 +293,7 @@ impl Walk<'_> {
             (self.body)(&Run { out: piece, ..run });
             // The next piece of each input arrives while the stores drain.
             for input in 1..self.operands.len() {
-                let bytes = run.len * tile.places[input].size;
+                let bytes = run.len * run.steps[input - 1];
                 stream::prefetch(run.inputs[input - 1].wrapping_add(bytes), bytes);
             }
             // SAFETY: the loop has filled the piece with numbers for `run`, which lies in this
@@ -282,10 +307,8 @@ impl Tile {
     /// `len` elements of a row, from `start`.
     #[inline]
     fn run(&self, row: usize, start: usize, len: usize) -> Run {
-        let at = |operand: usize| {
-            let place = &self.places[operand];
-            place.at(row, 0).wrapping_add(start * place.size)
-        };
-        Run { out: at(0), inputs: [at(1), at(2), at(3)], len }
+        let at = |operand: usize| self.places[operand].at(row, start);
+        let step = |operand: usize| self.places[operand].col * self.places[operand].size;
+        Run { out: at(0), inputs: [at(1), at(2), at(3)], steps: [step(1), step(2), step(3)], len }
     }
 }

@@ -1,7 +1,7 @@
 //! Element-wise functions of arrays and numbers: broadcasting, the result's layout, buffer reuse.
 
 use super::driver::{self, Body, MAX_INPUTS, MAX_OPERANDS, Operand, Run};
-use super::{COSTLY_GRAIN, GRAIN};
+use super::{COSTLY_GRAIN, GRAIN, WIDE_GROUP};
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::element::Element;
@@ -78,39 +78,98 @@ impl<'a, const N: usize> Map<'a, N> {
     /// The typed entry behind `map!`; `body` gets the run and its output as `O`s.
     ///
     /// # Safety
-    /// As for [`Map::run`].
+    /// As for [`Map::run`], and `body` goes through [`write_groups`](super::write_groups) with
+    /// that `group`, which is at most [`WIDE_GROUP`].
     #[inline]
-    pub unsafe fn run_as<O: Element>(
+    pub unsafe fn run_in_groups<O: Element>(
         self,
         read: [DType; N],
+        group: usize,
         body: impl Fn(&Run, *mut O) + Sync,
     ) -> Result<Array> {
-        // SAFETY: the caller's promise.
-        unsafe { self.run(read, O::DTYPE, &|run| body(run, run.out.cast())) }
+        self.with(&read, O::DTYPE, group, &|run| body(run, run.out.cast()))
     }
 
     /// # Safety
     /// `body` reads the run's inputs as `read`, and writes all of its output as `written`.
     #[inline]
-    pub unsafe fn run(mut self, read: [DType; N], written: DType, body: Body) -> Result<Array> {
+    pub unsafe fn run(self, read: [DType; N], written: DType, body: Body) -> Result<Array> {
+        self.with(&read, written, 0, body)
+    }
+
+    fn with(
+        mut self,
+        read: &[DType; N],
+        written: DType,
+        group: usize,
+        body: Body,
+    ) -> Result<Array> {
         const { assert!(N <= MAX_INPUTS) };
-        let kernel = Kernel { read: &read, written, grain: self.grain, body };
+        let kernel = Kernel { read, written, group, grain: self.grain, body };
         match self.target {
-            Target::New(dtype) => kernel.produce(&mut self.inputs, dtype),
+            Target::New(dtype) => match kernel.produce_alike(&mut self.inputs, dtype)? {
+                Some(array) => Ok(array),
+                None => kernel.produce(&mut self.inputs, dtype),
+            },
             Target::Region(array, region) => kernel.overwrite(&self.inputs, array, region),
         }
     }
 }
 
-/// An inner loop with its types. Only [`Map::run`] makes one, whose caller vouches for them.
+/// An inner loop with its types. Only the unsafe entries of [`Map`] lead to one, and their callers
+/// vouch for them.
 struct Kernel<'a> {
     read: &'a [DType],
     written: DType,
+    /// The length of the groups in which the loop takes its runs, or 0.
+    group: usize,
     grain: usize,
     body: Body<'a>,
 }
 
 impl Kernel<'_> {
+    /// The commonest small case, in few steps: contiguous arrays of one shape, of the loop's types.
+    #[inline(always)]
+    fn produce_alike<const N: usize>(
+        &self,
+        inputs: &mut [Input; N],
+        dtype: DType,
+    ) -> Result<Option<Array>> {
+        let Some(leader) = inputs[0].array().filter(|_| dtype == self.written && self.group > 0)
+        else {
+            return Ok(None);
+        };
+        let (dims, len) = (leader.dims(), leader.numel());
+        let mut run = Run {
+            out: std::ptr::null_mut(),
+            inputs: [std::ptr::null(); MAX_INPUTS],
+            steps: [0; MAX_INPUTS],
+            len,
+        };
+        let mut lender = None;
+        for (i, input) in inputs.iter().enumerate().rev() {
+            let Some(array) = input.array() else { return Ok(None) };
+            let is_alike = array.dtype() == self.read[i]
+                && array.is_contiguous()
+                && (i == 0 || shape::same(array.dims(), dims));
+            if !(is_alike && (1..2 * self.grain).contains(&len)) {
+                return Ok(None);
+            }
+            (run.inputs[i], run.steps[i]) = (array.as_ptr(), self.read[i].size());
+            if matches!(input, Input::Owned(_)) && self.read[i] == dtype && array.is_reusable() {
+                lender = Some(i);
+            }
+        }
+        let array = match lender {
+            Some(lender) => take_owned(&mut inputs[lender]),
+            // SAFETY: the loop below writes all of it.
+            None => unsafe { Array::uninit_like(dtype, leader)? },
+        };
+        run.out = array.first();
+        (self.body)(&run);
+        Ok(Some(array))
+    }
+
     fn produce(&self, inputs: &mut [Input], dtype: DType) -> Result<Array> {
         let mut broadcast: Option<Sizes> = None;
         let first = inputs.iter().find_map(Input::array).map_or(&[][..], Array::dims);
@@ -124,10 +183,7 @@ impl Kernel<'_> {
 
         let lends = |input: &Input| matches!(input, Input::Owned(array) if array.dtype() == dtype && array.is_reusable() && shape::same(array.dims(), dims));
         if let Some(lender) = inputs.iter().position(lends) {
-            let Input::Owned(array) = std::mem::replace(&mut inputs[lender], Input::Previous)
-            else {
-                unreachable!("only an owned input lends")
-            };
+            let array = take_owned(&mut inputs[lender]);
             // SAFETY: the array is unique and dense, and the inputs broadcast to its shape.
             unsafe { self.write(inputs, &array, None, false) };
             return Ok(array);
@@ -215,6 +271,7 @@ impl Kernel<'_> {
                 }
                 _ => Operand::input(memory, region, dtype, read),
             };
+            operand.group = self.group;
         }
         // SAFETY: the caller's promise; no other input can share the unique storage.
         unsafe { driver::drive(&operands[..=inputs.len()], self.grain, streamed, self.body) }
@@ -227,35 +284,41 @@ impl Kernel<'_> {
     /// As for [`Kernel::write`], and the region is `len` elements of the loop's type from `out`.
     #[inline]
     unsafe fn write_small(&self, inputs: &[Input], out: *mut u8, len: usize) -> bool {
-        /// The most elements that a number or an overwritten input is spelled out to.
-        const SPELLED_OUT: usize = 128;
-
-        let mut stages = [MaybeUninit::<[u64; SPELLED_OUT]>::uninit(); MAX_INPUTS];
-        let mut run = Run { out, inputs: [std::ptr::null(); MAX_INPUTS], len };
-        for ((input, &read), (start, stage)) in
-            inputs.iter().zip(self.read).zip(run.inputs.iter_mut().zip(&mut stages))
-        {
-            let stage = stage.as_mut_ptr().cast::<u8>();
-            *start = stage;
-            match (input, input.array()) {
+        let mut stages = [MaybeUninit::<[u64; WIDE_GROUP]>::uninit(); MAX_INPUTS];
+        let mut run =
+            Run { out, inputs: [std::ptr::null(); MAX_INPUTS], steps: [0; MAX_INPUTS], len };
+        for (i, (input, &read)) in inputs.iter().zip(self.read).enumerate() {
+            (run.inputs[i], run.steps[i]) = match (input, input.array()) {
                 (_, Some(array))
                     if array.dtype() == read && array.numel() == len && array.is_contiguous() =>
                 {
-                    *start = array.as_ptr();
+                    (array.as_ptr(), read.size())
                 }
-                // SAFETY: the stage has room for `len` of any element.
-                (&Input::Scalar(value), _) if len <= SPELLED_OUT => unsafe {
-                    fill(stage, len, value, read)
-                },
-                // SAFETY: likewise, and the region has `len` values.
-                (Input::Previous, _) if len <= SPELLED_OUT && read == self.written => unsafe {
-                    stage.copy_from_nonoverlapping(out, len * read.size());
-                },
+                (&Input::Scalar(value), _) if self.group > 0 || len <= WIDE_GROUP => {
+                    let stage = stages[i].as_mut_ptr().cast::<u8>();
+                    // SAFETY: the stage has room for that many of any element.
+                    unsafe {
+                        fill(stage, if self.group > 0 { self.group } else { len }, value, read)
+                    };
+                    (stage.cast_const(), 0)
+                }
+                (Input::Previous, _) if self.group > 0 && read == self.written => {
+                    (out.cast_const(), read.size())
+                }
                 _ => return false,
-            }
+            };
         }
         (self.body)(&run);
         true
+    }
+}
+
+/// The array of an input that lends it to the result, and from now on reads what that held.
+#[inline(always)]
+fn take_owned(input: &mut Input) -> Array {
+    match std::mem::replace(input, Input::Previous) {
+        Input::Owned(array) => array,
+        _ => unreachable!("only an owned input lends"),
     }
 }
 
@@ -284,39 +347,4 @@ fn result_layout(inputs: &[Input], dims: &[usize]) -> Result<Layout> {
         Some(leader) if leader.layout().offset() == 0 => Ok(leader.layout().clone()),
         _ => Layout::contiguous(dims),
     }
-}
-
-/// Runs a [`Map`] with a function of one element of each input, vectorised for the running CPU.
-/// Inputs are cast to the types that the closure names. A name before it is bound to the `Isa`.
-macro_rules! map {
-    ($map:expr, |$($x:ident: $type:ty),+| $body:expr) => {
-        $crate::strided::map!($map, _isa, |$($x: $type),+| $body)
-    };
-    ($map:expr, $isa:ident, |$($x:ident: $type:ty),+| $body:expr) => {{
-        let map = $map;
-        let body = move |run: &$crate::strided::Run, out: *mut _| {
-            let ([$($x,)+ ..], len) = (run.inputs, run.len);
-            $crate::vectorize!($isa => for i in 0..len {
-                // SAFETY: a run has `len` elements of each of the types that are named below.
-                let ($($x,)+) = unsafe { ($($x.cast::<$type>().add(i).read(),)+) };
-                let result = $body;
-                // SAFETY: and room for `len` results.
-                unsafe { $crate::strided::write_at(out, i, result) };
-            })
-        };
-        // SAFETY: the loop above reads these types, and writes every result.
-        unsafe { map.run_as([$(<$type as $crate::element::Element>::DTYPE),+], body) }
-    }};
-}
-
-pub(crate) use map;
-
-/// `out.add(i).write(value)`, in a form that lets `map!` infer the type from the value.
-///
-/// # Safety
-/// As for those two.
-#[inline(always)]
-pub(crate) unsafe fn write_at<O>(out: *mut O, i: usize, value: O) {
-    // SAFETY: the caller's promise.
-    unsafe { out.add(i).write(value) }
 }

@@ -4,6 +4,7 @@
 //! such as reductions and softmax, reads through `lines`. Both move their data with `tile`.
 
 mod driver;
+mod group;
 pub(crate) mod lines;
 mod map;
 mod plan;
@@ -12,7 +13,7 @@ pub(crate) mod tile;
 pub(crate) mod walk;
 
 pub use map::Input;
-pub(crate) use {driver::*, map::*};
+pub(crate) use {driver::*, group::*, map::*};
 
 /// The elements in one task of a loop that is bound by memory. Less work than two tasks, a few
 /// microseconds, stays on the calling thread.

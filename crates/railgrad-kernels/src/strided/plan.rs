@@ -1,7 +1,7 @@
 //! Orders and merges the dims of an element-wise loop, and cuts it into tiles.
 
 use super::driver::{MAX_OPERANDS, Operand, SCRATCH};
-use super::tile::Transfer;
+use super::tile::{Place, Transfer};
 use crate::memory::ALIGN;
 use smallvec::SmallVec;
 
@@ -10,6 +10,9 @@ const SHORT_RUN: usize = 48;
 
 /// The elements in a staged tile. All operands' tiles should stay in the first cache together.
 const TILE: usize = 1024;
+
+/// The most rows of a tile for which a group of an input is staged each.
+const REPEATED_ROWS: usize = 32;
 
 /// The bytes that a tile takes from each contiguous line of a transposed operand.
 const TRANSPOSED_BYTES: usize = 256;
@@ -27,6 +30,40 @@ pub(super) struct Axis {
 
 const UNIT: Axis = Axis { size: 1, strides: [1; MAX_OPERANDS] };
 
+/// How much of an operand's tile reaches the inner loop through scratch memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Staging {
+    None,
+    /// One group, of an input that is the same all over a tile.
+    Group,
+    /// A group for each row, along which the input is the same.
+    GroupPerRow,
+    Tile,
+}
+
+impl Staging {
+    /// The rows and columns that are staged of a tile.
+    #[inline]
+    pub fn sizes(self, rows: usize, cols: usize, operand: &Operand) -> [usize; 2] {
+        match self {
+            Self::None => [0, 0],
+            Self::Group => [1, operand.group],
+            Self::GroupPerRow => [rows, operand.group],
+            Self::Tile => [rows, cols],
+        }
+    }
+
+    /// The whole tile that a stage stands for.
+    #[inline]
+    pub fn seen_as(self, stage: Place) -> Place {
+        match self {
+            Self::Group => Place { row: 0, col: 0, ..stage },
+            Self::GroupPerRow => Place { col: 0, ..stage },
+            Self::None | Self::Tile => stage,
+        }
+    }
+}
+
 /// A loop over tiles of `rows` by `cols` elements, which are cut from the first two axes.
 pub(super) struct Plan {
     /// Innermost first, and at least two.
@@ -35,8 +72,7 @@ pub(super) struct Plan {
     pub cols: usize,
     /// Whether a whole tile is one run. Otherwise each of its rows is.
     pub joined: bool,
-    /// Which operands reach the inner loop through scratch memory.
-    pub staged: [bool; MAX_OPERANDS],
+    pub staging: [Staging; MAX_OPERANDS],
 }
 
 impl Plan {
@@ -51,13 +87,22 @@ impl Plan {
         let (inner, outer) = (axes[0], axes[1]);
         let joined = inner.size < SHORT_RUN && outer.size > 1;
 
-        let (mut staged, mut staged_bytes) = ([false; MAX_OPERANDS], 0);
+        let has_long_rows =
+            |operand: &Operand| !joined && transposed.is_none() && inner.size >= operand.group;
+
+        let (mut staging, mut staged_bytes) = ([Staging::None; MAX_OPERANDS], 0);
         for (i, operand) in operands.iter().enumerate() {
-            staged[i] = matches!(operand.transfer, Transfer::Cast(_))
-                || inner.strides[i] != 1
-                || (joined && outer.strides[i] != inner.size)
-                || (i > 0 && operand.start == operands[0].start);
-            staged_bytes += if staged[i] { operand.loop_size } else { 0 };
+            let (across, down) = (inner.strides[i], outer.strides[i]);
+            let repeats = operand.group > 0 && across == 0;
+            let is_run = across == 1 && (!joined || down == inner.size);
+            let is_overwritten = i > 0 && operand.start == operands[0].start && operand.group == 0;
+            staging[i] = match operand.transfer {
+                _ if repeats && (down == 0 || outer.size == 1) => Staging::Group,
+                _ if repeats && has_long_rows(operand) => Staging::GroupPerRow,
+                Transfer::Numbers | Transfer::Opaque if is_run && !is_overwritten => continue,
+                _ => Staging::Tile,
+            };
+            staged_bytes += operand.loop_size;
         }
 
         let (rows, cols) = match transposed {
@@ -66,16 +111,13 @@ impl Plan {
                 let rows = outer.size.min(TRANSPOSED_BYTES / size).min(room / 16);
                 (rows, inner.size.min(room / rows / 16 * 16))
             }
-            _ => {
-                let tile = match staged_bytes {
-                    0 => grain,
-                    _ if staged_bytes * TILE > SCRATCH => SCRATCH / staged_bytes,
-                    _ => TILE,
-                };
-                cut(&axes, tile)
+            _ if staging.contains(&Staging::Tile) => cut(&axes, TILE.min(SCRATCH / staged_bytes)),
+            _ if staging.contains(&Staging::GroupPerRow) => {
+                cut(&axes, grain.min(inner.size.saturating_mul(REPEATED_ROWS)))
             }
+            _ => cut(&axes, grain),
         };
-        Self { axes, rows, cols, joined, staged }
+        Self { axes, rows, cols, joined, staging }
     }
 
     /// Uses every operand where it lies, in runs of one element unless all are contiguous.
@@ -85,7 +127,7 @@ impl Plan {
             axes.insert(0, UNIT);
         }
         let (rows, cols) = cut(&axes, grain);
-        Self { axes, rows, cols, joined: false, staged: [false; MAX_OPERANDS] }
+        Self { axes, rows, cols, joined: false, staging: [Staging::None; MAX_OPERANDS] }
     }
 
     /// The number of tiles along the two innermost axes.

@@ -2,12 +2,17 @@
 
 use crate::dispatch;
 use crate::memory::ALIGN;
-use crate::simd::{Isa, Vector};
+use crate::simd::{Isa, Vector, access, is_amd};
 
-/// Outputs of at least this many bytes are streamed. A smaller one, with its inputs, may still be
-/// in the last cache when the next op wants it.
-pub(super) const STREAMED_FROM: usize =
-    if cfg!(target_arch = "x86_64") { 12 << 20 } else { usize::MAX };
+/// The fewest bytes of an output that is streamed. A smaller one, with its inputs, may still be in
+/// the last cache when the next op wants it. AMD's is quick enough to be worth filling.
+pub(super) fn streamed_from() -> usize {
+    match cfg!(target_arch = "x86_64") {
+        true if is_amd() => 24 << 20,
+        true => 12 << 20,
+        false => usize::MAX,
+    }
+}
 
 /// What is computed between two bursts of stores: so little that reading the inputs overlaps them.
 #[repr(align(64))]
@@ -17,9 +22,11 @@ pub(super) struct Piece {
 
 /// The order in which to take `count` pieces: from four places of a long run in turns. Hardware
 /// prefetches along each, so one core has more reads in flight than it would in a single sweep.
+/// AMD's cores are quicker in that single sweep.
 #[inline]
 pub(super) fn interleaved(count: usize) -> impl Iterator<Item = usize> {
-    let (shift, quarter) = if count >= 16 { (2, count.div_ceil(4)) } else { (0, count) };
+    let (shift, quarter) =
+        if count >= 16 && !is_amd() { (2, count.div_ceil(4)) } else { (0, count) };
     let place = move |turn: usize| (turn & ((1 << shift) - 1)) * quarter + (turn >> shift);
     (0..quarter << shift).map(place).filter(move |&index| index < count)
 }
@@ -27,14 +34,7 @@ pub(super) fn interleaved(count: usize) -> impl Iterator<Item = usize> {
 /// Asks for the `bytes` from `start` to be brought into the cache. They need not exist.
 #[inline]
 pub(super) fn prefetch(start: *const u8, bytes: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for line in 0..bytes / ALIGN {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(line * ALIGN).cast()) };
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (start, bytes);
+    (0..bytes / ALIGN).for_each(|line| access::prefetch::<1>(start.wrapping_add(line * ALIGN)));
 }
 
 /// Copies `bytes` bytes past the cache. [`finish`] must follow before anything touches them.

@@ -57,7 +57,7 @@ fn no_tail_is_skipped_at_any_length_or_offset() {
 #[test]
 fn an_owned_input_is_overwritten_only_if_nothing_shares_it() {
     let mut rng = Rng::new(42);
-    for dims in [[3, 5], [40, 70], [300, 200]] {
+    for dims in [[3, 5], [40, 70], [300, 200], [2, 20_011]] {
         let inputs = [
             rng.array(F32, &dims, 9.0),
             rng.contiguous(F32, &dims, 9.0),
@@ -72,6 +72,40 @@ fn an_owned_input_is_overwritten_only_if_nothing_shares_it() {
         check(&inputs, &shared);
         check(&inputs, &reused);
     }
+}
+
+#[test]
+fn a_small_result_overwrites_any_one_of_its_inputs() {
+    let mut rng = Rng::new(45);
+    at_every_level(|| {
+        for (len, lender) in (1..70).flat_map(|len| (0..3).map(move |lender| (len, lender))) {
+            let inputs = [(); 3].map(|()| rng.contiguous(F32, &[len], 9.0));
+            let unique = crate::ops::copy::cast(&inputs[lender], F32).unwrap();
+            let (address, mut given) = (unique.as_ptr(), inputs.each_ref().map(Input::from));
+            given[lender] = Input::Owned(unique);
+            let result = weigh(given, F32);
+            assert_eq!(result.as_ptr(), address);
+            check(&inputs, &result);
+        }
+    });
+}
+
+#[test]
+fn inputs_that_repeat_along_rows_of_any_length_match_an_index_loop() {
+    let mut rng = Rng::new(46);
+    at_every_level(|| {
+        for cols in [47, 48, 49, 63, 64, 65, 100, 1025, 17_000] {
+            let dims = [[2, 37, cols], [2, 37, 1], [2, 1, 1]];
+            let inputs = dims.map(|dims| {
+                let dtype = rng.pick(&[F32, F32, I64]);
+                rng.contiguous(dtype, &dims, 100.0)
+            });
+            check(&inputs, &weigh(inputs.each_ref().map(Input::from), F32));
+            let floats = inputs.each_ref().map(|x| crate::ops::copy::cast(x, F32).unwrap());
+            let own = |a: f32, b: f32, c: f32| a + 2.0 * b + 4.0 * c;
+            check(&inputs, &crate::ops::user::ternary(floats.each_ref(), own).unwrap());
+        }
+    });
 }
 
 #[test]

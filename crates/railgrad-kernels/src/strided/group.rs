@@ -1,0 +1,141 @@
+//! The inner loop of element-wise functions, which takes a run in groups of a few elements.
+//!
+//! A group is read before any of it is written, so an input may be the output's own memory. An
+//! input that is the same all along the run is one group that is read again and again. And a loop
+//! of a fixed length compiles to a fraction of the code of one that must suit any.
+
+use super::driver::{MAX_INPUTS, Run};
+use std::mem::MaybeUninit;
+
+/// The elements in a group: one of the widest registers of `f32`. More would leave more to the
+/// scalar loop at the end of a run.
+pub(crate) const GROUP: usize = 16;
+
+/// The same for a user's function. The compiler unrolls the loop over a shorter group, and may then
+/// fail to vectorise a function that branches.
+pub(crate) const WIDE_GROUP: usize = 64;
+
+/// The inputs of one group, or of some of the elements after the last.
+#[derive(Clone, Copy)]
+pub(crate) struct Group {
+    pub inputs: [*const u8; MAX_INPUTS],
+    /// The index in each input of the first element.
+    pub first: usize,
+}
+
+impl Group {
+    /// # Safety
+    /// That input is of `T`s, and the group has a result `i`.
+    #[inline(always)]
+    pub unsafe fn get<T>(self, input: usize, i: usize) -> T {
+        // SAFETY: the caller's promise.
+        unsafe { self.inputs[input].cast::<T>().add(self.first + i).read() }
+    }
+}
+
+/// Sets the output of a run to the results that `compute` gives for each group.
+///
+/// # Safety
+/// The run is for groups of `LEN`, `out` is its output, and `compute` writes all of its results.
+#[inline(always)]
+pub(crate) unsafe fn write_groups<O, const LEN: usize>(
+    run: &Run,
+    mut out: *mut O,
+    compute: impl Fn(Group, &mut [MaybeUninit<O>]),
+) {
+    let Run { mut inputs, steps, len, .. } = *run;
+    for _ in 0..len / LEN {
+        let mut results = [const { MaybeUninit::uninit() }; LEN];
+        compute(Group { inputs, first: 0 }, &mut results);
+        // SAFETY: the run has room for this group.
+        unsafe { out.cast::<[MaybeUninit<O>; LEN]>().write(results) };
+        out = out.wrapping_add(LEN);
+        let next = |input: usize| inputs[input].wrapping_add(LEN * steps[input]);
+        inputs = [next(0), next(1), next(2)];
+    }
+    if const { LEN > GROUP } {
+        let mut results = [const { MaybeUninit::uninit() }; LEN];
+        compute(Group { inputs, first: 0 }, &mut results[..len % LEN]);
+        // SAFETY: and for the elements after the last group.
+        return unsafe { out.copy_from_nonoverlapping(results.as_ptr().cast(), len % LEN) };
+    }
+    for first in 0..len % LEN {
+        let mut result = [MaybeUninit::uninit()];
+        compute(Group { inputs, first }, &mut result);
+        // SAFETY: likewise.
+        unsafe { out.add(first).cast::<[MaybeUninit<O>; 1]>().write(result) };
+    }
+}
+
+/// Runs a [`Map`](super::Map) with a function of one element of each input, vectorised for the
+/// running CPU. Inputs are cast to the types that the closure names. A name before it is bound to
+/// the `Isa`.
+///
+/// A short body must choose between values, not branch, or its unrolled loop stays scalar.
+/// One of the form `fast; if ordinary; else slow` is for a `slow` that would keep the loop from
+/// vectorising: a group is computed as if all of it were ordinary, and is then mended.
+macro_rules! map {
+    ($map:expr, |$($x:ident: $type:ty),+| $body:expr) => {
+        $crate::strided::map!($map, _isa, |$($x: $type),+| $body)
+    };
+    ($map:expr, $isa:ident, |$($x:ident: $type:ty),+| $body:expr) => {
+        $crate::strided::map!(@groups $map, $isa, [$($x: $type),+], |read, results| {
+            for i in 0..results.len() {
+                let ($($x,)+) = read(i);
+                results[i].write($body);
+            }
+        })
+    };
+    ($map:expr, $isa:ident, |$($x:ident: $type:ty),+|
+        $fast:expr; if $ordinary:expr; else $slow:expr
+    ) => {
+        $crate::strided::map!(@groups $map, $isa, [$($x: $type),+], |read, results| {
+            let mut all_ordinary = true;
+            for i in 0..results.len() {
+                let ($($x,)+) = read(i);
+                all_ordinary &= $ordinary;
+                results[i].write($fast);
+            }
+            for i in 0..if all_ordinary { 0 } else { results.len() } {
+                let ($($x,)+) = read(i);
+                if !$ordinary {
+                    results[i].write($slow);
+                }
+            }
+        })
+    };
+    (@groups $map:expr, $isa:ident, [$($x:ident: $type:ty),+], |$read:ident, $results:ident| $fill:block) => {{
+        let map = $map;
+        let body = move |run: &$crate::strided::Run, out: *mut _| {
+            $crate::vectorize!($isa => {
+                let compute = $crate::strided::computing_groups(
+                    out,
+                    #[inline(always)]
+                    move |group, $results| {
+                        let [$($x,)+ ..] = group.inputs;
+                        // SAFETY: a group has an element of each named type for each result.
+                        let $read = move |i: usize| unsafe {
+                            ($($x.cast::<$type>().add(group.first + i).read(),)+)
+                        };
+                        $fill
+                    },
+                );
+                // SAFETY: each form of the macro writes all of the results.
+                unsafe { $crate::strided::write_groups::<_, { $crate::strided::GROUP }>(run, out, compute) }
+            })
+        };
+        // SAFETY: the loop above takes groups of these types.
+        unsafe {
+            let read = [$(<$type as $crate::element::Element>::DTYPE),+];
+            map.run_in_groups(read, $crate::strided::GROUP, body)
+        }
+    }};
+}
+
+pub(crate) use map;
+
+/// `compute`, unchanged. It lets `map!` infer the closure's types outside of an `unsafe` block.
+#[inline(always)]
+pub(crate) fn computing_groups<O, F: Fn(Group, &mut [MaybeUninit<O>])>(_: *mut O, compute: F) -> F {
+    compute
+}

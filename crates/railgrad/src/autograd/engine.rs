@@ -202,11 +202,9 @@ impl<'a> Graph<'a> {
                 continue;
             }
             arrived.clear();
-            arrived.extend(
-                slots
-                    .iter_mut()
-                    .map(|slot| if task.is_target { slot.clone() } else { slot.take() }),
-            );
+            for slot in slots {
+                arrived.push(if task.is_target { slot.clone() } else { slot.take() });
+            }
             if arrived.iter().all(Option::is_none) {
                 continue;
             }

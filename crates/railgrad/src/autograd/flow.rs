@@ -3,12 +3,12 @@
 //! The few ops that this takes record themselves and are each other's derivatives, so a backward
 //! pass can be differentiated without the engine calling up into `ops`.
 
-use super::{Recording, Signature, record};
+use super::{Recording, Signature, anomaly, record};
 use crate::Tensor;
 use crate::args::Arg;
 use crate::backend::binary::{self, Binary};
 use crate::backend::reduce::{self, Reduction};
-use crate::backend::{Array, DType, Layout, Result, Sizes, copy, ensure, shape};
+use crate::backend::{Array, DType, Input, Layout, Result, Sizes, copy, ensure, shape};
 use crate::failure::Outcome;
 
 /// What a backward rule gives for an input.
@@ -17,7 +17,7 @@ pub(crate) enum Gradient {
     Whole(Tensor),
     /// The gradient of the elements that the layout picks from the input's row-major order; that of
     /// all others is zero. So n slices of a tensor cost O(n), not O(n²).
-    Part(Tensor, Layout),
+    Part(Tensor, Box<Layout>),
 }
 
 impl From<Tensor> for Gradient {
@@ -49,14 +49,19 @@ pub(crate) fn accumulate(
         }
         Gradient::Part(grad, region) => {
             let zeros = || copy::full(&of.dims, 0.into(), of.dtype).map(Tensor::from_array);
-            add_part(total.take().map_or_else(zeros, Ok)?, grad, region)?
+            add_part(total.take().map_or_else(zeros, Ok)?, grad, *region)?
         }
     });
     Ok(())
 }
 
 fn add(a: Tensor, b: Tensor) -> Result<Tensor> {
-    let (dtype, inputs) = (a.dtype(), [Arg::Owned(a), Arg::Owned(b)]);
+    let dtype = a.dtype();
+    if !(a.requires_grad() || b.requires_grad() || anomaly::is_on()) {
+        let (a, b) = (Input::Owned(a.into_array()), Input::Owned(b.into_array()));
+        return binary::binary(Binary::Add, a, b, dtype).map(Tensor::from_array);
+    }
+    let inputs = [Arg::Owned(a), Arg::Owned(b)];
     let recording = Recording::begin(&inputs, []);
     let [a, b] = inputs.map(Arg::into_input);
     Ok(recording.finish("add", binary::binary(Binary::Add, a, b, dtype)?, to_both))
@@ -111,7 +116,7 @@ pub(crate) fn part(name: &'static str, x: &Tensor, pick: impl Fn(&Layout) -> Lay
         return Tensor::from_array(output);
     }
     let region = pick(&Layout::contiguous(x.dims()).expect("a tensor's shape can be counted"));
-    record(name, x, output, [], move |grad, []| Gradient::Part(grad, region.clone()))
+    record(name, x, output, [], move |grad, []| Gradient::Part(grad, Box::new(region.clone())))
 }
 
 /// The elements that `region` picks from the row-major order of `x`.
@@ -121,7 +126,9 @@ pub(crate) fn take_part(x: &Tensor, region: &Layout) -> Result<Tensor> {
         array = copy::contiguous(&array, array.dtype())?;
     }
     let output = array.with_layout(region.shifted(array.layout().offset()));
-    Ok(record("slice", x, output, [], move |grad, []| Gradient::Part(grad, region.clone())))
+    Ok(record("slice", x, output, [], move |grad, []| {
+        Gradient::Part(grad, Box::new(region.clone()))
+    }))
 }
 
 /// `total` with `grad` added to the elements that `region` picks from its row-major order.

@@ -102,7 +102,9 @@ impl<B: ?Sized> Drop for Node<B> {
                 && Arc::strong_count(&edge.node) == 1
                 && let Some(node) = Arc::get_mut(&mut edge.node)
             {
-                self.inputs.extend(node.inputs.drain(..).rev());
+                while let Some(input) = node.inputs.pop() {
+                    self.inputs.push(input);
+                }
             }
         }
     }

@@ -51,8 +51,15 @@ pub(crate) fn edges<'a>(
     inputs: impl Iterator<Item = Option<&'a Tensor>> + Clone,
 ) -> Option<Inputs> {
     let edges = inputs.map(|input| input.and_then(Tensor::edge));
-    (edges.clone().any(|edge| edge.is_some()) && is_grad_enabled())
-        .then(|| edges.map(|edge| edge.cloned()).collect())
+    if !(edges.clone().any(|edge| edge.is_some()) && is_grad_enabled()) {
+        return None;
+    }
+    // For so few, `collect` takes several times as long.
+    let mut inputs = Inputs::new();
+    for edge in edges {
+        inputs.push(edge.cloned());
+    }
+    Some(inputs)
 }
 
 /// The first half of recording an op of `N` inputs. It is taken before the op runs, so that the op
@@ -188,7 +195,10 @@ where
     F: Fn(Tensor, [Tensor; K], Call) -> Result<()> + Send + Sync,
 {
     fn run(&self, call: Call) -> Result<()> {
-        let saved = self.saved.take(&call)?.map(|saved| saved.restore(call.node));
+        let saved = match K {
+            0 => std::array::from_fn(|_| unreachable!("nothing is saved")),
+            _ => self.saved.take(&call)?.map(|saved| saved.restore(call.node)),
+        };
         (self.rule)(call.grads[0].take().expect("the only output has a gradient"), saved, call)
     }
 

@@ -1,82 +1,97 @@
-"""Times PyTorch and railgrad in turns, and prints PyTorch's time over railgrad's."""
+"""Times PyTorch, railgrad and perhaps candle and burn in turns, and prints a table of ratios."""
 
 import argparse
-import json
-import platform
-import re
 import statistics
-import subprocess
-import sys
+from collections import defaultdict
 from importlib.metadata import version
 from pathlib import Path
 
-HERE = Path(__file__).parent
-RAILGRAD = ["cargo", "run", "--quiet", "--release", "--package", "railgrad-bench", "--"]
-PYTORCH = [sys.executable, "torch_bench.py"]
+import chart
+import programs
+import torch_bench
+
+Times = dict[str, dict[str, float]]  # nanoseconds, by workload and library
+PEERS = ["candle", "burn"]
 
 
-def lines(command: list[str]) -> list[str]:
-    result = subprocess.run(command, cwd=HERE, stdout=subprocess.PIPE, text=True, check=False)
-    if result.returncode != 0:
-        sys.exit(result.returncode)
-    return result.stdout.splitlines()
-
-
-def best_times(names: list[str], flags: list[str], rounds: int) -> dict[str, list[float]]:
-    """PyTorch's and railgrad's best round of each workload, in nanoseconds.
-
-    The two take turns family by family, so that a slow spell of the machine hits both.
-    """
-    best = {name: [float("inf")] * 2 for name in names}
+def best_times(
+    names: list[str], commands: dict[str, list[str]], threads: int, seconds: float, rounds: int
+) -> Times:
+    """Each library's best round. They take turns on each workload, to share any slow spell."""
+    torch_bench.prepare(threads)
+    offered = {side: programs.lines([*command, "--list"]) for side, command in commands.items()}
+    best: Times = {name: defaultdict(lambda: float("inf")) for name in names}
     for _ in range(rounds):
-        for family in dict.fromkeys(name.split("/")[0] for name in names):
-            only = ",".join(name for name in names if name.split("/")[0] == family)
-            for side, program in enumerate([PYTORCH, RAILGRAD]):
-                for row in map(json.loads, lines([*program, *flags, "--only", only])):
-                    if times := best.get(row["workload"]):
-                        times[side] = min(times[side], row["ns"])
+        for name in names:
+            times = {"PyTorch": min(torch_bench.time_routes(name, seconds).values())}
+            for side, command in commands.items():
+                if name in offered[side]:
+                    times[side] = programs.run(command, name, threads, seconds)["ns"]
+            for side, ns in times.items():
+                best[name][side] = min(best[name][side], ns)
     return best
 
 
-def cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    found = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
-    return found[1] if found else platform.processor()
+def ratio(times: dict[str, float], side: str = "PyTorch") -> float:
+    return times[side] / times["railgrad"]
 
 
 def microseconds(ns: float) -> str:
     return f"{ns / 1000:,.0f}" if ns >= 100_000 else f"{ns / 1000:#.3g}"
 
 
+def print_table(results: dict[int, Times], names: list[str], peers: list[str]) -> None:
+    def row(cells: list[str]) -> None:
+        print("|", " | ".join(cells), "|")
+
+    sides = ["PyTorch", *peers]
+    heads = [head for threads in results for head in (f"µs, {threads}", *sides)]
+    row(["workload", *heads])
+    print("|---|" + "--:|" * len(heads))
+    for name in names:
+        cells = [f"`{name}`"]
+        for times in (result[name] for result in results.values()):
+            cells.append(microseconds(times["railgrad"]))
+            cells += [f"{ratio(times, side):.2f}" if side in times else "" for side in sides]
+        row(cells)
+    cells = ["geometric mean"]
+    for result in results.values():
+        ratios = ([ratio(t, side) for t in result.values() if side in t] for side in sides)
+        cells += ["", *(f"{statistics.geometric_mean(r):.2f}" if r else "" for r in ratios)]
+    row(cells)
+
+
+def counts(text: str) -> list[int]:
+    return [int(count) for count in text.split(",")]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", default="1,2", metavar="N,N", help="default: 1,2")
-    parser.add_argument("--seconds", default="0.5", metavar="S", help="per workload and round")
+    parser.add_argument("--threads", type=counts, default=[1, 2], help="default: 1,2")
+    parser.add_argument("--seconds", type=float, default=0.5, help="per workload and round")
     parser.add_argument("--rounds", type=int, default=3, help="the best one counts; default: 3")
     parser.add_argument("--only", default="", metavar="PREFIX,PREFIX", help="filter by name")
+    parser.add_argument("--peers", metavar="PROGRAM", help="a release build of tools/peers")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the last thread count")
     args = parser.parse_args()
-    if args.rounds < 1:
-        parser.error("--rounds must be positive")
-
-    shared = set(lines([*PYTORCH, "--list"]))
-    names = [name for name in lines([*RAILGRAD, "--list", "--only", args.only]) if name in shared]
+    if not min(args.rounds, args.seconds, *args.threads) > 0:
+        parser.error("--threads, --seconds and --rounds must be positive")
+    names = [name for name in torch_bench.WORKLOADS if name.startswith(tuple(args.only.split(",")))]
     if not names:
         parser.error("PyTorch has none of these workloads")
-    counts = args.threads.split(",")
-    results = [
-        best_times(names, ["--threads", count, "--seconds", args.seconds], args.rounds)
-        for count in counts
-    ]
 
-    print(f"{cpu_name()}, PyTorch {version('torch')}; microseconds\n")
-    print("| workload |", *(f"PyTorch, {n} | railgrad, {n} | ratio |" for n in counts))
-    print("|---|" + "--:|" * 3 * len(counts))
-    for name in names:
-        pairs = [times[name] for times in results]
-        cells = [f"{microseconds(a)} | {microseconds(b)} | {a / b:.2f} |" for a, b in pairs]
-        print(f"| `{name}` |", *cells)
-    means = [statistics.geometric_mean(a / b for a, b in times.values()) for times in results]
-    print("| geometric mean |", *(f"| | {mean:.2f} |" for mean in means))
+    peers = PEERS if args.peers else []
+    commands = {"railgrad": programs.railgrad()}
+    commands |= {peer: [args.peers, "--library", peer] for peer in peers}
+    results = {n: best_times(names, commands, n, args.seconds, args.rounds) for n in args.threads}
+
+    setting = f"{programs.cpu_name()}, PyTorch {version('torch').split('+')[0]}"
+    print(f"{setting}. railgrad's time on so many threads, and each other's over that.\n")
+    print_table(results, names, peers)
+    if args.chart:
+        threads = args.threads[-1]
+        ratios = {name: ratio(times) for name, times in results[threads].items()}
+        args.chart.write_text(chart.draw(ratios, f"{setting}, threads: {threads}"), "utf-8")
 
 
 if __name__ == "__main__":

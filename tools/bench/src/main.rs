@@ -12,7 +12,8 @@ use railgrad::Tensor;
 use std::hint::black_box;
 use std::num::NonZero;
 
-/// Prints a line of JSON for each workload, with the median nanoseconds of one call.
+/// Prints a line of JSON for each workload, with the median nanoseconds of one call and the most
+/// bytes that tensors held.
 #[derive(Parser)]
 struct Options {
     /// The size of the thread pool
@@ -71,7 +72,12 @@ fn main() {
     drop(black_box(Vec::<u8>::with_capacity(31 << 20)));
     for (name, build) in workloads {
         railgrad::manual_seed(0);
-        let ns = timing::measure(&mut build(), seconds);
-        println!(r#"{{"workload": "{name}", "threads": {threads}, "ns": {ns:.1}}}"#);
+        let mut call = build();
+        railgrad::memory::reset_peak();
+        let ns = timing::measure(&mut call, seconds);
+        let peak = railgrad::memory::stats().peak;
+        println!(
+            r#"{{"workload": "{name}", "threads": {threads}, "ns": {ns:.1}, "peak_bytes": {peak}}}"#
+        );
     }
 }

@@ -18,7 +18,9 @@ fn main() {
         let text =
             format!("include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/{root}/{page}\"))");
         let module = page.to_lowercase().replace(['/', '-', '.'], "_");
-        writeln!(modules, "#[cfg(doctest)] #[doc = {text}] mod {module} {{}}").unwrap();
+        let needs = if page == "docs/distributed.md" { r#"feature = "mpi""# } else { "" };
+        writeln!(modules, "#[cfg(all(doctest, {needs}))] #[doc = {text}] mod {module} {{}}")
+            .unwrap();
         write!(list, "({page:?}, {text}),").unwrap();
     }
     let list = format!(

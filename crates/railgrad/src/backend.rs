@@ -16,6 +16,8 @@ pub(crate) use railgrad_kernels::linalg;
 pub(crate) use railgrad_kernels::ops::*;
 pub(crate) use railgrad_kernels::strided::Input;
 pub(crate) use railgrad_kernels::view;
+#[cfg(feature = "mpi")]
+pub(crate) use railgrad_kernels::with_element;
 pub(crate) use railgrad_kernels::{dtype, ensure, error, gemm, memory, shape};
 
 /// Where a tensor's elements live.

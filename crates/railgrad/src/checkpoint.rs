@@ -6,7 +6,7 @@ use crate::io::safetensors::{self, Metadata};
 use crate::io::{elements, file};
 use crate::nn::{self, LoadOptions, Module, StateDict};
 use crate::optim::Optimizer;
-use crate::{DType, Generator, Result, Tensor};
+use crate::{DType, Generator, Result, Tensor, random};
 use serde_json::json;
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -131,7 +131,8 @@ impl Checkpoint {
     }
 
     /// Gives `model`, `optimizer` and this thread's generator the captured state. What is code, such
-    /// as the schedule, the mode and what is frozen, stays as you built it.
+    /// as the schedule, the mode and what is frozen, stays as you built it. In a distributed job, each
+    /// rank but 0 gets a generator of its own, derived from the captured one.
     ///
     /// # Errors
     /// If the model has other keys or shapes, or the optimizer is of another kind or holds other
@@ -148,7 +149,7 @@ impl Checkpoint {
         // The last thing that can fail, and the first that changes anything.
         optimizer.load_state_dict(&self.section(OPTIMIZER)).in_op(OP)?;
         weights.commit();
-        generator.make_current();
+        random::follow(generator);
         Ok(())
     }
 
@@ -178,6 +179,25 @@ impl Checkpoint {
             );
         }
         Ok(())
+    }
+}
+
+/// A checkpoint as a list of tensors, which is what ranks can send each other.
+#[cfg(feature = "mpi")]
+impl Checkpoint {
+    /// The last is JSON text, with the names of the others and all that is no tensor.
+    pub(crate) fn into_parts(self) -> Result<Vec<Tensor>> {
+        let (keys, mut parts): (Vec<_>, Vec<_>) = self.tensors.into_iter().unzip();
+        let text = json!([keys, self.optimizer, self.parameters, self.notes]).to_string();
+        parts.push(Tensor::from_data(text.as_bytes().to_vec(), [text.len()])?);
+        Ok(parts)
+    }
+
+    /// `None` if there are no parts.
+    pub(crate) fn from_parts(mut parts: Vec<Tensor>) -> Option<Self> {
+        let (keys, optimizer, parameters, notes): (Vec<String>, _, _, _) =
+            serde_json::from_slice(&parts.pop()?.to_vec()).expect("what `into_parts` wrote");
+        Some(Self { tensors: keys.into_iter().zip(parts).collect(), optimizer, parameters, notes })
     }
 }
 

@@ -30,6 +30,8 @@ extern crate self as railgrad;
 
 pub mod autograd;
 pub mod data;
+#[cfg(feature = "mpi")]
+pub mod distributed;
 #[cfg(feature = "io")]
 pub mod io;
 pub mod iter;

@@ -1,6 +1,7 @@
 //! Sources of random numbers, and the one that each thread draws from.
 
 use crate::backend::random::Stream;
+use crate::failure::Outcome;
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
 
@@ -77,4 +78,37 @@ impl Generator {
 pub(crate) fn draw<T, E>(sample: impl FnOnce(&mut Stream) -> Result<T, E>) -> Result<T, E> {
     let mut stream = CURRENT.get();
     sample(&mut stream).inspect(|_| CURRENT.set(stream))
+}
+
+/// One of the unrelated seeds that `seed` stands for.
+pub(crate) fn nth_seed(seed: u64, n: u64) -> u64 {
+    /// Far more of the stream than one seed takes.
+    const SPACING: u64 = 1 << 8;
+    Generator::from_state([seed, n.wrapping_mul(SPACING)]).run(draw_seed)
+}
+
+pub(crate) fn draw_seed() -> u64 {
+    let seed = draw(|stream| stream.integers(&[], 0, i64::MAX)).or_panic();
+    seed.read::<i64>(0) as u64
+}
+
+/// This process's rank in a distributed job.
+#[cfg(feature = "mpi")]
+static RANK: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+
+#[cfg(feature = "mpi")]
+pub(crate) fn set_rank(rank: usize) {
+    RANK.get_or_init(|| rank);
+}
+
+/// Makes this thread go on from `first`, the generator of rank 0. Any other rank of a distributed job
+/// gets a stream of its own that depends on nothing else, so one stored state serves any number of them.
+#[cfg(any(feature = "io", feature = "mpi"))]
+pub(crate) fn follow(first: Generator) {
+    #[cfg(feature = "mpi")]
+    if let Some(&rank @ 1..) = RANK.get() {
+        let [seed, drawn] = first.state();
+        return manual_seed(nth_seed(nth_seed(seed, drawn), rank as u64));
+    }
+    first.make_current();
 }

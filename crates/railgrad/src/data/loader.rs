@@ -1,8 +1,11 @@
 //! Passes over a dataset: their order, their batches and their random numbers.
 
 use super::Dataset;
+use super::shard::{Ranks, Share};
 use super::worker::Worker;
 use crate::autograd::{is_grad_enabled, with_grad_mode};
+use crate::failure::Outcome;
+use crate::random::{draw_seed, nth_seed};
 use crate::{Generator, Tensor};
 use std::fmt;
 use std::iter::FusedIterator;
@@ -25,6 +28,7 @@ pub struct DataLoader<D: Dataset> {
     seed: Option<u64>,
     next_epoch: AtomicUsize,
     prefetch: Option<Prefetch<D>>,
+    pub(crate) ranks: Option<Box<dyn Ranks>>,
 }
 
 /// How many batches to keep ready, and how to start on them. Only `prefetch` itself, which makes the
@@ -48,6 +52,7 @@ impl<D: Dataset> DataLoader<D> {
             seed: None,
             next_epoch: AtomicUsize::new(0),
             prefetch: None,
+            ranks: None,
         }
     }
 
@@ -106,6 +111,7 @@ impl<D: Dataset> DataLoader<D> {
     }
 
     /// The batches of the next epoch.
+    #[track_caller]
     pub fn iter(&self) -> Batches<D> {
         self.epoch(self.next_epoch.load(Ordering::Relaxed))
     }
@@ -114,9 +120,20 @@ impl<D: Dataset> DataLoader<D> {
     /// it. The number matters only to a loader with a [`seed`](Self::seed).
     ///
     /// Skipped batches are never made, so `loader.epoch(n).skip(k)` resumes in mid-epoch at no cost.
+    #[track_caller]
     pub fn epoch(&self, number: usize) -> Batches<D> {
         self.next_epoch.store(number.wrapping_add(1), Ordering::Relaxed);
-        let seed = self.seed.map_or_else(draw_seed, |seed| nth_seed(seed, number));
+        let seed = self.seed.map_or_else(draw_seed, |seed| nth_seed(seed, number as u64));
+        let plan = [
+            ("the number of samples", self.samples),
+            ("the batch size", self.batch_size),
+            ("`shuffle`", self.shuffle.into()),
+            ("`drop_last`", self.drop_last.into()),
+        ];
+        let (seed, share) = match &self.ranks {
+            Some(ranks) => ranks.agree(seed, plan).or_panic_in("DataLoader"),
+            None => (seed, Share::WHOLE),
+        };
         let shuffled = || Tensor::randperm(self.samples).into_vec();
         let epoch = Epoch {
             dataset: self.dataset.clone(),
@@ -124,6 +141,7 @@ impl<D: Dataset> DataLoader<D> {
             samples: self.samples,
             batch_size: self.batch_size,
             seed,
+            share,
             is_grad_enabled: is_grad_enabled(),
         };
         Batches {
@@ -135,21 +153,11 @@ impl<D: Dataset> DataLoader<D> {
     }
 }
 
-fn draw_seed() -> u64 {
-    Tensor::randint(0, i64::MAX, []).item::<i64>() as u64
-}
-
-/// One of the unrelated seeds that `seed` stands for.
-fn nth_seed(seed: u64, n: usize) -> u64 {
-    /// Far more of the stream than one seed takes.
-    const SPACING: u64 = 1 << 8;
-    Generator::from_state([seed, (n as u64).wrapping_mul(SPACING)]).run(draw_seed)
-}
-
 impl<D: Dataset> IntoIterator for &DataLoader<D> {
     type Item = D::Batch;
     type IntoIter = Batches<D>;
 
+    #[track_caller]
     fn into_iter(self) -> Batches<D> {
         self.iter()
     }
@@ -159,6 +167,7 @@ impl<D: Dataset> IntoIterator for DataLoader<D> {
     type Item = D::Batch;
     type IntoIter = Batches<D>;
 
+    #[track_caller]
     fn into_iter(self) -> Batches<D> {
         self.iter()
     }
@@ -181,17 +190,24 @@ struct Epoch<D> {
     samples: usize,
     batch_size: usize,
     seed: u64,
+    share: Share,
     is_grad_enabled: bool,
 }
 
 impl<D: Dataset> Epoch<D> {
+    /// The places in the order of all ranks' samples in a batch.
+    fn positions(&self, number: usize) -> Range<usize> {
+        let start = number * self.batch_size;
+        start..self.samples.min(start.saturating_add(self.batch_size))
+    }
+
     fn batch(&self, number: usize) -> D::Batch {
-        let positions = (number * self.batch_size..self.samples).take(self.batch_size);
+        let positions = self.share.or_stand_in(self.positions(number));
         let indices: Vec<usize> = match &self.order {
             Some(order) => positions.map(|position| order[position] as usize).collect(),
             None => positions.collect(),
         };
-        let mut generator = Generator::new(nth_seed(self.seed, number + 1));
+        let mut generator = self.share.generator(nth_seed(self.seed, number as u64 + 1));
         with_grad_mode(self.is_grad_enabled, || generator.run(|| self.dataset.batch(&indices)))
     }
 }
@@ -204,6 +220,20 @@ pub struct Batches<D: Dataset> {
     prefetch: Option<Prefetch<D>>,
     /// Its next item is the first of `left`. It starts when a batch is first asked for.
     worker: Option<Worker<D::Batch>>,
+}
+
+impl<D: Dataset> Batches<D> {
+    /// Pairs each batch with its number of samples, for weighing a short last batch or a rank's share.
+    /// A sample that a rank only repeats, because none was left for it, counts as 0.
+    ///
+    /// ```
+    /// # use railgrad::{Tensor, data::DataLoader};
+    /// let loader = DataLoader::new(Tensor::ones([5])).batch_size(3);
+    /// assert_eq!(Vec::from_iter(loader.iter().counted().map(|(_, samples)| samples)), [3, 2]);
+    /// ```
+    pub fn counted(self) -> Counted<D> {
+        Counted(self)
+    }
 }
 
 impl<D: Dataset> Iterator for Batches<D> {
@@ -241,5 +271,37 @@ impl<D: Dataset> FusedIterator for Batches<D> {}
 impl<D: Dataset> fmt::Debug for Batches<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Batches").field("left", &self.left).finish_non_exhaustive()
+    }
+}
+
+/// The iterator that [`Batches::counted`] makes.
+#[must_use]
+pub struct Counted<D: Dataset>(Batches<D>);
+
+impl<D: Dataset> Iterator for Counted<D> {
+    type Item = (D::Batch, usize);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.nth(0)
+    }
+
+    fn nth(&mut self, skipped: usize) -> Option<Self::Item> {
+        let batch = self.0.nth(skipped)?;
+        let Batches { epoch, left, .. } = &self.0;
+        Some((batch, epoch.share.of(epoch.positions(left.start - 1)).len()))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.0.size_hint()
+    }
+}
+
+impl<D: Dataset> ExactSizeIterator for Counted<D> {}
+
+impl<D: Dataset> FusedIterator for Counted<D> {}
+
+impl<D: Dataset> fmt::Debug for Counted<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Counted").field(&self.0).finish()
     }
 }

@@ -10,7 +10,8 @@
 
 mod dataset;
 mod loader;
+pub(crate) mod shard;
 mod worker;
 
 pub use dataset::{Collate, Dataset, FromFn, from_fn};
-pub use loader::{Batches, DataLoader};
+pub use loader::{Batches, Counted, DataLoader};

@@ -162,7 +162,7 @@ impl Cell {
     }
 
     /// `new`, which has this cell's shape, in its dtype and layout: ready to be [`write`](Self::write)n.
-    pub(super) fn conform(&self, new: &Tensor) -> Result<Tensor> {
+    pub(crate) fn conform(&self, new: &Tensor) -> Result<Tensor> {
         let (mut new, old) = (new.array().clone(), self.value());
         copy::arrange_like(&mut new, old.layout(), old.dtype())?;
         Ok(Tensor::from_array(new))

@@ -41,3 +41,5 @@ pub(crate) use state::stage;
 pub use state::{LoadOptions, Unmatched};
 pub use transformer::{TransformerEncoderLayer, TransformerOptions};
 pub use visit::Visitor;
+#[cfg(feature = "mpi")]
+pub(crate) use visit::ties;

@@ -85,6 +85,19 @@ pub(super) fn distinct<T>(
     picked
 }
 
+/// Each further name of a tied cell in `module`, with its first one.
+#[cfg(feature = "mpi")]
+pub(crate) fn ties(module: &(impl Module + ?Sized)) -> Vec<(String, String)> {
+    let (mut ties, mut firsts) = (Vec::new(), BTreeMap::new());
+    walk(module, |name, member| {
+        let first = firsts.entry(member.id()).or_insert_with(|| name.to_owned());
+        if first != name && member.cell().is_some() {
+            ties.push((name.to_owned(), first.clone()));
+        }
+    });
+    ties
+}
+
 impl Module for Param {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         visitor.report(Member::Param(self));

@@ -30,6 +30,15 @@ fn batches_come_in_order_and_the_last_may_be_short_or_dropped() {
 }
 
 #[test]
+fn counted_batches_skip_without_being_made() {
+    let made = Arc::new(AtomicUsize::new(0));
+    let loader = DataLoader::new(noisy(8, made.clone())).batch_size(3);
+    let counts = loader.iter().counted().skip(1).map(|(batch, count)| (batch.numel(), count));
+    assert_eq!(Vec::from_iter(counts), [(3, 3), (2, 2)]);
+    assert_eq!(made.load(Ordering::Relaxed), 5);
+}
+
+#[test]
 fn each_epoch_is_a_new_permutation_that_keeps_the_parts_together() {
     manual_seed(0);
     let dataset = (Tensor::arange(0, 50, 1), (0..50).collect::<Vec<i64>>());

@@ -1,0 +1,244 @@
+//! Keeping the ranks' copies of a model the same while each learns from its own samples.
+
+use super::buckets::Buckets;
+use super::roster::Roster;
+use super::world::World;
+use crate::autograd::{HookHandle, Signature};
+use crate::backend::Result;
+use crate::failure::Outcome;
+use crate::nn::{self, Buffer, Module, Param};
+use crate::{Generator, Tensor, random};
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+/// A bucket's default size, for each rank: what it sends to each other one. Larger messages hide more
+/// latency, and smaller ones leave earlier.
+const BUCKET_BYTES_PER_RANK: usize = 512 << 10;
+
+/// Where the default size stops growing.
+const MAX_BUCKET_BYTES: usize = 32 << 20;
+
+/// Averages a model's gradients over the ranks, so that their optimizers all take the same step.
+///
+/// It holds the model's cells, as an optimizer does, and wraps nothing: call the model as before, and
+/// [`backward`](Self::backward) in place of the loss's. See [the module](super) for a whole loop.
+#[must_use]
+pub struct DataParallel {
+    world: World,
+    params: Vec<(String, Param)>,
+    /// The numbers of the parameters, in the order in which rank 0's last pass finished them.
+    order: Vec<usize>,
+    /// Each with the value that all ranks last had. Holding that makes any write show as a new address.
+    buffers: Vec<(Buffer, Tensor)>,
+    bucket_bytes: usize,
+}
+
+impl DataParallel {
+    /// Gives every rank the parameters and buffers of rank 0, and random numbers of its own.
+    ///
+    /// # Errors
+    /// On every rank, if the models differ in a name, a shape, a dtype, a tie or what is frozen. The
+    /// error names the parameter, and nothing is changed.
+    pub fn new(world: &World, model: &(impl Module + ?Sized)) -> Result<Self> {
+        let (params, buffers) = (model.named_parameters(), model.named_buffers());
+        let roster = roster_of(model, &params, &buffers);
+        world.courier.run(move |link| roster.check(link, "DataParallel::new")).in_op(NAME)?;
+        let mut parallel = Self {
+            world: world.clone(),
+            // Layers are mostly declared in the order of their use.
+            order: (0..params.len()).rev().collect(),
+            params,
+            buffers: buffers
+                .into_iter()
+                .map(|(_, buffer)| (buffer.clone(), buffer.get()))
+                .collect(),
+            bucket_bytes: MAX_BUCKET_BYTES.min(BUCKET_BYTES_PER_RANK * world.size()),
+        };
+        parallel.copy_first_rank().in_op(NAME)?;
+        Ok(parallel)
+    }
+
+    /// How many bytes of gradients are gathered before they are sent: by default 512 KiB for each
+    /// rank, up to 32 MiB. It changes the speed, and never the result.
+    pub fn bucket_bytes(self, bucket_bytes: usize) -> Self {
+        Self { bucket_bytes, ..self }
+    }
+
+    /// Runs `loss.backward(None)`, and replaces each gradient by its mean over the ranks. Buckets
+    /// travel while the pass goes on. Every rank then takes the buffers of rank 0.
+    ///
+    /// `samples` is how many this rank's loss is the mean of, and is the rank's weight. So uneven
+    /// shares give the gradient of the whole batch, and a rank with 0 does not count.
+    ///
+    /// What earlier passes have accumulated is averaged too: to send once for several batches, call the
+    /// loss's own `backward` for all but the last. A parameter that no rank has a gradient for gets
+    /// none, and a frozen one is left alone.
+    ///
+    /// # Panics
+    /// As [`Tensor::backward`]; or if the ranks' models have come to differ, or a rank has left.
+    #[track_caller]
+    pub fn backward(&mut self, loss: &Tensor, samples: usize) {
+        self.step(Some(loss), samples).or_panic_in(NAME);
+    }
+
+    /// As [`backward`](Self::backward), for the gradients that are there already. A rank that has no
+    /// loss may call this while the others call that.
+    #[track_caller]
+    pub fn average_gradients(&mut self, samples: usize) {
+        self.step(None, samples).or_panic_in(NAME);
+    }
+
+    fn copy_first_rank(&mut self) -> Result<()> {
+        let cells = || self.params.iter().map(|(_, param)| &param.0);
+        let values = || cells().map(|cell| cell.value()).collect();
+        let values = self.world.copy_of_first("the weights", values)?;
+        if self.world.rank() != 0 {
+            for (cell, value) in cells().zip(values) {
+                let value = cell.conform(&value)?;
+                *cell.write() = value;
+            }
+        }
+        self.copy_buffers(&Vec::from_iter(0..self.buffers.len()))?;
+        let first = &self.world.gather_words("the generators", Generator::current().state())?[0];
+        random::follow(Generator::from_state([first[0], first[1]]));
+        Ok(())
+    }
+
+    fn copy_buffers(&mut self, which: &[usize]) -> Result<()> {
+        if which.is_empty() {
+            return Ok(());
+        }
+        let values = || which.iter().map(|&buffer| self.buffers[buffer].0.get()).collect();
+        for (&buffer, value) in which.iter().zip(self.world.copy_of_first("the buffers", values)?) {
+            let (buffer, known) = &mut self.buffers[buffer];
+            buffer.update(|own| *own = value);
+            *known = buffer.get();
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn step(&mut self, loss: Option<&Tensor>, samples: usize) -> Result<()> {
+        let roster = Roster::of_params(&self.params);
+        let learned: Vec<usize> =
+            self.order.iter().copied().filter(|&at| self.params[at].1.requires_grad()).collect();
+        let params: Vec<Param> = learned.iter().map(|&at| self.params[at].1.clone()).collect();
+        let mut buckets =
+            Buckets::new(&self.world, roster, params.clone(), self.bucket_bytes, samples);
+        if let Some(loss) = loss {
+            buckets = fill(buckets, &params, loss);
+        }
+        buckets.flush()?;
+
+        // The others' streams follow from rank 0's, so that must move on even if nothing draws from it.
+        random::draw_seed();
+        let own = Report {
+            generator: Generator::current(),
+            is_stale: buckets.is_stale,
+            has_grad: params.iter().map(|param| samples > 0 && param.grad().is_some()).collect(),
+            is_changed: self.buffers.iter().map(|(now, was)| !is_same(&now.get(), was)).collect(),
+            arrivals: buckets
+                .arrivals()
+                .map(|nth| nth.map_or(u64::MAX, |nth| nth as u64))
+                .collect(),
+        };
+        let averages = buckets.receive()?;
+        let all = own.merged(&self.world)?;
+        if all.is_stale {
+            return self.step(None, samples);
+        }
+
+        for ((param, average), has_grad) in params.iter().zip(averages).zip(all.has_grad) {
+            param.with_grad(|grad, _| *grad = has_grad.then_some(average));
+        }
+        random::follow(all.generator);
+        let arrivals: HashMap<_, _> = learned.into_iter().zip(all.arrivals).collect();
+        self.order.sort_by_key(|at| arrivals.get(at).copied().unwrap_or(u64::MAX));
+        self.copy_buffers(&Vec::from_iter((0..self.buffers.len()).filter(|&at| all.is_changed[at])))
+    }
+}
+
+const NAME: &str = "DataParallel";
+
+fn roster_of(
+    model: &(impl Module + ?Sized),
+    params: &[(String, Param)],
+    buffers: &[(String, Buffer)],
+) -> Roster {
+    let mut roster = Roster::of_params(params);
+    for (name, buffer) in buffers {
+        roster.add(name, format_args!("a buffer of {}", Signature::of(buffer.get().array())));
+    }
+    for (name, first) in nn::ties(model) {
+        roster.add(&name, format_args!("tied to `{}`", first.escape_debug()));
+    }
+    roster
+}
+
+fn is_same(a: &Tensor, b: &Tensor) -> bool {
+    (a.as_ptr(), a.dims(), a.strides()) == (b.as_ptr(), b.dims(), b.strides())
+}
+
+/// Runs the backward pass, and hands `buckets` each gradient as it is finished.
+#[track_caller]
+fn fill(buckets: Buckets, params: &[Param], loss: &Tensor) -> Buckets {
+    /// They last for one pass, which also puts them after the user's own.
+    struct Hooks(Vec<HookHandle>);
+    impl Drop for Hooks {
+        fn drop(&mut self) {
+            self.0.drain(..).for_each(HookHandle::remove);
+        }
+    }
+    let shared = Arc::new(Mutex::new(Some(buckets)));
+    let hook = |(slot, param): (usize, &Param)| {
+        let shared = shared.clone();
+        param.register_hook(move |grad| {
+            shared.lock().ok()?.as_mut()?.arrive(slot, grad).or_panic_in(NAME);
+            None
+        })
+    };
+    let _hooks = Hooks(params.iter().enumerate().map(hook).collect());
+    loss.backward(None);
+    shared.lock().ok().and_then(|mut buckets| buckets.take()).expect("no hook has panicked")
+}
+
+/// What a rank tells the others at the end of a step.
+struct Report {
+    generator: Generator,
+    is_stale: bool,
+    /// For each learned parameter.
+    has_grad: Vec<bool>,
+    /// For each buffer.
+    is_changed: Vec<bool>,
+    /// For each learned parameter, its place in the backward pass.
+    arrivals: Vec<u64>,
+}
+
+impl Report {
+    /// The flags that any rank has set, and the rest from rank 0.
+    fn merged(mut self, world: &World) -> Result<Self> {
+        let flags = self.has_grad.iter().chain(&self.is_changed).chain([&self.is_stale]);
+        let mut words: Vec<u64> = flags.map(|&flag| flag.into()).collect();
+        if world.rank() == 0 {
+            words.extend(self.generator.state().iter().chain(&self.arrivals));
+        }
+        let all = world.gather_words("the end of a training step", words)?;
+        let flags =
+            self.has_grad.iter_mut().chain(&mut self.is_changed).chain([&mut self.is_stale]);
+        let set = |(at, flag): (usize, &mut bool)| *flag = all.iter().any(|words| words[at] != 0);
+        let rest = &all[0][flags.enumerate().map(set).count()..];
+        let generator = Generator::from_state([rest[0], rest[1]]);
+        Ok(Self { generator, arrivals: rest[2..].to_vec(), ..self })
+    }
+}
+
+impl fmt::Debug for DataParallel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(NAME)
+            .field("world", &self.world)
+            .field("params", &self.params.len())
+            .field("bucket_bytes", &self.bucket_bytes)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,5 +1,8 @@
 //! `#[derive(Module)]` for [railgrad](https://docs.rs/railgrad), which re-exports it.
 
+#[cfg(feature = "tracing")]
+mod trace;
+
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::ext::IdentExt;
@@ -19,6 +22,14 @@ use syn::{
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Opens a span in a public function, or in each of an `impl`. It works inside railgrad only.
+#[cfg(feature = "tracing")]
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn ops(_: proc_macro::TokenStream, item: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    trace::expand(parse_macro_input!(item)).into()
 }
 
 fn expand(mut input: DeriveInput) -> Result<TokenStream> {

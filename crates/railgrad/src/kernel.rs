@@ -21,6 +21,7 @@ use crate::autograd::is_grad_enabled;
 use crate::backend::{Array, Element, Result, ensure, user};
 use crate::failure::Outcome;
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// `f` of each element, as a vectorised and threaded [`kernel`](crate::kernel).
     ///
@@ -94,6 +95,7 @@ impl Tensor {
 /// assert_eq!(out.data(), [1.0, 2.0, 3.0, 2.0]);
 /// # Ok::<(), railgrad::Error>(())
 /// ```
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn binary_with_out<A: Element, B: Element, O: Element>(
     a: &Tensor,
     b: &Tensor,
@@ -106,6 +108,7 @@ pub fn binary_with_out<A: Element, B: Element, O: Element>(
 }
 
 /// As [`binary_with_out`], of three tensors.
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn ternary_with_out<A: Element, B: Element, C: Element, O: Element>(
     a: &Tensor,
     b: &Tensor,

@@ -50,6 +50,7 @@ mod failure;
 mod ops;
 mod random;
 mod tensor;
+mod trace;
 
 pub use args::{Dim, Dims, Literal, Operand, PerAxis, SliceItem, SliceRange};
 pub use autograd::no_grad;

@@ -11,7 +11,7 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 const FLOORS: [&[&str]; 11] = [
     &["backend", "memory"],
     &["failure", "random"],
-    &["args", "autograd", "tensor"],
+    &["args", "autograd", "tensor", "trace"],
     &["ops"],
     &["io", "iter", "kernel", "linalg"],
     &["compat", "data"],

@@ -219,6 +219,7 @@ impl<'a> Graph<'a> {
                 }
                 _ => Ok(()),
             };
+            crate::trace::backward_span!(node, &arrived);
             let call = Call { node, grads: &mut arrived, needs: &needs, retain, send };
             if is_checked { anomaly::run_checked(call) } else { node.backward.run(call) }?;
         }

@@ -13,6 +13,7 @@ const DET: &str = "linalg::det";
 
 /// The determinant of each matrix. Its derivatives of every order are right at any rank.
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn det(a: &Tensor) -> Result<Tensor> {
     Ok(determinant(&square_matrices(a).in_op(DET)?).in_op(DET)?.to_dtype(a.dtype()))
 }
@@ -21,6 +22,7 @@ pub fn det(a: &Tensor) -> Result<Tensor> {
 ///
 /// A determinant of zero gives 0 and -∞, and no finite gradient. The sign is not tracked.
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn slogdet(a: &Tensor) -> Result<(Tensor, Tensor)> {
     let name = "linalg::slogdet";
     let wide = square_matrices(a).in_op(name)?;

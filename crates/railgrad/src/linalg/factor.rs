@@ -14,6 +14,7 @@ use crate::failure::Outcome;
 /// # Errors
 /// If a matrix is not positive definite, or holds NaN.
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn cholesky(a: &Tensor) -> Result<Tensor> {
     let name = "linalg::cholesky";
     let wide = square_matrices(a).in_op(name)?;
@@ -56,6 +57,7 @@ impl QrOptions {
 /// For `m` by `n` matrices, `q` has `min(m, n)` columns. The gradient exists where that many first
 /// columns of `a` are independent. A matrix that holds NaN or an infinity gives NaN.
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn qr(a: &Tensor) -> Result<(Tensor, Tensor)> {
     qr_with(a, QrOptions::new())
 }
@@ -65,6 +67,7 @@ pub fn qr(a: &Tensor) -> Result<(Tensor, Tensor)> {
 /// # Errors
 /// If a complete `q` is asked of a tracked `a` with more rows than columns: it has no gradient.
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn qr_with(a: &Tensor, options: QrOptions) -> Result<(Tensor, Tensor)> {
     let name = "linalg::qr";
     let wide = matrices(a).in_op(name)?;
@@ -132,6 +135,7 @@ impl SvdOptions {
 /// If `a` holds NaN or an infinity. If it is tracked and not square, since the vectors without a
 /// singular value have no gradient: leave them out with [`svd_with`].
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn svd(a: &Tensor) -> Result<(Tensor, Tensor, Tensor)> {
     svd_with(a, SvdOptions::new())
 }
@@ -147,6 +151,7 @@ pub fn svd(a: &Tensor) -> Result<(Tensor, Tensor, Tensor)> {
 /// # Ok::<(), railgrad::Error>(())
 /// ```
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn svd_with(a: &Tensor, options: SvdOptions) -> Result<(Tensor, Tensor, Tensor)> {
     let name = "linalg::svd";
     let wide = matrices(a).in_op(name)?;
@@ -181,6 +186,7 @@ fn svd_rule([of_u, of_s, of_vh]: [Tensor; 3], [u, s, vh]: [Tensor; 3], _: Tensor
 /// # Errors
 /// If the lower triangle holds NaN or an infinity.
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn eigh(a: &Tensor) -> Result<(Tensor, Tensor)> {
     let name = "linalg::eigh";
     let wide = square_matrices(a).in_op(name)?;

@@ -17,6 +17,7 @@ use crate::failure::Outcome;
 /// If a matrix is singular: elimination meets a pivot that is zero, or that is smaller than its own
 /// rounding error in `f64`.
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn solve(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let name = "linalg::solve";
     let wide = square_matrices(a).in_op(name)?;
@@ -30,6 +31,7 @@ pub fn solve(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 /// # Errors
 /// If a matrix is singular, as for [`solve`].
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn inv(a: &Tensor) -> Result<Tensor> {
     let name = "linalg::inv";
     let inverse = inverse(&square_matrices(a).in_op(name)?, Singular::Refuse).in_op(name)?;
@@ -166,12 +168,14 @@ impl LstsqOptions {
 /// # Errors
 /// If `a` holds NaN or an infinity.
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn lstsq(a: &Tensor, b: &Tensor) -> Result<LeastSquares> {
     lstsq_with(a, b, LstsqOptions::new())
 }
 
 /// As [`lstsq`], with a threshold for the rank.
 #[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn lstsq_with(a: &Tensor, b: &Tensor, options: LstsqOptions) -> Result<LeastSquares> {
     least_squares(a, b, options).in_op("linalg::lstsq")
 }

@@ -114,6 +114,7 @@ fn fused(
     }
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// Each element, or 0 where it is negative. NaN stays NaN, and the gradient at 0 is 0.
     #[track_caller]

@@ -155,6 +155,7 @@ fn add_scaled(a: Arg, b: Arg, alpha: Scalar) -> Result<Tensor> {
     })
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// `self + other`, but shapes that do not broadcast are an `Err`.
     #[track_caller]

@@ -237,6 +237,7 @@ fn composed_gradients(
     ]
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// `softmax(self @ keyᵀ / sqrt(E)) @ value`, for queries `[.., L, E]`, keys `[.., S, E]` and
     /// values `[.., S, F]` of one float dtype. The batch dims broadcast.

@@ -109,6 +109,7 @@ fn element(x: &Tensor, index: &[usize]) -> String {
     }
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// Whether both have the same shape and equal elements. The dtypes may differ, and NaN equals
     /// nothing.

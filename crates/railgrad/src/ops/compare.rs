@@ -21,6 +21,7 @@ fn compare(name: &str, op: Comparison, operands: [Arg; 2], swapped: bool) -> Ten
 
 macro_rules! comparisons {
     ($($name:ident, $symbol:literal, $op:ident, $swapped:literal;)+) => {
+        #[cfg_attr(feature = "tracing", crate::trace::ops)]
         impl Tensor {$(
             #[doc = concat!("`self ", $symbol, " other` for each element, as bools.")]
             #[track_caller]
@@ -107,6 +108,7 @@ fn clamp(x: &Tensor, min: Arg, max: Arg) -> Tensor {
         .or_panic()
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// `if_true` where this bool tensor holds and `if_false` elsewhere: PyTorch's `where`.
     ///

@@ -215,6 +215,7 @@ fn convolve(
     form.restore(&plan.compute(unknown, &images, &filters, bias)?)
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// As [`conv2d`](Self::conv2d), for signals of `[batch, channels, length]` and a `weight` of
     /// `[filters, channels, length]`.

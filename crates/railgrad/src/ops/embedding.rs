@@ -48,6 +48,7 @@ fn embedding(ids: &Tensor, weight: &Tensor, options: EmbeddingOptions) -> Result
     reshape("embedding", &found, &[ids.dims(), &[features]].concat())
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The row of the matrix `weight` that each of these integers names, along a new last dim.
     ///

@@ -157,6 +157,7 @@ fn index_add(x: &Tensor, dim: i64, index: &Tensor, source: &Tensor) -> Result<Te
     )
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The slices at the steps of `dim` that the 1-d `index` lists, in its order.
     ///

@@ -122,6 +122,7 @@ fn masked_select(x: &Tensor, mask: &Tensor) -> Result<Tensor> {
     Picks::new(&[&expand(mask, &dims)?], &dims)?.read("masked_select", &expand(x, &dims)?)
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// NumPy's `self[i, j, ..]` with tensors, or references to them, for the leading dims.
     ///

@@ -65,6 +65,7 @@ pub(super) fn borrowed(tensors: &[impl Borrow<Tensor>]) -> Vec<&Tensor> {
     tensors.iter().map(Borrow::borrow).collect()
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// Joins tensors, or references to them, along `dim`, which is the only one that may differ.
     /// Mixed dtypes are promoted.

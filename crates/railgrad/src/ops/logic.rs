@@ -28,6 +28,7 @@ macro_rules! bit_ops {
                 .in_op(stringify!($name))
         }
 
+        #[cfg_attr(feature = "tracing", crate::trace::ops)]
         impl Tensor {
             $(#[$doc])+
             #[track_caller]
@@ -59,6 +60,7 @@ bit_ops! {
     bitwise_right_shift, shr, shift(false);
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// `!self`, of integers or bools: PyTorch's `~`.
     #[track_caller]

@@ -43,6 +43,7 @@ fn triangle(
     masked_fill(name, x, &outside.unfold(0, cols, 1).flip(0), arg(0))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// A copy with `value` where the bool `mask` holds. The two broadcast, and `value`, a number or
     /// a 0-d tensor, is cast to this tensor's dtype.

@@ -10,6 +10,7 @@ use crate::args::{Arg, arg, common_dtype};
 use crate::backend::dtype::floating;
 use crate::backend::{DType, Result};
 use crate::failure::Outcome;
+use crate::trace::span;
 use crate::{Operand, Tensor};
 use std::convert::identity;
 use std::iter::Sum;
@@ -19,12 +20,13 @@ use std::ops::*;
 /// dtype that `op` gives from the operands' common one.
 #[track_caller]
 pub(super) fn assign(
-    name: &str,
+    name: &'static str,
     target: &mut Tensor,
     operand: Arg,
     op: fn(Arg, Arg) -> Result<Tensor>,
     result: fn(DType) -> DType,
 ) {
+    span!(name, *target, operand);
     let own = target.dtype();
     let dtype = result(common_dtype(&[arg(&*target), operand.borrow()]).or_panic_in(name));
     target.check_assignment(target.dims(), &operand, dtype).or_panic_in(name);
@@ -71,7 +73,9 @@ macro_rules! operators {
             #[inline]
             #[track_caller]
             fn $method(self, other: $right) -> Tensor {
-                $method(arg(self), arg(other)).or_panic()
+                let (a, b) = (arg(self), arg(other));
+                span!(stringify!($method), a, b);
+                $method(a, b).or_panic()
             }
         }
     };
@@ -103,6 +107,7 @@ macro_rules! prefixes {
 
             #[track_caller]
             fn $method(self) -> Tensor {
+                span!(stringify!($method), self);
                 $method(arg(self))
             }
         }

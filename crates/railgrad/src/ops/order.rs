@@ -135,6 +135,7 @@ fn median(x: &Tensor) -> Result<Tensor> {
     }))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The elements in ascending order along the last dim, and their former positions as `i64`.
     ///

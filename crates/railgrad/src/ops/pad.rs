@@ -154,6 +154,7 @@ fn pad(x: &Tensor, list: &[i64], PadOptions { mode, value }: PadOptions) -> Resu
     from_edges(x, &margins, mode)
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// With zeros added at the edges. `pad` holds the steps before and after each dim, from the last
     /// dim backwards; a negative number crops.

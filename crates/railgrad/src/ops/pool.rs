@@ -205,6 +205,7 @@ fn adaptive_avg_pool(
     form.restore(&resample(name, &images, maps)?)
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// As [`max_pool2d`](Self::max_pool2d), for signals of `[batch, channels, length]`.
     #[track_caller]

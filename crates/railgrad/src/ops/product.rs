@@ -101,6 +101,7 @@ fn tensordot(a: &Tensor, b: &Tensor, first: &[i64], second: &[i64]) -> Result<Te
     contract(terms, &output)
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The product of each pair of matrices in two batches of one size: `[b, n, k]` by `[b, k, m]`.
     /// [`matmul`](Self::matmul) also broadcasts.

@@ -116,6 +116,7 @@ fn meshgrid(axes: &[&Tensor]) -> Result<Vec<Tensor>> {
     Ok(grids)
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// A copy in which each of `dims` runs backwards.
     #[track_caller]

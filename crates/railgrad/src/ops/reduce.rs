@@ -131,6 +131,7 @@ pub(super) fn position_of_extreme(
     Ok(Tensor::from_array(over.shaped(positions?)))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The sum of all elements. Integers and bools give `i64`.
     ///

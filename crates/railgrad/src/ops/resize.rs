@@ -129,6 +129,7 @@ fn interpolate(x: &Tensor, options: InterpolateOptions) -> Result<Tensor> {
     form.restore(&resample(name, &images, maps)?)
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// Images of `[batch, channels, rows, columns]`, or signals of `[batch, channels, length]`, at
     /// another `size`, with their elements repeated or left out. It takes floats and `u8`.

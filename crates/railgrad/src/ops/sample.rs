@@ -50,6 +50,7 @@ fn multinomial(weights: &Tensor, samples: usize, replacement: bool) -> Result<Ar
     draw(|stream| stream.multinomial(weights.array(), samples, replacement))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// Uniform `f32`s in `[0, 1)`.
     #[track_caller]

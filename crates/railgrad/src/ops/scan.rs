@@ -99,6 +99,7 @@ fn product_of_the_others(x: &Tensor, over: &Reduced) -> Tensor {
         .permute(inverse_order(&order))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The running sum along `dim`. Integers and bools give `i64`.
     ///

@@ -55,6 +55,7 @@ fn bincount(labels: &Tensor, minlength: usize) -> Result<Tensor> {
     index::scatter(zeros, 0, labels.array(), one.array(), Combine::Add).map(Tensor::from_array)
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The indices of the elements that are not zero, in row-major order: an `i64` matrix with a row
     /// for each, and a column for each dim.

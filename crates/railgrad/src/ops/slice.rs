@@ -142,6 +142,7 @@ fn slice_assign(x: &mut Tensor, items: &[SliceItem], value: Arg) -> Result<()> {
     Ok(())
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// NumPy's `self[items]`; see [`s!`](crate::s). It is a view, unless a step is negative.
     ///

@@ -59,6 +59,7 @@ fn log_softmax(x: &Tensor, dim: i64) -> Result<Tensor> {
     ))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// `exp(x)` over its sum along `dim`. It does not overflow; a line of only `-inf` gives NaN.
     ///

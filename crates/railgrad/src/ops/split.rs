@@ -55,6 +55,7 @@ fn even_pieces(op: &'static str, x: &Tensor, dim: usize, len: usize, count: usiz
     pieces(op, x, dim, (0..count).map(|piece| len.min(x.dims()[dim] - piece * len)))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// A view of `len` steps along `dim`, from `start`.
     #[track_caller]

@@ -146,6 +146,7 @@ fn verdict(x: &Tensor, holds: Tensor) -> Tensor {
     if x.dtype() == DType::U8 { holds.to_dtype(DType::U8) } else { holds }
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The unbiased variance of all elements, which are floats. That of fewer than two is NaN.
     ///

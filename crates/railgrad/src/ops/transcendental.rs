@@ -16,6 +16,7 @@ macro_rules! functions {
         $(#[$doc:meta])+
         $name:ident: $op:ident, $ulp:literal, $save:expr, |$grad:ident, $saved:ident| $rule:expr;
     )+) => {
+        #[cfg_attr(feature = "tracing", crate::trace::ops)]
         impl Tensor {$(
             $(#[$doc])+
             ///
@@ -95,6 +96,7 @@ fn bivariate(
     .or_panic()
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The angle of each point whose `y` is `self`, from `-π` to `π`. The gradient at the origin is 0.
     ///

@@ -54,6 +54,7 @@ pub(super) fn neg(x: Arg) -> Tensor {
         .or_panic()
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// An op that keeps the dtype.
     #[track_caller]

@@ -105,6 +105,7 @@ fn expanded_sizes(x: &Tensor, list: &[i64]) -> Result<Sizes> {
         .ok_or_else(|| error!(Shape, "shape {} cannot expand to {list:?}", x.shape()))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The size of one dim.
     #[track_caller]

@@ -43,6 +43,7 @@ fn unfold(x: &Tensor, dim: i64, size: usize, step: usize) -> Result<Tensor> {
     Ok(part("unfold", x, |layout| windows(layout).expect("this shape has been counted")))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// A view of a diagonal of the matrices that `dim1` and `dim2` span. Those two dims go, and the
     /// diagonal is the last. An `offset` of 0 is the main one, and positive ones lie above it.

@@ -3,6 +3,7 @@
 use crate::backend::dtype::computing;
 use crate::failure::Outcome;
 use crate::nn::Param;
+use crate::trace::span;
 use crate::{DType, Tensor, no_grad};
 use std::borrow::Borrow;
 use std::collections::HashSet;
@@ -25,6 +26,7 @@ pub fn clip_grad_norm(params: impl IntoIterator<Item = impl Borrow<Param>>, max_
 }
 
 fn clip(mut params: Vec<Param>, max_norm: f64) -> f64 {
+    span!("clip_grad_norm", Vec::from_iter(params.iter().map(Param::get))[..]);
     let mut seen = HashSet::new();
     params.retain(|param| param.requires_grad() && seen.insert(param.0.id()));
     let grads = params.iter().filter_map(Param::grad);

@@ -7,6 +7,7 @@ use super::{Optimizer, Schedule};
 use crate::Result;
 use crate::failure::Outcome;
 use crate::nn::{Param, StateDict};
+use crate::trace::span;
 
 /// A row for each optimizer: its docs, its name, and a method for each of its settings.
 macro_rules! optimizers {
@@ -85,6 +86,7 @@ macro_rules! optimizers {
 
             #[track_caller]
             fn step(&mut self) {
+                span!(concat!(stringify!($name), "::step"), Vec::from_iter(self.parameters().iter().map(Param::get))[..]);
                 self.0.step().or_panic_in(self.name());
             }
 

@@ -4,6 +4,7 @@ use crate::backend::{Array, Buffer, DType, Element, Result, Scalar, Shape, copy}
 use crate::failure::Outcome;
 use crate::{Literal, Tensor};
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// `f32` zeros.
     #[track_caller]

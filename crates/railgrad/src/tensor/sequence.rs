@@ -52,6 +52,7 @@ fn eye(rows: usize, cols: usize, dtype: DType) -> Result<Array> {
     copy::assign(zeros, &diagonal, Input::Scalar(1.into()))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// `start`, `start + step` and so on, up to but without `end`: `i64` if all three are integers,
     /// and `f32` otherwise.

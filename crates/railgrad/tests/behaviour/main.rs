@@ -28,6 +28,8 @@ mod random;
 mod reductions;
 #[cfg(feature = "io")]
 mod resuming;
+#[cfg(feature = "tracing")]
+mod spans;
 mod support;
 mod tensors;
 #[cfg(feature = "io")]

@@ -164,6 +164,7 @@ fn einsum(text: &str, operands: &[&Tensor]) -> Result<Tensor> {
     contract(terms, &output)
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The sum of products that `equation` describes in Einstein's notation, as in PyTorch.
     ///

@@ -280,6 +280,7 @@ fn nll_loss(log_probs: &Tensor, target: &Tensor, options: &CrossEntropyOptions) 
     Ok(classes.reduce(losses, weights, options.reduction).to_dtype(log_probs.dtype()))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The mean cross-entropy of these logits, of shape `[classes]` or `[batch, classes, ...]`.
     ///

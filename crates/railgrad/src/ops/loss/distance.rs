@@ -92,6 +92,7 @@ fn loss(name: &str, x: &Tensor, target: &Tensor, curve: Curve, reduction: Reduct
     reduction.apply(losses).to_dtype(dtype)
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The mean squared difference to `target`, which broadcasts.
     #[track_caller]

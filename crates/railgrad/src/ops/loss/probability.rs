@@ -118,6 +118,7 @@ fn binary_cross_entropy(x: &Tensor, target: &Tensor, options: &BceOptions) -> Re
     Ok(options.reduce(losses, dtype))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The mean of `-(t ln(p) + (1 - t) ln(1 - p))` over these probabilities `p` and targets `t` of
     /// the same shape. Each logarithm is at least -100.

@@ -106,6 +106,7 @@ fn batch_norm(x: &Tensor, options: BatchNormOptions) -> Result<(Tensor, Option<[
     Ok((output, Some([like(mean, 0), like(var, 1)])))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// Normalises each channel of floats `[samples, channels, ...]` by the given mean and variance.
     /// A channels-last layout is kept.

@@ -121,6 +121,7 @@ fn group_norm(x: &Tensor, groups: usize, options: &NormOptions) -> Result<Tensor
     Ok(standardize("group_norm", norm, x, options.affine(), None)?.0)
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// Gives the floats a mean of 0 and a variance of 1 over the last dims, whose sizes are `shape`.
     ///

@@ -86,6 +86,7 @@ fn cosine_similarity(a: &Tensor, b: &Tensor, dim: i64, eps: f64) -> Result<Tenso
     Ok((a * b).sum_dims(dim, false).to_dtype(dtype))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// Divides the floats by their Euclidean norm along `dim`, or by 1e-12 if that is more.
     ///

@@ -63,7 +63,6 @@ impl World {
     ///
     /// # Panics
     /// If the ranks differ in the shape, the dtype or `op`, or for the mean of what is no float.
-    #[must_use]
     #[track_caller]
     pub fn all_reduce(&self, x: &Tensor, op: ReduceOp) -> Tensor {
         Tensor::from_array(self.reduced(x.array(), op).or_panic_in("all_reduce"))
@@ -84,7 +83,6 @@ impl World {
     ///
     /// # Panics
     /// If there is no such rank, or the ranks differ in `root`.
-    #[must_use]
     #[track_caller]
     pub fn broadcast(&self, x: &Tensor, root: usize) -> Tensor {
         assert!(root < self.size(), "broadcast: there is no rank {root} among {}", self.size());

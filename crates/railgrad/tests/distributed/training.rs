@@ -217,8 +217,9 @@ fn buffers_are_those_of_rank_0_from_the_start_and_after_each_step() {
 fn models_that_differ_are_refused_by_name_and_left_as_they_were() {
     on_ranks(&[3], |world| {
         type Model = BTreeMap<&'static str, Param>;
+        type Change<'a> = &'a dyn Fn(&mut Model);
         let param = |dims: &[usize]| Param::new(Tensor::full(dims, world.rank() as f64));
-        let refusal = |change: &dyn Fn(&mut Model)| {
+        let refusal = |change: Change| {
             let mut model = Model::from([("bias", param(&[2])), ("scale", param(&[2]))]);
             if world.rank() == 2 {
                 change(&mut model);
@@ -227,7 +228,7 @@ fn models_that_differ_are_refused_by_name_and_left_as_they_were() {
             assert_eq!(model["bias"].get().data(), [world.rank() as f32; 2]);
             error
         };
-        let cases: [(&str, &dyn Fn(&mut Model)); 6] = [
+        let cases: [(&str, Change); 6] = [
             ("`scale` is f32 [2] on rank 0, but f32 [2, 1] on rank 2", &|model| {
                 model.insert("scale", param(&[2, 1]));
             }),

@@ -3,7 +3,9 @@
 use super::elements::about;
 use super::source::Source;
 use crate::backend::{Error, Result, ensure, error};
-use std::io::{BufReader, Read, Seek};
+use std::cell::Cell;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::rc::Rc;
 use zip::{CompressionMethod, ZipArchive, result::ZipError};
 
 /// An archive may expand to this many bytes, or to `MAX_EXPANSION` times its size if that is more.
@@ -13,6 +15,10 @@ const MAX_EXPANSION: u128 = 100;
 /// An entry that claims to expand more than this is first inflated into nothing, to see that it
 /// does. A lower bound inflates more entries twice; a higher one allocates more for a lie.
 const TRUSTED_EXPANSION: u64 = 2;
+
+/// The search for the directory may read the archive twice over, and this many bytes more. It starts
+/// anew at each end record, so false ones would make its time grow with the square of the length.
+const SEARCH_SLACK: u64 = 1 << 20;
 
 /// One type for every reader, so that the zip code is compiled once.
 pub(super) trait ReadSeek: Read + Seek {}
@@ -27,12 +33,48 @@ pub(super) fn zip_error(error: ZipError) -> Error {
     }
 }
 
-pub(super) struct Archive<'a>(ZipArchive<BufReader<&'a mut dyn ReadSeek>>);
+/// A reader that fails once it has used up its allowance of bytes.
+struct Metered<'a> {
+    reader: BufReader<&'a mut dyn ReadSeek>,
+    allowance: Rc<Cell<u64>>,
+}
+
+impl Read for Metered<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        if self.allowance.get() == 0 {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        let count = self.reader.read(bytes)?;
+        self.allowance.update(|left| left.saturating_sub(count as u64));
+        Ok(count)
+    }
+}
+
+impl Seek for Metered<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.reader.seek(to)
+    }
+
+    /// Unlike a seek, this keeps what is buffered.
+    fn stream_position(&mut self) -> io::Result<u64> {
+        self.reader.stream_position()
+    }
+}
+
+pub(super) struct Archive<'a>(ZipArchive<Metered<'a>>);
 
 impl<'a> Archive<'a> {
     /// `len` is the number of bytes that `reader` holds.
     pub fn open(reader: &'a mut dyn ReadSeek, len: u64) -> Result<Self> {
-        let mut zip = ZipArchive::new(BufReader::new(reader)).map_err(zip_error)?;
+        let allowance = Rc::new(Cell::new(len.saturating_mul(2).saturating_add(SEARCH_SLACK)));
+        let reader = Metered { reader: BufReader::new(reader), allowance: allowance.clone() };
+        let zip = ZipArchive::new(reader);
+        ensure!(
+            allowance.replace(u64::MAX) > 0,
+            Format,
+            "truncated or damaged: none of the zip archive's end records leads to a directory"
+        );
+        let mut zip = zip.map_err(zip_error)?;
         let (mut packed, mut expanded) = (0u128, 0u128);
         for index in 0..zip.len() {
             let entry = zip.by_index_raw(index).map_err(zip_error)?;

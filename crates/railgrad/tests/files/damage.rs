@@ -90,18 +90,40 @@ fn a_safetensors_header_must_match_its_data() {
     assert_refused(read(&[(&"[".repeat(100_000), "[0,4]")]), "invalid");
 }
 
+/// Reads a file in PyTorch's legacy format, given as the pickle of its object and all after that.
+fn read_legacy(body: &[u8], rest: &[u8]) -> Result<StateDict> {
+    let start = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.N.N.";
+    pytorch::from_bytes(&[start, body, b".", rest].concat())
+}
+
 #[test]
 fn pickles_that_nest_or_unfold_without_end_are_refused() {
-    let read = |body: &[u8]| {
-        let start = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.N.N.";
-        pytorch::from_bytes(&[start, body, b".]."].concat())
-    };
+    let read = |body: &[u8]| read_legacy(body, b"].");
     assert_refused(read(&[&b"]"[..], &[0x85; 100_000]].concat()), "nested too deep");
     // Each of 40 dicts holds the one before it twice, under a long key.
     let key = [&b"X\x00\x10\0\0"[..], &[b'k'; 0x1000], b"q\x00]q\x01"].concat();
     let level = b"}(h\x00h\x01h\x00h\x01uq\x01";
     assert_refused(read(&[key, level.repeat(40)].concat()), "too large");
     assert_refused(read(b"\x8e\xff\xff\xff\xff\xff\xff\xff\x7f"), "truncated");
+}
+
+#[test]
+fn a_long_name_cannot_be_made_to_cost_again_and_again() {
+    let long = "n".repeat(0x8000);
+    let text = [b"X\0\x80\0\0", long.as_bytes()].concat();
+    for global in [format!("c{long}\nf\n").into_bytes(), [&text[..], b"2\x93"].concat()] {
+        assert_refused(read_legacy(&global, b"]."), "a name is over the limit");
+    }
+    let storage = [&b"(Nctorch\nByteStorage\n"[..], &text, b"NNtq\0"].concat();
+    assert_refused(read_legacy(&[storage, b"h\0Q".repeat(10_000)].concat(), b"]."), "too large");
+    let twice = [&b"(U\x01kU\x01kt."[..], &[0; 16]].concat();
+    assert_refused(read_legacy(b"(Nctorch\nByteStorage\nU\x01kNNtQ", &twice), "comes twice");
+}
+
+#[test]
+fn false_end_records_do_not_make_a_zip_archive_be_read_again_and_again() {
+    let record = b"PK\x05\x06\0\0\0\0\x01\0\x01\0\0\0\0\0\0\0\0\0\0\0";
+    assert_refused(npz::from_bytes(&record.repeat(5_000)), "end records");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Tensor files. `tools/files/write_fixtures.py` writes the fixtures.
 
 mod damage;
+mod large;
 mod reading;
 mod writing;
 

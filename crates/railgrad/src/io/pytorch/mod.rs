@@ -27,7 +27,7 @@ use super::{StateDict, file, foreign};
 use crate::Tensor;
 use crate::backend::bytes::ByteOrder;
 use crate::backend::{Array, Buffer, DType, Layout, Result, ensure, error};
-use pickle::Pickle;
+use pickle::{Budget, Pickle};
 use std::collections::BTreeMap;
 use std::io::{BufReader, Cursor, Read, Seek};
 use std::ops::Range;
@@ -101,27 +101,34 @@ fn from_legacy(source: &mut Source, bare_name: &str) -> Result<StateDict> {
     }
     let pickle = Pickle::read(source)?;
     let mut wanted = Wanted::new(views::find(&pickle, bare_name)?)?;
-    let storages = pickle.persistent_ids().map(|id| Storage::parse(&pickle, id));
-    let classes: BTreeMap<_, _> = storages
-        .flatten()
-        .map(|storage| (storage.key.to_owned(), storage.class.to_owned()))
-        .collect();
+    let mut classes = storage_classes(&pickle)?;
     drop(pickle);
 
     let keys = Pickle::read(source)?;
     for &key in keys.sequence(keys.root).unwrap_or_default() {
-        let stored = keys.text(key).and_then(|key| classes.get_key_value(key));
-        let (key, class) =
-            stored.ok_or_else(|| error!(Format, "damaged: a storage is of no tensor"))?;
-        let bytes = source.number(8)?.saturating_mul(views::dtype_named(class)?.size() as u64);
+        let stored = keys.text(key).and_then(|key| classes.remove_entry(key));
+        let (key, class) = stored
+            .ok_or_else(|| error!(Format, "damaged: a storage is of no tensor, or comes twice"))?;
+        let bytes = source.number(8)?.saturating_mul(views::dtype_named(&class)?.size() as u64);
         source.check_holds(bytes.into())?;
         let after = source.left() - bytes;
-        if let Some(part) = wanted.parts.get_mut(key) {
+        if let Some(part) = wanted.parts.get_mut(&key) {
             part.read(source, bytes, ByteOrder::Little)?;
         }
         source.skip(source.left() - after)?;
     }
     wanted.into_tensors()
+}
+
+/// The class of each storage that the pickle names, by its key.
+fn storage_classes(pickle: &Pickle) -> Result<BTreeMap<String, String>> {
+    // A few bytes can name a long key once more.
+    let (mut classes, mut budget) = (BTreeMap::new(), Budget::new());
+    for storage in pickle.persistent_ids().filter_map(|id| Storage::parse(pickle, id)) {
+        budget.spend(2 * size_of::<String>() + storage.key.len() + storage.class.len())?;
+        classes.insert(storage.key.to_owned(), storage.class.to_owned());
+    }
+    Ok(classes)
 }
 
 /// The tensors of a file, and the parts of its storages that they reach.

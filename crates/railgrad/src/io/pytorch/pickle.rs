@@ -11,6 +11,8 @@ use std::collections::HashMap;
 const MAX_MEMORY: usize = 256 << 20;
 /// Longer text is data and not a name, and is skipped unread.
 const MAX_TEXT: u64 = 1 << 16;
+/// The bytes of a module's or a function's name. It is searched each time that the walk meets it.
+const MAX_NAME: usize = 256;
 
 /// What is left of [`MAX_MEMORY`]. Every step costs some, so it bounds the time too.
 pub(super) struct Budget(usize);
@@ -157,15 +159,8 @@ fn damaged(cause: &str) -> Error {
     error!(Format, "the pickle is damaged: {cause}")
 }
 
-fn line(source: &mut Source) -> Result<String> {
-    let mut bytes = Vec::new();
-    for _ in 0..MAX_TEXT {
-        match source.number(1)? as u8 {
-            b'\n' => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
-            byte => bytes.push(byte),
-        }
-    }
-    Err(damaged("a name has no end"))
+fn name_too_long() -> Error {
+    damaged(&format!("a name is over the limit of {MAX_NAME} bytes"))
 }
 
 struct Machine {
@@ -185,7 +180,7 @@ impl Machine {
             NONE | BINFLOAT => Value::Other,
             NEWTRUE | NEWFALSE => Value::Int((code == NEWTRUE).into()),
             BININT | BININT1 | BININT2 => Value::Int((operand as i32).into()),
-            INT => line(source)?.parse().map_or(Value::Other, Value::Int),
+            INT => self.line(source)?.parse().map_or(Value::Other, Value::Int),
             LONG1 if (1..=8).contains(&operand) => {
                 let unused = 64 - 8 * operand;
                 Value::Int((source.number(operand as usize)? << unused) as i64 >> unused)
@@ -205,12 +200,16 @@ impl Machine {
                 self.add(Object::Sequence(items))?
             }
             GLOBAL => {
-                self.add(Object::Global(format!("{}.{}", line(source)?, line(source)?).into()))?
+                let (module, name) = (self.line(source)?, self.line(source)?);
+                self.add(Object::Global(format!("{module}.{name}").into()))?
             }
             STACK_GLOBAL => {
                 let [name, module] = [self.pop()?, self.pop()?].map(|part| self.pickle.text(part));
                 let (module, name) =
                     module.zip(name).ok_or_else(|| damaged("a name is not text"))?;
+                if module.len().max(name.len()) > MAX_NAME {
+                    return Err(name_too_long());
+                }
                 self.add(Object::Global(format!("{module}.{name}").into()))?
             }
             BINPERSID => self.pop().and_then(|id| self.add(Object::Persistent(id)))?,
@@ -264,6 +263,18 @@ impl Machine {
             _ => return Err(damaged(&format!("{code:#04x} is no opcode of protocols 2 to 5"))),
         }
         Ok(())
+    }
+
+    fn line(&mut self, source: &mut Source) -> Result<String> {
+        let mut bytes = Vec::new();
+        while bytes.len() <= MAX_NAME {
+            self.budget.spend(0)?;
+            match source.number(1)? as u8 {
+                b'\n' => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
+                byte => bytes.push(byte),
+            }
+        }
+        Err(name_too_long())
     }
 
     fn add(&mut self, object: Object) -> Result<Value> {

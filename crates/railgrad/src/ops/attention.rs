@@ -117,7 +117,9 @@ fn attention(inputs @ [q, k, v]: [&Tensor; 3], options: &AttentionOptions) -> Re
 
     let heads = |x: &Tensor| x.dims().iter().rev().nth(2).copied().unwrap_or(1);
     let (all, shared) = (heads(q), heads(k).max(heads(v)));
-    let output = if !options.enable_gqa && shared > 1 || all <= 1 || all == heads(k).min(heads(v)) {
+    let output = if options.enable_gqa && all == 0 {
+        attend(&scores, [q, &k.narrow(-3, 0, 0), &v.narrow(-3, 0, 0)], mask, settings)?
+    } else if !options.enable_gqa && shared > 1 || all <= 1 || all == heads(k).min(heads(v)) {
         attend(&scores, inputs, mask, settings)?
     } else if [k, v].iter().all(|x| heads(x) == 1 || heads(x) == shared) {
         // The heads of a group get a dim of their own, along which their keys are broadcast. Lone

@@ -169,22 +169,30 @@ struct Direction {
     hidden: Linear,
 }
 
+#[track_caller]
+fn gate_weights(dims: [usize; 2], fan: usize, has_bias: bool) -> Linear {
+    let weight = by_fan(dims, fan);
+    Linear::from_params(weight, if has_bias { Some(by_fan([dims[0]], fan)) } else { None })
+}
+
 impl Stack {
     #[track_caller]
     fn new(name: &'static str, gates: usize, inputs: usize, hidden: usize, o: RnnOptions) -> Self {
         assert!(hidden > 0 && o.num_layers > 0, "{name}: needs at least one layer and one unit");
         let (rows, directions) = (gates.saturating_mul(hidden), 1 + usize::from(o.bidirectional));
-        let linear = |inputs| {
-            let weight = by_fan([rows, inputs], hidden);
-            Linear::from_params(weight, o.bias.then(|| by_fan([rows], hidden)))
-        };
-        let layers = (0..o.num_layers).map(|layer| {
-            let inputs = if layer == 0 { inputs } else { directions * hidden };
-            let direction = |_| Direction { input: linear(inputs), hidden: linear(hidden) };
-            (0..directions).map(direction).collect()
-        });
+        let mut layers = vec![Vec::new(); o.num_layers];
+        for (depth, layer) in layers.iter_mut().enumerate() {
+            let inputs = if depth == 0 { inputs } else { directions * hidden };
+            for _ in 0..directions {
+                let input = gate_weights([rows, inputs], hidden, o.bias);
+                layer.push(Direction {
+                    input,
+                    hidden: gate_weights([rows, hidden], hidden, o.bias),
+                });
+            }
+        }
         let dropout = Dropout::new(o.dropout);
-        Self { name, layers: layers.collect(), dropout, batch_first: o.batch_first }
+        Self { name, layers, dropout, batch_first: o.batch_first }
     }
 
     #[track_caller]

@@ -49,6 +49,7 @@ table! {
     cat: [normal([2, 1]), normal([2, 0]), normal([2, 3])] => |[a, b, c]| Tensor::cat(&[a, b, c, a], 1).tanh();
     stack: [normal([2, 3]), normal([2, 3])] => |[a, b]| Tensor::stack(&[a, b], 1).tanh();
     reshape: [normal([2, 3, 2])] => |[x]| x.reshape((-1, 4)).unsqueeze(1).tanh().squeeze().flatten();
+    other_reshapes: [normal([2, 3, 2])] => |[x]| x.view((1, 3, 2, 2)).tanh().squeeze_dims(0).flatten_dims(0, 1);
     permute: [normal([2, 3, 4])] => |[x]| x.permute([2, 0, 1]).tanh().transpose(0, 1).contiguous();
     expand: [normal([3, 1])] => |[x]| x.expand([2, -1, 2]).tanh();
     narrow_and_select: [normal([3, 4])] => |[x]| x.narrow(1, 1, 2) * x.select(1, -1).unsqueeze(1) + x.sum();
@@ -58,6 +59,10 @@ table! {
     iterators: [normal([2, 3]), normal([2])] => |[x, w]| {
         let pieces = x.windows(2).map(|pair| pair * w).chain(x.iter_elements().map(|e| e.exp()));
         pieces.chain(x.iter_dim(1).rev()).chain(x.chunks(4)).collect_shape([4, 7]).tanh()
+    };
+    other_iterators: [normal([2, 3])] => |[x]| {
+        let pieces = x.iter().chain(x.chunks_exact(4)).chain(x.windows_step(2, 3)).chain(x.iter_range(1, 3));
+        pieces.chain([x.chunks_exact(4).remainder(), x.element_view(5)]).collect_shape([19]).tanh()
     };
     softmax: [normal([3, 4])] => |[x]| x.softmax(0) + x.softmax(-1);
     log_softmax: [normal([3, 4])] => |[x]| x.log_softmax(0) + x.log_softmax(-1);

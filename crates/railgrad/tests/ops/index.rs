@@ -20,7 +20,7 @@ table! {
     index_select: [normal([2, 3, 2]), Tensor::from([2, 0, 2])] => |[x, i]| x.index_select(1, i);
     index_select_of_rows: [normal([3, 9]), Tensor::from([1, 1, 0])] => |[x, i]| x.index_select(0, i);
     index_select_of_a_number: [normal([])] => |[x]| x.index_select(0, &Tensor::from(0));
-    index_add: [normal([2, 3]), Tensor::from([2, 2]), normal([2, 2])] => |[x, i, s]| x.index_add_scaled(-1, i, s, 0.5);
+    index_add: [normal([2, 3]), Tensor::from([2, 2]), normal([2, 2])] => |[x, i, s]| x.index_add_scaled(-1, i, s, 0.5) * x.index_add(1, i, s);
     gather: [normal([3, 3]), pairs()] => |[x, i]| x.gather(1, i);
     gather_of_nothing: [normal([3])] => |[x]| x.gather(0, &Tensor::zeros_with([0, 2], DType::I64));
     scatter: [normal([3, 3]), pairs(), normal([3, 2])] => |[x, i, s]| x.scatter(0, i, s);

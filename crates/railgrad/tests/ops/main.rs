@@ -1,7 +1,9 @@
-//! Every differentiable op as a row of one table, which `harness` puts through the same checks.
+//! Every op as a row of one table, which `harness` puts through the same checks.
 
 mod composed;
 mod core;
+mod coverage;
+mod flat;
 mod harness;
 mod image;
 mod index;
@@ -9,7 +11,11 @@ mod index;
 mod linalg;
 mod math;
 mod nn;
+#[path = "../common/panics.rs"]
+#[allow(dead_code, reason = "other targets use the rest")]
+mod panics;
 mod placement;
 mod products;
 mod reduce;
 mod sample;
+mod variants;

@@ -1,0 +1,84 @@
+//! A row on inputs that it was not written for: broadcast, empty, of one element, 0-d, and of every
+//! dtype. The op may refuse them at the caller's line. Otherwise it must work, backward too.
+
+use crate::harness::{Op, assert_close};
+use crate::panics::outcome_of;
+use railgrad::autograd::grad;
+use railgrad::prelude::*;
+use std::collections::BTreeSet;
+use std::path::Path;
+
+pub fn check(inputs: &[Tensor], op: Op) {
+    for (input, x) in inputs.iter().enumerate() {
+        let with = |x: Tensor| [&inputs[..input], &[x], &inputs[input + 1..]].concat();
+        for dim in (0..x.rank()).filter(|&dim| x.dims()[dim] > 1) {
+            let broadcast = x.narrow(dim, 0, 1).expand(x.dims());
+            let [got, expected] =
+                [broadcast.clone(), broadcast.contiguous()].map(|x| run(&with(x), op));
+            assert_eq!(got.len(), expected.len(), "a broadcast input is refused if its copy is");
+            for (got, expected) in got.iter().zip(&expected) {
+                assert_close(
+                    got,
+                    expected,
+                    1e-9,
+                    &format!("with dim {dim} of input {input} broadcast"),
+                );
+            }
+        }
+        if x.numel() > 0 {
+            run(&with(x.flatten().select(0, 0)), op);
+        }
+        for dtype in [DType::F16, DType::I32, DType::Bool] {
+            run(&with(x.to_dtype(dtype)), op);
+        }
+    }
+
+    // Dims of equal size change together, so that most shapes still fit each other.
+    let sizes: BTreeSet<usize> = inputs.iter().flat_map(|x| x.dims().to_vec()).collect();
+    for (&size, len) in sizes.iter().flat_map(|size| [(size, 0), (size, 1)]) {
+        let cut = |x: &Tensor| {
+            let dims = (0..x.rank()).filter(|&dim| x.dims()[dim] == size);
+            dims.fold(x.clone(), |x, dim| x.narrow(dim, 0, len.min(size)))
+        };
+        run(&Vec::from_iter(inputs.iter().map(cut)), op);
+    }
+
+    for dtype in [DType::F16, DType::BF16, DType::I64, DType::U8, DType::U32, DType::Bool] {
+        let cast = |x: &Tensor| if x.dtype().is_float() { x.to_dtype(dtype) } else { x.clone() };
+        run(&Vec::from_iter(inputs.iter().map(cast)), op);
+    }
+}
+
+/// The inputs, with every float a new leaf.
+pub fn tracked(inputs: &[Tensor]) -> Vec<Tensor> {
+    let leaf =
+        |x: &Tensor| if x.dtype().is_float() { x.clone().with_requires_grad() } else { x.clone() };
+    inputs.iter().map(leaf).collect()
+}
+
+/// The result and the gradients, or nothing if the op refuses.
+fn run(inputs: &[Tensor], op: Op) -> Vec<Tensor> {
+    let inputs = tracked(inputs);
+    let kinds = Vec::from_iter(inputs.iter().map(|x| (x.dtype(), x.dims(), x.strides())));
+    // A panic in the backward pass is not caught, and needs this to be understood.
+    println!("on {kinds:?}");
+    let output = match outcome_of(|| op(&inputs)) {
+        Ok(output) => output,
+        Err(panic) => {
+            let is_at_the_row = Path::new(&panic.file).parent() == Path::new(file!()).parent();
+            assert!(is_at_the_row, "on {kinds:?}, {} panics: {}", panic.file, panic.message);
+            return Vec::new();
+        }
+    };
+    if !output.requires_grad() {
+        return vec![output];
+    }
+    let leaves = Vec::from_iter(inputs.iter().filter(|x| x.requires_grad()));
+    let weights = Tensor::linspace(1, 2, output.numel()).reshape(output.dims());
+    let mut results = grad(&(&output * weights), &leaves);
+    for (grad, leaf) in results.iter().zip(leaves) {
+        assert_eq!((grad.dtype(), grad.dims()), (leaf.dtype(), leaf.dims()), "on {kinds:?}");
+    }
+    results.push(output);
+    results
+}

@@ -67,6 +67,7 @@ fn memory_is_flat_over_20_000_steps_of_changing_shapes() {
             train(batch);
             // A graph that is dropped without a backward pass is freed too.
             drop(layers[0].forward(&Tensor::zeros([batch, 16])));
+            drop(no_grad(|| layers[0].forward(&Tensor::zeros([batch, 16]))));
         }
         let stats = memory::stats();
         #[cfg(target_os = "linux")]

@@ -3,6 +3,7 @@
 use crate::harness::{normal, table};
 use railgrad::nn::AvgPoolOptions;
 use railgrad::{Generator, Tensor};
+use std::iter::Sum;
 
 table! {
     unflatten: [normal([2, 6])] => |[x]| x.unflatten(-1, [-1, 2]).square();
@@ -17,5 +18,5 @@ table! {
     };
     adaptive_avg_pool1d: [normal([2, 5])] => |[x]| x.adaptive_avg_pool1d(3) * x.adaptive_avg_pool1d(1);
     dropout2d: [normal([2, 3, 2, 2])] => |[x]| Generator::new(3).run(|| x.dropout2d(0.4)) * x;
-    sum_of_tensors: [normal([2, 3]), normal([3])] => |[a, b]| [a, b, a].into_iter().sum::<Tensor>().square();
+    sum_of_tensors: [normal([2, 3]), normal([3])] => |[a, b]| <Tensor as Sum<_>>::sum([a, b, a].into_iter()).square();
 }

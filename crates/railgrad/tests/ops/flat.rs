@@ -30,6 +30,7 @@ table! {
     positions_of_picks: [normal([3, 4])] => |[x]| stacked([x.argsort(), x.cummax(0).1, x.topk(4).1]) * x.median_dim(0, false).1;
     nonzero: [small([3, 4])] => |[x]| x.nonzero();
     searchsorted: [normal([2, 5]).sort().0, normal([2, 3])] => |[x, values]| stacked([x.searchsorted(values), x.searchsorted_right(values)]);
+    bincount: [small([9])] => |[x]| x.bincount(4);
     one_hot: [small([2, 4])] => |[x]| x.one_hot(3);
     bernoulli: [between(0.0, 1.0, [3, 4])] => |[p]| Generator::new(1).run(|| p.bernoulli());
     multinomial: [between(0.1, 1.0, [3, 4])] => |[p]| Generator::new(1).run(|| stacked([p.multinomial(2, true), p.multinomial(2, false)]));

@@ -145,7 +145,8 @@ struct Job<'a> {
     work: &'a (dyn Fn(usize) + Sync),
     blocks: usize,
     threads: usize,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
+    /// All are kept until the job is over, since dropping one runs code that may panic too.
+    panics: Mutex<Vec<Box<dyn Any + Send>>>,
 }
 
 impl Job<'_> {
@@ -170,7 +171,7 @@ impl Job<'_> {
             SEATS[..self.threads]
                 .iter()
                 .for_each(|seat| seat.0.next_block.store(self.blocks, Relaxed));
-            self.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
+            self.panics.lock().unwrap_or_else(PoisonError::into_inner).push(payload);
         }
     }
 }
@@ -188,7 +189,7 @@ fn fork(blocks: usize, work: &(dyn Fn(usize) + Sync)) {
         workers.push(handle.thread().clone());
     }
 
-    let job = Job { work, blocks, threads, panic: Mutex::new(None) };
+    let job = Job { work, blocks, threads, panics: Mutex::new(Vec::new()) };
     for (index, seat) in SEATS[..threads].iter().enumerate() {
         seat.0.next_block.store(job.first_block(index), Relaxed);
     }
@@ -207,7 +208,9 @@ fn fork(blocks: usize, work: &(dyn Fn(usize) + Sync)) {
         pause(&mut spins);
     }
     drop(workers);
-    if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
+    let panics = job.panics.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let first = panics.into_iter().next();
+    if let Some(payload) = first {
         panic::resume_unwind(payload);
     }
 }

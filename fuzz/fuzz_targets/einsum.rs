@@ -37,7 +37,8 @@ fn by_definition(equation: &str, operands: &[Tensor]) -> (Vec<usize>, Vec<f64>) 
         *known = if size == 1 { *known } else { size };
     }
     let is_covered = |label: &&Label| matches!(label, Label::Covered(_));
-    let is_lone = |label| inputs.iter().flatten().filter(|&other| other == label).count() == 1;
+    let is_lone =
+        |label: &Label| inputs.iter().flatten().filter(|&other| other == label).count() == 1;
     let output = match right {
         Some(term) => labels(term, sizes.keys().filter(is_covered).count()),
         None => sizes.keys().filter(|label| is_covered(label) || is_lone(label)).copied().collect(),

@@ -71,7 +71,7 @@ fn a_replay_finds_the_model_as_the_first_run_did_and_leaves_it_as_it_is() {
         |_| (),
         |model| model.parameters().iter().for_each(|param| param.update(|value| *value += 1)),
         |model| model.parameters()[0].set_requires_grad(false),
-        |model| _ = model.eval(),
+        |model| model.eval(),
     ];
     let results = |call: fn(Block, &Tensor) -> Tensor, change: fn(&mut nn::Sequential)| {
         manual_seed(5);

@@ -18,8 +18,9 @@ fn step(x: f64) -> f64 {
 }
 
 pub fn unary(p: &mut Program, x: Pair) -> Option<Pair> {
+    type Op = fn(Tensor) -> Tensor;
     // Each with whether it keeps integers.
-    let ops: [(fn(Tensor) -> Tensor, Unary, bool); 14] = [
+    let ops: [(Op, Unary, bool); 14] = [
         (|x| -x, |x| [-x, -1.0], true),
         (|x| x.abs(), |x| [x.abs(), step(x) - step(-x)], true),
         (|x| x.relu(), |x| [x.max(0.0), step(x)], true),

@@ -1,5 +1,6 @@
 //! The choice of a kernel for a product, and of the blocks that keep its operands in cache.
 
+use super::dots::ONE_PASS_ROWS;
 use super::product::Product;
 use super::tiles::TILE_ROWS;
 use crate::number::Float;
@@ -98,11 +99,12 @@ impl Blocking {
     }
 
     #[inline]
-    fn for_dots<T: Float>(&Product { cols, depth, a, .. }: &Product, lanes: usize) -> Self {
+    fn for_dots<T: Float>(&Product { rows, cols, depth, a, .. }: &Product, lanes: usize) -> Self {
         let (packs_a, depth) = (!a.has_rows_of::<T>(depth), depth.min(DOT_LANE_DEPTH * lanes));
         // Rows that one kernel does not cover must find `b` still in cache.
         let room = BLOCK_VECTORS * lanes / 2;
-        let cols = if cols * depth <= room { cols } else { (room / depth).next_power_of_two() };
+        let is_whole = rows <= ONE_PASS_ROWS || cols * depth <= room;
+        let cols = if is_whole { cols } else { (room / depth).next_power_of_two() };
         Self { dots: true, packs_a, rows: DOT_ROWS, cols, depth, ..Self::default() }
     }
 

@@ -1,4 +1,7 @@
 //! The kernel for a few rows times a transposed matrix, which it reads once and in place.
+//!
+//! Its speed is that of memory, which serves a few long streams twice as fast as many short ones. So
+//! the columns that are read side by side lie far apart, and each is followed by its neighbour.
 
 use super::kernels::multiply_add;
 use super::product::Product;
@@ -10,8 +13,12 @@ use crate::simd::{Isa, Vector};
 /// The columns of `b` that are read side by side: enough sums to hide the latency of an addition.
 const DOT_COLS: usize = 4;
 
-/// How far ahead a column is asked for, to cross pages early. Short ones ask for the next group.
-const BYTES_AHEAD: usize = 1024;
+/// How far ahead a stream is asked for, to cross pages early. It goes to the second-level cache,
+/// which can wait for more lines at once than the first.
+const BYTES_AHEAD: usize = 4096;
+
+/// Up to this many rows, one pass over `b` serves all, with any instruction set.
+pub(super) const ONE_PASS_ROWS: usize = 3;
 
 /// The most sums that are worked on at once.
 const MAX_SUMS: usize = 16;
@@ -20,7 +27,7 @@ const MAX_SUMS: usize = 16;
 /// As for [`Kernels::dots`](super::kernels::Kernels::dots), and `b` holds `S`.
 pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Product) {
     let Product { items, rows, cols, .. } = *product;
-    let height = if I::REGISTERS > MAX_SUMS { 4 } else { 3 };
+    let height = if I::REGISTERS > MAX_SUMS { 4 } else { ONE_PASS_ROWS };
     let cuts = [0, rows - rows % height, rows];
     for &[start, end] in cuts.array_windows().filter(|[start, end]| start < end) {
         let kernel = match end - start {
@@ -37,15 +44,22 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Pr
 /// # Safety
 /// As for [`multiply`], and `ROWS` divides the rows.
 unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize>(isa: I, product: &Product) {
+    let (gap, column) = (product.cols.div_ceil(DOT_COLS), product.depth * size_of::<S>());
+    let ahead = match column {
+        1..BYTES_AHEAD => {
+            BYTES_AHEAD.div_ceil(column).wrapping_mul(product.b.col_stride * size_of::<S>())
+        }
+        _ => BYTES_AHEAD,
+    };
     isa.run(
         #[inline(always)]
         || {
             for item in 0..product.items {
-                for group in 0..product.cols.div_ceil(DOT_COLS) {
+                for col in 0..gap {
                     for strip in 0..product.rows / ROWS {
-                        let corner = [item, strip * ROWS, group * DOT_COLS];
+                        let corner = [item, strip * ROWS, col];
                         // SAFETY: the corner and its rows lie inside the product.
-                        unsafe { tile::<I, T, S, ROWS>(isa, product, corner) };
+                        unsafe { tile::<I, T, S, ROWS>(isa, product, corner, gap, ahead) };
                     }
                 }
             }
@@ -53,6 +67,8 @@ unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize>(isa: I, product
     );
 }
 
+/// Computes columns that are a `gap` apart, and asks for `b` so many bytes `ahead`.
+///
 /// # Safety
 /// As for [`multiply`], and the corner and its `ROWS` lie inside the product.
 #[inline(always)]
@@ -61,8 +77,11 @@ unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize>(
     isa: I,
     product: &Product,
     [item, row, col]: [usize; 3],
+    gap: usize,
+    ahead: usize,
 ) {
-    let (lanes, cols) = (T::Vector::<I>::LANES, DOT_COLS.min(product.cols - col));
+    let lanes = T::Vector::<I>::LANES;
+    let cols = (0..DOT_COLS).filter(|j| col + j * gap < product.cols).count();
     let mut sums = [[T::Vector::<I>::splat(isa, T::ZERO); DOT_COLS]; ROWS];
     let (mut a, mut b) = ([std::ptr::null(); ROWS], [std::ptr::null(); DOT_COLS]);
     for i in 0..ROWS {
@@ -70,17 +89,14 @@ unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize>(
     }
     for j in 0..DOT_COLS {
         // Past the edge the last column is summed again, and dropped.
-        b[j] = product.b.at::<S>(item, 0, col + j.min(cols - 1));
+        b[j] = product.b.at::<S>(item, 0, col + j.min(cols - 1) * gap);
     }
-    let is_short = product.depth * size_of::<S>() <= 4 * BYTES_AHEAD;
-    let ahead =
-        if is_short { DOT_COLS * product.b.col_stride * size_of::<S>() } else { BYTES_AHEAD };
     let (whole, rest) = (product.depth / lanes, product.depth % lanes);
     // SAFETY: every access is to an element of the tile's rows, columns and terms.
     unsafe {
         for step in 0..whole {
             for j in 0..DOT_COLS {
-                prefetch::<1>(b[j].add(step * lanes).wrapping_byte_add(ahead).cast());
+                prefetch::<2>(b[j].add(step * lanes).wrapping_byte_add(ahead).cast());
             }
             add_terms::<I, T, S, ROWS>(isa, &mut sums, a, b, step * lanes, None);
         }
@@ -92,9 +108,9 @@ unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize>(
             for j in 0..cols {
                 let mut total = totals[i * DOT_COLS + j];
                 if let Some(addend) = &product.addend {
-                    total += *addend.at::<T>(item, row + i, col + j);
+                    total += *addend.at::<T>(item, row + i, col + j * gap);
                 }
-                product.c.at::<T>(item, row + i, col + j).write(total);
+                product.c.at::<T>(item, row + i, col + j * gap).write(total);
             }
         }
     }

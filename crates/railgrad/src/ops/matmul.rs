@@ -5,7 +5,7 @@ use crate::Tensor;
 use crate::args::{Arg, arg};
 use crate::autograd::Save::InputFor;
 use crate::autograd::{Recording, record_many};
-use crate::backend::{Result, Sizes, ensure, gemm, shape};
+use crate::backend::{DType, Result, Sizes, ensure, gemm, shape};
 use crate::failure::Outcome;
 
 fn swapped(x: &Tensor) -> Tensor {
@@ -95,10 +95,18 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
         .chain(&weight.dims()[..weight.rank() - 1])
         .copied()
         .collect();
+    let dtype = x.dtype();
     for other in [Some(weight), bias].into_iter().flatten().map(Tensor::dtype) {
-        ensure!(other == x.dtype(), DType, "needs one dtype, but got {} and {other}", x.dtype());
+        ensure!(
+            other == dtype || matches!((dtype, other), (DType::F32, DType::F16 | DType::BF16)),
+            DType,
+            "needs one dtype, or an f32 input with half weights, but got {dtype} and {other}"
+        );
     }
     if let Some(bias) = bias {
+        if bias.dtype() != dtype {
+            return linear(x, weight, Some(&bias.to_dtype(dtype)));
+        }
         let fits = shape::broadcasts_to(bias.dims(), &dims);
         ensure!(
             fits,
@@ -119,7 +127,11 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
     let inputs = [arg(x), arg(weight), bias.map_or(Arg::Number(0.into()), arg)];
     let recording = Recording::begin(&inputs, [InputFor(0, 1), InputFor(1, 0)]);
     Ok(recording.finish("linear", output, |grad, [x, weight], needs| {
-        [needs[0].then(|| grad.matmul(&weight)), needs[1].then(|| grad.t().matmul(&x)), Some(grad)]
+        [
+            needs[0].then(|| grad.linear(&weight.t(), None)),
+            needs[1].then(|| grad.t().matmul(&x)),
+            Some(grad),
+        ]
     }))
 }
 
@@ -148,6 +160,15 @@ impl Tensor {
     }
 
     /// `self @ weightᵀ + bias` in one pass, for a `weight` of shape `[outputs, inputs]`.
+    ///
+    /// All have one dtype, except that an `f32` input also takes a weight and a bias of `f16` or
+    /// `bf16`. The result is then `f32`, and the weight is widened as it is read, never as a whole.
+    ///
+    /// ```
+    /// # use railgrad::{DType, Tensor};
+    /// let weight = Tensor::from([[1.0, 2.0]]).to_dtype(DType::BF16);
+    /// assert_eq!(Tensor::from([1000.0, 0.5]).linear(&weight, None).data(), [1001.0]);
+    /// ```
     #[track_caller]
     pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Tensor {
         linear(self, weight, bias).or_panic_in("linear")

@@ -18,6 +18,7 @@ pub mod optim;
 pub mod random;
 pub mod reduce;
 pub mod resample;
+pub mod rotary;
 pub mod scan;
 pub mod softmax;
 pub mod sort;

@@ -21,7 +21,12 @@ impl Embedding {
 
     /// A layer around a table that exists already, such as a [`tied`](Param::tied) weight.
     pub fn from_param(weight: Param) -> Self {
-        Self { weight, options: EmbeddingOptions::new() }
+        Self::from_param_with(weight, EmbeddingOptions::new())
+    }
+
+    /// As [`from_param`](Self::from_param), with options. A padding row keeps its values.
+    pub fn from_param_with(weight: Param, options: EmbeddingOptions) -> Self {
+        Self { weight, options }
     }
 
     /// Sets the row of `id` to zeros, and gives it no gradient.

@@ -7,11 +7,13 @@ mod cell;
 mod conv;
 mod dropout;
 mod embedding;
+mod kv_cache;
 mod linear;
 mod module;
 mod norm;
 mod param;
 mod recurrent;
+mod rotary;
 mod sequential;
 mod state;
 mod summary;
@@ -23,18 +25,20 @@ pub use crate::ops::{
     AttentionOptions, AvgPoolOptions, BatchNormOptions, BceOptions, ConvOptions, CosineOptions,
     CrossEntropyOptions, EmbeddingOptions, GeluApproximation, HuberOptions, InterpolateOptions,
     Interpolation, KlDivOptions, MaxPoolOptions, NllLossOptions, NormOptions, NormalizeOptions,
-    Reduction, SmoothL1Options, SoftplusOptions,
+    Reduction, RotaryOptions, SmoothL1Options, SoftplusOptions,
 };
 pub use attention::{MaskOptions, MultiheadAttention};
 pub use conv::{Conv1d, Conv2d, ConvTranspose2d};
 pub use dropout::{Dropout, Dropout2d};
 pub use embedding::Embedding;
+pub use kv_cache::KvCache;
 pub use linear::Linear;
 pub use module::{Layer, Module};
 pub use norm::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use param::{Buffer, Mode, Param};
 pub use railgrad_derive::Module;
 pub use recurrent::{Gru, Lstm, RnnOptions};
+pub use rotary::RotaryEmbedding;
 pub use sequential::Sequential;
 #[cfg(feature = "io")]
 pub(crate) use state::stage;

@@ -53,7 +53,7 @@ pub use pad::{PadMode, PadOptions};
 pub use pool::{AvgPoolOptions, MaxPoolOptions};
 pub use product::AddmmOptions;
 pub use resize::{InterpolateOptions, Interpolation};
-pub(crate) use sample::check_probability;
 pub use rotary::RotaryOptions;
+pub(crate) use sample::check_probability;
 pub use statistics::VarOptions;
 pub use unary::NanToNumOptions;

@@ -3,6 +3,7 @@
 mod anomalies;
 mod attention;
 mod checkpoints;
+mod decoding;
 mod einsum;
 mod functions;
 mod graph;

@@ -49,6 +49,12 @@ table! {
     normalize: [normal([3, 4])] => |[x]| x.normalize(0) + x.normalize_with(1, NormalizeOptions::new().p(3.0));
     cosine_similarity: [normal([2, 1, 3]), normal([2, 3])] => |[a, b]| a.cosine_similarity(b, -1);
 
+    rotary: [normal([2, 3, 4]), normal([3, 2]), normal([2, 1, 1])] => |[x, cos, sin]| x.rotary(cos, sin);
+    rotary_of_neighbours: [normal([3, 6]), normal([3]), normal([3, 3])] => |[x, cos, sin]| {
+        x.rotary_with(cos, sin, RotaryOptions::new().interleaved(true))
+    };
+    rotary_of_nothing: [normal([2, 0]), normal([0])] => |[x, angles]| x.rotary(angles, angles);
+
     attention: [normal([2, 3, 2]), normal([1, 4, 2]), normal([4, 3])] => |[q, k, v]| q.scaled_dot_product_attention(k, v);
     causal_attention: [normal([3, 2]), normal([4, 2]), normal([4, 2])] => |[q, k, v]| attend([q, k, v], |o| o.causal(true).scale(0.4));
     attention_with_a_blind_query: [normal([2, 2]), normal([3, 2]), normal([3, 2]), Tensor::from([[false; 3], [true, false, true]])] => |[q, k, v, mask]| {

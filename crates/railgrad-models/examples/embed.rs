@@ -1,0 +1,53 @@
+//! Embeds sentences with BERT, and compares them.
+
+mod shared;
+
+use clap::Parser;
+use railgrad::no_grad;
+use railgrad_models::SentenceEncoder;
+use serde_json::json;
+use std::io::{Write, stdout};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Embeds sentences as one padded batch, and prints how near each is to the first.
+#[derive(Parser)]
+struct Arguments {
+    /// A folder, or a name on Hugging Face.
+    #[arg(long, default_value = "sentence-transformers/all-MiniLM-L6-v2")]
+    model: PathBuf,
+    /// The sentences.
+    #[arg(required = true)]
+    sentences: Vec<String>,
+    /// Cuts off the end of a sentence that is too long, which is otherwise an error.
+    #[arg(long)]
+    truncate: bool,
+    /// Embeds them so many times, and gives the median time.
+    #[arg(long, default_value = "1")]
+    runs: NonZeroUsize,
+    /// Prints one JSON object with the embeddings.
+    #[arg(long)]
+    json: bool,
+}
+
+fn run(Arguments { model, sentences, truncate, runs, json }: Arguments) -> shared::Outcome {
+    let encoder = SentenceEncoder::from_pretrained(model)?.truncate(truncate);
+    let (embeddings, seconds) = shared::timed(runs, || no_grad(|| encoder.embed(&sentences)));
+    let (embeddings, mut out) = (embeddings?, stdout().lock());
+    let width = embeddings.dim_size(1);
+    if json {
+        let rows: Vec<_> = embeddings.data().chunks(width).collect();
+        return Ok(writeln!(out, "{}", json!({"embeddings": rows, "seconds": seconds}))?);
+    }
+    let cosines = embeddings.cosine_similarity(&embeddings.narrow(0, 0, 1), 1);
+    for (cosine, sentence) in cosines.data().iter().zip(&sentences) {
+        writeln!(out, "{cosine:6.3}  {sentence}")?;
+    }
+    eprintln!("cosines to the first, of embeddings of {width} numbers, in {:.1} ms", 1e3 * seconds);
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    shared::exit(run(Arguments::parse()))
+}

@@ -1,0 +1,190 @@
+//! GPT-2 (Radford and others, 2019).
+
+use crate::LanguageModel;
+use crate::config::Config;
+use crate::source::Source;
+use crate::transformer::{
+    ACTIVATIONS, Activation, attend_causally, computing_dtype, look_up, past, positions,
+    split_heads,
+};
+use crate::weights::Weights;
+use railgrad::Result;
+use railgrad::nn::{AttentionOptions, KvCache, Param};
+use railgrad::prelude::*;
+use std::path::Path;
+
+/// A GPT-2 language model. As a [`Layer`], it maps ids `[batch, tokens]` to logits
+/// `[batch, tokens, vocabulary]`.
+#[derive(Clone, Debug, Module)]
+pub struct Gpt2 {
+    #[module(rename = "transformer.wte")]
+    tokens: nn::Embedding,
+    #[module(rename = "transformer.wpe")]
+    positions: nn::Embedding,
+    dropout: nn::Dropout,
+    #[module(rename = "transformer.h")]
+    blocks: Vec<Block>,
+    #[module(rename = "transformer.ln_f")]
+    norm: nn::LayerNorm,
+    lm_head: nn::Linear,
+}
+
+#[derive(Clone, Debug, Module)]
+struct Block {
+    ln_1: nn::LayerNorm,
+    #[module(rename = "attn.c_attn")]
+    qkv: Projection,
+    #[module(rename = "attn.c_proj")]
+    attended: Projection,
+    ln_2: nn::LayerNorm,
+    #[module(rename = "mlp.c_fc")]
+    up: Projection,
+    #[module(rename = "mlp.c_proj")]
+    down: Projection,
+    attention_dropout: nn::Dropout,
+    dropout: nn::Dropout,
+    #[module(skip)]
+    head_size: usize,
+    #[module(skip)]
+    scale: f64,
+    #[module(skip)]
+    activation: Activation,
+}
+
+/// A linear layer whose weight is `[inputs, outputs]`, as GPT-2's checkpoints have it.
+#[derive(Clone, Debug, Module)]
+struct Projection {
+    weight: Param,
+    bias: Param,
+}
+
+impl Projection {
+    fn load(weights: &mut Weights, name: &str, dims: [usize; 2]) -> Result<Self> {
+        // One token is multiplied fastest by a weight whose inputs lie side by side.
+        let weight =
+            Param::new(weights.matrix(&format!("{name}.weight"), dims)?.t().contiguous().t());
+        Ok(Self { weight, bias: weights.vector(&format!("{name}.bias"), dims[1])? })
+    }
+
+    fn forward(&self, x: &Tensor) -> Tensor {
+        x.linear(&self.weight.get().t(), Some(&self.bias.get()))
+    }
+}
+
+impl Block {
+    fn forward(&self, x: Tensor, cache: Option<&mut KvCache>) -> Tensor {
+        let qkv = split_heads(&self.qkv.forward(&self.ln_1.forward(&x)), self.head_size);
+        let qkv = qkv.chunk(3, 1).try_into().expect("three times the heads");
+        let options =
+            AttentionOptions::new().scale(self.scale).dropout(self.attention_dropout.probability());
+        let x =
+            x + self.dropout.forward(&self.attended.forward(&attend_causally(qkv, cache, options)));
+        let inner = (self.activation)(&self.up.forward(&self.ln_2.forward(&x)));
+        x + self.dropout.forward(&self.down.forward(&inner))
+    }
+}
+
+impl Gpt2 {
+    /// The model in a folder, or of a name such as `openai-community/gpt2`; see [Loading](crate#loading).
+    pub fn from_pretrained(model: impl AsRef<Path>) -> Result<Self> {
+        Source::load(model.as_ref(), |source| Self::load(source, source.config("config.json")?))
+    }
+
+    pub(crate) fn load(source: &Source, mut config: Config) -> Result<Self> {
+        config.expect_model("gpt2", &["GPT2LMHeadModel", "GPT2Model"])?;
+        let (vocabulary, context) =
+            (config.size("vocab_size", 50257)?, config.size("n_positions", 1024)?);
+        let (width, heads) = (config.size("n_embd", 768)?, config.size("n_head", 12)?);
+        let (layers, inner) = (config.size("n_layer", 12)?, config.size("n_inner", 4 * width)?);
+        config.check(width.is_multiple_of(heads), "`n_head` does not divide `n_embd`")?;
+        let activation = config.choice("activation_function", "gelu_new", ACTIVATIONS)?;
+        let eps = config.positive("layer_norm_epsilon", 1e-5)?;
+        let by_size = config.get("scale_attn_weights", true)?;
+        let by_layer = config.get("scale_attn_by_inverse_layer_idx", false)?;
+        let is_tied = config.get("tie_word_embeddings", true)?;
+        let dropout = nn::Dropout::new(config.probability("embd_pdrop", 0.1)?);
+        let attention_dropout = config.probability("attn_pdrop", 0.1)?;
+        let residual_dropout = config.probability("resid_pdrop", 0.1)?;
+        config.only("is_causal", true)?;
+        // These concern other heads, and attention in halves.
+        config.skip(
+            "is_decoder n_ctx n_special predict_special_tokens reorder_and_upcast_attn \
+             summary_activation summary_first_dropout summary_proj_to_labels summary_type summary_use_proj",
+        );
+        config.finish()?;
+
+        let mut weights = Weights::load(source)?.renamed(|name| {
+            let is_mask = name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias");
+            (!is_mask).then(|| name.trim_start_matches("transformer.").into())
+        })?;
+        let head_size = width / heads;
+        let scale = if by_size { (head_size as f64).sqrt().recip() } else { 1.0 };
+        let block = |layer: usize| {
+            let name = |part: &str| format!("h.{layer}.{part}");
+            Ok(Block {
+                ln_1: weights.layer_norm(&name("ln_1"), width, eps)?,
+                qkv: Projection::load(&mut weights, &name("attn.c_attn"), [width, 3 * width])?,
+                attended: Projection::load(&mut weights, &name("attn.c_proj"), [width, width])?,
+                ln_2: weights.layer_norm(&name("ln_2"), width, eps)?,
+                up: Projection::load(&mut weights, &name("mlp.c_fc"), [width, inner])?,
+                down: Projection::load(&mut weights, &name("mlp.c_proj"), [inner, width])?,
+                attention_dropout: nn::Dropout::new(attention_dropout),
+                dropout: nn::Dropout::new(residual_dropout),
+                head_size,
+                scale: if by_layer { scale / (layer + 1) as f64 } else { scale },
+                activation,
+            })
+        };
+        let blocks = (0..layers).map(block).collect::<Result<_>>()?;
+        let (tokens, lm_head) =
+            weights.table_and_head("wte", [vocabulary, width], None, is_tied)?;
+        let positions = weights.embedding("wpe", [context, width], None)?;
+        let norm = weights.layer_norm("ln_f", width, eps)?;
+        weights.finish()?;
+        let mut model = Self { tokens, positions, dropout, blocks, norm, lm_head };
+        model.eval();
+        Ok(model)
+    }
+
+    /// What the head is given, `[batch, tokens, width]`, for ids `[batch, tokens]`.
+    #[track_caller]
+    pub fn hidden_states(&self, ids: &Tensor) -> Tensor {
+        self.run(ids, 0, &mut [])
+    }
+
+    #[track_caller]
+    fn run(&self, ids: &Tensor, past: usize, caches: &mut [KvCache]) -> Tensor {
+        let (dtype, at) =
+            (computing_dtype(&self.norm.weight), positions("Gpt2", ids, past, self.context()));
+        let x = look_up(&self.tokens, ids, dtype) + look_up(&self.positions, &at, dtype);
+        let (x, mut caches) = (self.dropout.forward(&x), caches.iter_mut());
+        self.norm.forward(&self.blocks.iter().fold(x, |x, block| block.forward(x, caches.next())))
+    }
+}
+
+impl Layer for Gpt2 {
+    #[track_caller]
+    fn forward(&self, ids: &Tensor) -> Tensor {
+        self.lm_head.forward(&self.hidden_states(ids))
+    }
+}
+
+impl LanguageModel for Gpt2 {
+    fn vocabulary(&self) -> usize {
+        self.tokens.weight.get().dim_size(0)
+    }
+
+    fn context(&self) -> usize {
+        self.positions.weight.get().dim_size(0)
+    }
+
+    fn layers(&self) -> usize {
+        self.blocks.len()
+    }
+
+    #[track_caller]
+    fn next_logits(&self, ids: &Tensor, caches: &mut [KvCache]) -> Tensor {
+        let past = past("Gpt2", caches, self.layers());
+        self.lm_head.forward(&self.run(ids, past, caches).select(1, -1))
+    }
+}

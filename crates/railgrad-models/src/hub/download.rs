@@ -1,0 +1,160 @@
+//! One file's way into the cache. It gets its name there only once it is whole and checked.
+
+use super::client::{Client, Remote};
+use super::make_parent;
+use crate::failure::{ensure, error, in_file};
+use railgrad::Result;
+use sha2::{Digest, Sha256};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::Path;
+
+/// The attempts in a row that may bring no new byte, before a download is given up.
+const ATTEMPTS: usize = 3;
+
+const BUFFER_BYTES: usize = 1 << 18;
+
+/// The least size of a file whose progress is worth showing.
+const SHOWN_BYTES: u64 = 1 << 20;
+
+/// Brings `remote` into the blobs of a model's `folder`, unless it is there, and makes the `link` to it.
+pub(super) fn fetch(client: &Client, remote: &Remote, folder: &Path, link: &Path) -> Result<()> {
+    let blob = folder.join("blobs").join(&remote.etag);
+    let locks = folder.with_file_name(".locks").join(folder.file_name().unwrap_or_default());
+    let lock = locks.join(format!("{}.lock", remote.etag));
+    [&blob, &lock, link].into_iter().try_for_each(make_parent)?;
+    let held = File::create(&lock).map_err(in_file(&lock))?;
+    if let Err(TryLockError::WouldBlock) = held.try_lock() {
+        show(client, format_args!("waiting for another download of {}\n", remote.title));
+        held.lock().map_err(in_file(&lock))?;
+    }
+    if !blob.is_file() {
+        let partial = blob.with_added_extension("incomplete");
+        complete(client, remote, &partial)
+            .map_err(|error| error.context(format_args!("cannot download {}", remote.title)))?;
+        fs::rename(&partial, &blob).map_err(in_file(&blob))?;
+    }
+    if link.is_file() {
+        return Ok(());
+    }
+    // It may be there still, and lead to a blob that has been deleted.
+    _ = fs::remove_file(link);
+    #[cfg(unix)]
+    let linked = {
+        let up = "../".repeat(link.components().count() - folder.components().count() - 1);
+        std::os::unix::fs::symlink(format!("{up}blobs/{}", remote.etag), link)
+    };
+    #[cfg(not(unix))]
+    let linked = fs::hard_link(&blob, link);
+    linked.map_err(in_file(link))
+}
+
+/// Adds what the `partial` file lacks, and checks it.
+fn complete(client: &Client, remote: &Remote, partial: &Path) -> Result<()> {
+    let mut file =
+        File::options().create(true).append(true).open(partial).map_err(in_file(partial))?;
+    let len =
+        |file: &File| file.metadata().map(|metadata| metadata.len()).map_err(in_file(partial));
+    let (mut furthest, mut attempts) = (len(&file)?, 0);
+    while let start = len(&file)?
+        && start < remote.size
+    {
+        let outcome = append(client, remote, &mut file, start);
+        let reached = len(&file)?;
+        (furthest, attempts) =
+            if reached > furthest { (reached, 0) } else { (furthest, attempts + 1) };
+        if attempts == ATTEMPTS {
+            let cause = outcome.err().unwrap_or_else(|| error!(Io, "the server sends too little"));
+            return Err(error!(
+                Io,
+                "{cause}; the next try resumes after {reached} of {} bytes", remote.size
+            ));
+        }
+    }
+    file.sync_all().map_err(in_file(partial))?;
+    let is_whole = len(&file)? == remote.size
+        && (remote.etag.len() != 64 || sha256(partial).map_err(in_file(partial))? == remote.etag);
+    if !is_whole {
+        drop(file);
+        fs::remove_file(partial).map_err(in_file(partial))?;
+    }
+    ensure!(is_whole, Format, "it arrived damaged: its size or checksum is wrong; try again");
+    Ok(())
+}
+
+/// Appends the bytes from `start` on, as far as they come.
+fn append(client: &Client, remote: &Remote, file: &mut File, start: u64) -> Result<()> {
+    let (mut done, reader) = client.read(remote, start)?;
+    if done < start {
+        file.set_len(done)?;
+    }
+    let (mut reader, mut buffer) = (reader.take(remote.size - done), vec![0; BUFFER_BYTES]);
+    let mut progress =
+        Progress { client, remote, is_terminal: io::stderr().is_terminal(), shown: None };
+    loop {
+        progress.update(done);
+        match reader
+            .read(&mut buffer)
+            .map_err(|cause| error!(Io, "the connection broke ({cause})"))?
+        {
+            0 => return Ok(()),
+            len => {
+                file.write_all(&buffer[..len])?;
+                done += len as u64;
+            }
+        }
+    }
+}
+
+fn sha256(path: &Path) -> io::Result<String> {
+    let (mut file, mut hash, mut buffer) =
+        (File::open(path)?, Sha256::new(), vec![0; BUFFER_BYTES]);
+    while let len @ 1.. = file.read(&mut buffer)? {
+        hash.update(&buffer[..len]);
+    }
+    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+fn show(client: &Client, text: std::fmt::Arguments) {
+    if client.shows_progress {
+        _ = io::stderr().write_fmt(text);
+    }
+}
+
+/// One line that is rewritten on a terminal, and a line for each quarter in a log.
+struct Progress<'a> {
+    client: &'a Client,
+    remote: &'a Remote,
+    is_terminal: bool,
+    shown: Option<u64>,
+}
+
+impl Progress<'_> {
+    fn update(&mut self, done: u64) {
+        let Remote { title, size, .. } = self.remote;
+        let percent = (done as f64 / *size as f64 * 100.0) as u64;
+        let step = if *size < SHOWN_BYTES {
+            percent / 100
+        } else if self.is_terminal {
+            percent
+        } else {
+            percent / 25
+        };
+        if self.shown.replace(step) != Some(step) && (*size >= SHOWN_BYTES || done == *size) {
+            let [before, after] = if self.is_terminal { ["\r", ""] } else { ["", "\n"] };
+            let megabytes = *size as f64 / 1e6;
+            show(
+                self.client,
+                format_args!("{before}downloading {title}: {percent}% of {megabytes:.1} MB{after}"),
+            );
+        }
+    }
+}
+
+impl Drop for Progress<'_> {
+    fn drop(&mut self) {
+        if self.is_terminal {
+            show(self.client, format_args!("\n"));
+        }
+    }
+}

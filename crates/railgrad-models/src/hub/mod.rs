@@ -1,0 +1,179 @@
+//! Models from Hugging Face, kept in the cache that Python's `huggingface_hub` uses.
+//!
+//! A model's folder there has `blobs/ETAG` with the contents, `snapshots/COMMIT/FILE` with links to
+//! those, `.no_exist/COMMIT/FILE` for each file that it is known to lack, and `refs/REVISION` with a
+//! commit. The hub is asked once which commit a revision is at, and then only for unknown files.
+
+mod client;
+mod download;
+#[cfg(test)]
+mod tests;
+
+use crate::failure::{ensure, error, in_file, warn};
+use crate::source::{Source, first_in, read_text};
+use client::Client;
+use railgrad::Result;
+use serde_json::Value;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// Gives the value of an environment variable, unless that is unset or empty.
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(crate) struct Hub {
+    cache: PathBuf,
+    /// None if it is told to stay offline.
+    client: Option<Client>,
+}
+
+/// One commit of one model.
+pub(crate) struct Snapshot {
+    name: String,
+    commit: String,
+    folder: PathBuf,
+    /// The way to the hub, or why there is none.
+    client: Result<Client, String>,
+}
+
+fn is_on(variables: Variables, name: &str) -> bool {
+    variables(name)
+        .is_some_and(|value| ["1", "ON", "TRUE", "YES"].contains(&value.to_uppercase().as_str()))
+}
+
+/// Whether `text` is safe as one part of a path and of an address.
+fn is_word(text: &str) -> bool {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    is_plain && (1..=128).contains(&text.len()) && !text.starts_with('.')
+}
+
+fn is_commit(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Makes the folder that `path` is in.
+fn make_parent(path: &Path) -> Result<()> {
+    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).map_err(in_file(parent)))
+}
+
+/// Replaces a small file in one step, since another process may be reading it.
+fn write_note(path: &Path, text: &str) -> Result<()> {
+    make_parent(path)?;
+    let mut file = tempfile::Builder::new()
+        .make_in(path.parent().unwrap_or(path), |path| fs::File::create_new(path))
+        .map_err(in_file(path))?;
+    file.write_all(text.as_bytes()).map_err(in_file(path))?;
+    file.persist(path).map(drop).map_err(|failure| in_file(path)(failure.error))
+}
+
+impl Hub {
+    pub fn from_environment() -> Result<Self> {
+        Self::new(
+            &|name| std::env::var(name).ok().filter(|value| !value.is_empty()),
+            ureq::Proxy::try_from_env(),
+        )
+    }
+
+    fn new(variables: Variables, proxy: Option<ureq::Proxy>) -> Result<Self> {
+        let path = |name: &str| {
+            let path = PathBuf::from(variables(name)?);
+            path.strip_prefix("~")
+                .map_or(Some(path.clone()), |rest| Some(std::env::home_dir()?.join(rest)))
+        };
+        let caches = path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let home = path("HF_HOME").or(caches.map(|caches| caches.join("huggingface")));
+        let in_home = |name| home.as_ref().map(|home| home.join(name));
+        let cache = path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).or(in_home("hub"));
+        let saved_token = || read_text(&path("HF_TOKEN_PATH").or(in_home("token"))?).ok();
+        let is_offline =
+            is_on(variables, "HF_HUB_OFFLINE") || is_on(variables, "TRANSFORMERS_OFFLINE");
+        Ok(Self {
+            cache: cache
+                .ok_or_else(|| error!(Io, "there is no home folder to cache it in; set HF_HOME"))?,
+            client: (!is_offline)
+                .then(|| Client::new(variables, variables("HF_TOKEN").or_else(saved_token), proxy)),
+        })
+    }
+
+    /// What `read` makes of the model `owner/name@revision`, in which only the name is needed.
+    pub fn load<T>(&self, model: &str, read: impl FnOnce(&Source) -> Result<T>) -> Result<T> {
+        let (name, revision) = model.split_once('@').unwrap_or((model, "main"));
+        let is_name = name.split('/').count() <= 2 && !name.contains("--");
+        ensure!(
+            is_name && name.split('/').chain(revision.split('/')).all(is_word),
+            Io,
+            "there is no such folder, and it is not a model's name, which is like `owner/name`"
+        );
+        let folder = self.cache.join(format!("models--{}", name.replace('/', "--")));
+        let note = folder.join("refs").join(revision);
+        let known = match is_commit(revision) {
+            true => folder.join("snapshots").join(revision).is_dir().then(|| revision.to_owned()),
+            false => read_text(&note)
+                .ok()
+                .map(|text| text.trim().to_owned())
+                .filter(|commit| is_word(commit)),
+        };
+        let client =
+            self.client.clone().ok_or_else(|| error!(Io, "HF_HUB_OFFLINE forbids downloads"));
+        let newest = client.and_then(|client| Ok((client.commit(name, revision)?, client)));
+        let (commit, client) = match (newest, &known) {
+            (Ok((commit, client)), _) => (commit, Ok(client)),
+            (Err(cause), Some(commit)) => (commit.clone(), Err(cause.to_string())),
+            (Err(cause), None) => {
+                return Err(cause.context("it is neither a folder nor in the cache"));
+            }
+        };
+        let loaded = read(&Source::Hub(Snapshot {
+            name: name.into(),
+            commit: commit.clone(),
+            folder,
+            client,
+        }))?;
+        // Only now, so that an update which is interrupted leaves the old commit for use offline.
+        if known.as_ref() != Some(&commit) && commit != revision {
+            write_note(&note, &commit).unwrap_or_else(|cause| {
+                warn(format_args!("cannot keep it for offline use: {cause}"))
+            });
+        }
+        Ok(loaded)
+    }
+}
+
+impl Snapshot {
+    /// An object with the name of each file, if Python's `snapshot_download` has left one.
+    fn listed_files(&self) -> Option<Value> {
+        let text = read_text(&self.folder.join(format!("trees/{}.json", self.commit))).ok()?;
+        let mut tree: Value = serde_json::from_str(&text).ok()?;
+        (tree["format_version"] == 1).then(|| tree["files"].take()).filter(Value::is_object)
+    }
+
+    /// The first of `names` that is in the cache, or else the first that the hub has, with its path.
+    pub fn first_of<'a>(&self, names: &[&'a str]) -> Result<Option<(&'a str, PathBuf)>> {
+        let [files, absent] =
+            ["snapshots", ".no_exist"].map(|part| self.folder.join(part).join(&self.commit));
+        if let Some(found) = first_in(&files, names) {
+            return Ok(Some(found));
+        }
+        let listed = self.listed_files();
+        let is_unlisted =
+            |name: &str| listed.as_ref().is_some_and(|files| files.get(name).is_none());
+        for &name in names.iter().filter(|name| !absent.join(name).exists() && !is_unlisted(name)) {
+            // To pass over a file that the model may well have would change the answer.
+            let client = self.client.as_ref().map_err(|cause| {
+                error!(
+                    Io,
+                    "the cache has no {name}, and {cause}; if the model has no such file, load the folder {}",
+                    files.display()
+                )
+            })?;
+            let Some(remote) = client.find(&self.name, &self.commit, name)? else {
+                // A cache that cannot be written only costs this question again.
+                _ = write_note(&absent.join(name), "");
+                continue;
+            };
+            download::fetch(client, &remote, &self.folder, &files.join(name))?;
+            return Ok(Some((name, files.join(name))));
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,268 @@
+//! Downloads from a hub on loopback, which can fail in the ways that a network does.
+
+use super::Hub;
+use railgrad::Result;
+use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::{fs, thread};
+use tempfile::TempDir;
+
+const LEN: usize = 10_000;
+const WEIGHTS: &str = "part/model.bin";
+
+#[derive(Default)]
+struct State {
+    /// Each has a commit, and weights, of its own.
+    version: u8,
+    is_down: bool,
+    /// The bytes that it sends of one answer, and of all, before it breaks the connection.
+    per_answer: Option<usize>,
+    budget: Option<usize>,
+    ignores_ranges: bool,
+    damages: bool,
+    /// The token that it asks for.
+    token: Option<&'static str>,
+    requests: usize,
+    sent: usize,
+}
+
+fn weights(version: u8) -> Vec<u8> {
+    (0..LEN).map(|i| (i % 251) as u8 ^ version).collect()
+}
+
+fn commit(version: u8) -> String {
+    format!("{version:040}")
+}
+
+impl State {
+    /// Answers as the hub does: an old name and a large file are both redirected.
+    fn answer(&mut self, mut stream: &TcpStream) -> Option<()> {
+        let lines: Vec<_> = BufReader::new(stream)
+            .lines()
+            .map_while(|line| line.ok().filter(|line| !line.is_empty()))
+            .collect();
+        let headers: BTreeMap<_, _> =
+            lines.iter().filter_map(|line| line.split_once(": ")).collect();
+        let (method, path) = lines.first()?.strip_suffix(" HTTP/1.1")?.split_once(' ')?;
+        self.requests += 1;
+        (!self.is_down).then_some(())?;
+        let (mut body, commit) = (weights(self.version), commit(self.version));
+        let hash: String = Sha256::digest(&body).iter().map(|byte| format!("{byte:02x}")).collect();
+        let file = path.strip_prefix("/owner/name/resolve/").and_then(|rest| rest.split_once('/'));
+        let is_allowed = self
+            .token
+            .is_none_or(|token| headers.get("authorization") == Some(&&*format!("Bearer {token}")));
+        let start = headers
+            .get("range")
+            .filter(|_| !self.ignores_ranges)
+            .and_then(|range| range[6..range.len() - 1].parse().ok());
+        let status = match (file, start) {
+            (Some(_), _) if !is_allowed => "401 Unauthorized".into(),
+            (Some((_, "config.json")), _) => format!("200 OK\r\nx-repo-commit: {commit}"),
+            (Some((_, WEIGHTS)), _) => format!(
+                "302 Found\r\nlocation: /storage\r\nx-linked-size: {LEN}\r\nx-linked-etag: \"{hash}\""
+            ),
+            (Some(_), _) => "404 Not Found".into(),
+            _ if path.starts_with("/old/") => {
+                format!("307 Moved\r\nlocation: {}", path.replace("/old/", "/owner/name/"))
+            }
+            _ if path != "/storage" => "401 Unauthorized".into(),
+            (_, Some(start)) => {
+                format!("206 Partial\r\ncontent-range: bytes {start}-{}/{LEN}", LEN - 1)
+            }
+            (_, None) => "200 OK".into(),
+        };
+        body[LEN - 1] ^= u8::from(self.damages);
+        let body =
+            if path == "/storage" && method == "GET" { &body[start.unwrap_or(0)..] } else { &[] };
+        write!(
+            stream,
+            "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
+            body.len()
+        )
+        .ok()?;
+        let len = body
+            .len()
+            .min(self.per_answer.unwrap_or(LEN))
+            .min(self.budget.map_or(LEN, |budget| budget - self.sent));
+        self.sent += len;
+        stream.write_all(&body[..len]).ok()
+    }
+}
+
+struct Mock {
+    endpoint: String,
+    state: Arc<Mutex<State>>,
+    home: TempDir,
+}
+
+impl Mock {
+    fn new(state: State) -> Self {
+        let (listener, state) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(state)));
+        let (endpoint, shared) =
+            (format!("http://{}", listener.local_addr().unwrap()), state.clone());
+        thread::spawn(move || {
+            listener
+                .incoming()
+                .for_each(|stream| _ = shared.lock().unwrap().answer(&stream.unwrap()))
+        });
+        Self { endpoint, state, home: tempfile::tempdir().unwrap() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    /// The first of the `files` that the `model` has.
+    fn fetch_with(&self, model: &str, files: &[&str], more: &[(&str, &str)]) -> Result<Vec<u8>> {
+        let home = self.home.path().to_str().unwrap();
+        let own = [
+            ("HF_ENDPOINT", &*self.endpoint),
+            ("HF_HOME", home),
+            ("HF_HUB_DISABLE_PROGRESS_BARS", "1"),
+        ];
+        let variables = |name: &str| {
+            own.iter().chain(more).find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
+        };
+        Hub::new(&variables, None)?
+            .load(model, |source| Ok(fs::read(source.first_of(files)?.unwrap().1)?))
+    }
+
+    fn fetch(&self) -> Result<Vec<u8>> {
+        self.fetch_with("owner/name", &["absent.json", WEIGHTS], &[])
+    }
+}
+
+#[track_caller]
+fn assert_fails(result: Result<Vec<u8>>, words: &str) {
+    let error = result.map(drop).unwrap_err().to_string();
+    assert!(error.contains(words), "{error}");
+}
+
+#[test]
+fn a_download_lands_in_pythons_layout_and_is_not_repeated() {
+    let hub = Mock::new(State::default());
+    assert_eq!(hub.fetch().unwrap(), weights(0));
+    let folder = hub.home.path().join("hub/models--owner--name");
+    assert_eq!(fs::read_to_string(folder.join("refs/main")).unwrap(), commit(0));
+    assert_eq!(
+        fs::read(folder.join("snapshots").join(commit(0)).join(WEIGHTS)).unwrap(),
+        weights(0)
+    );
+    assert!(folder.join(".no_exist").join(commit(0)).join("absent.json").is_file());
+    assert_eq!(fs::read_dir(folder.join("blobs")).unwrap().count(), 1);
+    hub.state().requests = 0;
+    assert_eq!(hub.fetch().unwrap(), weights(0));
+    assert_eq!(hub.state().requests, 1);
+
+    fs::remove_dir_all(folder.join("blobs")).unwrap();
+    assert_eq!(hub.fetch().unwrap(), weights(0));
+}
+
+#[test]
+fn the_cache_serves_offline_but_guesses_nothing() {
+    let (hub, offline) =
+        (Mock::new(State { is_down: true, ..State::default() }), [("HF_HUB_OFFLINE", "1")]);
+    assert_fails(hub.fetch(), "neither a folder nor in the cache: the network gives no connection");
+    assert_fails(hub.fetch_with("owner/name", &[WEIGHTS], &offline), "HF_HUB_OFFLINE");
+    hub.state().is_down = false;
+    hub.fetch().unwrap();
+    hub.state().is_down = true;
+    assert_eq!(hub.fetch().unwrap(), weights(0));
+    assert_fails(
+        hub.fetch_with("owner/name", &["modules.json"], &[]),
+        "the cache has no modules.json",
+    );
+    hub.state().requests = 0;
+    for model in ["owner/name".into(), format!("owner/name@{}", commit(0))] {
+        assert_eq!(hub.fetch_with(&model, &[WEIGHTS], &offline).unwrap(), weights(0));
+    }
+    assert_eq!(hub.state().requests, 0);
+}
+
+#[test]
+fn pythons_list_of_files_tells_offline_which_are_absent() {
+    let hub = Mock::new(State::default());
+    hub.fetch().unwrap();
+    hub.state().is_down = true;
+    let tree = hub.home.path().join(format!("hub/models--owner--name/trees/{}.json", commit(0)));
+    super::write_note(&tree, r#"{"format_version": 1, "files": {"b.json": {}}}"#).unwrap();
+    assert_fails(
+        hub.fetch_with("owner/name", &["a.json", "b.json"], &[]),
+        "the cache has no b.json",
+    );
+}
+
+#[test]
+fn a_broken_connection_is_resumed_at_once() {
+    let hub = Mock::new(State { per_answer: Some(LEN / 7), ..State::default() });
+    assert_eq!(hub.fetch().unwrap(), weights(0));
+    assert_eq!(hub.state().sent, LEN);
+}
+
+#[test]
+fn an_interrupted_download_is_resumed_or_restarted_by_the_next() {
+    for (ignores_ranges, sent) in [(false, LEN), (true, 3000 + LEN)] {
+        let hub = Mock::new(State { budget: Some(3000), ..State::default() });
+        assert_fails(hub.fetch(), "the next try resumes after 3000 of 10000 bytes");
+        *hub.state() = State { ignores_ranges, sent: 3000, ..State::default() };
+        assert_eq!(hub.fetch().unwrap(), weights(0));
+        assert_eq!(hub.state().sent, sent);
+    }
+    let endless =
+        Mock::new(State { per_answer: Some(100), ignores_ranges: true, ..State::default() });
+    assert_fails(endless.fetch(), "the connection broke");
+}
+
+#[test]
+fn an_interrupted_update_leaves_the_old_model() {
+    let hub = Mock::new(State::default());
+    hub.fetch().unwrap();
+    *hub.state() = State { version: 1, budget: Some(5), ..State::default() };
+    assert_fails(hub.fetch(), "cannot download owner/name/part/model.bin");
+    hub.state().is_down = true;
+    assert_eq!(hub.fetch().unwrap(), weights(0));
+    *hub.state() = State { version: 1, ..State::default() };
+    assert_eq!(hub.fetch().unwrap(), weights(1));
+}
+
+#[test]
+fn a_damaged_download_is_not_kept() {
+    let hub = Mock::new(State { damages: true, ..State::default() });
+    assert_fails(hub.fetch(), "checksum is wrong");
+    hub.state().damages = false;
+    assert_eq!(hub.fetch().unwrap(), weights(0));
+}
+
+#[test]
+fn downloads_at_the_same_time_share_one() {
+    let hub = Mock::new(State { per_answer: Some(LEN / 20), ..State::default() });
+    thread::scope(|scope| {
+        (0..4).for_each(|_| _ = scope.spawn(|| assert_eq!(hub.fetch().unwrap(), weights(0))))
+    });
+    assert_eq!(hub.state().sent, LEN);
+}
+
+#[test]
+fn names_tokens_and_the_caches_place_are_honoured() {
+    let hub = Mock::new(State { token: Some("secret"), ..State::default() });
+    assert_fails(hub.fetch(), "set HF_TOKEN");
+    let cache = tempfile::tempdir().unwrap();
+    let variables = [("HF_TOKEN", "secret"), ("HF_HUB_CACHE", cache.path().to_str().unwrap())];
+    assert_eq!(hub.fetch_with("old@v1", &[WEIGHTS], &variables).unwrap(), weights(0));
+    assert!(cache.path().join("models--old/refs/v1").is_file());
+    fs::write(hub.home.path().join("token"), "secret\n").unwrap();
+    assert_eq!(hub.fetch().unwrap(), weights(0));
+
+    assert_fails(
+        hub.fetch_with("owner/unknown", &[WEIGHTS], &[]),
+        "a model of that name was not found",
+    );
+    for name in ["", "./name", "/name", "a/b/c", "a b", "owner/name@../main"] {
+        assert_fails(hub.fetch_with(name, &[WEIGHTS], &[]), "not a model's name");
+    }
+}

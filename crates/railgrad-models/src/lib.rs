@@ -1,0 +1,60 @@
+//! Published models on [`railgrad`], with PyTorch's answers.
+//!
+//! | task | with its text or image handling | the networks alone |
+//! |---|---|---|
+//! | continuing a text | [`TextGenerator`] | [`Gpt2`], [`Llama`] |
+//! | embedding sentences | [`SentenceEncoder`] | [`Bert`] |
+//! | classifying an image | [`ImageClassifier`] | [`ResNet`] |
+//!
+//! ```no_run
+//! use railgrad_models::{GenerateOptions, TextGenerator};
+//!
+//! let generator = TextGenerator::from_pretrained("distilbert/distilgpt2")?;
+//! for token in generator.generate("A tensor is", GenerateOptions::new().max_tokens(20))? {
+//!     print!("{}", token?.text);
+//! }
+//! # Ok::<(), railgrad::Error>(())
+//! ```
+//!
+//! # Loading
+//!
+//! Each `from_pretrained` takes a local folder, or else a name on Hugging Face, which may end in
+//! `@revision`. Downloads need the default feature `hub`. They show their progress on stderr, go to
+//! the cache that Python uses, resume after an interruption, and serve offline afterwards.
+//!
+//! A setting that would change the answer and is not implemented is an `Err`, and so are weights
+//! that are missing, misshapen or left over. A setting that is unknown gets a warning on stderr.
+//!
+//! A network is a [`Module`](railgrad::nn::Module) with the checkpoint's names, and comes in
+//! evaluation mode. Matrices of `f16` or `bf16` stay so, and are computed with in `f32`; to
+//! fine-tune those, call `to_dtype(DType::F32)` first.
+
+#![forbid(unsafe_code)]
+
+mod bert;
+mod classify;
+mod config;
+mod embed;
+mod failure;
+mod generate;
+mod gpt2;
+#[cfg(feature = "hub")]
+mod hub;
+mod image;
+mod llama;
+mod resnet;
+mod sampling;
+mod source;
+mod tokenizer;
+mod transformer;
+mod weights;
+
+pub use bert::Bert;
+pub use classify::{ImageClassifier, Prediction};
+pub use embed::SentenceEncoder;
+pub use generate::{Generation, LanguageModel, Stop, TextGenerator, Token};
+pub use gpt2::Gpt2;
+pub use llama::Llama;
+pub use resnet::ResNet;
+pub use sampling::GenerateOptions;
+pub use tokenizer::Tokenizer;

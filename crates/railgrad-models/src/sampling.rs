@@ -1,0 +1,176 @@
+//! How a text is generated, and the choice of each token from its logits.
+
+use crate::failure::ensure;
+use railgrad::{DType, Generator, Result, Tensor};
+
+/// The options of [`TextGenerator::generate`](crate::TextGenerator::generate).
+///
+/// Each token is the likeliest one, unless a temperature, a top-k or a top-p is given. Then it is
+/// drawn, after those have been applied in that order, as they are in transformers.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+#[non_exhaustive]
+pub struct GenerateOptions {
+    pub(crate) max_tokens: Option<usize>,
+    temperature: Option<f64>,
+    top_k: Option<usize>,
+    top_p: Option<f64>,
+    repetition_penalty: Option<f64>,
+    seed: Option<u64>,
+}
+
+impl GenerateOptions {
+    /// Greedy, until the end token or until the context is full.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most new tokens.
+    pub fn max_tokens(self, max_tokens: usize) -> Self {
+        Self { max_tokens: Some(max_tokens), ..self }
+    }
+
+    /// What the logits are divided by. 0 is greedy.
+    pub fn temperature(self, temperature: f64) -> Self {
+        Self { temperature: Some(temperature), ..self }
+    }
+
+    /// Draws from the `k` likeliest tokens only.
+    pub fn top_k(self, k: usize) -> Self {
+        Self { top_k: Some(k), ..self }
+    }
+
+    /// Draws from the fewest of the likeliest tokens whose probabilities add up to `p`.
+    pub fn top_p(self, p: f64) -> Self {
+        Self { top_p: Some(p), ..self }
+    }
+
+    /// The factor by which the logit of a token that is in the text already is made worse, in place
+    /// of the one in the model's `generation_config.json`.
+    pub fn repetition_penalty(self, penalty: f64) -> Self {
+        Self { repetition_penalty: Some(penalty), ..self }
+    }
+
+    /// Seeds the draws, which otherwise come from the thread's [`Generator`].
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Sampler {
+    /// 0 for the likeliest token.
+    temperature: f64,
+    top_k: usize,
+    top_p: f64,
+    penalty: f32,
+    generator: Option<Generator>,
+}
+
+impl Sampler {
+    /// For a model with that `penalty` of its own.
+    pub fn new(options: &GenerateOptions, penalty: f64) -> Result<Self> {
+        let is_cut = options.top_k.is_some() || options.top_p.is_some();
+        let temperature = options.temperature.unwrap_or(if is_cut { 1.0 } else { 0.0 });
+        let (top_k, top_p) = (options.top_k.unwrap_or(usize::MAX), options.top_p.unwrap_or(1.0));
+        let penalty = options.repetition_penalty.unwrap_or(penalty) as f32;
+        ensure!(
+            (0.0..f64::INFINITY).contains(&temperature),
+            Value,
+            "the temperature must be 0 or more, but is {temperature}"
+        );
+        ensure!(top_k > 0, Value, "top-k must be 1 or more");
+        ensure!(
+            top_p > 0.0 && top_p <= 1.0,
+            Value,
+            "top-p must be above 0 and at most 1, but is {top_p}"
+        );
+        ensure!(
+            penalty > 0.0 && penalty.is_finite(),
+            Value,
+            "the repetition penalty must be positive, but is {penalty}"
+        );
+        Ok(Self { temperature, top_k, top_p, penalty, generator: options.seed.map(Generator::new) })
+    }
+
+    /// The token that follows `ids`, whose logits are the vector given.
+    pub fn choose(&mut self, logits: &Tensor, ids: &[i64]) -> Result<i64> {
+        let logits = self.penalized(logits.to_dtype(DType::F32), ids)?;
+        let (best, id) = logits.max_dim(0, false);
+        let best = best.item::<f64>();
+        ensure!(
+            best.is_finite(),
+            Value,
+            "the model gives a logit of {best}, so its weights are damaged"
+        );
+        if self.temperature == 0.0 {
+            return Ok(id.item());
+        }
+        let count = self.top_k.min(logits.numel());
+        let (logits, candidates) = match count < logits.numel() || self.top_p < 1.0 {
+            true => logits.topk(count),
+            false => (logits, Tensor::arange(0, count as i64, 1)),
+        };
+        let mut odds = ((logits.to_dtype(DType::F64) - best) / self.temperature).softmax(0);
+        if self.top_p < 1.0 {
+            let likelier = odds.cumsum(0) - &odds;
+            odds = odds.masked_fill(&likelier.ge(self.top_p), 0.0);
+        }
+        let draw = || candidates.gather(0, &odds.multinomial(1, true)).item();
+        Ok(self.generator.as_mut().map_or_else(draw, |generator| generator.run(draw)))
+    }
+
+    fn penalized(&self, logits: Tensor, ids: &[i64]) -> Result<Tensor> {
+        if self.penalty == 1.0 {
+            return Ok(logits);
+        }
+        let ids = Tensor::from_slice(ids, [ids.len()])?;
+        let seen = logits.gather(0, &ids);
+        Ok(logits.scatter(
+            0,
+            &ids,
+            seen.lt(0).where_cond(&seen * self.penalty, &seen / self.penalty),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn assert_shares(options: GenerateOptions, expected: [f64; 4]) {
+        const DRAWS: usize = 2000;
+        let logits = Tensor::from([0.2, 0.4, 0.1, 0.3]).log();
+        let (mut sampler, mut shares) = (Sampler::new(&options.seed(1), 1.0).unwrap(), [0.0; 4]);
+        for _ in 0..DRAWS {
+            shares[sampler.choose(&logits, &[1]).unwrap() as usize] += 1.0 / DRAWS as f64;
+        }
+        let is_near = |(got, share): (&f64, f64)| {
+            (got - share).abs() <= if share == 0.0 { 0.0 } else { 0.035 }
+        };
+        assert!(shares.iter().zip(expected).all(is_near), "{shares:?}");
+    }
+
+    #[test]
+    fn tokens_are_drawn_as_often_as_the_options_say() {
+        let new = GenerateOptions::new;
+        assert_shares(new(), [0.0, 1.0, 0.0, 0.0]);
+        assert_shares(new().temperature(1.0), [0.2, 0.4, 0.1, 0.3]);
+        assert_shares(new().temperature(0.5), [4.0, 16.0, 1.0, 9.0].map(|x| x / 30.0));
+        assert_shares(new().temperature(1e-300), [0.0, 1.0, 0.0, 0.0]);
+        assert_shares(new().top_k(2), [0.0, 4.0 / 7.0, 0.0, 3.0 / 7.0]);
+        assert_shares(new().top_k(99), [0.2, 0.4, 0.1, 0.3]);
+        assert_shares(new().top_p(0.75), [2.0 / 9.0, 4.0 / 9.0, 0.0, 3.0 / 9.0]);
+        assert_shares(new().top_p(1e-9), [0.0, 1.0, 0.0, 0.0]);
+        assert_shares(new().top_k(3).top_p(0.75), [0.0, 4.0 / 7.0, 0.0, 3.0 / 7.0]);
+        assert_shares(new().repetition_penalty(2.0), [0.0, 0.0, 0.0, 1.0]);
+    }
+
+    #[test]
+    fn a_nan_among_the_logits_is_an_error() {
+        let mut sampler = Sampler::new(&GenerateOptions::new(), 1.0).unwrap();
+        let error = sampler.choose(&Tensor::from([1.0, f32::NAN, 2.0]), &[0]).unwrap_err();
+        assert!(error.to_string().contains("NaN"), "{error}");
+    }
+}

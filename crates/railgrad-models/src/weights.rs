@@ -1,0 +1,172 @@
+//! A checkpoint's tensors, from which layers are built until none is left.
+
+use crate::failure::{ensure, error};
+use crate::source::Source;
+use railgrad::nn::{self, Buffer, EmbeddingOptions, Param};
+use railgrad::{DType, Result, StateDict, Tensor, io};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The files that may hold the weights, in the order in which they are looked for.
+const FILES: [&str; 4] = [
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+];
+
+pub(crate) struct Weights(StateDict);
+
+impl Weights {
+    pub fn load(source: &Source) -> Result<Self> {
+        let found = source.first_of(&FILES)?;
+        let (name, path) =
+            found.ok_or_else(|| error!(Io, "it has none of {}", FILES.join(", ")))?;
+        if name.ends_with(".json") {
+            let shards: BTreeMap<String, String> = source.config(name)?.required("weight_map")?;
+            for shard in shards.values().collect::<BTreeSet<_>>() {
+                source.file(shard)?;
+            }
+        }
+        Ok(Self(io::load(path)?))
+    }
+
+    /// The same tensors under the names that `rename` gives, without those for which it gives none.
+    pub fn renamed(self, rename: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let mut tensors = StateDict::new();
+        for (old, tensor) in self.0 {
+            if let Some(new) = rename(&old) {
+                let is_new = tensors.insert(new, tensor).is_none();
+                ensure!(is_new, Format, "the weights have `{old}` under two names");
+            }
+        }
+        Ok(Self(tensors))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// The tensor of that name, in the file's dtype.
+    fn take(&mut self, name: &str, dims: &[usize]) -> Result<Tensor> {
+        let tensor =
+            self.0.remove(name).ok_or_else(|| error!(Format, "the weights lack `{name}`"))?;
+        let (shape, dtype) = (tensor.shape(), tensor.dtype());
+        ensure!(
+            dtype.is_float(),
+            Unsupported,
+            "`{name}` holds {dtype}, and quantised weights are not implemented"
+        );
+        ensure!(
+            shape.dims() == dims,
+            Shape,
+            "`{name}` has shape {shape}, but config.json calls for {dims:?}"
+        );
+        Ok(tensor)
+    }
+
+    /// A tensor in `f32`, the dtype of all activations.
+    pub fn widened(&mut self, name: &str, dims: &[usize]) -> Result<Tensor> {
+        Ok(self.take(name, dims)?.to_dtype(DType::F32))
+    }
+
+    /// A large weight, which stays in halves: that halves the memory, and the time to read it.
+    pub fn matrix(&mut self, name: &str, dims: [usize; 2]) -> Result<Tensor> {
+        let tensor = self.take(name, &dims)?;
+        Ok(if tensor.dtype() == DType::F64 { tensor.to_dtype(DType::F32) } else { tensor })
+    }
+
+    pub fn vector(&mut self, name: &str, len: usize) -> Result<Param> {
+        self.widened(name, &[len]).map(Param::new)
+    }
+
+    /// The weight and the bias under `name`.
+    fn affine(&mut self, name: &str, len: usize) -> Result<(Option<Param>, Option<Param>)> {
+        let weight = self.vector(&format!("{name}.weight"), len)?;
+        Ok((Some(weight), Some(self.vector(&format!("{name}.bias"), len)?)))
+    }
+
+    pub fn linear(
+        &mut self,
+        name: &str,
+        [inputs, outputs]: [usize; 2],
+        biased: bool,
+    ) -> Result<nn::Linear> {
+        let weight = Param::new(self.matrix(&format!("{name}.weight"), [outputs, inputs])?);
+        let bias = biased.then(|| self.vector(&format!("{name}.bias"), outputs)).transpose()?;
+        Ok(nn::Linear::from_params(weight, bias))
+    }
+
+    /// A table whose `padding` row, if it has one, is not learned.
+    pub fn embedding(
+        &mut self,
+        name: &str,
+        dims: [usize; 2],
+        padding: Option<i64>,
+    ) -> Result<nn::Embedding> {
+        let table = Param::new(self.matrix(&format!("{name}.weight"), dims)?);
+        let padding = padding.filter(|id| (-(dims[0] as i64)..dims[0] as i64).contains(id));
+        let options =
+            padding.into_iter().fold(EmbeddingOptions::new(), EmbeddingOptions::padding_idx);
+        Ok(nn::Embedding::from_param_with(table, options))
+    }
+
+    /// A language model's table of tokens, and its `lm_head`. Tied ones may be saved under either
+    /// name, or both. Where those differ they stay apart, as they do in transformers.
+    pub fn table_and_head(
+        &mut self,
+        name: &str,
+        dims @ [tokens, width]: [usize; 2],
+        padding: Option<i64>,
+        is_tied: bool,
+    ) -> Result<(nn::Embedding, nn::Linear)> {
+        let own = format!("{name}.weight");
+        if is_tied && let Some(head) = self.0.remove("lm_head.weight") {
+            let table = self.0.entry(own).or_insert_with(|| head.clone());
+            if !table.equal(&head) {
+                self.0.insert("lm_head.weight".into(), head);
+            }
+        }
+        let table = self.embedding(name, dims, padding)?;
+        let head = match is_tied && !self.has("lm_head.weight") {
+            true => nn::Linear::from_params(table.weight.tied(), None),
+            false => self.linear("lm_head", [width, tokens], false)?,
+        };
+        Ok((table, head))
+    }
+
+    pub fn layer_norm(&mut self, name: &str, width: usize, eps: f64) -> Result<nn::LayerNorm> {
+        let mut norm = nn::LayerNorm::new(width).eps(eps);
+        (norm.weight, norm.bias) = self.affine(name, width)?;
+        Ok(norm)
+    }
+
+    pub fn rms_norm(&mut self, name: &str, width: usize, eps: f64) -> Result<nn::RmsNorm> {
+        let mut norm = nn::RmsNorm::new(width).eps(eps);
+        norm.weight = Some(self.vector(&format!("{name}.weight"), width)?);
+        Ok(norm)
+    }
+
+    pub fn batch_norm(&mut self, name: &str, channels: usize) -> Result<nn::BatchNorm> {
+        let mut norm = nn::BatchNorm::new(channels);
+        (norm.weight, norm.bias) = self.affine(name, channels)?;
+        norm.running_mean =
+            Buffer::new(self.widened(&format!("{name}.running_mean"), &[channels])?);
+        norm.running_var = Buffer::new(self.widened(&format!("{name}.running_var"), &[channels])?);
+        // Old files do not count.
+        if let Some(count) = self.0.remove(&format!("{name}.num_batches_tracked")) {
+            norm.num_batches_tracked = Buffer::new(count.to_dtype(DType::I64));
+        }
+        Ok(norm)
+    }
+
+    /// Checks that all tensors have been taken. One that is left belongs to a part that is missing here.
+    pub fn finish(self) -> Result<()> {
+        let (count, first) = (self.0.len(), self.0.into_keys().take(4).collect::<Vec<_>>());
+        ensure!(
+            count == 0,
+            Unsupported,
+            "the model that config.json describes has no place for {count} of the weights, such as {first:?}"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! BERT, and the embeddings of sentences.
+
+use crate::support::{Variant, assert_learns, assert_near, assert_refused, data, expected};
+use railgrad::prelude::*;
+use railgrad_models::{Bert, SentenceEncoder};
+use serde_json::{Value, json};
+use std::path::Path;
+
+pub const SENTENCES: [&str; 3] =
+    ["The train left.", "é", "a night train at the station, the last train"];
+
+fn embed(model: impl AsRef<Path>) -> Tensor {
+    SentenceEncoder::from_pretrained(model).unwrap().embed(&SENTENCES).unwrap()
+}
+
+#[test]
+fn states_embeddings_and_fine_tuning_are_pytorchs() {
+    for name in ["bert", "bert_old"] {
+        let (model, expected) = (Bert::from_pretrained(data(name)).unwrap(), expected(name));
+        let states = model.hidden_states(
+            &expected["input"],
+            Some(&expected["mask"]),
+            Some(&expected["types"]),
+        );
+        assert_near(&states, &expected["output"], name);
+        assert_near(
+            &model.pooler.unwrap().forward(&states.select(1, 0)).tanh(),
+            &expected["pooled"],
+            name,
+        );
+        assert_near(&embed(data(name)), &expected["unit"], name);
+        let encoder = SentenceEncoder::from_pretrained(data(name)).unwrap();
+        assert_learns(&encoder, &expected, || {
+            encoder.embed(&SENTENCES).unwrap().prod_dims(0, false).sum()
+        });
+    }
+}
+
+#[test]
+fn padding_changes_no_sentence() {
+    let encoder = SentenceEncoder::from_pretrained(data("bert")).unwrap();
+    let alone = SENTENCES.map(|sentence| encoder.embed(&[sentence]).unwrap());
+    assert_near(&Tensor::cat(&alone, 0), &expected("bert")["unit"], "alone");
+    assert_eq!(encoder.embed(&[""; 0]).unwrap().dims(), [0, 8]);
+    assert_eq!(encoder.embed(&[""]).unwrap().dims(), [1, 8]);
+}
+
+fn without_normalizing() -> Variant {
+    Variant::of("bert").with_text("modules.json", |text| {
+        json!(serde_json::from_str::<Vec<Value>>(&text).unwrap()[..2]).to_string()
+    })
+}
+
+#[test]
+fn pooling_is_what_the_modules_say() {
+    for (name, switch) in [
+        ("cls", "pooling_mode_cls_token"),
+        ("max", "pooling_mode_max_tokens"),
+        ("mean", "pooling_mode_mean_tokens"),
+        ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"),
+    ] {
+        for settings in [json!({switch: true}), json!({"pooling_mode": name})] {
+            let file = "1_Pooling/config.json";
+            let variant = without_normalizing()
+                .with(file, json!({"pooling_mode_mean_tokens": false}))
+                .with(file, settings);
+            assert_near(&embed(variant), &expected("bert")[name], name);
+        }
+    }
+}
+
+#[test]
+fn other_modules_are_refused() {
+    let pooled = |settings| Variant::of("bert").with("1_Pooling/config.json", settings);
+    for (variant, words) in [
+        (pooled(json!({"pooling_mode_max_tokens": true})), "\"max and mean\" is not implemented"),
+        (pooled(json!({"pooling_mode_lasttoken": true})), "`pooling_mode_lasttoken` = true"),
+        (
+            Variant::of("bert")
+                .with_text("modules.json", |text| text.replace("models.Normalize", "models.Dense")),
+            "Dense",
+        ),
+        (
+            Variant::of("bert")
+                .with("config_sentence_transformers.json", json!({"default_prompt_name": "query"})),
+            "default_prompt_name",
+        ),
+    ] {
+        assert_refused(SentenceEncoder::from_pretrained(variant), words);
+    }
+}
+
+#[test]
+fn a_long_sentence_is_refused_or_truncated_if_asked() {
+    let variant =
+        Variant::of("bert").with("sentence_bert_config.json", json!({"max_seq_length": 6}));
+    let encoder = SentenceEncoder::from_pretrained(variant).unwrap();
+    assert_refused(
+        encoder.embed(&SENTENCES),
+        "sentence 3: too long: its 12 tokens are past the model's context of 6",
+    );
+    let (embeddings, expected) =
+        (encoder.truncate(true).embed(&SENTENCES).unwrap(), expected("bert"));
+    assert_near(
+        &embeddings,
+        &Tensor::cat(&[&expected["unit"].narrow(0, 0, 2), &expected["truncated"]], 0),
+        "truncated",
+    );
+    assert_eq!(SentenceEncoder::from_pretrained(data("bert_old")).unwrap().max_tokens(), 24);
+}
+
+#[test]
+fn either_config_can_ask_for_lower_case() {
+    let lower = SENTENCES.map(str::to_lowercase);
+    let cased = SentenceEncoder::from_pretrained(data("bert_old")).unwrap();
+    for file in ["sentence_bert_config.json", "tokenizer_config.json"] {
+        let variant = Variant::of("bert_old").with(file, json!({"do_lower_case": true}));
+        assert_near(&embed(variant).select(0, 0), &cased.embed(&lower).unwrap().select(0, 0), file);
+    }
+}

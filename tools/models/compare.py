@@ -1,0 +1,230 @@
+"""Checks the examples against transformers and timm on published models: answers, speed and memory."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+import transformers as hf
+from huggingface_hub import hf_hub_download
+from PIL import Image
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.nn.functional import normalize
+
+ROOT = Path(__file__).parents[2]
+REFERENCES = json.loads((Path(__file__).parent / "references.json").read_text())
+GPT2, LLAMA = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+BERT, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
+PROMPT, NEW_TOKENS, RUNS = "The night train left the station at", 48, 9
+
+# A round gives the seconds of one token, or of one call.
+Round = Callable[[], float]
+
+
+def example(name: str, model: str, *arguments: object, through: tuple[str, ...] = ()) -> Any:
+    program = ROOT / "target/release/examples" / name
+    command = [*through, str(program), "--json", "--model", model, *map(str, arguments)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def generate(model: str, prompt: str, tokens: int, through: tuple[str, ...] = ()) -> Any:
+    return example("generate", model, "--prompt", prompt, "--max-tokens", tokens, through=through)
+
+
+def classified(name: str, image: Path, runs: int = 1) -> tuple[dict[str, Tensor], float]:
+    saved = image.with_suffix(".safetensors")
+    seconds = example("classify", name, image, "--save", saved, "--runs", runs)["seconds"]
+    return load_file(saved), seconds
+
+
+def of_timm(name: str) -> Any:
+    return timm.create_model(f"hf_hub:{name}", pretrained=True).eval()
+
+
+def require(holds: bool | Tensor, claim: str) -> None:
+    print("ok:" if holds else "FAILED:", claim, flush=True)
+    if not holds:
+        sys.exit(1)
+
+
+def check_answers(image: Path) -> None:
+    for case in REFERENCES["generate"]:
+        ours = generate(case["model"], case["prompt"], len(case["new_ids"]))
+        same = all(ours[key] == case[key] for key in ["prompt_ids", "new_ids", "text"])
+        require(same, f"{case['model']} continues {case['prompt']!r} with {ours['text']!r}")
+
+    cases = REFERENCES["embed"]
+    ours = example("embed", BERT, *(case["sentence"] for case in cases))["embeddings"]
+    error = np.abs(np.array(ours) - [case["embedding"] for case in cases]).max()
+    require(error <= 1e-5, f"{BERT} is off by {error:.1e}")
+
+    check_timm(RESNET, image)
+
+
+def check_timm(name: str, image: Path) -> None:
+    (ours, _), model = classified(name, image), of_timm(name)
+    error = (ours["logits"] - model(ours["input"])).abs().max()
+    require(error <= 1e-3, f"{name} is off by {error:.1e}")
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    error = (ours["input"] - prepare(Image.open(image))).abs().max()
+    require(error <= 1e-5, f"its prepared image is off by {error:.1e}")
+
+
+def check_relatives(image: Path) -> None:
+    """Other checkpoints of the same architectures, against what Python gives now."""
+    texts = ["Übermorgen fährt der 夜行列車 🚂 um 22:10 ab.", "It's late, isn't it?  THE END\n"]
+    for name in ["openai-community/gpt2", LLAMA]:
+        ours = generate(name, texts[0], 40)
+        model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        tokenizer = hf.AutoTokenizer.from_pretrained(name)
+        prompt = tokenizer(texts[0], return_tensors="pt")
+        ids = model.generate(**prompt, max_new_tokens=40, do_sample=False)[0].tolist()
+        text = tokenizer.decode(ids, skip_special_tokens=True)
+        same = (ours["prompt_ids"] + ours["new_ids"], texts[0] + ours["text"]) == (ids, text)
+        require(same, f"{name} gives {ours['text']!r}")
+
+    for name, normalizes in [
+        ("google-bert/bert-base-uncased", True),
+        ("dslim/bert-base-NER", True),
+        ("intfloat/e5-small-v2", True),
+        ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", False),
+    ]:
+        ours = torch.tensor(example("embed", name, *texts)["embeddings"])
+        tokenizer = hf.AutoTokenizer.from_pretrained(name)
+        batch = tokenizer([text.strip() for text in texts], padding=True, return_tensors="pt")
+        states = hf.AutoModel.from_pretrained(name)(**batch).last_hidden_state
+        kept = batch["attention_mask"][..., None]
+        means = (states * kept).sum(1) / kept.sum(1)
+        error = (ours - (normalize(means) if normalizes else means)).abs().max()
+        require(error <= 1e-5, f"{name} is off by {error:.1e}")
+
+    check_timm("timm/resnet50.a1_in1k", image)
+    name = "microsoft/resnet-50"
+    ours, _ = classified(name, image)
+    processor = hf.AutoImageProcessor.from_pretrained(name, backend="pil")
+    model = hf.AutoModelForImageClassification.from_pretrained(name)
+    logits = model(**processor(Image.open(image), return_tensors="pt")).logits
+    error = (ours["logits"] - logits).abs().max()
+    require(error <= 1e-3, f"{name} is off by {error:.1e}")
+
+
+def check_memory() -> None:
+    # A child starts from the peak of its parent, so a small process has to stand between.
+    script = (
+        "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], stdout=-3, check=True);"
+        "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    peak = generate(LLAMA, PROMPT, 256, through=(sys.executable, "-c", script))
+    peak *= 1 if sys.platform == "darwin" else 1024
+    ratio = peak / os.path.getsize(hf_hub_download(LLAMA, "model.safetensors"))
+    require(ratio < 1.5, f"{LLAMA} peaks at {peak / 1e6:.0f} MB, {ratio:.2f} times its weights")
+
+
+def median_seconds(call: Callable[[], object]) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    return statistics.median(once() for _ in range(RUNS))
+
+
+def generation(name: str) -> tuple[Round, Round]:
+    model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    prompt = hf.AutoTokenizer.from_pretrained(name)(PROMPT, return_tensors="pt")["input_ids"]
+
+    def theirs() -> float:
+        # A bare loop, which is quicker than `generate`.
+        step = model(prompt, use_cache=True)
+        start = time.perf_counter()
+        for _ in range(NEW_TOKENS - 1):
+            step = model(step.logits[:, -1:].argmax(-1), cache=step.cache)
+        return (time.perf_counter() - start) / (NEW_TOKENS - 1)
+
+    return theirs, lambda: 1 / generate(name, PROMPT, NEW_TOKENS)["tokens_per_second"]
+
+
+def embedding() -> tuple[Round, Round]:
+    model, tokenizer = hf.AutoModel.from_pretrained(BERT), hf.AutoTokenizer.from_pretrained(BERT)
+    words = f"{PROMPT} ten and ran north through snow until dawn came".split()
+    sentences = [
+        " ".join(words[(first + i) % len(words)] for i in range(18)) for first in range(32)
+    ]
+    batch = tokenizer(sentences, return_tensors="pt")
+    assert batch["input_ids"].shape == (32, 20)
+
+    def theirs() -> Tensor:
+        return normalize(model(**batch).last_hidden_state.mean(1))
+
+    def ours() -> float:
+        return float(example("embed", BERT, "--runs", RUNS, *sentences)["seconds"])
+
+    return lambda: median_seconds(theirs), ours
+
+
+def classification(image: Path) -> tuple[Round, Round]:
+    x = classified(RESNET, image)[0]["input"].contiguous()
+    plain, turned = of_timm(RESNET), of_timm(RESNET).to(memory_format=torch.channels_last)
+    y = x.contiguous(memory_format=torch.channels_last)
+
+    def theirs() -> float:
+        return min(median_seconds(lambda: plain(x)), median_seconds(lambda: turned(y)))
+
+    return theirs, lambda: classified(RESNET, image, RUNS)[1]
+
+
+def workloads(image: Path) -> Iterator[tuple[str, float, Callable[[], tuple[Round, Round]]]]:
+    """Each with the ratio that it should reach."""
+    yield "distilgpt2, a token", 2.0, lambda: generation(GPT2)
+    yield "SmolLM2-135M, a token", 4.0, lambda: generation(LLAMA)
+    yield "MiniLM-L6, 32 sentences of 20 tokens", 1.2, embedding
+    yield "ResNet-18, one image", 1.2, lambda: classification(image)
+
+
+def compare_speed(image: Path, rounds: int, only: str) -> None:
+    print("| workload | PyTorch, ms | railgrad, ms | ratio | goal |\n|---|--:|--:|--:|--:|")
+    for title, goal, prepare in workloads(image):
+        if any(title.lower().startswith(prefix) for prefix in only.lower().split(",")):
+            sides = prepare()
+            theirs, ours = 1e3 * np.min([[side() for side in sides] for _ in range(rounds)], axis=0)
+            print(f"| {title} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.2f} | {goal} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="+", choices=["answers", "relatives", "memory", "speed"])
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3, help="of each side, whose best counts")
+    parser.add_argument("--only", default="", help="the prefixes of the workloads to time")
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    os.environ["RAILGRAD_NUM_THREADS"] = str(arguments.threads)
+    hf.logging.disable_progress_bar()
+
+    with tempfile.TemporaryDirectory() as folder, torch.inference_mode():
+        image = Path(folder) / "image.png"
+        colours = np.random.default_rng(0).integers(0, 256, (24, 32, 3), dtype=np.uint8)
+        Image.fromarray(colours).resize((501, 374)).save(image)
+        if "answers" in arguments.checks:
+            check_answers(image)
+        if "relatives" in arguments.checks:
+            check_relatives(image)
+        if "memory" in arguments.checks:
+            check_memory()
+        if "speed" in arguments.checks:
+            compare_speed(image, arguments.rounds, arguments.only)
+
+
+if __name__ == "__main__":
+    main()

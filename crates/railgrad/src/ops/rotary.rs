@@ -62,6 +62,7 @@ fn rotary(inputs @ [x, cos, sin]: [&Tensor; 3], options: RotaryOptions) -> Resul
     }))
 }
 
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// Turns each pair `(a, b)` of the floats `[.., features]` into `(a cos - b sin, b cos + a sin)`,
     /// where `a` is from the first half of the features and `b` from the second.

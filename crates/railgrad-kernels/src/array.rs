@@ -145,7 +145,7 @@ impl Array {
 
     /// Whether the elements are all of a storage that nothing else has, so that a result may take
     /// their place without keeping more alive than it needs.
-    #[inline]
+    #[inline(always)]
     pub fn is_reusable(&self) -> bool {
         self.buffer.is_unique()
             && self.numel() == self.buffer.len()

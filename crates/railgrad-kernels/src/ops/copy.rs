@@ -21,6 +21,20 @@ fn casting(from: DType, to: DType) -> impl Fn(&Run) + Sync {
     move |run| unsafe { convert(run.inputs[0], run.out, run.len) }
 }
 
+/// Whether planning a copy to `dtype` would take longer than doing it.
+#[inline]
+fn is_small_run(source: &Array, dtype: DType) -> bool {
+    source.dtype() == dtype && source.numel() <= GRAIN && source.is_contiguous()
+}
+
+/// # Safety
+/// `source` is contiguous, and `to` has room for it that nothing else uses.
+#[inline]
+unsafe fn copy_run(source: &Array, to: *mut u8) {
+    // SAFETY: the caller's promise.
+    unsafe { to.copy_from_nonoverlapping(source.as_ptr(), source.numel() * source.dtype().size()) }
+}
+
 /// Casts `source` into `region` of `memory`.
 ///
 /// # Safety
@@ -34,17 +48,10 @@ pub(super) unsafe fn copy_to(
     streamed: bool,
 ) {
     let from = source.dtype();
-    // Planning would take longer than a small run does.
-    if from == dtype
-        && source.numel() <= GRAIN
-        && source.layout().is_contiguous()
-        && region.is_contiguous()
-    {
+    if is_small_run(source, dtype) && region.is_contiguous() {
         let to = memory.wrapping_add(region.offset().wrapping_mul(dtype.size()));
         // SAFETY: the caller's promise; both are runs of the same length.
-        return unsafe {
-            to.copy_from_nonoverlapping(source.as_ptr(), source.numel() * dtype.size())
-        };
+        return unsafe { copy_run(source, to) };
     }
     let input = Operand::input(source.buffer().start(), source.layout(), from, from);
     let output = Operand::output(memory, region, dtype, dtype);
@@ -221,7 +228,15 @@ pub fn cat(parts: &[&Array], dim: usize, dtype: DType) -> Result<Array> {
     // SAFETY: the parts' regions cover the array.
     let joined = unsafe { Array::uninit(dtype, layout) }?;
     let (layout, streamed) = (joined.layout(), strided::is_streamed(joined.numel() * dtype.size()));
+    // Where each part's region is one run, deriving its layout would take longer than a small copy.
+    let is_stacked = layout.is_contiguous() && dims[..dim].iter().all(|&size| size == 1);
     let copy_part = |index: usize| {
+        if is_stacked && is_small_run(parts[index], dtype) {
+            let to =
+                joined.first().wrapping_add(starts[index] * layout.strides()[dim] * dtype.size());
+            // SAFETY: each part has its own run, of its own length.
+            return unsafe { copy_run(parts[index], to) };
+        }
         let region = layout.narrow(dim, starts[index], parts[index].dims()[dim]);
         // SAFETY: each part has its own region, of its own shape.
         unsafe { copy_to(parts[index], joined.first(), dtype, &region, streamed) };

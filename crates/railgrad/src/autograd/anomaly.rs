@@ -159,7 +159,9 @@ pub(super) fn run_checked(call: Call) -> Result<()> {
         );
     }
     let send = &mut |input: usize, gradient: Gradient| {
-        let (Gradient::Whole(grad) | Gradient::Part(grad, _)) = &gradient;
+        let (Gradient::Whole(grad) | Gradient::Part(grad, _)) = &gradient else {
+            unreachable!("in this mode, rules compute their own products")
+        };
         let sent = Health::of(grad.array());
         ensure!(
             sent == Health::Finite,

@@ -8,7 +8,7 @@ use crate::Tensor;
 use crate::args::Arg;
 use crate::backend::binary::{self, Binary};
 use crate::backend::reduce::{self, Reduction};
-use crate::backend::{Array, DType, Input, Layout, Result, Sizes, copy, ensure, shape};
+use crate::backend::{Array, DType, Input, Layout, Result, Sizes, copy, ensure, shape, ternary};
 use crate::failure::Outcome;
 
 /// What a backward rule gives for an input.
@@ -18,6 +18,26 @@ pub(crate) enum Gradient {
     /// The gradient of the elements that the layout picks from the input's row-major order; that of
     /// all others is zero. So n slices of a tensor cost O(n), not O(n²).
     Part(Tensor, Box<Layout>),
+    /// The product of two arrays of one dtype, the second of which broadcasts to the first. It is
+    /// added to the total in the same pass.
+    Product([Array; 2]),
+}
+
+impl Gradient {
+    /// `a * b`, which has the shape of `a`. It is left to the engine, unless the product must be recorded, checked or promoted.
+    #[inline]
+    pub fn product(a: Tensor, b: Tensor, multiply: fn(Tensor, Tensor) -> Tensor) -> Self {
+        match is_plain(&a) && is_plain(&b) && a.dtype() == b.dtype() {
+            true => Self::Product([a.into_array(), b.into_array()]),
+            false => Self::Whole(multiply(a, b)),
+        }
+    }
+}
+
+/// Whether an op on `x` is nothing but its kernel.
+#[inline]
+fn is_plain(x: &Tensor) -> bool {
+    !(x.requires_grad() || anomaly::is_on())
 }
 
 impl From<Tensor> for Gradient {
@@ -34,30 +54,41 @@ pub(crate) fn accumulate(
     gradient: Gradient,
     of: &Signature,
 ) -> Result<()> {
-    *total = Some(match gradient {
-        Gradient::Whole(mut grad) => {
-            if !shape::same(grad.dims(), &of.dims) {
-                grad = sum_to(&grad, &of.dims)?;
-            }
-            if grad.dtype() != of.dtype {
-                grad = cast(&grad, of.dtype)?;
-            }
-            match total.take() {
-                Some(total) => add(total, grad)?,
-                None => grad,
-            }
-        }
+    let mut grad = match gradient {
+        Gradient::Whole(grad) => grad,
         Gradient::Part(grad, region) => {
             let zeros = || copy::full(&of.dims, 0.into(), of.dtype).map(Tensor::from_array);
-            add_part(total.take().map_or_else(zeros, Ok)?, grad, *region)?
+            *total = Some(add_part(total.take().map_or_else(zeros, Ok)?, grad, *region)?);
+            return Ok(());
         }
+        Gradient::Product([a, b]) => {
+            let (dtype, fits) = (a.dtype(), of.dims == a.dims());
+            let (a, b) = (Input::Owned(a), Input::Owned(b));
+            if let Some(sum) = total.take_if(|sum| fits && dtype == of.dtype && is_plain(sum)) {
+                let sum =
+                    ternary::add_product([Input::Owned(sum.into_array()), a, b], 1.into(), dtype)?;
+                *total = Some(Tensor::from_array(sum));
+                return Ok(());
+            }
+            Tensor::from_array(binary::binary(Binary::Mul, a, b, dtype)?)
+        }
+    };
+    if !shape::same(grad.dims(), &of.dims) {
+        grad = sum_to(&grad, &of.dims)?;
+    }
+    if grad.dtype() != of.dtype {
+        grad = cast(&grad, of.dtype)?;
+    }
+    *total = Some(match total.take() {
+        Some(total) => add(total, grad)?,
+        None => grad,
     });
     Ok(())
 }
 
 fn add(a: Tensor, b: Tensor) -> Result<Tensor> {
     let dtype = a.dtype();
-    if !(a.requires_grad() || b.requires_grad() || anomaly::is_on()) {
+    if is_plain(&a) && is_plain(&b) {
         let (a, b) = (Input::Owned(a.into_array()), Input::Owned(b.into_array()));
         return binary::binary(Binary::Add, a, b, dtype).map(Tensor::from_array);
     }

@@ -102,10 +102,15 @@ impl<const N: usize, const K: usize> Recording<N, K> {
         }
         let rule = move |grad, saved, call: Call| {
             let grads = rule(grad, saved, std::array::from_fn(|input| call.needs[input]));
-            let needed = grads.into_iter().enumerate().filter(|&(input, _)| call.needs[input]);
-            needed
-                .filter_map(|(input, grad)| Some((input, grad?)))
-                .try_for_each(|(input, grad)| (call.send)(input, grad.into()))
+            // The first comes last, when the others have let go of what it could overwrite.
+            for (input, grad) in grads.into_iter().enumerate().rev() {
+                if let Some(grad) = grad
+                    && call.needs[input]
+                {
+                    (call.send)(input, grad.into())?;
+                }
+            }
+            Ok(())
         };
         attach(name, origin, inputs, output, Op { saved: Store::new(saved), rule })
     }

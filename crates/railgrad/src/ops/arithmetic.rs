@@ -3,7 +3,7 @@
 use super::elementwise::{each, elementwise};
 use crate::args::{Arg, arg};
 use crate::autograd::Save::{Input, InputFor, Output};
-use crate::autograd::to_both;
+use crate::autograd::{Gradient, to_both};
 use crate::backend::binary::{Binary, binary};
 use crate::backend::dtype::floating;
 use crate::backend::{self, Array, DType, Result, Scalar, ensure, ternary};
@@ -33,7 +33,8 @@ pub(super) fn sub(a: Arg, b: Arg) -> Result<Tensor> {
 pub(super) fn mul(a: Arg, b: Arg) -> Result<Tensor> {
     let saves = [InputFor(0, 1), InputFor(1, 0)];
     elementwise("mul", [a, b], kernel(Binary::Mul), saves, |grad, [a, b], needs| {
-        each(grad, needs, |grad| grad * b, |grad| grad * a)
+        let times = |grad, other| Gradient::product(grad, other, std::ops::Mul::mul);
+        each(grad, needs, |grad| times(grad, b), |grad| times(grad.clone(), a))
     })
 }
 

@@ -2,19 +2,19 @@
 
 use crate::Tensor;
 use crate::args::{Arg, common_dtype};
-use crate::autograd::{Recording, Save};
+use crate::autograd::{Gradient, Recording, Save};
 use crate::backend::{Array, DType, Input, Result};
 use crate::failure::Outcome;
 
 /// Runs `kernel` on the operands and their common dtype, and records `rule` for it.
 #[inline]
 #[track_caller]
-pub(super) fn elementwise<'a, const N: usize, const K: usize>(
+pub(super) fn elementwise<'a, const N: usize, const K: usize, G: Into<Gradient>>(
     name: &'static str,
     operands: [Arg<'a>; N],
     kernel: impl FnOnce([Input<'a>; N], DType) -> Result<Array>,
     saves: [Save; K],
-    rule: impl Fn(Tensor, [Tensor; K], [bool; N]) -> [Option<Tensor>; N] + Send + Sync + 'static,
+    rule: impl Fn(Tensor, [Tensor; K], [bool; N]) -> [Option<G>; N] + Send + Sync + 'static,
 ) -> Result<Tensor> {
     let dtype = common_dtype(&operands).in_op(name)?;
     let recording = Recording::begin(&operands, saves);
@@ -24,12 +24,12 @@ pub(super) fn elementwise<'a, const N: usize, const K: usize>(
 
 /// The gradients of two inputs, each computed only if it is needed. The first may use up `grad`.
 #[inline]
-pub(super) fn each(
+pub(super) fn each<G>(
     grad: Tensor,
     needs: [bool; 2],
-    first: impl FnOnce(Tensor) -> Tensor,
-    second: impl FnOnce(&Tensor) -> Tensor,
-) -> [Option<Tensor>; 2] {
+    first: impl FnOnce(Tensor) -> G,
+    second: impl FnOnce(&Tensor) -> G,
+) -> [Option<G>; 2] {
     let second = needs[1].then(|| second(&grad));
     [needs[0].then(|| first(grad)), second]
 }

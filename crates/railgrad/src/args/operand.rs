@@ -107,7 +107,7 @@ impl<'a> Arg<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn into_input(self) -> Input<'a> {
         match self {
             Self::Borrowed(tensor) => Input::Borrowed(tensor.array()),

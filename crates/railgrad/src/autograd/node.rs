@@ -60,8 +60,11 @@ impl fmt::Display for Signature {
     }
 }
 
+/// The most inputs whose edges need no allocation.
+pub(super) const INLINE_INPUTS: usize = 3;
+
 /// An edge for each input of an op; `None` for an untracked one.
-pub(crate) type Inputs = SmallVec<[Option<Edge>; 3]>;
+pub(crate) type Inputs = SmallVec<[Option<Edge>; INLINE_INPUTS]>;
 
 /// A recorded op. `inputs` is its only hold on other nodes: what it saves is detached.
 pub(crate) struct Node<B: ?Sized = dyn Backward> {
@@ -102,8 +105,10 @@ impl<B: ?Sized> Drop for Node<B> {
                 && Arc::strong_count(&edge.node) == 1
                 && let Some(node) = Arc::get_mut(&mut edge.node)
             {
-                while let Some(input) = node.inputs.pop() {
-                    self.inputs.push(input);
+                // A chain just hands its list on.
+                match self.inputs.is_empty() {
+                    true => std::mem::swap(&mut self.inputs, &mut node.inputs),
+                    false => self.inputs.extend(node.inputs.drain(..).rev()),
                 }
             }
         }

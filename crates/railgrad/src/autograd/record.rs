@@ -6,6 +6,7 @@
 //! only that keeps the graph free of cycles. Its results may be broadcast or of another dtype.
 
 use super::anomaly::Watch;
+use super::node::INLINE_INPUTS;
 use super::replay::intercept;
 use super::saved::{Saved, Store};
 use super::{Backward, Call, Edge, Gradient, Inputs, Node, Origin, Signature, is_grad_enabled};
@@ -13,6 +14,7 @@ use crate::Tensor;
 use crate::args::{Arg, arg};
 use crate::backend::{Array, Result};
 use smallvec::smallvec;
+use std::mem::replace;
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -30,7 +32,7 @@ pub(crate) enum Save<'a> {
 }
 
 impl Saved {
-    #[inline]
+    #[inline(always)]
     fn new(save: Save, inputs: &[Arg], edges: &Inputs) -> Self {
         match save {
             Save::InputFor(_, user) if edges[user].is_none() => Self::Nothing,
@@ -51,15 +53,21 @@ pub(crate) fn edges<'a>(
     inputs: impl Iterator<Item = Option<&'a Tensor>> + Clone,
 ) -> Option<Inputs> {
     let edges = inputs.map(|input| input.and_then(Tensor::edge));
-    if !(edges.clone().any(|edge| edge.is_some()) && is_grad_enabled()) {
+    (edges.clone().any(|edge| edge.is_some()) && is_grad_enabled())
+        .then(|| edges.map(|edge| edge.cloned()).collect())
+}
+
+/// [`edges`] of a fixed number of inputs, which for a few are built in place.
+#[inline(always)]
+fn edges_of<const N: usize>(inputs: &[Arg; N]) -> Option<Inputs> {
+    if N > INLINE_INPUTS {
+        return edges(inputs.iter().map(Arg::tensor));
+    }
+    let edge = |input: usize| inputs.get(input)?.tensor()?.edge();
+    if !((0..N).any(|input| edge(input).is_some()) && is_grad_enabled()) {
         return None;
     }
-    // For so few, `collect` takes several times as long.
-    let mut inputs = Inputs::new();
-    for edge in edges {
-        inputs.push(edge.cloned());
-    }
-    Some(inputs)
+    Some(Inputs::from_buf_and_len([edge(0).cloned(), edge(1).cloned(), edge(2).cloned()], N))
 }
 
 /// The first half of recording an op of `N` inputs. It is taken before the op runs, so that the op
@@ -70,15 +78,12 @@ pub(crate) struct Recording<const N: usize, const K: usize> {
 }
 
 impl<const N: usize, const K: usize> Recording<N, K> {
-    #[inline]
+    #[inline(always)]
     pub fn begin(inputs: &[Arg; N], saves: [Save; K]) -> Self {
-        Self {
-            watch: Watch::begin(inputs),
-            tracked: edges(inputs.iter().map(Arg::tensor)).map(|edges| {
-                let saved = saves.map(|save| Saved::new(save, inputs, &edges));
-                (edges, saved)
-            }),
-        }
+        let watch = Watch::begin(inputs);
+        let Some(edges) = edges_of(inputs) else { return Self { watch, tracked: None } };
+        let saved = std::array::from_fn(|nth| Saved::new(saves[nth], inputs, &edges));
+        Self { watch, tracked: Some((edges, saved)) }
     }
 
     /// Attaches `rule` to `output`. It gets the output's gradient, the saved tensors and which
@@ -101,11 +106,11 @@ impl<const N: usize, const K: usize> Recording<N, K> {
             complete(&mut saved, &output);
         }
         let rule = move |grad, saved, call: Call| {
-            let grads = rule(grad, saved, std::array::from_fn(|input| call.needs[input]));
+            let mut grads = rule(grad, saved, std::array::from_fn(|input| call.needs[input]));
             // The first comes last, when the others have let go of what it could overwrite.
-            for (input, grad) in grads.into_iter().enumerate().rev() {
-                if let Some(grad) = grad
-                    && call.needs[input]
+            for input in (0..N).rev() {
+                if call.needs[input]
+                    && let Some(grad) = grads[input].take()
                 {
                     (call.send)(input, grad.into())?;
                 }
@@ -202,7 +207,12 @@ where
     fn run(&self, call: Call) -> Result<()> {
         let saved = match K {
             0 => std::array::from_fn(|_| unreachable!("nothing is saved")),
-            _ => self.saved.take(&call)?.map(|saved| saved.restore(call.node)),
+            _ => {
+                let mut saved = self.saved.take(&call)?;
+                std::array::from_fn(|nth| {
+                    replace(&mut saved[nth], Saved::Nothing).restore(call.node)
+                })
+            }
         };
         (self.rule)(call.grads[0].take().expect("the only output has a gradient"), saved, call)
     }

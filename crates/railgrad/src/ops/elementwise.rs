@@ -5,20 +5,23 @@ use crate::args::{Arg, common_dtype};
 use crate::autograd::{Gradient, Recording, Save};
 use crate::backend::{Array, DType, Input, Result};
 use crate::failure::Outcome;
+use std::mem::replace;
 
 /// Runs `kernel` on the operands and their common dtype, and records `rule` for it.
 #[inline]
 #[track_caller]
 pub(super) fn elementwise<'a, const N: usize, const K: usize, G: Into<Gradient>>(
     name: &'static str,
-    operands: [Arg<'a>; N],
+    mut operands: [Arg<'a>; N],
     kernel: impl FnOnce([Input<'a>; N], DType) -> Result<Array>,
     saves: [Save; K],
     rule: impl Fn(Tensor, [Tensor; K], [bool; N]) -> [Option<G>; N] + Send + Sync + 'static,
 ) -> Result<Tensor> {
     let dtype = common_dtype(&operands).in_op(name)?;
     let recording = Recording::begin(&operands, saves);
-    let output = kernel(operands.map(Arg::into_input), dtype).in_op(name)?;
+    // `map` would move each operand several times, which shows in a small op.
+    let take = |nth: usize| replace(&mut operands[nth], Arg::Number(false.into())).into_input();
+    let output = kernel(std::array::from_fn(take), dtype).in_op(name)?;
     Ok(recording.finish(name, output, rule))
 }
 

@@ -124,7 +124,7 @@ impl Tensor {
         &mut self.array
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn into_array(self) -> Array {
         self.array
     }

@@ -157,6 +157,6 @@ impl Blocking {
 
 /// A multiple of `grain` that covers `len` in as few steps as `most` does, with no tiny last one.
 #[inline]
-fn even_step(len: usize, most: usize, grain: usize) -> usize {
+pub(super) fn even_step(len: usize, most: usize, grain: usize) -> usize {
     if len <= most { len } else { len.div_ceil(len.div_ceil(most)).next_multiple_of(grain) }
 }

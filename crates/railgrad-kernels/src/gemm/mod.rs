@@ -4,6 +4,8 @@
 //! a block on one thread, with the `Kernels` of the current instruction set. Other kernels can enter
 //! at either of those two.
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod batch;
 mod blocking;
 mod dots;
@@ -80,16 +82,23 @@ pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
         if c.numel() == 0 {
             return Ok(c);
         }
+        let (batch, len) = (Batch::new(a, b, bias, &c), c.numel());
         #[cfg(target_arch = "x86_64")]
-        if dtype == BF16
-            && let Some(([a, b], cpu)) = pairs::factors(a, b)?
-        {
-            // The proof of an instruction set has no size, so nothing is allocated or leaked.
-            let kernels = Box::leak(Box::new(cpu));
-            multiply_with(&Batch::new(&a, &b, bias, &c).in_pairs(), c.numel(), kernels)?;
-            return Ok(c);
+        if dtype == BF16 {
+            if let Some(unit) = amx::unit_for(&batch.first) {
+                in_segments::<f32>(&batch, len, &|batch, threads| {
+                    amx::multiply(unit, batch, threads)
+                })?;
+                return Ok(c);
+            }
+            if let Some(([a, b], cpu)) = pairs::factors(a, b)? {
+                // The proof of an instruction set has no size, so nothing is allocated or leaked.
+                let (batch, kernels) = (Batch::new(&a, &b, bias, &c), Box::leak(Box::new(cpu)));
+                multiply_with(&batch.in_pairs(), len, kernels)?;
+                return Ok(c);
+            }
         }
-        multiply(&Batch::new(a, b, bias, &c), c.numel())?;
+        multiply(&batch, len)?;
         Ok(c)
     }
 }
@@ -119,9 +128,6 @@ unsafe fn multiply_floats<T: Float>(batch: &Batch, len: usize) -> Result<()> {
     unsafe { multiply_with::<T>(batch, len, kernels::current()) }
 }
 
-/// Sums with many terms and few results are cut into segments, which threads can share and which
-/// bound the drift. The cuts depend on the sizes alone.
-///
 /// # Safety
 /// The products suit [`Plan::multiply`], and `c` is contiguous with `len` elements in all.
 unsafe fn multiply_with<T: Float>(
@@ -129,15 +135,37 @@ unsafe fn multiply_with<T: Float>(
     len: usize,
     kernels: &'static dyn Kernels<T>,
 ) -> Result<()> {
-    let multiply = |batch: &Batch, threads, kernels| {
-        let plan = Plan::with_kernels(&batch.first, kernels);
-        // SAFETY: the blocks are valid, disjoint, and parts of what was planned for.
-        batch.share(plan.edges(), threads, &|block| unsafe { plan.multiply(block) })
-    };
+    // SAFETY: the caller's promise, which holds for each segment too.
+    unsafe { in_segments::<T>(batch, len, &|batch, threads| by_plan(batch, threads, kernels)) }
+}
+
+/// # Safety
+/// The products suit [`Plan::multiply`].
+unsafe fn by_plan<T: Float>(
+    batch: &Batch,
+    threads: usize,
+    kernels: &'static dyn Kernels<T>,
+) -> Result<()> {
+    let plan = Plan::with_kernels(&batch.first, kernels);
+    // SAFETY: the blocks are valid, disjoint, and parts of what was planned for.
+    batch.share(plan.edges(), threads, &|block| unsafe { plan.multiply(block) })
+}
+
+/// Sums with many terms and few results are cut into segments, which threads can share and which
+/// bound the drift. The cuts depend on the sizes alone.
+///
+/// # Safety
+/// `c` is contiguous with `len` elements in all. `multiply` computes the batch on so many threads,
+/// and also a segment of it whose `c` holds `T`.
+unsafe fn in_segments<T: Float>(
+    batch: &Batch,
+    len: usize,
+    multiply: &(dyn Fn(&Batch, usize) -> Result<()> + Sync),
+) -> Result<()> {
     let (Product { depth, c, .. }, threads) = (batch.first, num_threads());
     let segments = (depth / SEGMENT_DEPTH).min(MAX_SEGMENTS);
     if segments < 2 || 2 * len > MAX_SEGMENT_SUMS {
-        return multiply(batch, threads, kernels);
+        return multiply(batch, threads);
     }
     let segments = segments.min(MAX_SEGMENT_SUMS / len);
     // SAFETY: each segment writes its row of the sums before the last product reads them.
@@ -148,7 +176,7 @@ unsafe fn multiply_with<T: Float>(
         batch.first = batch.first.terms(tasks::part(depth, 64, segments, segment), None);
         batch.first.c.start = sums.starting_at(0, segment, 0).start;
         batch.first.c.dtype = T::DTYPE;
-        multiply(&batch, threads, kernels)
+        multiply(&batch, threads)
     };
     // Threads share the segments if there are enough, or if there is nothing else to share.
     match segments >= 4 * threads || len <= FEW_SUMS {
@@ -168,5 +196,6 @@ unsafe fn multiply_with<T: Float>(
         addend: None,
         c,
     };
-    multiply(&total.into(), threads, kernels::current())
+    // SAFETY: the segments have written all the sums.
+    unsafe { by_plan::<T>(&total.into(), threads, kernels::current()) }
 }

@@ -174,6 +174,19 @@ fn bf16_is_right_whether_or_not_its_terms_lie_in_pairs() {
 }
 
 #[test]
+fn bf16_is_right_across_the_edges_of_whole_tiles() {
+    let mut rng = Rng::new(10);
+    let large = [[530, 600, 40], [40, 600, 530]];
+    let small = (0..150).map(|_| [(); 3].map(|()| rng.pick(&[16, 17, 31, 32, 33, 47, 48, 64, 65])));
+    for sizes in small.chain(large).collect::<Vec<_>>() {
+        let batch = rng.dims(1, 2);
+        let operands = random(&mut rng, [BF16; 2], &batch, sizes);
+        check(&operands);
+        at_every_thread_count(|| values::<f32>(&multiply(&operands)));
+    }
+}
+
+#[test]
 fn results_do_not_depend_on_the_thread_count() {
     let mut rng = Rng::new(4);
     for sizes in AWKWARD.into_iter().chain([[200, 300, 200], [64, 64, 64]]) {
@@ -231,6 +244,8 @@ fn nan_and_infinity_reach_their_own_sums_only() {
                 memory[rng.below(len)] = f32::NAN;
                 Array::new(Buffer::from_vec(memory).unwrap(), layout)
             });
+            let [half_a, half_b] = [&a, &b].map(|x| crate::ops::copy::cast(x, BF16).unwrap());
+            check(&(half_a, half_b, None));
             check(&(a, b, None));
         }
     }

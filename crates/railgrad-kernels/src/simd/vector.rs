@@ -176,7 +176,8 @@ macro_rules! vector {
     ) => {
         #[doc = concat!($lanes, " lanes of `", stringify!($element), "`.")]
         #[derive(Clone, Copy)]
-        pub struct $name($register);
+#[repr(transparent)]
+pub struct $name($register);
 
         $crate::simd::vector::vector!(@operator $name, Add, add, $add);
         $crate::simd::vector::vector!(@operator $name, Mul, mul, $mul);

@@ -94,7 +94,7 @@ class Fit:
         points = [(x, (self.unit or self.exact)(x)) for x in nodes(*self.ends)]
         rows = [[x**power / unit for power in powers] for x, unit in points]
         targets = [(self.exact(x) - self.head(x)) / unit for x, unit in points]
-        return System(rows, targets).minimax(precision)
+        return System(rows, targets).minimax(precision) if powers else []
 
 
 def odd(name: str, terms: tuple[int, int], end: float) -> Fit:
@@ -110,6 +110,7 @@ def fits(precision: Precision) -> list[Fit]:
     atanh = "`atanh(x) = x + x³ / 3 + x⁵ P(x²)` for `|x| <= 3 - √8`, with 12 bits to spare."
     cos = "`cos(x) = 1 + x² P(x²)` for `|x| <= 0.786`."
     erf = "`erf(x) = x + x P(x²)` for `|x| <= 1`."
+    exp2 = "`2^x = 1 + x P(x)` for `|x| <= 1 / 2`, for `f32` alone."
     return [
         Fit("EXP", exp, (5, 10), (-0.3467, 0.3467), mp.expm1, power=2, step=1),
         Fit("LN", ln, (8, 19), (-0.2929, 0.4143), mp.log1p, power=2, step=1),
@@ -131,6 +132,18 @@ def fits(precision: Precision) -> list[Fit]:
             power=0,
             step=1,
             unit=lambda x: 1 / (mp.erfc(1 + x) * mp.ln2 + mp.ldexp(100, -precision.bits)),
+        ),
+        Fit("EXP2", exp2, (5, 0), (-0.5, 0.5), lambda x: 2**x, lambda _: 1, power=1, step=1),
+        Fit(
+            "LOG2_TAIL",
+            "`normal_cdf(-x) = 2^(x P(x) - 1)` from 0 to 5.5, for `f32` alone.",
+            (10, 0),
+            (0, 5.5),
+            lambda x: mp.log(mp.ncdf(-x), 2),
+            lambda _: -1,
+            power=1,
+            step=1,
+            unit=lambda x: 1 + x * x,
         ),
     ]
 

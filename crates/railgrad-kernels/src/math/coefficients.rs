@@ -243,6 +243,29 @@ pub const LOG2_ERFC: Polynomial = Polynomial {
     ],
 };
 
+/// `2^x = 1 + x P(x)` for `|x| <= 1 / 2`, for `f32` alone.
+pub const EXP2: Polynomial = Polynomial {
+    single: &[0.693147004, 0.240222409, 0.0555069968, 0.00967156515, 0.00132745795],
+    double: &[],
+};
+
+/// `normal_cdf(-x) = 2^(x P(x) - 1)` from 0 to 5.5, for `f32` alone.
+pub const LOG2_TAIL: Polynomial = Polynomial {
+    single: &[
+        -1.15110552,
+        -0.459207982,
+        -0.0524823405,
+        0.00700827874,
+        -4.94272608e-05,
+        -0.000256698375,
+        7.01425015e-05,
+        -9.95762912e-06,
+        7.72484384e-07,
+        -2.57970303e-08,
+    ],
+    double: &[],
+};
+
 /// `normal_cdf(-x) = exp(-x² / 2) P(x) / Q(x)` from 0 to where that rounds to 0.
 pub const TAIL_NUMERATOR: Polynomial = Polynomial {
     single: &[0.5, 0.437662184, 0.182734355, 0.0404549502, 0.00408696895],

@@ -1,8 +1,8 @@
 //! The error function and the standard normal distribution.
 
-use super::coefficients::{ERF, LOG2_ERFC, TAIL_DENOMINATOR, TAIL_NUMERATOR};
+use super::coefficients::{ERF, EXP2, LOG2_ERFC, LOG2_TAIL, TAIL_DENOMINATOR, TAIL_NUMERATOR};
 use super::exponential::Reduced;
-use super::parts::{Wide, at_most, either, select};
+use super::parts::{Wide, at_least, at_most, either, is_single, rounder, select};
 use crate::number::Float;
 use crate::simd::Isa;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
@@ -32,6 +32,37 @@ pub fn normal_cdf<T: Float>(isa: impl Isa, x: T) -> T {
 #[inline(always)]
 pub fn normal_pdf<T: Float>(isa: impl Isa, x: T) -> T {
     bell(isa, T::of(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0), distance(x))
+}
+
+/// From here on, `gelu(x)` rounds to `x` in `f32`.
+const GELU_REACH: f64 = 5.5;
+
+/// `x * normal_cdf(x)`. Within `5 + 2 x²` ULP for `x < 0`, where the last bit of `x` itself moves
+/// the result by about `x²`, and within 5 otherwise. `f64` has the error of [`normal_cdf`] instead.
+#[inline(always)]
+pub fn gelu<T: Float>(isa: impl Isa, x: T) -> T {
+    select(is_gelu_near(x), gelu_near(isa, x), x * normal_cdf(isa, x))
+}
+
+/// Whether [`gelu_near`] takes `x`.
+#[inline(always)]
+pub fn is_gelu_near<T: Float>(x: T) -> bool {
+    !is_single::<T>() || x >= T::of(-GELU_REACH)
+}
+
+/// [`gelu`] in two thirds of the steps: with no division, and no care for underflow.
+#[inline(always)]
+pub fn gelu_near<T: Float>(isa: impl Isa, x: T) -> T {
+    if !is_single::<T>() {
+        return x * normal_cdf(isa, x);
+    }
+    let a = at_most(x.abs(), T::of(GELU_REACH));
+    // The tail is `2^(n - 1 + rest)`, and the lowest bits of `tagged` are the exponent field.
+    let (slope, tag) = (LOG2_TAIL.at(isa, a), rounder::<T>() + T::of((T::BIAS - 1).into()));
+    let tagged = slope.fma(isa, a, tag);
+    let rest = slope.fma(isa, a, tag - tagged);
+    let power = T::from_word(tagged.to_word() << T::FRACTION_BITS);
+    (-a * power).fma(isa, EXP2.at(isa, rest).fma(isa, rest, T::ONE), at_least(x, T::ZERO))
 }
 
 /// `|x|`, but no further than where [`Reduced`] makes the density zero.

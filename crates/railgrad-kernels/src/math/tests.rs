@@ -198,6 +198,22 @@ fn f64_functions_keep_their_bounds_and_special_values() {
     sweep(|function| function.kernels.1);
 }
 
+#[test]
+fn gelu_keeps_its_bound_on_both_sides_of_its_seam() {
+    let mut xs = arguments::<f32>().0;
+    xs.extend((-700_000..700_000).map(|i| i as f32 * 1e-5));
+    at_every_level(|| {
+        let mut actual = xs.clone();
+        let results = &mut actual[..];
+        vectorize!(isa => results.iter_mut().for_each(#[inline(always)] |x| *x = gelu(isa, *x)));
+        for (x, actual) in xs.iter().map(|&x| f64::from(x)).zip(actual) {
+            let exact = x * reference_cdf(x);
+            let off = error(actual, exact, exact);
+            assert!(off <= 5.0 + 2.0 * x.min(0.0).powi(2), "gelu({x:e}) is off by {off:.2} ULP");
+        }
+    });
+}
+
 fn check_exact_results<T: Float>(kernel: fn(&Function) -> Kernel<T>) {
     let check = |name: &str, x: f64, y: f64, expected: f64| {
         let kernel = kernel(FUNCTIONS.iter().find(|function| function.name == name).unwrap());

@@ -53,7 +53,8 @@ fn ramp<T: Float>(x: T) -> T {
 pub fn activate(op: Activation, x: &Array) -> Result<Array> {
     let map = Map::new([x.into()], x.dtype()).costly();
     with_float!(x.dtype(), T => match op {
-        Activation::Gelu => map!(map, isa, |x: T| x * math::normal_cdf(isa, x)),
+        Activation::Gelu => map!(map, isa, |x: T|
+            math::gelu_near(isa, x); if math::is_gelu_near(x); else math::gelu(isa, x)),
         Activation::GeluTanh => map!(map, isa, |x: T| x * gelu_gate(isa, x)),
         Activation::Silu => map!(map, isa, |x: T| x * math::sigmoid(isa, x)),
         Activation::Mish => map!(map, isa, |x: T| x * mish_gate(isa, x)),

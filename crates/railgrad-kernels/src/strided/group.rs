@@ -5,6 +5,8 @@
 //! of a fixed length compiles to a fraction of the code of one that must suit any.
 
 use super::driver::{MAX_INPUTS, Run};
+use crate::memory::ALIGN;
+use crate::simd::access::prefetch;
 use std::mem::MaybeUninit;
 
 /// The elements in a group: one of the widest registers of `f32`. More would leave more to the
@@ -14,6 +16,10 @@ pub(crate) const GROUP: usize = 16;
 /// The same for a user's function. The compiler unrolls the loop over a shorter group, and may then
 /// fail to vectorise a function that branches.
 pub(crate) const WIDE_GROUP: usize = 64;
+
+/// How far ahead a loop of many steps asks for its inputs. The CPU would by itself reach too few
+/// elements ahead to keep memory busy.
+const AHEAD_BYTES: usize = 2048;
 
 /// The inputs of one group, or of some of the elements after the last.
 #[derive(Clone, Copy)]
@@ -30,6 +36,16 @@ impl Group {
     pub unsafe fn get<T>(self, input: usize, i: usize) -> T {
         // SAFETY: the caller's promise.
         unsafe { self.inputs[input].cast::<T>().add(self.first + i).read() }
+    }
+
+    /// Asks for a later group of the first inputs, whose elements have those `sizes`.
+    #[inline(always)]
+    pub fn fetch_ahead<const N: usize>(self, sizes: [usize; N]) {
+        for (input, size) in std::iter::zip(self.inputs, sizes) {
+            for line in 0..(GROUP * size).div_ceil(ALIGN) {
+                prefetch::<1>(input.wrapping_add(AHEAD_BYTES + line * ALIGN));
+            }
+        }
     }
 }
 
@@ -69,17 +85,20 @@ pub(crate) unsafe fn write_groups<O, const LEN: usize>(
 
 /// Runs a [`Map`](super::Map) with a function of one element of each input, vectorised for the
 /// running CPU. Inputs are cast to the types that the closure names. A name before it is bound to
-/// the `Isa`.
+/// the `Isa`, and marks a body of many steps.
 ///
 /// A short body must choose between values, not branch, or its unrolled loop stays scalar.
 /// One of the form `fast; if ordinary; else slow` is for a `slow` that would keep the loop from
 /// vectorising: a group is computed as if all of it were ordinary, and is then mended.
 macro_rules! map {
     ($map:expr, |$($x:ident: $type:ty),+| $body:expr) => {
-        $crate::strided::map!($map, _isa, |$($x: $type),+| $body)
+        $crate::strided::map!(@each $map, _isa, false, [$($x: $type),+], $body)
     };
     ($map:expr, $isa:ident, |$($x:ident: $type:ty),+| $body:expr) => {
-        $crate::strided::map!(@groups $map, $isa, [$($x: $type),+], |read, results| {
+        $crate::strided::map!(@each $map, $isa, true, [$($x: $type),+], $body)
+    };
+    (@each $map:expr, $isa:ident, $is_long:literal, [$($x:ident: $type:ty),+], $body:expr) => {
+        $crate::strided::map!(@groups $map, $isa, $is_long, [$($x: $type),+], |read, results| {
             for i in 0..results.len() {
                 let ($($x,)+) = read(i);
                 results[i].write($body);
@@ -89,7 +108,7 @@ macro_rules! map {
     ($map:expr, $isa:ident, |$($x:ident: $type:ty),+|
         $fast:expr; if $ordinary:expr; else $slow:expr
     ) => {
-        $crate::strided::map!(@groups $map, $isa, [$($x: $type),+], |read, results| {
+        $crate::strided::map!(@groups $map, $isa, true, [$($x: $type),+], |read, results| {
             let mut all_ordinary = true;
             for i in 0..results.len() {
                 let ($($x,)+) = read(i);
@@ -104,7 +123,9 @@ macro_rules! map {
             }
         })
     };
-    (@groups $map:expr, $isa:ident, [$($x:ident: $type:ty),+], |$read:ident, $results:ident| $fill:block) => {{
+    (@groups $map:expr, $isa:ident, $is_long:literal, [$($x:ident: $type:ty),+],
+        |$read:ident, $results:ident| $fill:block
+    ) => {{
         let map = $map;
         let body = move |run: &$crate::strided::Run, out: *mut _| {
             $crate::vectorize!($isa => {
@@ -112,6 +133,9 @@ macro_rules! map {
                     out,
                     #[inline(always)]
                     move |group, $results| {
+                        if $is_long {
+                            group.fetch_ahead([$(size_of::<$type>()),+]);
+                        }
                         let [$($x,)+ ..] = group.inputs;
                         // SAFETY: a group has an element of each named type for each result.
                         let $read = move |i: usize| unsafe {

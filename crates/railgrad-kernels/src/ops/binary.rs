@@ -78,8 +78,9 @@ pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
         Binary::Mul | Binary::Minimum if dtype == DType::Bool => {
             return bitwise(Bitwise::And, a, b, dtype);
         }
-        // These commute with wrapping, and half types gain accuracy from a number left unrounded.
-        Binary::Add | Binary::Sub | Binary::Mul | Binary::Div => Map::new([a, b], dtype),
+        Binary::Add | Binary::Sub | Binary::Mul | Binary::Div => {
+            return arithmetic(op, a, b, dtype);
+        }
         Binary::Pow => Map::new([a, b], dtype).costly(),
         Binary::FloorDiv | Binary::TruncDiv | Binary::Remainder | Binary::Fmod => {
             Map::new([rounded(a, dtype)?, rounded(b, dtype)?], dtype).costly()
@@ -89,18 +90,32 @@ pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
         }
     };
     match op {
-        Binary::Add => with_number!(dtype, T => map!(map, |x: T, y: T| x.plus(y))),
-        Binary::Sub => with_number!(dtype, T => map!(map, |x: T, y: T| x.minus(y))),
-        Binary::Mul => with_number!(dtype, T => map!(map, |x: T, y: T| x.times(y))),
         Binary::Maximum => with_number!(dtype, T => map!(map, |x: T, y: T| Number::maximum(x, y))),
         Binary::Minimum => with_number!(dtype, T => map!(map, |x: T, y: T| Number::minimum(x, y))),
-        Binary::Div => with_float!(dtype, T => map!(map, |x: T, y: T| x / y)),
         _ if !dtype.is_float() => integer_binary(op, map, dtype),
         Binary::Pow => with_float!(dtype, T => map!(map, isa, |x: T, y: T| math::pow(isa, x, y))),
         Binary::TruncDiv => with_float!(dtype, T => map!(map, |x: T, y: T| (x / y).trunc())),
         Binary::FloorDiv => with_float!(dtype, T => from_fmod::<T>(map, floor_divide)),
         Binary::Remainder => with_float!(dtype, T => from_fmod::<T>(map, remainder)),
-        Binary::Fmod => with_float!(dtype, T => from_fmod::<T>(map, |_, _, rest| rest)),
+        _ => with_float!(dtype, T => from_fmod::<T>(map, |_, _, rest| rest)),
+    }
+}
+
+/// The four basic operations. They commute with wrapping, and half types gain accuracy from a number
+/// left unrounded. Each arm makes its own `Map`, since moving one shows in a small op.
+#[inline]
+fn arithmetic(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
+    match op {
+        Binary::Add => {
+            with_number!(dtype, T => map!(Map::new([a, b], dtype), |x: T, y: T| x.plus(y)))
+        }
+        Binary::Sub => {
+            with_number!(dtype, T => map!(Map::new([a, b], dtype), |x: T, y: T| x.minus(y)))
+        }
+        Binary::Mul => {
+            with_number!(dtype, T => map!(Map::new([a, b], dtype), |x: T, y: T| x.times(y)))
+        }
+        _ => with_float!(dtype, T => map!(Map::new([a, b], dtype), |x: T, y: T| x / y)),
     }
 }
 

@@ -30,10 +30,9 @@ pub fn add_scaled(a: Input, b: Input, scale: Input, dtype: DType) -> Result<Arra
 
 /// `a + scale * b * c` in the common dtype `dtype`.
 pub fn add_product(operands: [Input; 3], scale: Scalar, dtype: DType) -> Result<Array> {
-    let map = Map::new(operands, dtype);
     with_number!(dtype, T => {
         let scale: T = scale.to();
-        map!(map, |a: T, b: T, c: T| a.plus(scale.times(b).times(c)))
+        map!(Map::new(operands, dtype), |a: T, b: T, c: T| a.plus(scale.times(b).times(c)))
     })
 }
 

@@ -24,7 +24,8 @@ pub(crate) enum Gradient {
 }
 
 impl Gradient {
-    /// `a * b`, which has the shape of `a`. It is left to the engine, unless the product must be recorded, checked or promoted.
+    /// `a * b`, which has the shape of `a`. It is left to the engine, unless the product must be
+    /// recorded, checked or promoted.
     #[inline(always)]
     pub fn product(a: Tensor, b: Tensor, multiply: fn(Tensor, Tensor) -> Tensor) -> Self {
         match is_plain(&a) && is_plain(&b) && a.dtype() == b.dtype() {

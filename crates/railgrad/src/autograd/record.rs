@@ -82,7 +82,11 @@ impl<const N: usize, const K: usize> Recording<N, K> {
     pub fn begin(inputs: &[Arg; N], saves: [Save; K]) -> Self {
         let watch = Watch::begin(inputs);
         let Some(edges) = edges_of(inputs) else { return Self { watch, tracked: None } };
-        let saved = std::array::from_fn(|nth| Saved::new(saves[nth], inputs, &edges));
+        // `map` would move each several times, which shows in a small op.
+        let mut saved = [const { Saved::Nothing }; K];
+        for (slot, save) in saved.iter_mut().zip(saves) {
+            *slot = Saved::new(save, inputs, &edges);
+        }
         Self { watch, tracked: Some((edges, saved)) }
     }
 

@@ -5,6 +5,7 @@ use super::{Call, Edge, Node, is_grad_enabled, lock};
 use crate::Tensor;
 use crate::backend::{Array, DType, Error, Result, Scalar, copy, error};
 use crate::failure::Outcome;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 /// A saved tensor. It is detached, and knows where it belongs on the graph.
@@ -30,6 +31,7 @@ impl Saved {
     }
 
     /// The tensor again; back on the graph, if the backward pass is being recorded.
+    #[inline]
     pub fn restore(self, node: &Arc<Node>) -> Tensor {
         let attached = is_grad_enabled();
         match self {
@@ -52,28 +54,35 @@ impl Saved {
 }
 
 /// A node's list of saved tensors, until a backward pass frees it.
-pub(super) struct Store<S>(Mutex<Option<S>>);
+pub(super) struct Store<S> {
+    saved: Mutex<Option<S>>,
+    /// Whether that is `None`. Each pass asks every node, and spares itself the locks.
+    is_freed: AtomicBool,
+}
 
 impl<S: AsRef<[Saved]> + Clone> Store<S> {
     #[inline]
     pub fn new(saved: S) -> Self {
-        Self(Mutex::new(Some(saved)))
+        Self { saved: Mutex::new(Some(saved)), is_freed: AtomicBool::new(false) }
     }
 
     /// The list, which stays here too if the pass retains the graph.
     #[inline]
     pub fn take(&self, call: &Call) -> Result<S> {
-        let mut slot = lock(&self.0);
+        let mut slot = lock(&self.saved);
         // A node that holds no tensor has nothing to free, and can be run again.
         let holds_none = |saved: &S| {
             saved.as_ref().iter().all(|saved| matches!(saved, Saved::Number(_) | Saved::Nothing))
         };
         let stays = call.retain || slot.as_ref().is_some_and(holds_none);
+        if !stays {
+            self.is_freed.store(true, Relaxed);
+        }
         if stays { slot.clone() } else { slot.take() }.ok_or_else(|| freed(call.node))
     }
 
     pub fn is_freed(&self) -> bool {
-        lock(&self.0).is_none()
+        self.is_freed.load(Relaxed)
     }
 }
 

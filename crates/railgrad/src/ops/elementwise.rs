@@ -20,8 +20,11 @@ pub(super) fn elementwise<'a, const N: usize, const K: usize, G: Into<Gradient>>
     let dtype = common_dtype(&operands).in_op(name)?;
     let recording = Recording::begin(&operands, saves);
     // `map` would move each operand several times, which shows in a small op.
-    let take = |nth: usize| replace(&mut operands[nth], Arg::Number(false.into())).into_input();
-    let output = kernel(std::array::from_fn(take), dtype).in_op(name)?;
+    let mut inputs = [const { Input::Previous }; N];
+    for (input, operand) in inputs.iter_mut().zip(&mut operands) {
+        *input = replace(operand, Arg::Number(false.into())).into_input();
+    }
+    let output = kernel(inputs, dtype).in_op(name)?;
     Ok(recording.finish(name, output, rule))
 }
 

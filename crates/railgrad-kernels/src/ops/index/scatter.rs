@@ -104,6 +104,10 @@ fn put<T: Element>(
 ) -> Result<()> {
     let origins = origins(target.layout(), dim, index)?;
     let (size, stride) = (target.dims()[dim] as u64, target.layout().strides()[dim]);
+    if size == 0 {
+        // Every index is out of range, and the origins may lie outside the storage.
+        return check(index, 0, dim, target.dims());
+    }
     let (steps, values) = (memory::<u64>(index), memory::<T>(source));
     assert!(target.is_writable() && target.dtype() == source.dtype());
     let (start, len) = (target.buffer().start().cast::<T>(), target.buffer().len());

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 
-/// From the bottom up. The modules of one floor may name each other.
+/// From the bottom up. The modules of one floor may name each other. `s` is a macro of `args`.
 const FLOORS: [&[&str]; 11] = [
     &["backend", "memory"],
     &["failure", "random"],
-    &["args", "autograd", "tensor", "trace"],
+    &["args", "autograd", "s", "tensor", "trace"],
     &["ops"],
     &["io", "iter", "kernel", "linalg"],
     &["compat", "data"],

@@ -1,4 +1,4 @@
-//! Tiny models against PyTorch's answers, which `tools/models/record.py` saved beside them.
+//! Tiny models against PyTorch's answers, which `tools/models/record_tiny.py` saved beside them.
 
 mod embedding;
 mod generation;

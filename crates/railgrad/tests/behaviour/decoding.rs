@@ -87,8 +87,8 @@ fn rotary_embedding_turns_by_the_position_times_the_frequency() {
     let rotary = RotaryEmbedding::new(4, 100.0);
     let x = Tensor::from([[1.0, 1.0, 0.0, 0.0]]);
     let (fast, slow) = (7f32.sin_cos(), 0.7f32.sin_cos());
-    assert!(rotary.forward_from(&x, 7).allclose(&Tensor::from([[fast.1, slow.1, fast.0, slow.0]])));
-    assert!(rotary.interleaved(true).forward_from(&x.flip(1), 7).allclose(&Tensor::from([[
+    assert!(rotary.forward_from(&x, 7).allclose(Tensor::from([[fast.1, slow.1, fast.0, slow.0]])));
+    assert!(rotary.interleaved(true).forward_from(&x.flip(1), 7).allclose(Tensor::from([[
         0.0,
         0.0,
         slow.1 - slow.0,

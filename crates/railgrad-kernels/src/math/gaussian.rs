@@ -41,19 +41,25 @@ const GELU_REACH: f64 = 5.5;
 /// the result by about `x²`, and within 5 otherwise. `f64` has the error of [`normal_cdf`] instead.
 #[inline(always)]
 pub fn gelu<T: Float>(isa: impl Isa, x: T) -> T {
-    select(is_gelu_near(x), gelu_near(isa, x), x * normal_cdf(isa, x))
+    select(is_gelu_near(isa, x), gelu_near(isa, x), x * normal_cdf(isa, x))
 }
 
 /// Whether [`gelu_near`] takes `x`.
 #[inline(always)]
-pub fn is_gelu_near<T: Float>(x: T) -> bool {
-    !is_single::<T>() || x >= T::of(-GELU_REACH)
+pub fn is_gelu_near<T: Float>(isa: impl Isa, x: T) -> bool {
+    !has_short_gelu::<T>(isa) || x >= T::of(-GELU_REACH)
+}
+
+/// Without a fused multiply-add, the short form would round its exponent too often for the bound.
+#[inline(always)]
+fn has_short_gelu<T: Float>(isa: impl Isa) -> bool {
+    is_single::<T>() && isa.has_fma()
 }
 
 /// [`gelu`] in two thirds of the steps: with no division, and no care for underflow.
 #[inline(always)]
 pub fn gelu_near<T: Float>(isa: impl Isa, x: T) -> T {
-    if !is_single::<T>() {
+    if !has_short_gelu::<T>(isa) {
         return x * normal_cdf(isa, x);
     }
     let a = at_most(x.abs(), T::of(GELU_REACH));

@@ -54,7 +54,7 @@ pub fn activate(op: Activation, x: &Array) -> Result<Array> {
     let map = Map::new([x.into()], x.dtype()).costly();
     with_float!(x.dtype(), T => match op {
         Activation::Gelu => map!(map, isa, |x: T|
-            math::gelu_near(isa, x); if math::is_gelu_near(x); else math::gelu(isa, x)),
+            math::gelu_near(isa, x); if math::is_gelu_near(isa, x); else math::gelu(isa, x)),
         Activation::GeluTanh => map!(map, isa, |x: T| x * gelu_gate(isa, x)),
         Activation::Silu => map!(map, isa, |x: T| x * math::sigmoid(isa, x)),
         Activation::Mish => map!(map, isa, |x: T| x * mish_gate(isa, x)),

@@ -88,8 +88,8 @@ pub(crate) unsafe fn write_groups<O, const LEN: usize>(
 /// the `Isa`, and marks a body of many steps.
 ///
 /// A short body must choose between values, not branch, or its unrolled loop stays scalar.
-/// One of the form `fast; if ordinary; else slow` is for a `slow` that would keep the loop from
-/// vectorising: a group is computed as if all of it were ordinary, and is then mended.
+/// In one of the form `fast; if ordinary; else slow`, a group is computed by `fast`, and again by
+/// `slow` unless all of it is ordinary. The two must give the same bits for ordinary elements.
 macro_rules! map {
     ($map:expr, |$($x:ident: $type:ty),+| $body:expr) => {
         $crate::strided::map!(@each $map, _isa, false, [$($x: $type),+], $body)
@@ -115,9 +115,9 @@ macro_rules! map {
                 all_ordinary &= $ordinary;
                 results[i].write($fast);
             }
-            for i in 0..if all_ordinary { 0 } else { results.len() } {
-                let ($($x,)+) = read(i);
-                if !$ordinary {
+            if !all_ordinary {
+                for i in 0..results.len() {
+                    let ($($x,)+) = read(i);
                     results[i].write($slow);
                 }
             }

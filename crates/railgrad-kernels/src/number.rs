@@ -3,7 +3,7 @@
 use crate::element::Element;
 use crate::simd::{Isa, Vector};
 use std::num::Wrapping;
-use std::ops::{Add, AddAssign, BitAnd, BitXor, Div, Mul, MulAssign, Neg, Shl, Shr, Sub};
+use std::ops::{Add, AddAssign, BitAnd, BitOr, BitXor, Div, Mul, MulAssign, Neg, Shl, Shr, Sub};
 
 /// `f32`, `f64`, `i32` or `i64`. Integers wrap.
 pub trait Number: Element {
@@ -28,21 +28,10 @@ pub trait Number: Element {
     fn abs(self) -> Self;
     /// Whether this is NaN, which no integer is.
     fn is_nan(self) -> bool;
-
     /// The larger of the two, or NaN if either is.
-    #[inline(always)]
-    fn maximum(self, other: Self) -> Self {
-        // In two steps, the first is one instruction.
-        let larger = if self > other { self } else { other };
-        if self.is_nan() { self } else { larger }
-    }
-
+    fn maximum(self, other: Self) -> Self;
     /// The smaller of the two, or NaN if either is.
-    #[inline(always)]
-    fn minimum(self, other: Self) -> Self {
-        let smaller = if self < other { self } else { other };
-        if self.is_nan() { self } else { smaller }
-    }
+    fn minimum(self, other: Self) -> Self;
 }
 
 /// `f32` or `f64`.
@@ -64,6 +53,7 @@ pub trait Float:
         + Add<Output = Self::Word>
         + Sub<Output = Self::Word>
         + BitAnd<Output = Self::Word>
+        + BitOr<Output = Self::Word>
         + BitXor<Output = Self::Word>
         + Shl<usize, Output = Self::Word>
         + Shr<usize, Output = Self::Word>;
@@ -100,6 +90,12 @@ pub trait Float:
     fn fmod(self, other: Self) -> Self;
 }
 
+/// `x`, or NaN if `by` is. Unlike a second choice, it leaves the choice of `x` one instruction.
+#[inline(always)]
+fn spoiled<T: Float>(x: T, by: T) -> T {
+    T::from_word(x.to_word() | if by.is_nan() { T::of(f64::NAN).to_word() } else { T::word(0) })
+}
+
 /// Implements methods by one expression each.
 macro_rules! methods {
     ($($name:ident($self:ident $(, $other:ident)?) -> $result:ty = $body:expr;)+) => {$(
@@ -125,6 +121,8 @@ macro_rules! integers {
                 negated(self) -> Self = self.wrapping_neg();
                 abs(self) -> Self = self.wrapping_abs();
                 is_nan(self) -> bool = false;
+                maximum(self, other) -> Self = self.max(other);
+                minimum(self, other) -> Self = self.min(other);
             }
         }
     )+};
@@ -145,6 +143,8 @@ macro_rules! floats {
                 negated(self) -> Self = -self;
                 abs(self) -> Self = self.abs();
                 is_nan(self) -> bool = self.is_nan();
+                maximum(self, other) -> Self = spoiled(if self > other { self } else { other }, self);
+                minimum(self, other) -> Self = spoiled(if self < other { self } else { other }, self);
             }
         }
 

@@ -3,15 +3,32 @@
 //! The order of the terms depends on the length alone, so every SIMD level gives the same bits.
 
 use crate::number::{Float, Number};
+use std::hint::{black_box, select_unpredictable};
 
-/// Independent accumulators: four of the widest registers, enough to hide an addition's latency.
-const WIDE: usize = 64;
-const NARROW: usize = 16;
+/// The elements in one of the widest registers.
+const LANES: usize = 16;
+
+/// Independent accumulators: four such registers, enough to hide an addition's latency.
+const WIDE: usize = 4 * LANES;
 
 /// The most elements that [`fold`] should sum at once: each accumulator then adds 64 terms.
 pub(crate) const BLOCK: usize = 64 * WIDE;
 
+/// From index `n` on, it marks the last `n` lanes of a vector.
+static IS_NEW: [i32; 2 * LANES] = {
+    let (mut marks, mut lane) = ([0; 2 * LANES], LANES);
+    while lane < marks.len() {
+        (marks[lane], lane) = (-1, lane + 1);
+    }
+    marks
+};
+
+/// A vector within one cache line, whose parts can be read back as soon as it is stored.
+#[repr(align(64))]
+struct Aligned<T>([T; LANES]);
+
 /// Combines a `term` of the elements at each position, in the order that suits vector registers.
+/// `combine` gets the new term first, and what has been combined so far second.
 #[inline(always)]
 fn fold_terms<T: Copy, const N: usize>(
     lines: [&[T]; N],
@@ -20,53 +37,64 @@ fn fold_terms<T: Copy, const N: usize>(
     combine: impl Fn(T, T) -> T,
 ) -> T {
     let len = lines[0].len();
-    let (mut result, mut done) = (identity, 0);
-    if len >= NARROW {
-        let mut narrow = [identity; NARROW];
-        if len >= WIDE {
-            let mut wide = [identity; WIDE];
-            accumulate(&mut wide, lines, &mut done, &term, &combine);
-            for part in wide.as_chunks::<NARROW>().0 {
-                for lane in 0..NARROW {
-                    narrow[lane] = combine(narrow[lane], part[lane]);
-                }
-            }
+    let lines = lines.map(|line| &line[..len]);
+    if len < LANES {
+        return (0..len).fold(identity, |all, i| combine(term(lines.map(|line| line[i])), all));
+    }
+    // The last vector overlaps the one before it, and its repeated lanes are left out.
+    let (last, is_new) =
+        (terms(lines, len - LANES, &term), &IS_NEW[(len - 1) % LANES + 1..][..LANES]);
+    let mut a: [T; LANES] = lanewise(identity, |lane| {
+        combine(select_unpredictable(is_new[lane] != 0, last[lane], identity), identity)
+    });
+    let (whole, mut done) = ((len - 1) / LANES * LANES, 0);
+    if whole >= WIDE {
+        let [mut b, mut c, mut d] = [[identity; LANES]; 3];
+        while done + WIDE <= whole {
+            a = merged(terms(lines, done, &term), a, &combine);
+            b = merged(terms(lines, done + LANES, &term), b, &combine);
+            c = merged(terms(lines, done + 2 * LANES, &term), c, &combine);
+            d = merged(terms(lines, done + 3 * LANES, &term), d, &combine);
+            done += WIDE;
         }
-        accumulate(&mut narrow, lines, &mut done, &term, &combine);
-        let eight = halved::<T, 8>(&narrow, &combine);
-        let two = halved::<T, 2>(&halved::<T, 4>(&eight, &combine), &combine);
-        result = combine(two[0], two[1]);
+        a = merged(merged(a, b, &combine), merged(c, d, &combine), &combine);
     }
-    (done..len).fold(result, |result, i| combine(result, term(lines.map(|line| line[i]))))
+    while done < whole {
+        a = merged(terms(lines, done, &term), a, &combine);
+        done += LANES;
+    }
+    // The compiler would otherwise give the loops above the narrow vectors of the steps below.
+    let Aligned(a) = black_box(Aligned(a));
+    let b: [T; 8] = lanewise(identity, |lane| combine(a[lane], a[lane + 8]));
+    let c: [T; 4] = lanewise(identity, |lane| combine(b[lane], b[lane + 4]));
+    combine(combine(c[0], c[2]), combine(c[1], c[3]))
 }
 
-/// Combines the two halves of `lanes`.
+/// One vector of terms, from position `at` on.
 #[inline(always)]
-fn halved<T: Copy, const HALF: usize>(lanes: &[T], combine: &impl Fn(T, T) -> T) -> [T; HALF] {
-    let mut half = [lanes[0]; HALF];
-    for lane in 0..HALF {
-        half[lane] = combine(lanes[lane], lanes[lane + HALF]);
-    }
-    half
-}
-
-/// Combines as many whole groups of `LANES` as there are from `done` on.
-#[inline(always)]
-fn accumulate<T: Copy, const N: usize, const LANES: usize>(
-    lanes: &mut [T; LANES],
+fn terms<T: Copy, const N: usize>(
     lines: [&[T]; N],
-    done: &mut usize,
+    at: usize,
     term: &impl Fn([T; N]) -> T,
-    combine: &impl Fn(T, T) -> T,
-) {
-    let groups = lines.map(|line| line[*done..lines[0].len()].as_chunks::<LANES>().0);
-    for group in 0..groups[0].len() {
-        let group = groups.map(|groups| &groups[group]);
-        for lane in 0..LANES {
-            lanes[lane] = combine(lanes[lane], term(group.map(|group| group[lane])));
-        }
+) -> [T; LANES] {
+    let groups = lines.map(|line| &line[at..at + LANES]);
+    lanewise(groups[0][0], |lane| term(groups.map(|group| group[lane])))
+}
+
+#[inline(always)]
+fn merged<T: Copy>(a: [T; LANES], b: [T; LANES], combine: &impl Fn(T, T) -> T) -> [T; LANES] {
+    lanewise(a[0], |lane| combine(a[lane], b[lane]))
+}
+
+/// `array::from_fn`, which is not always inlined. `any` is any value.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
+fn lanewise<T: Copy, const LEN: usize>(any: T, of: impl Fn(usize) -> T) -> [T; LEN] {
+    let mut lanes = [any; LEN];
+    for lane in 0..LEN {
+        lanes[lane] = of(lane);
     }
-    *done += groups[0].len() * LANES;
+    lanes
 }
 
 /// Combines all of `line`.
@@ -78,7 +106,7 @@ pub(crate) fn fold<T: Copy>(line: &[T], identity: T, combine: impl Fn(T, T) -> T
 /// The largest element that is not NaN.
 #[inline(always)]
 pub(crate) fn largest<T: Number>(line: &[T]) -> T {
-    fold(line, T::LOWEST, |largest, x| if x > largest { x } else { largest })
+    fold(line, T::LOWEST, |x, largest| if x > largest { x } else { largest })
 }
 
 /// The sum of a `term` of the elements at each position of equally long lines. It does not drift,

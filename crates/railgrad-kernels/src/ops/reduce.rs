@@ -67,16 +67,18 @@ impl<T: Number, F: Fn(T, T) -> T + Copy + Sync> Loops<T> for Combine<F> {
     }
 
     fn down(&self, values: &[T], rows: usize, pitch: usize, out: &mut [T]) {
-        let (combine, len) = (self.0, out.len());
+        let (combine, len, quarter) = (self.0, out.len(), rows / 4);
         let row = move |index: usize| &values[index * pitch..][..len];
         vectorize!(_isa => {
-            for first in (0..rows - rows % 4).step_by(4) {
-                let (a, b, c, d) = (row(first), row(first + 1), row(first + 2), row(first + 3));
+            // A row from each quarter, so that memory is read in four long sweeps.
+            for first in 0..quarter {
+                let (a, b) = (row(first), row(first + quarter));
+                let (c, d) = (row(first + 2 * quarter), row(first + 3 * quarter));
                 for i in 0..len {
                     out[i] = combine(out[i], combine(combine(a[i], b[i]), combine(c[i], d[i])));
                 }
             }
-            for rest in (rows - rows % 4..rows).map(row) {
+            for rest in (4 * quarter..rows).map(row) {
                 (0..len).for_each(|i| out[i] = combine(out[i], rest[i]));
             }
         });
@@ -273,11 +275,11 @@ pub fn arg_extreme(array: &Array, dim: usize, largest: bool) -> Result<Array> {
         let lines = lines.read::<T>(start..start + out.len(), &mut scratch)?.chunks(len);
         if largest {
             vectorize!(_isa => for (out, line) in out.iter_mut().zip(lines) {
-                *out = first_extreme(line, |a, b| a > b) as i64;
+                *out = first_extreme(line, |a, b| a > b, Number::maximum) as i64;
             });
         } else {
             vectorize!(_isa => for (out, line) in out.iter_mut().zip(lines) {
-                *out = first_extreme(line, |a, b| a < b) as i64;
+                *out = first_extreme(line, |a, b| a < b, Number::minimum) as i64;
             });
         }
         Ok(())
@@ -286,7 +288,11 @@ pub fn arg_extreme(array: &Array, dim: usize, largest: bool) -> Result<Array> {
 
 /// Finds the extreme of each block with vectors, and then looks for it in the best block only.
 #[inline(always)]
-fn first_extreme<T: Number>(line: &[T], beats: impl Fn(T, T) -> bool + Copy) -> usize {
+fn first_extreme<T: Number>(
+    line: &[T],
+    beats: impl Fn(T, T) -> bool + Copy,
+    better: impl Fn(T, T) -> T + Copy,
+) -> usize {
     const SEARCHED: usize = 512;
     let replaces = |x: T, best: T| (beats(x, best) | x.is_nan()) & !best.is_nan();
     let (mut best, mut best_start) = (line[0], 0);
@@ -297,7 +303,7 @@ fn first_extreme<T: Number>(line: &[T], beats: impl Fn(T, T) -> bool + Copy) -> 
         return best_start;
     }
     for (index, block) in line.chunks(SEARCHED).enumerate() {
-        let extreme = fold(block, block[0], |a, b| if beats(a, b) | a.is_nan() { a } else { b });
+        let extreme = fold(block, block[0], better);
         if replaces(extreme, best) {
             (best, best_start) = (extreme, index * SEARCHED);
         }

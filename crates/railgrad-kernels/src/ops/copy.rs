@@ -55,8 +55,15 @@ pub(super) unsafe fn copy_to(
     }
     let input = Operand::input(source.buffer().start(), source.layout(), from, from);
     let output = Operand::output(memory, region, dtype, dtype);
+    // A stage is worth its second copy where it serves several tiles, as that of a broadcast does.
+    let is_plain = from == dtype && !streamed && !source.layout().strides().contains(&0);
     // SAFETY: the caller's promise.
-    unsafe { strided::drive(&[output, input], GRAIN, streamed, &casting(from, dtype)) }
+    unsafe {
+        match is_plain {
+            true => strided::drive_copy(output, input, GRAIN),
+            false => strided::drive(&[output, input], GRAIN, streamed, &casting(from, dtype)),
+        }
+    }
 }
 
 /// A copy of `dtype` that lies in memory as `array` does.

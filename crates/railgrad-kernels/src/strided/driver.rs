@@ -10,7 +10,7 @@ use crate::convert::converter;
 use crate::dtype::DType;
 use crate::layout::Layout;
 use crate::memory::ALIGN;
-use crate::threads;
+
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -148,8 +148,7 @@ pub(crate) fn is_streamed(bytes: usize) -> bool {
 /// it; an input either is the very same operand or shares no memory with it.
 pub(crate) unsafe fn drive(operands: &[Operand], grain: usize, streamed: bool, body: Body) {
     let output = &operands[0];
-    let numel: usize = output.dims.iter().product();
-    if numel == 0 {
+    if output.dims.contains(&0) {
         return;
     }
     // Each streamed task ends with a fence, so they are fewer.
@@ -158,12 +157,28 @@ pub(crate) unsafe fn drive(operands: &[Operand], grain: usize, streamed: bool, b
     let streams = streamed
         && matches!(output.transfer, Transfer::Numbers)
         && plan.staging[0] == Staging::None;
-    let [across, down] = plan.grid();
-    let tiles = across * down * plan.axes[2..].iter().map(|axis| axis.size).product::<usize>();
-    let per_task = if numel < 2 * grain { tiles } else { grain.div_ceil(plan.rows * plan.cols) };
     let walk = Walk { operands, plan: &plan, streams, body };
     // SAFETY: the caller's promise; different tasks get different tiles.
-    threads::for_each_range(tiles, per_task, |tiles| unsafe { walk.run(tiles) });
+    plan.for_each_task(grain, |tiles| unsafe { walk.run(tiles) });
+}
+
+/// Copies numbers from `input` to `output` tile by tile, with no stage between them.
+///
+/// # Safety
+/// As for [`drive`]. The two are of one dtype, and share no memory.
+pub(crate) unsafe fn drive_copy(output: Operand, input: Operand, grain: usize) {
+    if output.dims.contains(&0) {
+        return;
+    }
+    let operands = [output, input];
+    let plan = Plan::new(&operands, grain);
+    plan.for_each_task(grain, |tiles| {
+        for index in tiles {
+            let Tile { rows, cols, places: [to, from, ..] } = Tile::new(&plan, &operands, index);
+            // SAFETY: the caller's promise; different tasks get different tiles.
+            unsafe { tile::copy(from, to, rows, cols) };
+        }
+    });
 }
 
 struct Walk<'a> {
@@ -181,35 +196,6 @@ struct Tile {
 }
 
 impl Walk<'_> {
-    #[inline]
-    fn tile(&self, index: usize) -> Tile {
-        let Plan { axes, rows, cols, .. } = self.plan;
-        let [across, down] = self.plan.grid();
-        let mut rest = index;
-        let mut digit = |base: usize| {
-            let digit = if rest < base { rest } else { rest % base };
-            rest = if rest < base { 0 } else { rest / base };
-            digit
-        };
-        let (col, row) = (digit(across) * cols, digit(down) * rows);
-        let mut offsets: [usize; MAX_OPERANDS] =
-            std::array::from_fn(|i| col * axes[0].strides[i] + row * axes[1].strides[i]);
-        for axis in &axes[2..] {
-            let step = digit(axis.size);
-            (0..MAX_OPERANDS).for_each(|i| offsets[i] += step * axis.strides[i]);
-        }
-        let mut places = [Place::packed(std::ptr::null_mut(), 0, 0); MAX_OPERANDS];
-        for (i, &Operand { start, size, .. }) in self.operands.iter().enumerate() {
-            let start = start.wrapping_add(offsets[i] * size);
-            places[i] = Place { start, row: axes[1].strides[i], col: axes[0].strides[i], size };
-        }
-        Tile {
-            rows: (axes[1].size - row).min(*rows),
-            cols: (axes[0].size - col).min(*cols),
-            places,
-        }
-    }
-
     /// # Safety
     /// As for [`drive`], and no other thread has these tiles.
     unsafe fn run(&self, tiles: Range<usize>) {
@@ -217,7 +203,7 @@ impl Walk<'_> {
             // SAFETY: the caller's promise.
             unsafe { self.run_staged(tiles) }
         } else {
-            tiles.for_each(|index| self.feed(&self.tile(index)));
+            tiles.for_each(|index| self.feed(&Tile::new(self.plan, self.operands, index)));
         }
         if self.streams {
             stream::finish();
@@ -244,7 +230,7 @@ impl Walk<'_> {
         // What each stage holds. A broadcast input is often the same from tile to tile.
         let mut held = [(std::ptr::null_mut(), 0, 0); MAX_OPERANDS];
         for index in tiles {
-            let mut tile = self.tile(index);
+            let mut tile = Tile::new(self.plan, self.operands, index);
             let (rows, cols, output) = (tile.rows, tile.cols, tile.places[0]);
             for (i, operand) in staged() {
                 let staging = self.plan.staging[i];
@@ -304,6 +290,35 @@ impl Walk<'_> {
 }
 
 impl Tile {
+    #[inline]
+    fn new(plan: &Plan, operands: &[Operand], index: usize) -> Self {
+        let Plan { axes, rows, cols, .. } = plan;
+        let [across, down] = plan.grid();
+        let mut rest = index;
+        let mut digit = |base: usize| {
+            let digit = if rest < base { rest } else { rest % base };
+            rest = if rest < base { 0 } else { rest / base };
+            digit
+        };
+        let (col, row) = (digit(across) * cols, digit(down) * rows);
+        let mut offsets: [usize; MAX_OPERANDS] =
+            std::array::from_fn(|i| col * axes[0].strides[i] + row * axes[1].strides[i]);
+        for axis in &axes[2..] {
+            let step = digit(axis.size);
+            (0..MAX_OPERANDS).for_each(|i| offsets[i] += step * axis.strides[i]);
+        }
+        let mut places = [Place::packed(std::ptr::null_mut(), 0, 0); MAX_OPERANDS];
+        for (i, &Operand { start, size, .. }) in operands.iter().enumerate() {
+            let start = start.wrapping_add(offsets[i] * size);
+            places[i] = Place { start, row: axes[1].strides[i], col: axes[0].strides[i], size };
+        }
+        Self {
+            rows: (axes[1].size - row).min(*rows),
+            cols: (axes[0].size - col).min(*cols),
+            places,
+        }
+    }
+
     /// `len` elements of a row, from `start`.
     #[inline]
     fn run(&self, row: usize, start: usize, len: usize) -> Run {

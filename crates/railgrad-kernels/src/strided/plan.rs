@@ -3,7 +3,9 @@
 use super::driver::{MAX_OPERANDS, Operand, SCRATCH};
 use super::tile::{Place, Transfer};
 use crate::memory::ALIGN;
+use crate::threads;
 use smallvec::SmallVec;
+use std::ops::Range;
 
 /// Rows shorter than this are joined into longer runs.
 const SHORT_RUN: usize = 48;
@@ -128,6 +130,17 @@ impl Plan {
         }
         let (rows, cols) = cut(&axes, grain);
         Self { axes, rows, cols, joined: false, staging: [Staging::None; MAX_OPERANDS] }
+    }
+
+    /// Shares out the tiles among the threads, about `grain` elements at a time.
+    #[inline]
+    pub fn for_each_task(&self, grain: usize, task: impl Fn(Range<usize>) + Sync) {
+        let ([across, down], (tiled, outer)) = (self.grid(), self.axes.split_at(2));
+        let planes: usize = outer.iter().map(|axis| axis.size).product();
+        let (tiles, numel) = (across * down * planes, tiled[0].size * tiled[1].size * planes);
+        let per_task =
+            if numel < 2 * grain { tiles } else { grain.div_ceil(self.rows * self.cols) };
+        threads::for_each_range(tiles, per_task, task);
     }
 
     /// The number of tiles along the two innermost axes.

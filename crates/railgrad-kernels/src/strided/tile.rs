@@ -134,6 +134,8 @@ pub(crate) unsafe fn copy(from: Place, to: Place, rows: usize, cols: usize) {
             4 if is_brief => dispatch!(isa => copy_rows(isa, from, to, rows, cols)),
             4 if turned => dispatch!(isa => transpose::<_, f32>(isa, from, to, rows, cols)),
             8 if turned => dispatch!(isa => transpose::<_, f64>(isa, from, to, rows, cols)),
+            1 if turned => transpose_narrow::<u8>(from, to, rows, cols),
+            2 if turned => transpose_narrow::<u16>(from, to, rows, cols),
             _ => copy_opaque(from, to, rows, cols),
         }
     }
@@ -184,6 +186,11 @@ unsafe fn copy_each<T: Copy>(from: Place, to: Place, rows: usize, cols: usize) {
             return vectorize!(_isa => for (source, target) in (0..rows).map(ends) {
                 let value = source.read_unaligned();
                 (0..cols).for_each(|col| target.add(col).write_unaligned(value));
+            });
+        }
+        if from.col == 2 && to.col == 1 {
+            return vectorize!(_isa => for (source, target) in (0..rows).map(ends) {
+                (0..cols).for_each(|col| target.add(col).write_unaligned(source.add(2 * col).read_unaligned()));
             });
         }
         for (source, target) in (0..rows).map(ends) {
@@ -241,5 +248,31 @@ unsafe fn transpose<I: Isa, T: Float>(isa: I, from: Place, to: Place, rows: usiz
                 }
             }
         }
+    }
+}
+
+/// As [`transpose`], for elements that no vector has. In squares, they use a good part of each cache
+/// line at once, however the lines compete.
+///
+/// # Safety
+/// As for [`transpose`].
+unsafe fn transpose_narrow<T: Copy>(from: Place, to: Place, rows: usize, cols: usize) {
+    const SIDE: usize = 8;
+    let (tall, wide) = (rows - rows % SIDE, cols - cols % SIDE);
+    // SAFETY: the squares and the two edges cover the rectangles exactly.
+    unsafe {
+        for col in (0..wide).step_by(SIDE) {
+            for row in (0..tall).step_by(SIDE) {
+                let column = |i| from.at(row, col + i).cast::<[T; SIDE]>().read_unaligned();
+                let columns: [_; SIDE] = std::array::from_fn(column);
+                for i in 0..SIDE {
+                    to.at(row + i, col)
+                        .cast::<[T; SIDE]>()
+                        .write_unaligned(columns.map(|column| column[i]));
+                }
+            }
+        }
+        copy_each::<T>(from.from(0, wide), to.from(0, wide), tall, cols - wide);
+        copy_each::<T>(from.from(tall, 0), to.from(tall, 0), rows - tall, cols);
     }
 }

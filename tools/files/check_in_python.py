@@ -14,12 +14,12 @@ import safetensors
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).parents[2]
+CONVERT = ROOT / "target/debug/examples/convert"
 CODES = ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]
 
 
 def convert(source: Path, target: Path) -> Path:
-    command = ["cargo", "run", "--quiet", "-p", "railgrad", "--example", "convert", "--"]
-    subprocess.run([*command, source, target], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([CONVERT, source, target], check=True, stdout=subprocess.DEVNULL)
     return target
 
 
@@ -50,6 +50,9 @@ def check(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    # The workspace's features are those of the tests, whose build then serves here too.
+    build = ["cargo", "build", "--quiet", "--workspace", "--example", "convert"]
+    subprocess.run(build, cwd=ROOT, check=True)
     with tempfile.TemporaryDirectory() as scratch:
         check(Path(scratch))
     print("NumPy and safetensors read every file")

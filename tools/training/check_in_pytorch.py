@@ -43,7 +43,7 @@ def check_checksum(path: Path) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        test = ["cargo", "test", "--quiet", "-p", "railgrad", "--test", "behaviour", "saved_layer"]
+        test = ["cargo", "test", "--quiet", "--workspace", "--test", "behaviour", "saved_layer"]
         subprocess.run(test, cwd=ROOT, env=os.environ | {"SAVED_LAYERS": folder}, check=True)
         for name in LAYERS:
             check_layer(name, Path(folder))

@@ -22,7 +22,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import normalize
 
-ROOT = Path(__file__).parents[2]
+EXAMPLES = Path(os.environ.get("EXAMPLES", Path(__file__).parents[2] / "target/release/examples"))
 REFERENCES = json.loads((Path(__file__).parent / "references.json").read_text())
 GPT2, LLAMA = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 BERT, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
@@ -33,8 +33,7 @@ Round = Callable[[], float]
 
 
 def example(name: str, model: str, *arguments: object, through: tuple[str, ...] = ()) -> Any:
-    program = ROOT / "target/release/examples" / name
-    command = [*through, str(program), "--json", "--model", model, *map(str, arguments)]
+    command = [*through, str(EXAMPLES / name), "--json", "--model", model, *map(str, arguments)]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 

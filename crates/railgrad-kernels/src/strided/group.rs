@@ -21,6 +21,10 @@ pub(crate) const WIDE_GROUP: usize = 64;
 /// elements ahead to keep memory busy.
 const AHEAD_BYTES: usize = 2048;
 
+/// How far ahead every loop asks for its output. A line is read before it is written, and stores
+/// wait for theirs nearly one by one.
+const OUTPUT_AHEAD_BYTES: usize = 1024;
+
 /// The inputs of one group, or of some of the elements after the last.
 #[derive(Clone, Copy)]
 pub(crate) struct Group {
@@ -61,6 +65,9 @@ pub(crate) unsafe fn write_groups<O, const LEN: usize>(
 ) {
     let Run { mut inputs, steps, len, .. } = *run;
     for _ in 0..len / LEN {
+        for line in 0..(LEN * size_of::<O>()).div_ceil(ALIGN) {
+            prefetch::<1>(out.cast::<u8>().wrapping_add(OUTPUT_AHEAD_BYTES + line * ALIGN));
+        }
         let mut results = [const { MaybeUninit::uninit() }; LEN];
         compute(Group { inputs, first: 0 }, &mut results);
         // SAFETY: the run has room for this group.

@@ -37,9 +37,9 @@ fn fold_terms<T: Copy, const N: usize>(
     combine: impl Fn(T, T) -> T,
 ) -> T {
     let len = lines[0].len();
-    let lines = lines.map(|line| &line[..len]);
+    let lines = parts(lines, 0, len);
     if len < LANES {
-        return (0..len).fold(identity, |all, i| combine(term(lines.map(|line| line[i])), all));
+        return (0..len).fold(identity, |all, i| combine(term(elements(lines, i)), all));
     }
     // The last vector overlaps the one before it, and its repeated lanes are left out.
     let (last, is_new) =
@@ -77,8 +77,19 @@ fn terms<T: Copy, const N: usize>(
     at: usize,
     term: &impl Fn([T; N]) -> T,
 ) -> [T; LANES] {
-    let groups = lines.map(|line| &line[at..at + LANES]);
-    lanewise(groups[0][0], |lane| term(groups.map(|group| group[lane])))
+    let groups = parts(lines, at, LANES);
+    lanewise(groups[0][0], |lane| term(elements(groups, lane)))
+}
+
+/// This and [`elements`] have no closure of a caller in their types, and so are compiled seldom.
+#[inline(always)]
+fn parts<T, const N: usize>(lines: [&[T]; N], start: usize, len: usize) -> [&[T]; N] {
+    lanewise(lines[0], |line| &lines[line][start..start + len])
+}
+
+#[inline(always)]
+fn elements<T: Copy, const N: usize>(lines: [&[T]; N], at: usize) -> [T; N] {
+    lanewise(lines[0][at], |line| lines[line][at])
 }
 
 #[inline(always)]
@@ -115,7 +126,7 @@ pub(crate) fn largest<T: Number>(line: &[T]) -> T {
 pub(crate) fn sum_of<T: Float, const N: usize>(lines: [&[T]; N], term: impl Fn([T; N]) -> T) -> T {
     let (len, mut start, mut total) = (lines[0].len(), 0, 0.0);
     while start < len {
-        let block = lines.map(|line| &line[start..len.min(start + BLOCK)]);
+        let block = parts(lines, start, BLOCK.min(len - start));
         total += fold_terms(block, T::ZERO, &term, T::plus).cast::<f64>();
         start += BLOCK;
     }

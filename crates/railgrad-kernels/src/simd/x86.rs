@@ -19,7 +19,7 @@ impl Isa for Sse2 {
 
 /// Defines an instruction set that must be detected, from the one list of its features.
 macro_rules! detected {
-    ($name:ident, $registers:literal, $f32:ty, $f64:ty, $($feature:tt)+) => {
+    ($name:ident in $module:ident, $registers:literal, $f32:ty, $f64:ty, $($feature:tt)+) => {
         #[doc = concat!("The proof that the CPU has:" $(, " ", $feature)+)]
         #[derive(Clone, Copy)]
         pub struct $name(pub(super) ());
@@ -30,38 +30,43 @@ macro_rules! detected {
             }
         }
 
-        impl Isa for $name {
-            const FMA: bool = true;
-            const REGISTERS: usize = $registers;
-            type F32 = $f32;
-            type F64 = $f64;
+        /// Every loop at this level is compiled as part of this module; two can be compiled at once.
+        mod $module {
+            use super::*;
 
-            #[inline(always)]
-            fn run<R>(self, body: impl FnOnce() -> R) -> R {
-                $(#[target_feature(enable = $feature)])+
-                fn enabled<R>(body: impl FnOnce() -> R) -> R {
-                    body()
-                }
-                // SAFETY: `self` exists only once the features have been detected.
-                unsafe { enabled(body) }
-            }
+            impl Isa for $name {
+                const FMA: bool = true;
+                const REGISTERS: usize = $registers;
+                type F32 = $f32;
+                type F64 = $f64;
 
-            #[inline(always)]
-            fn run_on<T>(self, out: &mut [T], body: impl FnOnce(&mut [T])) {
-                #[inline(never)]
-                $(#[target_feature(enable = $feature)])+
-                fn enabled<T>(out: &mut [T], body: impl FnOnce(&mut [T])) {
-                    body(out)
+                #[inline(always)]
+                fn run<R>(self, body: impl FnOnce() -> R) -> R {
+                    $(#[target_feature(enable = $feature)])+
+                    fn enabled<R>(body: impl FnOnce() -> R) -> R {
+                        body()
+                    }
+                    // SAFETY: `self` exists only once the features have been detected.
+                    unsafe { enabled(body) }
                 }
-                // SAFETY: as for `run`.
-                unsafe { enabled(out, body) }
+
+                #[inline(always)]
+                fn run_on<T>(self, out: &mut [T], body: impl FnOnce(&mut [T])) {
+                    #[inline(never)]
+                    $(#[target_feature(enable = $feature)])+
+                    fn enabled<T>(out: &mut [T], body: impl FnOnce(&mut [T])) {
+                        body(out)
+                    }
+                    // SAFETY: as for `run`.
+                    unsafe { enabled(out, body) }
+                }
             }
         }
     };
 }
 
-detected!(Avx2, 16, F32x8, F64x4, "avx2" "fma" "f16c");
-detected!(Avx512, 32, F32x16, F64x8, "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx2" "fma" "f16c");
+detected!(Avx2 in avx2, 16, F32x8, F64x4, "avx2" "fma" "f16c");
+detected!(Avx512 in avx512, 32, F32x16, F64x8, "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx2" "fma" "f16c");
 
 vector! {
     F32x4(__m128): [f32; 4] in Sse2;

@@ -5,8 +5,7 @@
 //! of a fixed length compiles to a fraction of the code of one that must suit any.
 
 use super::driver::{MAX_INPUTS, Run};
-use crate::memory::ALIGN;
-use crate::simd::access::prefetch;
+use super::stream::prefetch;
 use std::mem::MaybeUninit;
 
 /// The elements in a group: one of the widest registers of `f32`. More would leave more to the
@@ -46,9 +45,7 @@ impl Group {
     #[inline(always)]
     pub fn fetch_ahead<const N: usize>(self, sizes: [usize; N]) {
         for (input, size) in std::iter::zip(self.inputs, sizes) {
-            for line in 0..(GROUP * size).div_ceil(ALIGN) {
-                prefetch::<1>(input.wrapping_add(AHEAD_BYTES + line * ALIGN));
-            }
+            prefetch(input.wrapping_add(AHEAD_BYTES), GROUP * size);
         }
     }
 }
@@ -65,9 +62,7 @@ pub(crate) unsafe fn write_groups<O, const LEN: usize>(
 ) {
     let Run { mut inputs, steps, len, .. } = *run;
     for _ in 0..len / LEN {
-        for line in 0..(LEN * size_of::<O>()).div_ceil(ALIGN) {
-            prefetch::<1>(out.cast::<u8>().wrapping_add(OUTPUT_AHEAD_BYTES + line * ALIGN));
-        }
+        prefetch(out.wrapping_byte_add(OUTPUT_AHEAD_BYTES).cast(), LEN * size_of::<O>());
         let mut results = [const { MaybeUninit::uninit() }; LEN];
         compute(Group { inputs, first: 0 }, &mut results);
         // SAFETY: the run has room for this group.

@@ -34,7 +34,9 @@ pub(super) fn interleaved(count: usize) -> impl Iterator<Item = usize> {
 /// Asks for the `bytes` from `start` to be brought into the cache. They need not exist.
 #[inline]
 pub(super) fn prefetch(start: *const u8, bytes: usize) {
-    (0..bytes / ALIGN).for_each(|line| access::prefetch::<1>(start.wrapping_add(line * ALIGN)));
+    for line in 0..bytes.div_ceil(ALIGN) {
+        access::prefetch::<1>(start.wrapping_add(line * ALIGN));
+    }
 }
 
 /// Copies `bytes` bytes past the cache. [`finish`] must follow before anything touches them.

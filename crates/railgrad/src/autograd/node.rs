@@ -97,19 +97,23 @@ impl fmt::Display for Node {
     }
 }
 
-/// Unlinks the graph in a loop, since dropping a long chain by recursion would overflow the stack.
 impl<B: ?Sized> Drop for Node<B> {
     fn drop(&mut self) {
-        while let Some(input) = self.inputs.pop() {
-            if let Some(mut edge) = input
-                && Arc::strong_count(&edge.node) == 1
-                && let Some(node) = Arc::get_mut(&mut edge.node)
-            {
-                // A chain just hands its list on.
-                match self.inputs.is_empty() {
-                    true => std::mem::swap(&mut self.inputs, &mut node.inputs),
-                    false => self.inputs.extend(node.inputs.drain(..).rev()),
-                }
+        unlink(&mut self.inputs);
+    }
+}
+
+/// Unlinks the graph in a loop, since dropping a long chain by recursion would overflow the stack.
+fn unlink(inputs: &mut Inputs) {
+    while let Some(input) = inputs.pop() {
+        if let Some(mut edge) = input
+            && Arc::strong_count(&edge.node) == 1
+            && let Some(node) = Arc::get_mut(&mut edge.node)
+        {
+            // A chain just hands its list on.
+            match inputs.is_empty() {
+                true => std::mem::swap(inputs, &mut node.inputs),
+                false => inputs.extend(node.inputs.drain(..).rev()),
             }
         }
     }

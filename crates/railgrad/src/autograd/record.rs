@@ -13,7 +13,7 @@ use super::{Backward, Call, Edge, Gradient, Inputs, Node, Origin, Signature, is_
 use crate::Tensor;
 use crate::args::{Arg, arg};
 use crate::backend::{Array, Result};
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 use std::mem::replace;
 use std::panic::Location;
 use std::sync::Arc;
@@ -110,19 +110,32 @@ impl<const N: usize, const K: usize> Recording<N, K> {
             complete(&mut saved, &output);
         }
         let rule = move |grad, saved, call: Call| {
-            let mut grads = rule(grad, saved, std::array::from_fn(|input| call.needs[input]));
-            // The first comes last, when the others have let go of what it could overwrite.
-            for input in (0..N).rev() {
-                if call.needs[input]
-                    && let Some(grad) = grads[input].take()
-                {
-                    (call.send)(input, grad.into())?;
-                }
-            }
-            Ok(())
+            let needs = *call.needs.first_chunk().expect("one for each input");
+            send_needed(&mut rule(grad, saved, needs), call)
         };
         attach(name, origin, inputs, output, Op { saved: Store::new(saved), rule })
     }
+}
+
+/// Like [`restore`], it stands apart from the rules, so that it is not compiled again for each.
+fn send_needed(grads: &mut [Option<impl Into<Gradient>>], call: Call) -> Result<()> {
+    // The first comes last, when the others have let go of what it could overwrite.
+    for (input, grad) in grads.iter_mut().enumerate().rev() {
+        if call.needs[input]
+            && let Some(grad) = grad.take()
+        {
+            (call.send)(input, grad.into())?;
+        }
+    }
+    Ok(())
+}
+
+fn restore<const K: usize>(store: &Store<[Saved; K]>, call: &Call) -> Result<[Tensor; K]> {
+    if K == 0 {
+        return Ok(std::array::from_fn(|_| unreachable!("nothing is saved")));
+    }
+    let mut saved = store.take(call)?;
+    Ok(std::array::from_fn(|nth| replace(&mut saved[nth], Saved::Nothing).restore(call.node)))
 }
 
 fn complete(saved: &mut [Saved], output: &Array) {
@@ -140,8 +153,8 @@ fn attach(
     output: Array,
     backward: impl Backward + 'static,
 ) -> Tensor {
-    let node =
-        Arc::new(Node::new(name, origin, inputs, smallvec![Signature::of(&output)], backward));
+    let outputs = SmallVec::from_buf([Signature::of(&output)]);
+    let node = Arc::new(Node::new(name, origin, inputs, outputs, backward));
     Tensor::from_parts(output, Some(Edge { node, output: 0 }))
 }
 
@@ -209,15 +222,7 @@ where
     F: Fn(Tensor, [Tensor; K], Call) -> Result<()> + Send + Sync,
 {
     fn run(&self, call: Call) -> Result<()> {
-        let saved = match K {
-            0 => std::array::from_fn(|_| unreachable!("nothing is saved")),
-            _ => {
-                let mut saved = self.saved.take(&call)?;
-                std::array::from_fn(|nth| {
-                    replace(&mut saved[nth], Saved::Nothing).restore(call.node)
-                })
-            }
-        };
+        let saved = restore(&self.saved, &call)?;
         (self.rule)(call.grads[0].take().expect("the only output has a gradient"), saved, call)
     }
 

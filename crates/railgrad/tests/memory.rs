@@ -137,3 +137,15 @@ fn stats_follow_tensors_into_the_cache_and_out_of_it() {
     assert_eq!(memory::stats().cached, 0);
     memory::set_cache_limit(start.cache_limit);
 }
+
+#[test]
+fn the_gradient_of_a_linear_input_takes_the_place_of_that_input() {
+    let _turn = turn();
+    let [leaf, weight] =
+        [[2048, 1024], [4, 1024]].map(|dims| Tensor::ones(dims).with_requires_grad());
+    let loss = (&leaf + 1.0).linear(&weight, None).sum();
+    memory::reset_peak();
+    let before = memory::stats().allocated;
+    loss.backward(None);
+    assert!(memory::stats().peak < before + 4 * MB, "the input has 8 MB");
+}

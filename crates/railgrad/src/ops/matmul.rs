@@ -127,11 +127,10 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
     let inputs = [arg(x), arg(weight), bias.map_or(Arg::Number(0.into()), arg)];
     let recording = Recording::begin(&inputs, [InputFor(0, 1), InputFor(1, 0)]);
     Ok(recording.finish("linear", output, |grad, [x, weight], needs| {
-        [
-            needs[0].then(|| grad.linear(&weight.t(), None)),
-            needs[1].then(|| grad.t().matmul(&x)),
-            Some(grad),
-        ]
+        let of_weight = needs[1].then(|| grad.t().matmul(&x));
+        // The input's gradient can then take its memory, which lowers the peak of a step.
+        drop(x);
+        [needs[0].then(|| grad.linear(&weight.t(), None)), of_weight, Some(grad)]
     }))
 }
 

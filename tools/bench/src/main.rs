@@ -13,7 +13,7 @@ use std::hint::black_box;
 use std::num::NonZero;
 
 /// Prints a line of JSON for each workload, with the median nanoseconds of one call and the most
-/// bytes that tensors held.
+/// bytes that tensors held besides its inputs and weights.
 #[derive(Parser)]
 struct Options {
     /// The size of the thread pool
@@ -74,8 +74,9 @@ fn main() {
         railgrad::manual_seed(0);
         let mut call = build();
         railgrad::memory::reset_peak();
+        let built = railgrad::memory::stats().allocated;
         let ns = timing::measure(&mut call, seconds);
-        let peak = railgrad::memory::stats().peak;
+        let peak = railgrad::memory::stats().peak - built;
         println!(
             r#"{{"workload": "{name}", "threads": {threads}, "ns": {ns:.1}, "peak_bytes": {peak}}}"#
         );

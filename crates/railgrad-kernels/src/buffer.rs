@@ -176,7 +176,7 @@ impl Clone for Buffer {
 }
 
 impl Drop for Buffer {
-    #[inline]
+    #[inline(never)] // Or every path that unwinds past an array would hold a copy.
     fn drop(&mut self) {
         if !self.is_unique() {
             if self.header().handles.fetch_sub(1, Ordering::Release) != 1 {

@@ -124,7 +124,7 @@ impl Layout {
     pub fn memory_order(&self) -> Sizes {
         let telling = |&dim: &usize| self.dims()[dim] > 1 && self.strides[dim] > 0;
         let mut sorted: Sizes = (0..self.rank()).filter(telling).collect();
-        sorted.sort_by_key(|&dim| std::cmp::Reverse(self.strides[dim]));
+        shape::sort_dims(&mut sorted, |&dim| std::cmp::Reverse(self.strides[dim]));
         let mut order: Sizes = (0..self.rank()).collect();
         order.iter_mut().filter(|dim| telling(dim)).zip(&sorted).for_each(|(at, &dim)| *at = dim);
         order

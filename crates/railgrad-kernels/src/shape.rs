@@ -53,12 +53,20 @@ impl FromIterator<usize> for Sizes {
         let (mut sizes, mut items, mut len) = (sizes.into_iter(), [0; INLINE], 0);
         while let Some(size) = sizes.next() {
             if len == INLINE {
-                return Self(Storage::Heap(items.into_iter().chain([size]).chain(sizes).collect()));
+                return Self::spilled(items, size, &mut { sizes });
             }
             items[len] = size;
             len += 1;
         }
         Self(Storage::Inline { len: len as u32, items })
+    }
+}
+
+impl Sizes {
+    /// Sizes too many to be inline. One copy of this serves every kind of iterator.
+    #[cold]
+    fn spilled(first: [usize; INLINE], next: usize, rest: &mut dyn Iterator<Item = usize>) -> Self {
+        Self(Storage::Heap(first.into_iter().chain([next]).chain(rest).collect()))
     }
 }
 
@@ -233,6 +241,17 @@ pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Sizes> {
 pub fn broadcasts_to(dims: &[usize], target: &[usize]) -> bool {
     let mut pairs = dims.iter().rev().zip(target.iter().rev());
     dims.len() <= target.len() && pairs.all(|(&size, &target)| size == target || size == 1)
+}
+
+/// A stable sort of what there is one of for each dim, in a fraction of the standard one's code.
+pub fn sort_dims<T, K: Ord>(dims: &mut [T], key: impl Fn(&T) -> K) {
+    for sorted in 1..dims.len() {
+        let mut at = sorted;
+        while at > 0 && key(&dims[at]) < key(&dims[at - 1]) {
+            dims.swap(at - 1, at);
+            at -= 1;
+        }
+    }
 }
 
 /// `sizes` without the item at `at`.

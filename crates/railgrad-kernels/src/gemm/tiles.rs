@@ -5,6 +5,7 @@
 use super::kernels::multiply_add;
 use super::lookahead::Lookahead;
 use super::product::{Matrix, Product};
+use crate::dtype::DType;
 use crate::element::Element;
 use crate::memory::ALIGN;
 use crate::number::Float;
@@ -32,6 +33,12 @@ pub(super) const fn panel_cols<I: Isa, T: Float>() -> usize {
     tile_vectors::<I>() * T::Vector::<I>::LANES
 }
 
+/// Only the busiest kernels are worth the time that it takes to compile a tile for every number of
+/// rows that can be left over. The others take those rows in pairs.
+const fn has_every_height<I: Isa, T: Float, S: Element>() -> bool {
+    I::FMA && matches!((T::DTYPE, S::DTYPE), (DType::F32, DType::F32))
+}
+
 /// Covers the product with full tiles, and its edges with smaller ones.
 ///
 /// # Safety
@@ -44,7 +51,8 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(
 ) {
     let Product { items, rows, cols, .. } = *product;
     let (lanes, width) = (T::Vector::<I>::LANES, panel_cols::<I, T>());
-    let row_cuts = [0, rows - rows % TILE_ROWS, rows];
+    let odd_rows = if const { has_every_height::<I, T, S>() } { 0 } else { rows % 2 };
+    let row_cuts = [0, rows - rows % TILE_ROWS, rows - odd_rows, rows];
     let col_cuts = [0, cols - cols % width, cols];
     for cols in col_cuts.array_windows().filter(|[start, end]| start < end) {
         for rows in row_cuts.array_windows().filter(|[start, end]| start < end) {
@@ -62,8 +70,10 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(
                 (4.., false) if const { tile_vectors::<I>() > 2 } => {
                     of_height::<I, T, S, 4, true>(part.rows)
                 }
-                (_, true) => of_height::<I, T, S, 2, false>(part.rows),
-                (_, false) => of_height::<I, T, S, 2, true>(part.rows),
+                (_, true) if const { tile_vectors::<I>() == 2 } => {
+                    of_height::<I, T, S, 2, false>(part.rows)
+                }
+                _ => of_height::<I, T, S, 2, true>(part.rows),
             };
             // SAFETY: a part of a valid product, which the kernel's tiles cover exactly.
             unsafe { kernel(isa, &part, panel_stride, next) };
@@ -78,6 +88,12 @@ fn of_height<I: Isa, T: Float, S: Element, const VECTORS: usize, const MASKED: b
     // Halves are read in place for a few rows only, and those go one by one.
     if const { size_of::<S>() < size_of::<T>() } {
         cover::<I, T, S, 1, VECTORS, MASKED>
+    } else if const { !has_every_height::<I, T, S>() } {
+        match rows {
+            1 => cover::<I, T, S, 1, VECTORS, MASKED>,
+            ..TILE_ROWS => cover::<I, T, S, 2, VECTORS, MASKED>,
+            _ => cover::<I, T, S, TILE_ROWS, VECTORS, MASKED>,
+        }
     } else {
         match rows {
             1 => cover::<I, T, S, 1, VECTORS, MASKED>,

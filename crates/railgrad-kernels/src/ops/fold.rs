@@ -3,6 +3,8 @@
 //! The order of the terms depends on the length alone, so every SIMD level gives the same bits.
 
 use crate::number::{Float, Number};
+use crate::simd::lanewise;
+use crate::vectorize;
 use std::hint::{black_box, select_unpredictable};
 
 /// The elements in one of the widest registers.
@@ -81,14 +83,16 @@ fn terms<T: Copy, const N: usize>(
     lanewise(groups[0][0], |lane| term(elements(groups, lane)))
 }
 
-/// This and [`elements`] have no closure of a caller in their types, and so are compiled seldom.
+/// The same part of each line. This and [`elements`] have no closure of a caller in their types,
+/// and so are compiled seldom.
 #[inline(always)]
-fn parts<T, const N: usize>(lines: [&[T]; N], start: usize, len: usize) -> [&[T]; N] {
+pub(crate) fn parts<T, const N: usize>(lines: [&[T]; N], start: usize, len: usize) -> [&[T]; N] {
     lanewise(lines[0], |line| &lines[line][start..start + len])
 }
 
+/// The element of each line at one position.
 #[inline(always)]
-fn elements<T: Copy, const N: usize>(lines: [&[T]; N], at: usize) -> [T; N] {
+pub(crate) fn elements<T: Copy, const N: usize>(lines: [&[T]; N], at: usize) -> [T; N] {
     lanewise(lines[0][at], |line| lines[line][at])
 }
 
@@ -97,21 +101,15 @@ fn merged<T: Copy>(a: [T; LANES], b: [T; LANES], combine: &impl Fn(T, T) -> T) -
     lanewise(a[0], |lane| combine(a[lane], b[lane]))
 }
 
-/// `array::from_fn`, which is not always inlined. `any` is any value.
-#[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
-fn lanewise<T: Copy, const LEN: usize>(any: T, of: impl Fn(usize) -> T) -> [T; LEN] {
-    let mut lanes = [any; LEN];
-    for lane in 0..LEN {
-        lanes[lane] = of(lane);
-    }
-    lanes
-}
-
 /// Combines all of `line`.
 #[inline(always)]
-pub(crate) fn fold<T: Copy>(line: &[T], identity: T, combine: impl Fn(T, T) -> T) -> T {
-    fold_terms([line], identity, |[x]| x, combine)
+pub(crate) fn fold<T: Number>(line: &[T], identity: T, combine: impl Fn(T, T) -> T) -> T {
+    if const { T::DTYPE.is_float() } {
+        fold_terms([line], identity, |[x]| x, combine)
+    } else {
+        // Integers may be combined in any order, so the compiler chooses one.
+        line.iter().fold(identity, |all, &x| combine(x, all))
+    }
 }
 
 /// The largest element that is not NaN.
@@ -131,4 +129,13 @@ pub(crate) fn sum_of<T: Float, const N: usize>(lines: [&[T]; N], term: impl Fn([
         start += BLOCK;
     }
     T::of(total)
+}
+
+/// Writes the sum of each of the equally long lines that fill `values`, as [`sum_of`] gives it. This
+/// one is for use outside `vectorize!`.
+pub(crate) fn sum_lines<T: Float>(values: &[T], sums: &mut [T]) {
+    let len = values.len() / sums.len();
+    vectorize!(_isa => for line in 0..sums.len() {
+        sums[line] = sum_of([&values[line * len..][..len]], |[x]| x);
+    });
 }

@@ -10,6 +10,7 @@ pub mod binary;
 pub mod bytes;
 pub mod conv;
 pub mod copy;
+pub mod extremes;
 pub mod index;
 pub mod logic;
 pub mod max_pool;

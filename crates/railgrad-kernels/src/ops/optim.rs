@@ -4,7 +4,7 @@ use super::copy::{arrange_like, cast, into_dtype};
 use crate::array::Array;
 use crate::dtype::{DType, computing};
 use crate::number::Float;
-use crate::simd::Isa;
+use crate::simd::{Isa, lanewise};
 use crate::strided::COSTLY_GRAIN;
 use crate::{error::Result, threads, vectorize};
 use std::ops::Range;
@@ -230,16 +230,23 @@ impl<T: Float> Piece<'_, T> {
         let (param, grad, decay) = (&mut *self.param, self.grad, T::of(self.weight_decay));
         vectorize!(isa => {
             let len = param.len();
-            let (grad, mut state) = (&grad[..len], state.map(|state| &mut state[..len]));
+            let (grad, state) = (&grad[..len], shortened(state, len));
             for i in 0..len {
                 // Adding no decay must not turn an infinite weight's gradient into NaN.
                 let grad = if decay == T::ZERO { grad[i] } else { param[i].fma(isa, decay, grad[i]) };
                 let next;
-                (param[i], next) = formula.apply(isa, param[i], grad, std::array::from_fn(|k| state[k][i]));
-                state.iter_mut().zip(next).for_each(|(state, next)| state[i] = next);
+                (param[i], next) = formula.apply(isa, param[i], grad, lanewise(T::ZERO, |k| state[k][i]));
+                for k in 0..N {
+                    state[k][i] = next[k];
+                }
             }
         });
     }
+}
+
+#[inline(always)]
+fn shortened<T, const N: usize>(lines: [&mut [T]; N], len: usize) -> [&mut [T]; N] {
+    lines.map(|line| &mut line[..len])
 }
 
 /// The part of its storage that a dense array fills.

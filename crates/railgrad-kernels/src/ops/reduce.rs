@@ -1,4 +1,4 @@
-//! Reductions over any dims, and the positions of extremes.
+//! Reductions over any dims.
 //!
 //! A pass shortens one dim by combining blocks of it, and passes repeat until nothing is left to
 //! reduce. So a long sum is a tree whose form depends on the layout alone, never on the threads.
@@ -41,16 +41,26 @@ pub enum Reduction {
 ///
 /// The result is of the type that `dtype` computes in: a sum of `bf16` is not rounded yet.
 pub fn reduce(op: Reduction, array: &Array, dims: &[usize], dtype: DType) -> Result<Array> {
-    with_number!(dtype, T => match op {
-        Reduction::Sum => reduce_by(array, dims, T::ZERO, &Combine(T::plus)),
-        Reduction::Prod => reduce_by(array, dims, T::ONE, &Combine(T::times)),
-        Reduction::Max => reduce_by(array, dims, T::LOWEST, &Combine(<T as Number>::maximum)),
-        Reduction::Min => reduce_by(array, dims, T::HIGHEST, &Combine(<T as Number>::minimum)),
+    with_number!(dtype, T => {
+        let (identity, loops) = op.loops::<T>();
+        reduce_by(array, dims, identity, loops)
     })
 }
 
+impl Reduction {
+    /// Its identity, and its inner loops.
+    pub(super) fn loops<T: Number>(self) -> (T, &'static dyn Loops<T>) {
+        match self {
+            Self::Sum => (T::ZERO, &Combine(T::plus)),
+            Self::Prod => (T::ONE, &Combine(T::times)),
+            Self::Max => (T::LOWEST, &Combine(<T as Number>::maximum)),
+            Self::Min => (T::HIGHEST, &Combine(<T as Number>::minimum)),
+        }
+    }
+}
+
 /// The two inner loops of a reduction.
-trait Loops<T>: Sync {
+pub(super) trait Loops<T>: Sync {
     /// Folds each `len` consecutive values into one element of `out`.
     fn along(&self, values: &[T], len: usize, identity: T, out: &mut [T]);
     /// Combines `rows` rows that start `pitch` apart into `out`, element by element.
@@ -265,62 +275,12 @@ impl<'a, T: Number> Pass<'a, T> {
     }
 }
 
-/// The position along `dim`, which is dropped, of the first largest or smallest element. NaN beats
-/// every number. `dim` is not empty.
-pub fn arg_extreme(array: &Array, dim: usize, largest: bool) -> Result<Array> {
-    let (len, lines) = (array.dims()[dim], Lines::new(array, dim));
-    let layout = Layout::contiguous(&shape::without(array.dims(), dim))?;
-    with_number!(array.dtype(), T => build(DType::I64, layout, 2 * GRAIN / len, &|start, out: &mut [i64]| {
-        let mut scratch = Vec::new();
-        let lines = lines.read::<T>(start..start + out.len(), &mut scratch)?.chunks(len);
-        if largest {
-            vectorize!(_isa => for (out, line) in out.iter_mut().zip(lines) {
-                *out = first_extreme(line, |a, b| a > b, Number::maximum) as i64;
-            });
-        } else {
-            vectorize!(_isa => for (out, line) in out.iter_mut().zip(lines) {
-                *out = first_extreme(line, |a, b| a < b, Number::minimum) as i64;
-            });
-        }
-        Ok(())
-    }))
-}
-
-/// Finds the extreme of each block with vectors, and then looks for it in the best block only.
-#[inline(always)]
-fn first_extreme<T: Number>(
-    line: &[T],
-    beats: impl Fn(T, T) -> bool + Copy,
-    better: impl Fn(T, T) -> T + Copy,
-) -> usize {
-    const SEARCHED: usize = 512;
-    let replaces = |x: T, best: T| (beats(x, best) | x.is_nan()) & !best.is_nan();
-    let (mut best, mut best_start) = (line[0], 0);
-    if line.len() < SHORT {
-        for (i, &x) in line.iter().enumerate() {
-            (best, best_start) = if replaces(x, best) { (x, i) } else { (best, best_start) };
-        }
-        return best_start;
-    }
-    for (index, block) in line.chunks(SEARCHED).enumerate() {
-        let extreme = fold(block, block[0], better);
-        if replaces(extreme, best) {
-            (best, best_start) = (extreme, index * SEARCHED);
-        }
-    }
-    let block = &line[best_start..line.len().min(best_start + SEARCHED)];
-    let mut first = u32::MAX;
-    for (i, &x) in (0u32..).zip(block) {
-        first = first.min(if (x == best) | x.is_nan() { i } else { u32::MAX });
-    }
-    best_start + first as usize
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::buffer::Buffer;
     use crate::ops::copy::into_dtype;
+    use crate::ops::extremes::arg_extreme;
     use crate::testing::{Rng, at_every_level, at_every_thread_count, values};
 
     /// The terms of each output, in row-major order.

@@ -4,6 +4,7 @@
 //! together as vectors. Either way each line takes the same steps, so the bits are the same.
 
 use super::copy::{contiguous, into_dtype};
+use super::fold::{elements, parts};
 use crate::array::Array;
 use crate::dtype::{DType, computing};
 use crate::element::{Cast, Element};
@@ -59,8 +60,8 @@ pub fn accumulate(op: Running, x: &Array, dim: usize) -> Result<Array> {
 /// `s[i] = terms[i] + links[i + 1] * s[i + 1]`. The two float arrays have one shape.
 pub fn recurrence(links: &Array, terms: &Array, dim: usize, backwards: bool) -> Result<Array> {
     with_float!(links.dtype(), T => {
-        scan([links, terms], dim, backwards, 0.0, move |carried: &mut f64, pair: [T; 2], at| {
-            let [link, term] = pair.map(Cast::cast::<f64>);
+        scan([links, terms], dim, backwards, 0.0, move |carried: &mut f64, [link, term]: [T; 2], at| {
+            let (link, term) = (link.cast::<f64>(), term.cast::<f64>());
             let value = term + if backwards || at == 0 { *carried } else { link * *carried };
             *carried = if backwards { link * value } else { value };
             value as T
@@ -104,7 +105,7 @@ fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize>(
     });
     let stretch = |first: usize, len: usize| {
         // SAFETY: a task asks only for elements of its own lines, and for each once.
-        (inputs.map(|input| &input[first..][..len]), unsafe { out.slice(first..first + len) })
+        (parts(inputs, first, len), unsafe { out.slice(first..first + len) })
     };
     let positions = || (0..len).map(move |i| if backwards { len - 1 - i } else { i });
 
@@ -114,7 +115,8 @@ fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize>(
         threads::for_each_range(slabs, (GRAIN / len).max(1).next_multiple_of(turns), |lines| {
             let whole = lines.end - lines.len() % INTERLEAVED;
             for first in (lines.start..whole).step_by(INTERLEAVED) {
-                let group = std::array::from_fn(|i| stretch((first + i) * len, len));
+                let line = |i: usize| stretch((first + i) * len, len);
+                let group = [line(0), line(1), line(2), line(3)];
                 walk::<_, _, _, N, INTERLEAVED>(group, positions(), start, step);
             }
             for line in whole..lines.end {
@@ -134,7 +136,7 @@ fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize>(
             for at in positions() {
                 let (inputs, out) = stretch((slab * len + at) * width + column, states.len());
                 for i in 0..states.len() {
-                    out[i].write(step(&mut states[i], inputs.map(|input| input[i]), at));
+                    out[i].write(step(&mut states[i], elements(inputs, i), at));
                 }
             }
         });
@@ -156,7 +158,7 @@ fn walk<T: Copy, S: Copy, O, const N: usize, const LINES: usize>(
     let mut states = [start; LINES];
     for at in positions {
         for ((inputs, out), state) in lines.iter_mut().zip(&mut states) {
-            out[at].write(step(state, inputs.map(|input| input[at]), at));
+            out[at].write(step(state, elements(*inputs, at), at));
         }
     }
 }

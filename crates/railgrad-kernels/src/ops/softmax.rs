@@ -4,7 +4,7 @@
 //! that lines of ten classes fill the vectors as well as long ones do.
 
 use super::binary::{Binary, binary};
-use super::fold::{largest, sum_of};
+use super::fold::{largest, sum_lines, sum_of};
 use super::reduce::{Reduction, reduce};
 use super::unary::{Elementary, elementary};
 use crate::array::Array;
@@ -17,6 +17,7 @@ use crate::simd::access::prefetch;
 use crate::strided::lines::{Lines, build, map_lines};
 use crate::strided::{GRAIN, Input, Map, map};
 use crate::{error::Result, math, shape, vectorize, with_float};
+use smallvec::{SmallVec, smallvec};
 
 /// The elements in a block, which passes over it should find in the first cache.
 const LINE_GRAIN: usize = 4096;
@@ -27,24 +28,31 @@ const LONG_ROW: usize = 64;
 /// The exponentials between two requests for the next block.
 const PIECE: usize = 64;
 
-/// Writes `exp(x - max)` for each line of `len`, and hands each line's maximum to `on_max`.
-#[inline(always)]
-fn shifted_exp<T: Float>(
-    isa: impl Isa,
-    x: &[T],
-    len: usize,
-    out: &mut [T],
-    mut on_max: impl FnMut(T),
-) {
-    for (x, out) in x.chunks(len).zip(out.chunks_mut(len)) {
-        let max = largest(x);
-        on_max(max);
-        for (out, &x) in out.iter_mut().zip(x) {
-            *out = x - max;
+/// A number for each line of a block.
+type PerLine<T> = SmallVec<[T; 64]>;
+
+/// Writes `exp(x - max)` for each line of `len`, and gives each line's maximum and sum.
+fn shifted_exp<T: Float>(x: &[T], len: usize, out: &mut [T]) -> [PerLine<T>; 2] {
+    let mut per_line = [smallvec![T::ZERO; x.len() / len], smallvec![T::ZERO; x.len() / len]];
+    let (maxima, exps) = (&mut per_line[0][..], &mut *out);
+    vectorize!(isa => {
+        for (line, max) in maxima.iter_mut().enumerate() {
+            let x = &x[line * len..][..len];
+            *max = largest(x);
+            for (out, &x) in exps[line * len..].iter_mut().zip(x) {
+                *out = x - *max;
+            }
         }
-    }
-    // The next block, which lies behind this one unless it was gathered, arrives meanwhile.
-    let next = [x.as_ptr_range().end, out.as_ptr_range().end];
+        exp_in_place(isa, exps, x.as_ptr_range().end);
+    });
+    sum_lines(out, &mut per_line[1]);
+    per_line
+}
+
+/// The next block arrives meanwhile: `next_input`, and the memory behind `out`.
+#[inline(always)]
+fn exp_in_place<T: Float>(isa: impl Isa, out: &mut [T], next_input: *const T) {
+    let next = [next_input, out.as_ptr_range().end];
     let (pieces, rest) = out.as_chunks_mut::<PIECE>();
     for (nth, piece) in pieces.iter_mut().enumerate() {
         for line in 0..size_of_val(piece) / ALIGN {
@@ -89,12 +97,10 @@ pub fn softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
     }
     let len = x.dims()[dim];
     with_float!(dtype, T => map_lines::<T, 1>([x], dim, dtype, LINE_GRAIN, &|_, [x], out| {
-        vectorize!(isa => {
-            shifted_exp(isa, x, len, out, |_| {});
-            for out in out.chunks_mut(len) {
-                let scale = 1.0 / sum_of([out], |[e]| e);
-                out.iter_mut().for_each(|out| *out *= scale);
-            }
+        let [_, sums] = &shifted_exp(x, len, out);
+        vectorize!(_isa => for (line, sum) in sums.iter().enumerate() {
+            let scale = 1.0 / sum;
+            out[line * len..][..len].iter_mut().for_each(|out| *out *= scale);
         })
     }))
 }
@@ -109,14 +115,9 @@ pub fn log_softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
     }
     let len = x.dims()[dim];
     with_float!(dtype, T => map_lines::<T, 1>([x], dim, dtype, LINE_GRAIN, &|_, [x], out| {
-        let lines = x.len() / len;
-        let mut per_line = Vec::with_capacity(2 * lines);
+        let [maxima, log_sums] = &mut shifted_exp(x, len, out);
+        let (maxima, log_sums) = (&maxima[..], &mut log_sums[..]);
         vectorize!(isa => {
-            shifted_exp(isa, x, len, out, |max| per_line.push(max));
-            for exps in out.chunks(len) {
-                per_line.push(sum_of([exps], |[e]| e));
-            }
-            let (maxima, log_sums) = per_line.split_at_mut(lines);
             for sum in &mut *log_sums {
                 *sum = math::ln(isa, *sum);
             }
@@ -145,9 +146,11 @@ pub fn log_softmax_backward(grad: &Array, y: &Array, dim: usize) -> Result<Array
     let len = y.dims()[dim];
     with_float!(y.dtype(), T => map_lines::<T, 2>([grad, y], dim, y.dtype(), LINE_GRAIN, &|_, [grad, y], out| {
         exp_into(y, out);
-        vectorize!(_isa => for (grad, out) in grad.chunks(len).zip(out.chunks_mut(len)) {
-            let total = sum_of([grad], |[g]| g);
-            out.iter_mut().zip(grad).for_each(|(out, &g)| *out = g - *out * total);
+        let totals: &mut PerLine<T> = &mut smallvec![0.0; grad.len() / len];
+        sum_lines(grad, totals);
+        vectorize!(_isa => for (line, &total) in totals.iter().enumerate() {
+            let lanes = out[line * len..][..len].iter_mut().zip(&grad[line * len..]);
+            lanes.for_each(|(out, &g)| *out = g - *out * total);
         })
     }))
 }

@@ -5,7 +5,7 @@
 
 use super::binary::{Binary, binary};
 use super::copy::{contiguous, full, into_dtype};
-use super::fold::{BLOCK, sum_of};
+use super::fold::{BLOCK, sum_lines, sum_of};
 use super::reduce::{Reduction, reduce};
 use super::unary::nan_to_num;
 use crate::array::Array;
@@ -132,18 +132,22 @@ impl<'a> Groups<'a> {
 fn sum_along<T: Float, F: Term>(runs: &Array, term: F, centres: &[T]) -> Result<Array> {
     sum_runs::<T, T>(runs, &|first, values, sums| {
         let len = values.len() / sums.len();
-        let pieces = values.chunks(len).zip(&centres[first..]);
-        let mut terms = vec![T::ZERO; if F::IS_COSTLY { len } else { 0 }];
-        vectorize!(isa => for (sum, (piece, &centre)) in sums.iter_mut().zip(pieces) {
-            *sum = if F::IS_COSTLY {
-                for (out, &x) in terms.iter_mut().zip(piece) {
+        let centres = &centres[first..][..sums.len()];
+        if const { F::IS_COSTLY } {
+            let mut terms = vec![T::ZERO; len];
+            for (line, sum) in sums.chunks_mut(1).enumerate() {
+                let (lanes, centre) = (terms.iter_mut().zip(&values[line * len..]), centres[line]);
+                vectorize!(isa => for (out, &x) in lanes {
                     *out = term.of(isa, x, centre);
-                }
-                sum_of([&terms], |[term]| term)
-            } else {
-                sum_of([piece], |[x]| term.of(isa, x, centre))
-            };
-        })
+                });
+                sum_lines(&terms, sum);
+            }
+        } else {
+            vectorize!(isa => for (line, sum) in sums.iter_mut().enumerate() {
+                let centre = centres[line];
+                *sum = sum_of([&values[line * len..][..len]], |[x]| term.of(isa, x, centre));
+            });
+        }
     })
 }
 

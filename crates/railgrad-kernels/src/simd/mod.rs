@@ -124,6 +124,18 @@ pub trait Isa: Copy + Send + Sync + 'static {
     }
 }
 
+/// `array::from_fn` for inner loops: that is not always inlined, and is slow to compile. `any` is
+/// any value.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
+pub(crate) fn lanewise<T: Copy, const LEN: usize>(any: T, of: impl Fn(usize) -> T) -> [T; LEN] {
+    let mut lanes = [any; LEN];
+    for lane in 0..LEN {
+        lanes[lane] = of(lane);
+    }
+    lanes
+}
+
 /// The proof of the current level, for the two macros to match on.
 #[doc(hidden)]
 pub enum Active {

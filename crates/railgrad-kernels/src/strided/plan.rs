@@ -3,6 +3,7 @@
 use super::driver::{MAX_OPERANDS, Operand, SCRATCH};
 use super::tile::{Place, Transfer};
 use crate::memory::ALIGN;
+use crate::shape::sort_dims;
 use crate::threads;
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -175,7 +176,7 @@ fn merged_axes(operands: &[Operand]) -> SmallVec<[Axis; 8]> {
         axes.push(Axis { size, strides });
     }
     if axes.len() > 1 {
-        axes.sort_unstable_by_key(|axis| axis.strides[0]);
+        sort_dims(&mut axes, |axis| axis.strides[0]);
         axes.dedup_by(|outer, inner| {
             let merges =
                 outer.strides == inner.strides.map(|stride| stride.saturating_mul(inner.size));

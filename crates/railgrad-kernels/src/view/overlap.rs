@@ -1,6 +1,7 @@
 //! Tells whether two elements of a layout share a position, also where its strides interleave.
 
 use crate::layout::Layout;
+use crate::shape::sort_dims;
 use crate::{ensure, error::Result};
 use smallvec::SmallVec;
 
@@ -16,7 +17,7 @@ pub(super) fn refuse(layout: &Layout) -> Result<()> {
     let moving = layout.axes().filter(|&(size, _)| size > 1);
     let mut axes: SmallVec<[_; 8]> =
         moving.map(|(size, stride)| (size as i128 - 1, stride as i128)).collect();
-    axes.sort_unstable_by_key(|&(_, stride)| -stride);
+    sort_dims(&mut axes, |&(_, stride)| -stride);
     let mut budget = BUDGET;
     let (dims, strides) = (layout.dims(), layout.strides());
     ensure!(

@@ -100,20 +100,68 @@ impl<const N: usize, const K: usize> Recording<N, K> {
         output: Array,
         rule: impl Fn(Tensor, [Tensor; K], [bool; N]) -> [Option<G>; N] + Send + Sync + 'static,
     ) -> Tensor {
+        match self.prepare(name, output) {
+            Prepared::Untracked(output) => output,
+            Prepared::Tracked(op) => op.attach(rule),
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn prepare(self, name: &'static str, output: Array) -> Prepared<K> {
         let origin = self.watch.finish(name, &output);
         // A pattern, since a call on the whole option would copy it even when it is empty.
         let (inputs, mut saved) = match self.tracked {
             Some(tracked) if output.dtype().is_float() => tracked,
-            _ => return Tensor::from_array(output),
+            _ => return Prepared::Untracked(Tensor::from_array(output)),
         };
         if K > 0 {
             complete(&mut saved, &output);
         }
+        Prepared::Tracked(Ruleless { name, origin, inputs, saved, output })
+    }
+}
+
+/// The result of an op that has run.
+enum Prepared<const K: usize> {
+    Untracked(Tensor),
+    Tracked(Ruleless<K>),
+}
+
+/// All of a node but its rule.
+struct Ruleless<const K: usize> {
+    name: &'static str,
+    origin: Origin,
+    inputs: Inputs,
+    saved: [Saved; K],
+    output: Array,
+}
+
+type BoxedRule<const N: usize, const K: usize, G> =
+    Box<dyn Fn(Tensor, [Tensor; K], [bool; N]) -> [Option<G>; N] + Send + Sync>;
+
+impl<const K: usize> Ruleless<K> {
+    #[inline(always)]
+    fn attach<const N: usize, G: Into<Gradient>>(
+        self,
+        rule: impl Fn(Tensor, [Tensor; K], [bool; N]) -> [Option<G>; N] + Send + Sync + 'static,
+    ) -> Tensor {
+        let Self { name, origin, inputs, saved, output } = self;
         let rule = move |grad, saved, call: Call| {
             let needs = *call.needs.first_chunk().expect("one for each input");
             send_needed(&mut rule(grad, saved, needs), call)
         };
         attach(name, origin, inputs, output, Op { saved: Store::new(saved), rule })
+    }
+
+    /// Boxed rules share one type of node, which is compiled once. One that captures nothing is
+    /// boxed without an allocation.
+    #[inline(never)]
+    fn attach_boxed<const N: usize, G: Into<Gradient> + 'static>(
+        self,
+        rule: BoxedRule<N, K, G>,
+    ) -> Tensor {
+        self.attach(rule)
     }
 }
 
@@ -170,7 +218,7 @@ pub(super) fn stand_in(name: &'static str, x: &Tensor) -> Tensor {
 /// Records an op of one input. `rule` maps the output's gradient and the saved tensors to the input's.
 #[inline]
 #[track_caller]
-pub(crate) fn record<const K: usize, G: Into<Gradient>>(
+pub(crate) fn record<const K: usize, G: Into<Gradient> + 'static>(
     name: &'static str,
     input: &Tensor,
     output: Array,
@@ -183,14 +231,28 @@ pub(crate) fn record<const K: usize, G: Into<Gradient>>(
 /// Records an op of several inputs; see [`Recording::finish`] for the rule.
 #[inline]
 #[track_caller]
-pub(crate) fn record_many<const N: usize, const K: usize, G: Into<Gradient>>(
+pub(crate) fn record_many<const N: usize, const K: usize, G: Into<Gradient> + 'static>(
     name: &'static str,
     inputs: [&Tensor; N],
     output: Array,
     saves: [Save; K],
     rule: impl Fn(Tensor, [Tensor; K], [bool; N]) -> [Option<G>; N] + Send + Sync + 'static,
 ) -> Tensor {
-    Recording::begin(&inputs.map(arg), saves).finish(name, output, rule)
+    match prepare(name, inputs, output, saves) {
+        Prepared::Untracked(output) => output,
+        Prepared::Tracked(op) => op.attach_boxed(Box::new(rule)),
+    }
+}
+
+#[inline(never)]
+#[track_caller]
+fn prepare<const N: usize, const K: usize>(
+    name: &'static str,
+    inputs: [&Tensor; N],
+    output: Array,
+    saves: [Save; K],
+) -> Prepared<K> {
+    Recording::begin(&inputs.map(arg), saves).prepare(name, output)
 }
 
 /// Records an op that joins any number of inputs, whose [`edges`] are given, and saves nothing.

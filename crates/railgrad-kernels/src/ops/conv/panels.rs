@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::gemm::scratch::Scratch;
 use crate::gemm::tasks::{part, try_for_each};
 use crate::number::Number;
+use crate::shape::sort_dims;
 use crate::strided::GRAIN;
 use crate::strided::tile::{self, Place};
 use crate::threads::num_threads;
@@ -128,7 +129,7 @@ impl<'a, T: Number> Panels<'a, T> {
                 (axes[outer].0, axes[outer + 1].0) = (1, size * inner.0);
             }
         }
-        axes.sort_by_key(|&(size, step, _)| (size > 1, step == 1, size));
+        sort_dims(&mut axes, |&(size, step, _)| (size > 1, step == 1, size));
         let [outer, middle, inner] = axes;
         let (from, size) = (filters.at(group, outputs.start, inputs.start), size_of::<T>());
         // SAFETY: the axes cover those weights, and the room for them, once.

@@ -9,7 +9,7 @@ use crate::gemm::tiles::STEP_DEPTH;
 use crate::memory::ALIGN;
 use crate::number::{Float, Number};
 use crate::simd::access::{load, prefetch, store};
-use crate::simd::{Isa, Vector};
+use crate::simd::{Isa, Vector, lanewise};
 use std::ops::Range;
 
 /// The rows of a tile. Its sums take up to three quarters of the registers.
@@ -147,8 +147,8 @@ unsafe fn cover<I: Isa, T: Float, const ROWS: usize, const VECTORS: usize, const
             for first in rows.clone().step_by(ROWS) {
                 // A short last strip repeats its last row.
                 let row = |i: usize| (first + i).min(rows.end - 1);
-                let a = std::array::from_fn(|i| block.a.wrapping_add(block.rows[row(i)]));
-                let c = std::array::from_fn(|i| block.c.wrapping_add(block.c_rows[row(i)]));
+                let a = lanewise(block.a, |i| block.a.wrapping_add(block.rows[row(i)]));
+                let c = lanewise(block.c, |i| block.c.wrapping_add(block.c_rows[row(i)]));
                 let mut col = cols.start;
                 while col < cols.end {
                     let last_len = (cols.end - col - (VECTORS - 1) * lanes).min(lanes);

@@ -11,7 +11,7 @@ use crate::array::Array;
 use crate::dtype::DType;
 use crate::gemm::tasks::try_for_each;
 use crate::number::Float;
-use crate::simd::{Isa, Vector};
+use crate::simd::{Isa, Vector, lanewise};
 use crate::strided::GRAIN;
 use crate::strided::lines::{LineKernel, Lines, reserve, write_lines};
 use crate::threads::Disjoint;
@@ -174,7 +174,7 @@ impl Cells {
                 let lines = x.chunks(len).zip(grad.chunks(len)).zip(out.chunks_mut(len));
                 let mut channel = line % channels;
                 return dispatch!(isa => for ((x, grad), out) in lines {
-                    let row = planes.map(#[inline(always)] |plane| Vector::splat(isa, plane[channel]));
+                    let row = lanewise(splat::<_, T>(isa, 0.0), #[inline(always)] |i| Vector::splat(isa, planes[i][channel]));
                     write(isa, out, #[inline(always)] move |at| linear::<_, T, N>(row, at.leaving(x), at.leaving(grad)));
                     channel = if channel + 1 == channels { 0 } else { channel + 1 };
                 });

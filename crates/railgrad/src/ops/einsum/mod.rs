@@ -6,7 +6,7 @@ mod order;
 use super::join::borrowed;
 use crate::Tensor;
 use crate::backend::dtype::{computing, promote};
-use crate::backend::{DType, Result, Sizes};
+use crate::backend::{DType, Result, Sizes, shape};
 use crate::failure::Outcome;
 use equation::Equation;
 use order::{Costs, Labels, Pair, by_uses, set_of};
@@ -62,7 +62,7 @@ impl Term {
     fn among(&self, set: Labels) -> Sizes {
         let mut dims: Sizes =
             (0..self.labels.len()).filter(|&dim| set >> self.labels[dim] & 1 == 1).collect();
-        dims.sort_by_key(|&dim| Reverse(self.tensor.strides()[dim]));
+        shape::sort_dims(&mut dims, |&dim| Reverse(self.tensor.strides()[dim]));
         dims.iter().map(|&dim| self.labels[dim]).collect()
     }
 

@@ -1,0 +1,76 @@
+//! The positions of the largest and smallest elements along a dim.
+
+use super::fold::BLOCK;
+use super::reduce::Reduction;
+use crate::array::Array;
+use crate::dtype::DType;
+use crate::layout::Layout;
+use crate::number::Number;
+use crate::strided::GRAIN;
+use crate::strided::lines::{Lines, build};
+use crate::{error::Result, shape, vectorize, with_number};
+use std::hint::select_unpredictable;
+
+/// Lines shorter than this are searched one element at a time.
+const SHORT: usize = 32;
+
+/// The most elements of a line that are read twice.
+const SEARCHED: usize = 512;
+
+/// The position along `dim`, which is dropped, of the first largest or smallest element. NaN beats
+/// every number. `dim` is not empty.
+pub fn arg_extreme(array: &Array, dim: usize, largest: bool) -> Result<Array> {
+    let (len, lines) = (array.dims()[dim], Lines::new(array, dim));
+    let layout = Layout::contiguous(&shape::without(array.dims(), dim))?;
+    with_number!(array.dtype(), T => build(DType::I64, layout, 2 * GRAIN / len, &|start, out: &mut [i64]| {
+        let mut scratch = Vec::new();
+        let values = lines.read::<T>(start..start + out.len(), &mut scratch)?;
+        if len < SHORT {
+            for (out, line) in out.iter_mut().zip(values.chunks(len)) {
+                *out = first_extreme(line, largest) as i64;
+            }
+        } else {
+            search_blocks(values, len, largest, out);
+        }
+        Ok(())
+    }))
+}
+
+/// Finds the extreme of each block of a line with vectors, and then looks for it in the best block.
+fn search_blocks<T: Number>(values: &[T], len: usize, largest: bool, out: &mut [i64]) {
+    let (identity, loops) = if largest { Reduction::Max } else { Reduction::Min }.loops::<T>();
+    let blocks = len.div_ceil(SEARCHED);
+    // Lines of one block are taken together, as many as stay in the first cache.
+    let together = if blocks == 1 { BLOCK / len } else { 1 };
+    let extremes = &mut vec![identity; together * blocks][..];
+    for (lines, out) in values.chunks(together * len).zip(out.chunks_mut(together)) {
+        loops.along(lines, len.min(SEARCHED), identity, extremes);
+        let (best, extremes) = (first_extreme(&extremes[..blocks], largest), &*extremes);
+        let (start, end) = (best * SEARCHED, len.min((best + 1) * SEARCHED));
+        vectorize!(_isa => for (line, out) in out.iter_mut().enumerate() {
+            let block = &lines[line * len..][start..end];
+            *out = (start + position(block, extremes[line + best])) as i64;
+        });
+    }
+}
+
+#[inline(always)]
+fn first_extreme<T: Number>(line: &[T], largest: bool) -> usize {
+    let (mut best, mut position) = (line[0], 0);
+    for (i, &x) in line.iter().enumerate() {
+        let beats = if largest { x > best } else { x < best };
+        let replaces = (beats | x.is_nan()) & !best.is_nan();
+        (best, position) = select_unpredictable(replaces, (x, i), (best, position));
+    }
+    position
+}
+
+/// Where `extreme` or a NaN first stands in `block`.
+#[inline(always)]
+fn position<T: Number>(block: &[T], extreme: T) -> usize {
+    let mut first = u32::MAX;
+    for (i, &x) in (0u32..).zip(block) {
+        first = first.min(if (x == extreme) | x.is_nan() { i } else { u32::MAX });
+    }
+    first as usize
+}

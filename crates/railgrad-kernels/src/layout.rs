@@ -25,13 +25,11 @@ impl Layout {
     }
 
     /// The row-major layout.
-    #[inline]
     pub fn contiguous(dims: &[usize]) -> Result<Self> {
         Self::dense(dims, 0..dims.len())
     }
 
     /// The layout without gaps whose dims lie in memory in `order`, outermost first.
-    #[inline]
     pub fn dense(dims: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Result<Self> {
         shape::count(dims)?;
         let dims = Sizes::from(dims);
@@ -103,7 +101,6 @@ impl Layout {
     }
 
     /// Whether the elements fill a stretch of memory, in any order of the dims.
-    #[inline]
     pub fn is_dense(&self) -> bool {
         self.is_contiguous() || is_packed(self.permute(&self.memory_order()).axes())
     }
@@ -150,13 +147,11 @@ impl Layout {
     }
 
     /// The same layout, `by` elements further on.
-    #[inline]
     pub fn shifted(&self, by: usize) -> Self {
         Self { offset: self.offset.wrapping_add(by), ..self.clone() }
     }
 
     /// `len` steps of `dim`, from `start`.
-    #[inline]
     pub fn narrow(&self, dim: usize, start: usize, len: usize) -> Self {
         assert!(start <= self.dims()[dim] && len <= self.dims()[dim] - start);
         let mut narrowed = self.clone();
@@ -167,7 +162,6 @@ impl Layout {
     }
 
     /// One step of `dim`, without that dim.
-    #[inline]
     pub fn select(&self, dim: usize, index: usize) -> Self {
         let Self { shape, strides, offset } = self.narrow(dim, index, 1);
         let dims = shape::without(&shape.dims, dim);
@@ -223,7 +217,6 @@ impl Layout {
     }
 
     /// With two dims swapped.
-    #[inline]
     pub fn transpose(&self, a: usize, b: usize) -> Self {
         let mut swapped = self.clone();
         swapped.shape.dims.swap(a, b);

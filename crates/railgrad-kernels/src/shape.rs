@@ -255,13 +255,11 @@ pub fn sort_dims<T, K: Ord>(dims: &mut [T], key: impl Fn(&T) -> K) {
 }
 
 /// `sizes` without the item at `at`.
-#[inline]
 pub fn without(sizes: &[usize], at: usize) -> Sizes {
     (0..sizes.len() - 1).map(|dim| sizes[dim + usize::from(dim >= at)]).collect()
 }
 
 /// `sizes` with `item` inserted at `at`.
-#[inline]
 pub fn inserted(sizes: &[usize], at: usize, item: usize) -> Sizes {
     (0..=sizes.len())
         .map(|dim| if dim == at { item } else { sizes[dim - usize::from(dim > at)] })
@@ -269,7 +267,6 @@ pub fn inserted(sizes: &[usize], at: usize, item: usize) -> Sizes {
 }
 
 /// `sizes` with `item` in place of the one at `at`.
-#[inline]
 pub fn replaced(sizes: &[usize], at: usize, item: usize) -> Sizes {
     let mut sizes = Sizes::from(sizes);
     sizes[at] = item;

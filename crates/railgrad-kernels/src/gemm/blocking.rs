@@ -65,6 +65,8 @@ pub(super) struct Blocking {
     pub(super) streams: bool,
     /// Whether the next block of `b` is fetched while one is multiplied.
     pub(super) looks_ahead: bool,
+    /// Whether `a` is too large for the second-level cache, so that its next rows are fetched too.
+    pub(super) a_is_far: bool,
     // The most that a block has of each.
     pub(super) items: usize,
     pub(super) rows: usize,
@@ -147,6 +149,8 @@ impl Blocking {
             packs_b,
             streams,
             looks_ahead: rows > TILE_ROWS && product.footprint() > near,
+            a_is_far: cols > width
+                && rows.saturating_mul(product.depth) > 2 * BLOCK_VECTORS * lanes,
             rows: tall * BLOCK_ROWS,
             cols: if cols.saturating_mul(depth) <= room { cols } else { panels() * width },
             depth,

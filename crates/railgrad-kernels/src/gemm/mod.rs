@@ -62,8 +62,7 @@ pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
     let multiply: unsafe fn(&Batch, usize) -> Result<()> = match dtype {
         F16 | BF16 | F32 => multiply_floats::<f32>,
         F64 => multiply_floats::<f64>,
-        U8 => multiply_integers::<u8>,
-        I8 => multiply_integers::<i8>,
+        U8 | I8 => multiply_integers::<u8>,
         I16 => multiply_integers::<i16>,
         I32 => multiply_integers::<i32>,
         I64 => multiply_integers::<i64>,
@@ -115,7 +114,7 @@ fn result_dims(a: &[usize], b: &[usize]) -> Result<Sizes> {
 }
 
 /// # Safety
-/// The products are valid and hold `T`.
+/// The products are valid, and hold integers of the size of `T`.
 unsafe fn multiply_integers<T: Element>(batch: &Batch, _: usize) -> Result<()> {
     // SAFETY: the blocks are valid and disjoint.
     batch.share(integer::EDGES, num_threads(), &|block| unsafe { integer::multiply::<T>(block) })

@@ -49,7 +49,7 @@ impl<T: Float> Plan<T> {
             false => {
                 let cols =
                     Edge { stays_long: streams, ..Edge::new(self.width, packs_b || streams) };
-                [Edge::new(TILE_ROWS, packs_a), cols]
+                [Edge::new(TILE_ROWS, packs_a || self.blocking.a_is_far), cols]
             }
         };
         if transposed { [cols, rows] } else { [rows, cols] }
@@ -116,13 +116,22 @@ impl<T: Float> Plan<T> {
             let panel_stride = unsafe { self.pack_b(&mut slab, packed_b) };
             let mut next = Lookahead::default();
             for rows in spans(slab.rows, rows) {
-                let is_late = rows.contains(&slab.rows.saturating_sub(LOOKAHEAD_ROWS));
-                if let Some(corner) = next_corner.filter(|_| self.blocking.looks_ahead && is_late) {
-                    let tiles = (slab.rows - rows.start).div_ceil(TILE_ROWS)
-                        * slab.cols.div_ceil(self.width);
-                    let Product { b, depth, cols, .. } = self.slab(product, corner);
-                    next =
-                        Lookahead::new(&b, [depth, cols], tiles * slab.depth.div_ceil(STEP_DEPTH));
+                let steps = |rows: usize| {
+                    let tiles = rows.div_ceil(TILE_ROWS) * slab.cols.div_ceil(self.width);
+                    tiles * slab.depth.div_ceil(STEP_DEPTH)
+                };
+                let late = slab.rows.saturating_sub(LOOKAHEAD_ROWS);
+                match next_corner.filter(|_| self.blocking.looks_ahead && rows.end > late) {
+                    Some(corner) if rows.contains(&late) => {
+                        let Product { b, depth, cols, .. } = self.slab(product, corner);
+                        next = Lookahead::new(&b, [depth, cols], steps(slab.rows - rows.start));
+                    }
+                    None if self.blocking.a_is_far => {
+                        let (a, left) = (slab.a.starting_at(0, rows.end, 0), slab.rows - rows.end);
+                        let sizes = [left.min(rows.len()), slab.depth];
+                        next = Lookahead::new(&a, sizes, steps(rows.len()));
+                    }
+                    _ => {}
                 }
                 let mut block = slab.block(0..slab.items, rows, 0..slab.cols);
                 // SAFETY: a block of a valid product, and `a_len` covers each item's rows.

@@ -10,7 +10,7 @@ use crate::element::Element;
 use crate::memory::ALIGN;
 use crate::number::Float;
 use crate::simd::access::{load, prefetch, store};
-use crate::simd::{Isa, Vector};
+use crate::simd::{Isa, Vector, opaque};
 
 /// The rows of a full tile. Its sums take three quarters of the registers, and operands the rest.
 pub(crate) const TILE_ROWS: usize = 6;
@@ -221,6 +221,7 @@ impl<T: Float, S: Element> Tile<T, S> {
                             sums[i][j] = multiply_add::<I, T, S>(scale, factors[j], sums[i][j]);
                         }
                     }
+                    // Or each row would get an address of its own, and an addition for every term.
                     (a_col, b.0) = (opaque(a_col + a_step), b.at(1, 0));
                 }
                 depth = depth.saturating_sub(STEP_DEPTH);
@@ -250,18 +251,4 @@ impl<T: Float, S: Element> Tile<T, S> {
             }
         }
     }
-}
-
-/// `index`, with its origin hidden from the compiler. The rows of a tile then share it, where each
-/// would otherwise get an address of its own and an addition for every term.
-#[inline(always)]
-fn opaque(index: usize) -> usize {
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    // SAFETY: there is no instruction.
-    let index = unsafe {
-        let mut index = index;
-        std::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags));
-        index
-    };
-    index
 }

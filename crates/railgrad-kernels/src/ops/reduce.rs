@@ -6,7 +6,7 @@
 use super::copy::{contiguous, full};
 use super::fold::{BLOCK, fold};
 use crate::array::Array;
-use crate::dtype::DType;
+use crate::dtype::{DType, computing};
 use crate::layout::Layout;
 use crate::number::Number;
 use crate::scalar::Scalar;
@@ -41,11 +41,51 @@ pub enum Reduction {
 ///
 /// The result is of the type that `dtype` computes in: a sum of `bf16` is not rounded yet.
 pub fn reduce(op: Reduction, array: &Array, dims: &[usize], dtype: DType) -> Result<Array> {
-    with_number!(dtype, T => {
-        let (identity, loops) = op.loops::<T>();
-        reduce_by(array, dims, identity, loops)
-    })
+    let (identity, shorten): (Scalar, Shorten) = with_number!(dtype, T => {
+        (op.loops::<T>().0.into(), |op, array, dim, reduced| {
+            let (identity, loops) = op.loops::<T>();
+            let terms = (array.dims()[dim], array.layout().strides()[dim]);
+            let pass = Pass { array, dim, terms, identity, loops };
+            match inner_dim(array.layout(), dim, reduced) {
+                Some(inner) => pass.down(inner),
+                None => pass.along(),
+            }
+        })
+    });
+    let (layout, dtype) = (array.layout(), computing(dtype)?);
+    let kept: Sizes = (0..layout.rank()).filter(|dim| !dims.contains(dim)).collect();
+    let kept_dims: Sizes = kept.iter().map(|&dim| layout.dims()[dim]).collect();
+    if layout.numel() == 0 {
+        return full(&kept_dims, identity, dtype);
+    }
+    // Both groups of dims go into memory order, where most of them merge.
+    let in_memory_order = |dims: &[usize]| {
+        let group = layout.permute(dims);
+        let order = group.memory_order();
+        (group.permute(&order).merged(), order)
+    };
+    let ((outputs, order), (terms, _)) = (in_memory_order(&kept), in_memory_order(dims));
+    let both =
+        |of: fn(&Layout) -> &[usize]| of(&terms).iter().chain(of(&outputs)).copied().collect();
+    let mut partial =
+        array.with_layout(Layout::new(both(Layout::dims), both(Layout::strides), layout.offset())?);
+
+    // The dims to reduce come first. The longest goes first, which leaves the least to store.
+    while let Some(dim) = (0..terms.rank())
+        .filter(|&dim| partial.dims()[dim] > 1)
+        .max_by_key(|&dim| partial.dims()[dim])
+    {
+        partial = shorten(op, &partial, dim, terms.rank())?;
+    }
+    if terms.rank() == 0 {
+        partial = contiguous(&partial, dtype)?;
+    }
+    let result = Layout::dense(&kept_dims, order.iter().copied())?;
+    Ok(Array::new(partial.into_parts().0, result))
 }
+
+/// One pass over a dim of an array, so many of whose first dims are to be reduced.
+type Shorten = fn(Reduction, &Array, usize, usize) -> Result<Array>;
 
 impl Reduction {
     /// Its identity, and its inner loops.
@@ -95,91 +135,28 @@ impl<T: Number, F: Fn(T, T) -> T + Copy + Sync> Loops<T> for Combine<F> {
     }
 }
 
-fn reduce_by<T: Number + Into<Scalar>>(
-    array: &Array,
-    dims: &[usize],
-    identity: T,
-    loops: &dyn Loops<T>,
-) -> Result<Array> {
-    let layout = array.layout();
-    let kept: Sizes = (0..layout.rank()).filter(|dim| !dims.contains(dim)).collect();
-    let kept_dims: Sizes = kept.iter().map(|&dim| layout.dims()[dim]).collect();
-    if layout.numel() == 0 {
-        return full(&kept_dims, identity.into(), T::DTYPE);
-    }
-    // Both groups of dims go into memory order, where most of them merge.
-    let in_memory_order = |dims: &[usize]| {
-        let group = layout.permute(dims);
-        let order = group.memory_order();
-        (group.permute(&order).merged(), order)
-    };
-    let ((outputs, order), (terms, _)) = (in_memory_order(&kept), in_memory_order(dims));
-    let both =
-        |of: fn(&Layout) -> &[usize]| of(&terms).iter().chain(of(&outputs)).copied().collect();
-    let mut partial =
-        array.with_layout(Layout::new(both(Layout::dims), both(Layout::strides), layout.offset())?);
-
-    // The dims to reduce come first. The longest goes first, which leaves the least to store.
-    while let Some(dim) = (0..terms.rank())
-        .filter(|&dim| partial.dims()[dim] > 1)
-        .max_by_key(|&dim| partial.dims()[dim])
-    {
-        partial = Pass::new(&partial, dim, terms.rank(), identity, loops).run()?;
-    }
-    if terms.rank() == 0 {
-        partial = contiguous(&partial, T::DTYPE)?;
-    }
-    let result = Layout::dense(&kept_dims, order.iter().copied())?;
-    Ok(Array::new(partial.into_parts().0, result))
+/// The dim along which a pass over `dim` should take its vectors, unless that is `dim` itself. The
+/// first `reduced` dims, of which `dim` is one, are to be reduced.
+fn inner_dim(layout: &Layout, dim: usize, reduced: usize) -> Option<usize> {
+    let others = layout.axes().enumerate().filter(|&(other, (size, _))| other != dim && size > 1);
+    // A reduced dim may be the inner one. Among kept dims only the last may, to keep their order.
+    let last = others.clone().next_back();
+    let nearest = others.min_by_key(|&(_, (_, stride))| stride.wrapping_sub(1));
+    let (inner, (_, step)) = nearest.filter(|&(other, _)| other < reduced).or(last)?;
+    (layout.dims()[dim] < SHORT || (1..layout.strides()[dim]).contains(&step)).then_some(inner)
 }
 
-/// One pass over one dim.
+/// One pass, which gives the array with `dim` shortened to one partial result for each block.
 struct Pass<'a, T> {
     array: &'a Array,
     dim: usize,
     /// The size and stride of `dim`.
     terms: (usize, usize),
-    /// The innermost other dim, if there is one.
-    beside: Option<usize>,
     identity: T,
     loops: &'a dyn Loops<T>,
 }
 
-impl<'a, T: Number> Pass<'a, T> {
-    /// The first `reduced` dims of `array`, of which `dim` is one, are to be reduced.
-    fn new(
-        array: &'a Array,
-        dim: usize,
-        reduced: usize,
-        identity: T,
-        loops: &'a dyn Loops<T>,
-    ) -> Self {
-        let terms = (array.dims()[dim], array.layout().strides()[dim]);
-        let others = array
-            .layout()
-            .axes()
-            .enumerate()
-            .filter(|&(other, (size, _))| other != dim && size > 1);
-        // A reduced dim may be the inner one. Among kept dims only the last may, to keep their order.
-        let last = others.clone().next_back();
-        let beside = others
-            .min_by_key(|&(_, (_, stride))| stride.wrapping_sub(1))
-            .filter(|&(other, _)| other < reduced)
-            .or(last);
-        Self { array, dim, terms, beside: beside.map(|(other, _)| other), identity, loops }
-    }
-
-    /// The array with `dim` shortened to one partial result for each block.
-    fn run(&self) -> Result<Array> {
-        let strides = self.array.layout().strides();
-        match self.beside {
-            Some(inner) if self.terms.0 < SHORT || (1..self.terms.1).contains(&strides[inner]) => {
-                self.down(inner)
-            }
-            _ => self.along(),
-        }
-    }
-
+impl<T: Number> Pass<'_, T> {
     fn along(&self) -> Result<Array> {
         let (len, stride) = self.terms;
         let (blocks, lines) = (len.div_ceil(BLOCK), Lines::new(self.array, self.dim));

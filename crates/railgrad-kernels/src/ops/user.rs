@@ -7,7 +7,7 @@ use crate::dtype::DType;
 use crate::element::Element;
 use crate::shape::{self, Sizes};
 use crate::simd::Isa;
-use crate::strided::{Body, Input, Map, Run, WIDE_GROUP, write_groups};
+use crate::strided::{Body, Groups, Input, Map, Run, WIDE_GROUP, write_groups};
 use crate::{ensure, error::Result, vectorize};
 use std::mem::MaybeUninit;
 use std::slice;
@@ -34,8 +34,9 @@ macro_rules! kernels {
             let f = &f;
             // SAFETY: the loop reads the types that are named here, and writes every result.
             unsafe {
-                map.run_in_groups([$($type::DTYPE),+], WIDE_GROUP, |run, out: *mut O| {
-                    vectorize!(_isa => write_groups::<O, WIDE_GROUP>(run, out, #[inline(always)] move |group, results| {
+                let groups = Groups { len: WIDE_GROUP, are_padded: false };
+                map.run_in_groups([$($type::DTYPE),+], groups, |run, out: *mut O| {
+                    vectorize!(_isa => write_groups::<O, WIDE_GROUP, false>(run, out, #[inline(always)] move |group, results| {
                         for (i, result) in results.iter_mut().enumerate() {
                             result.write(f($(group.get($at, i)),+));
                         }

@@ -136,6 +136,20 @@ pub(crate) fn lanewise<T: Copy, const LEN: usize>(any: T, of: impl Fn(usize) -> 
     lanes
 }
 
+/// `index`, with its origin hidden from the compiler, which then neither rewrites it nor unrolls
+/// a loop that counts with it.
+#[inline(always)]
+pub(crate) fn opaque(index: usize) -> usize {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    // SAFETY: there is no instruction.
+    let index = unsafe {
+        let mut index = index;
+        std::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags));
+        index
+    };
+    index
+}
+
 /// The proof of the current level, for the two macros to match on.
 #[doc(hidden)]
 pub enum Active {

@@ -4,8 +4,10 @@
 //! input that is the same all along the run is one group that is read again and again. And a loop
 //! of a fixed length compiles to a fraction of the code of one that must suit any.
 
-use super::driver::{MAX_INPUTS, Run};
+use super::driver::{Body, MAX_INPUTS, Run};
 use super::stream::prefetch;
+use crate::dtype::DType;
+use crate::simd::opaque;
 use std::mem::MaybeUninit;
 
 /// The elements in a group: one of the widest registers of `f32`. More would leave more to the
@@ -23,6 +25,15 @@ const AHEAD_BYTES: usize = 2048;
 /// How far ahead every loop asks for its output. A line is read before it is written, and stores
 /// wait for theirs nearly one by one.
 const OUTPUT_AHEAD_BYTES: usize = 1024;
+
+/// How a loop takes its runs.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Groups {
+    /// The elements in each, or 0 for a loop that takes whole runs.
+    pub len: usize,
+    /// Whether the loop needs [`pad_last_group`].
+    pub are_padded: bool,
+}
 
 /// The inputs of one group, or of some of the elements after the last.
 #[derive(Clone, Copy)]
@@ -50,12 +61,13 @@ impl Group {
     }
 }
 
-/// Sets the output of a run to the results that `compute` gives for each group.
+/// Sets the output of a run to the results that `compute` gives for each group. A loop that is
+/// `PADDED` leaves out the elements after the last group, which are for [`pad_last_group`].
 ///
 /// # Safety
 /// The run is for groups of `LEN`, `out` is its output, and `compute` writes all of its results.
 #[inline(always)]
-pub(crate) unsafe fn write_groups<O, const LEN: usize>(
+pub(crate) unsafe fn write_groups<O, const LEN: usize, const PADDED: bool>(
     run: &Run,
     mut out: *mut O,
     compute: impl Fn(Group, &mut [MaybeUninit<O>]),
@@ -75,19 +87,52 @@ pub(crate) unsafe fn write_groups<O, const LEN: usize>(
         let mut results = [const { MaybeUninit::uninit() }; LEN];
         compute(Group { inputs, first: 0 }, &mut results[..len % LEN]);
         // SAFETY: and for the elements after the last group.
-        return unsafe { out.copy_from_nonoverlapping(results.as_ptr().cast(), len % LEN) };
+        unsafe { out.copy_from_nonoverlapping(results.as_ptr().cast(), len % LEN) };
+    } else if const { !PADDED } {
+        let mut first = 0;
+        while first < len % LEN {
+            let mut result = [MaybeUninit::uninit()];
+            compute(Group { inputs, first }, &mut result);
+            // SAFETY: likewise.
+            unsafe { out.add(first).cast::<[MaybeUninit<O>; 1]>().write(result) };
+            first = opaque(first + 1);
+        }
     }
-    for first in 0..len % LEN {
-        let mut result = [MaybeUninit::uninit()];
-        compute(Group { inputs, first }, &mut result);
-        // SAFETY: likewise.
-        unsafe { out.add(first).cast::<[MaybeUninit<O>; 1]>().write(result) };
+}
+
+/// Runs a loop that takes only whole groups. The elements after the last are filled up with zeros
+/// to one more, which for a body of many steps is quicker than taking them one by one.
+///
+/// # Safety
+/// The run and the loop are for groups of [`GROUP`], with inputs of `read` and an output of `written`.
+pub(super) unsafe fn pad_last_group(run: &Run, read: &[DType], written: DType, body: Body) {
+    let rest = run.len % GROUP;
+    let whole = run.len - rest;
+    if whole > 0 {
+        body(run);
+    }
+    if rest == 0 {
+        return;
+    }
+    let (mut stages, mut results) = ([[0u64; GROUP]; MAX_INPUTS], [0u64; GROUP]);
+    let mut last = Run { out: results.as_mut_ptr().cast(), len: GROUP, ..*run };
+    // SAFETY: the run has `rest` more elements, and a group of any dtype fits a stage.
+    unsafe {
+        for (input, (stage, dtype)) in stages.iter_mut().zip(read).enumerate() {
+            if run.steps[input] != 0 {
+                let (from, to) = (run.inputs[input].add(whole * dtype.size()), stage.as_mut_ptr());
+                from.copy_to_nonoverlapping(to.cast(), rest * dtype.size());
+                last.inputs[input] = to.cast();
+            }
+        }
+        body(&last);
+        last.out.copy_to_nonoverlapping(run.out.add(whole * written.size()), rest * written.size());
     }
 }
 
 /// Runs a [`Map`](super::Map) with a function of one element of each input, vectorised for the
 /// running CPU. Inputs are cast to the types that the closure names. A name before it is bound to
-/// the `Isa`, and marks a body of many steps.
+/// the `Isa`, and marks a body of many steps, which may also be given zeros that are no elements.
 ///
 /// A short body must choose between values, not branch, or its unrolled loop stays scalar.
 /// In one of the form `fast; if ordinary; else slow`, a group is computed by `fast`, and again by
@@ -147,13 +192,14 @@ macro_rules! map {
                     },
                 );
                 // SAFETY: each form of the macro writes all of the results.
-                unsafe { $crate::strided::write_groups::<_, { $crate::strided::GROUP }>(run, out, compute) }
+                unsafe { $crate::strided::write_groups::<_, { $crate::strided::GROUP }, $is_long>(run, out, compute) }
             })
         };
         // SAFETY: the loop above takes groups of these types.
         unsafe {
             let read = [$(<$type as $crate::element::Element>::DTYPE),+];
-            map.run_in_groups(read, $crate::strided::GROUP, body)
+            let groups = $crate::strided::Groups { len: $crate::strided::GROUP, are_padded: $is_long };
+            map.run_in_groups(read, groups, body)
         }
     }};
 }

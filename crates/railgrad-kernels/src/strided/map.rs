@@ -1,7 +1,7 @@
 //! Element-wise functions of arrays and numbers: broadcasting, the result's layout, buffer reuse.
 
 use super::driver::{self, Body, MAX_INPUTS, MAX_OPERANDS, Operand, Run};
-use super::{COSTLY_GRAIN, GRAIN, WIDE_GROUP};
+use super::{COSTLY_GRAIN, GRAIN, Groups, WIDE_GROUP, pad_last_group};
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::element::Element;
@@ -79,33 +79,36 @@ impl<'a, const N: usize> Map<'a, N> {
     ///
     /// # Safety
     /// As for [`Map::run`], and `body` goes through [`write_groups`](super::write_groups) with
-    /// that `group`, which is at most [`WIDE_GROUP`].
+    /// those `groups`, which are at most [`WIDE_GROUP`] long.
     #[inline]
     pub unsafe fn run_in_groups<O: Element>(
         self,
         read: [DType; N],
-        group: usize,
+        groups: Groups,
         body: impl Fn(&Run, *mut O) + Sync,
     ) -> Result<Array> {
-        self.with(&read, O::DTYPE, group, &|run| body(run, run.out.cast()))
+        self.with(&read, O::DTYPE, groups, &|run| body(run, run.out.cast()))
     }
 
     /// # Safety
     /// `body` reads the run's inputs as `read`, and writes all of its output as `written`.
     #[inline]
     pub unsafe fn run(self, read: [DType; N], written: DType, body: Body) -> Result<Array> {
-        self.with(&read, written, 0, body)
+        self.with(&read, written, Groups::default(), body)
     }
 
     fn with(
         mut self,
         read: &[DType; N],
         written: DType,
-        group: usize,
+        groups: Groups,
         body: Body,
     ) -> Result<Array> {
         const { assert!(N <= MAX_INPUTS) };
-        let kernel = Kernel { read, written, group, grain: self.grain, body };
+        // SAFETY: the entries' callers vouch for the loop, and a kernel gives it runs of its types.
+        let padded = |run: &Run| unsafe { pad_last_group(run, read, written, body) };
+        let body = if groups.are_padded { &padded } else { body };
+        let kernel = Kernel { read, written, group: groups.len, grain: self.grain, body };
         match self.target {
             Target::New(dtype) => match kernel.produce_alike(&mut self.inputs, dtype)? {
                 Some(array) => Ok(array),

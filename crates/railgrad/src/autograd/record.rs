@@ -166,6 +166,7 @@ impl<const K: usize> Ruleless<K> {
 }
 
 /// Like [`restore`], it stands apart from the rules, so that it is not compiled again for each.
+#[inline(never)]
 fn send_needed(grads: &mut [Option<impl Into<Gradient>>], call: Call) -> Result<()> {
     // The first comes last, when the others have let go of what it could overwrite.
     for (input, grad) in grads.iter_mut().enumerate().rev() {
@@ -178,6 +179,7 @@ fn send_needed(grads: &mut [Option<impl Into<Gradient>>], call: Call) -> Result<
     Ok(())
 }
 
+#[inline(never)]
 fn restore<const K: usize>(store: &Store<[Saved; K]>, call: &Call) -> Result<[Tensor; K]> {
     if K == 0 {
         return Ok(std::array::from_fn(|_| unreachable!("nothing is saved")));

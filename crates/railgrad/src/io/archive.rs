@@ -61,6 +61,8 @@ impl Seek for Metered<'_> {
     }
 }
 
+type Visitor<'a> = &'a mut dyn FnMut(&mut Source) -> Result<()>;
+
 pub(super) struct Archive<'a>(ZipArchive<Metered<'a>>);
 
 impl<'a> Archive<'a> {
@@ -111,36 +113,39 @@ impl<'a> Archive<'a> {
         name: &str,
         read: impl FnOnce(&mut Source) -> Result<T>,
     ) -> Result<T> {
-        let checked = || {
-            let index = self.0.index_for_name(name);
-            let index = index.ok_or_else(|| error!(Format, "missing from the zip archive"))?;
-            let entry = self.0.by_index_raw(index).map_err(zip_error)?;
-            let is_trusted = entry.size() / TRUSTED_EXPANSION <= entry.compressed_size();
-            drop(entry);
-            if !is_trusted {
-                self.read_once(index, |_| Ok(()))?;
-            }
-            self.read_once(index, read)
+        let (mut read, mut result) = (Some(read), None);
+        let mut keep = |source: &mut Source| {
+            result = read.take().map(|read| read(source)).transpose()?;
+            Ok(())
         };
-        checked().map_err(about(name))
+        self.visit(name, &mut keep).map_err(about(name))?;
+        Ok(result.expect("a visit that succeeds has read"))
     }
 
-    fn read_once<T>(
-        &mut self,
-        index: usize,
-        read: impl FnOnce(&mut Source) -> Result<T>,
-    ) -> Result<T> {
+    fn visit(&mut self, name: &str, read: Visitor) -> Result<()> {
+        let index = self.0.index_for_name(name);
+        let index = index.ok_or_else(|| error!(Format, "missing from the zip archive"))?;
+        let entry = self.0.by_index_raw(index).map_err(zip_error)?;
+        let is_trusted = entry.size() / TRUSTED_EXPANSION <= entry.compressed_size();
+        drop(entry);
+        if !is_trusted {
+            self.read_once(index, &mut |_| Ok(()))?;
+        }
+        self.read_once(index, read)
+    }
+
+    fn read_once(&mut self, index: usize, read: Visitor) -> Result<()> {
         let entry = self.0.by_index(index).map_err(zip_error)?;
         // PyTorch can be told to leave checksums out, and writes 0 then.
         let (size, has_checksum) = (entry.size(), entry.crc32() != 0);
         let mut entry = BufReader::new(entry);
         let mut source = Source::new(&mut entry, size);
-        let result = read(&mut source)?;
+        read(&mut source)?;
         source.skip(source.left())?;
         if has_checksum {
             // Reading past the end is what compares it.
             ensure!(entry.read(&mut [0])? == 0, Format, "damaged: it is longer than it claims");
         }
-        Ok(result)
+        Ok(())
     }
 }

@@ -108,6 +108,11 @@ pub(super) fn spaced<T>(len: usize) -> usize {
 /// Ranges of images, rows and columns of windows.
 pub(super) type Patch = [Range<usize>; 3];
 
+/// The sweeps down and across, with just the windows of a patch.
+fn within([down, across]: [Sweep; 2], [_, rows, cols]: &Patch) -> [Sweep; 2] {
+    [down.only(rows), across.only(cols)]
+}
+
 /// A division of all windows into nearly equal patches.
 #[derive(Clone, Copy)]
 pub(super) struct Patches {
@@ -182,7 +187,7 @@ impl<T: Number> Band<T> {
         channels: Range<usize>,
         lanes: usize,
     ) -> Result<Self> {
-        let sweeps = [2, 3].map(|dim| Sweep::pointwise(images.dims()[dim]));
+        let sweeps = [Sweep::pointwise(images.dims()[2]), Sweep::pointwise(images.dims()[3])];
         let is_even = |Self { window_steps: [image, row, col], .. }: &Self| {
             let whole_row = patch[2].len() * col;
             (patch[1].len() == 1 || *row == whole_row)
@@ -208,7 +213,7 @@ impl<T: Number> Band<T> {
         lanes: usize,
     ) -> Option<Self> {
         let (dims, strides) = (images.dims(), images.layout().strides());
-        let [down, across] = [0, 1].map(|axis| sweeps[axis].only(&patch[axis + 1]));
+        let [down, across] = within(sweeps, patch);
         let (top, left) = (down.origin_inside(dims[2])?, across.origin_inside(dims[3])?);
         let is_whole = channels.len() == dims[1] && dims[1].is_multiple_of(lanes);
         (is_whole && (strides[1] == 1 || dims[1] == 1)).then(|| Self {
@@ -230,8 +235,8 @@ impl<T: Number> Band<T> {
     ) -> Result<Self> {
         let (dims, strides) = (images.dims(), images.layout().strides());
         let (source, channels) = (Self::corner(images, patch, &channels), channels.len());
-        let sweeps = [0, 1].map(|axis| sweeps[axis].only(&patch[axis + 1]));
-        let [down, across] = sweeps.map(Sweep::runs);
+        let sweeps = within(sweeps, patch);
+        let (down, across) = (sweeps[0].runs(), sweeps[1].runs());
         let pixel = spaced::<T>(channels);
         let (rows, cols) = (down.count * down.len, across.count * across.len);
         let len = shape::count(&[patch[0].len(), rows, cols, pixel])?;

@@ -3,6 +3,7 @@
 use crate::config::Config;
 use crate::failure::ensure;
 use crate::sampling::Sampler;
+use crate::screen::{Factors, Screen};
 use crate::source::Source;
 use crate::tokenizer::{Pieces, check_ids};
 use crate::{GenerateOptions, Gpt2, Llama, Tokenizer};
@@ -38,6 +39,12 @@ pub trait LanguageModel: Layer + Send + Sync {
     /// # Panics
     /// If there is not one cache for each layer, or no id, or the tokens do not fit the context.
     fn next_logits(&self, ids: &Tensor, caches: &mut [KvCache]) -> Tensor;
+
+    /// What [`next_logits`](Self::next_logits) would multiply last. Only this crate can give that.
+    #[doc(hidden)]
+    fn next_factors(&self, _ids: &Tensor, _caches: &mut [KvCache]) -> Option<Factors> {
+        None
+    }
 }
 
 /// A language model with its tokenizer.
@@ -50,6 +57,7 @@ pub struct TextGenerator {
     /// The tokens that end a text.
     pub end_tokens: Vec<i64>,
     repetition_penalty: f64,
+    screen: Screen,
 }
 
 /// Refuses the settings that would change a greedy text and are not implemented.
@@ -86,6 +94,7 @@ impl TextGenerator {
             tokenizer,
             end_tokens: end_tokens.into(),
             repetition_penalty: 1.0,
+            screen: Screen::default(),
         }
     }
 
@@ -114,7 +123,7 @@ impl TextGenerator {
             true => Box::new(Llama::load(source, config)?),
             false => Box::new(Gpt2::load(source, config)?),
         };
-        Ok(Self { model, tokenizer, end_tokens, repetition_penalty })
+        Ok(Self { model, tokenizer, end_tokens, repetition_penalty, screen: Screen::default() })
     }
 
     /// The tokens that follow `prompt`, to which no special token is added. Each is computed when it
@@ -230,14 +239,16 @@ impl Generation<'_> {
     }
 
     fn step(&mut self) -> Result<Token> {
-        let TextGenerator { model, tokenizer, end_tokens, .. } = self.generator;
+        let TextGenerator { model, tokenizer, end_tokens, screen, .. } = self.generator;
         let mut logits = None;
         for chunk in self.ids[self.read..].chunks(PROMPT_CHUNK) {
-            logits = Some(
-                model.next_logits(&Tensor::from_slice(chunk, [1, chunk.len()])?, &mut self.caches),
-            );
+            let ids = Tensor::from_slice(chunk, [1, chunk.len()])?;
+            logits = Some(match model.next_factors(&ids, &mut self.caches) {
+                Some(factors) => screen.logits(&factors, self.sampler.contenders(self.ids.len())),
+                None => model.next_logits(&ids, &mut self.caches).flatten(),
+            });
         }
-        let id = self.sampler.choose(&logits.expect("an unread token").flatten(), &self.ids)?;
+        let id = self.sampler.choose(&logits.expect("an unread token"), &self.ids)?;
         self.read = self.ids.len();
         self.ids.push(id);
         let stops = [

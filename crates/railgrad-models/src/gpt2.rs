@@ -2,6 +2,7 @@
 
 use crate::LanguageModel;
 use crate::config::Config;
+use crate::screen::Factors;
 use crate::source::Source;
 use crate::transformer::{
     ACTIVATIONS, Activation, attend_causally, computing_dtype, look_up, past, positions,
@@ -153,6 +154,11 @@ impl Gpt2 {
     }
 
     #[track_caller]
+    fn next_state(&self, ids: &Tensor, caches: &mut [KvCache]) -> Tensor {
+        self.run(ids, past("Gpt2", caches, self.layers()), caches).select(1, -1)
+    }
+
+    #[track_caller]
     fn run(&self, ids: &Tensor, past: usize, caches: &mut [KvCache]) -> Tensor {
         let (dtype, at) =
             (computing_dtype(&self.norm.weight), positions("Gpt2", ids, past, self.context()));
@@ -184,7 +190,10 @@ impl LanguageModel for Gpt2 {
 
     #[track_caller]
     fn next_logits(&self, ids: &Tensor, caches: &mut [KvCache]) -> Tensor {
-        let past = past("Gpt2", caches, self.layers());
-        self.lm_head.forward(&self.run(ids, past, caches).select(1, -1))
+        self.lm_head.forward(&self.next_state(ids, caches))
+    }
+
+    fn next_factors(&self, ids: &Tensor, caches: &mut [KvCache]) -> Option<Factors> {
+        Some(Factors { state: self.next_state(ids, caches), weight: self.lm_head.weight.get() })
     }
 }

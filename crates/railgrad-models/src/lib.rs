@@ -44,6 +44,7 @@ mod image;
 mod llama;
 mod resnet;
 mod sampling;
+mod screen;
 mod source;
 mod tokenizer;
 mod transformer;

@@ -93,6 +93,16 @@ impl Sampler {
         Ok(Self { temperature, top_k, top_p, penalty, generator: options.seed.map(Generator::new) })
     }
 
+    /// How many of the largest logits can bear on the choice after so many tokens have been `seen`.
+    pub fn contenders(&self, seen: usize) -> usize {
+        let count = if self.temperature == 0.0 { 1 } else { self.top_k };
+        match self.penalty {
+            1.0 => count,
+            1.0.. => count.saturating_add(seen),
+            _ => usize::MAX,
+        }
+    }
+
     /// The token that follows `ids`, whose logits are the vector given.
     pub fn choose(&mut self, logits: &Tensor, ids: &[i64]) -> Result<i64> {
         let logits = self.penalized(logits.to_dtype(DType::F32), ids)?;

@@ -8,14 +8,20 @@ use super::product::Product;
 use crate::element::Element;
 use crate::number::Float;
 use crate::simd::access::{load, prefetch};
-use crate::simd::{Isa, Vector};
+use crate::simd::{Isa, Vector, is_amd};
 
 /// The columns of `b` that are read side by side: enough sums to hide the latency of an addition.
 const DOT_COLS: usize = 4;
 
-/// How far ahead a stream is asked for, to cross pages early. It goes to the second-level cache,
-/// which can wait for more lines at once than the first.
+/// The same for a single row, except on AMD's CPUs. Intel's read eight streams a tenth faster than four.
+const LONE_ROW_COLS: usize = 8;
+
+/// How far ahead one of a few streams is asked for, to cross pages early. It goes to the second-level
+/// cache, which can wait for more lines at once than the first.
 const BYTES_AHEAD: usize = 4096;
+
+/// The same for each of a lone row's many streams, which go straight to the first cache.
+const LONE_ROW_BYTES_AHEAD: usize = 512;
 
 /// Up to this many rows, one pass over `b` serves all, with any instruction set.
 pub(super) const ONE_PASS_ROWS: usize = 3;
@@ -28,13 +34,15 @@ const MAX_SUMS: usize = 16;
 pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Product) {
     let Product { items, rows, cols, .. } = *product;
     let height = if I::REGISTERS > MAX_SUMS { 4 } else { ONE_PASS_ROWS };
+    let is_wide = cols >= LONE_ROW_COLS * LONE_ROW_COLS && !is_amd();
     let cuts = [0, rows - rows % height, rows];
     for &[start, end] in cuts.array_windows().filter(|[start, end]| start < end) {
         let kernel = match end - start {
-            1 => cover::<I, T, S, 1>,
-            2 => cover::<I, T, S, 2>,
-            4.. if const { I::REGISTERS > MAX_SUMS } => cover::<I, T, S, 4>,
-            _ => cover::<I, T, S, 3>,
+            1 if const { I::FMA } && is_wide => cover::<I, T, S, 1, LONE_ROW_COLS>,
+            1 => cover::<I, T, S, 1, DOT_COLS>,
+            2 => cover::<I, T, S, 2, DOT_COLS>,
+            4.. if const { I::REGISTERS > MAX_SUMS } => cover::<I, T, S, 4, DOT_COLS>,
+            _ => cover::<I, T, S, 3, DOT_COLS>,
         };
         // SAFETY: a part of a valid product, whose rows are a multiple of the kernel's.
         unsafe { kernel(isa, &product.block(0..items, start..end, 0..cols)) };
@@ -43,14 +51,15 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Pr
 
 /// # Safety
 /// As for [`multiply`], and `ROWS` divides the rows.
-unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize>(isa: I, product: &Product) {
-    let (gap, column) = (product.cols.div_ceil(DOT_COLS), product.depth * size_of::<S>());
-    let ahead = match column {
-        1..BYTES_AHEAD => {
-            BYTES_AHEAD.div_ceil(column).wrapping_mul(product.b.col_stride * size_of::<S>())
-        }
-        _ => BYTES_AHEAD,
-    };
+unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usize>(
+    isa: I,
+    product: &Product,
+) {
+    let (gap, column) = (product.cols.div_ceil(COLS), product.depth * size_of::<S>());
+    let mut ahead = if COLS == DOT_COLS { BYTES_AHEAD } else { LONE_ROW_BYTES_AHEAD };
+    if (1..ahead).contains(&column) {
+        ahead = ahead.div_ceil(column).wrapping_mul(product.b.col_stride * size_of::<S>());
+    }
     isa.run(
         #[inline(always)]
         || {
@@ -59,7 +68,7 @@ unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize>(isa: I, product
                     for strip in 0..product.rows / ROWS {
                         let corner = [item, strip * ROWS, col];
                         // SAFETY: the corner and its rows lie inside the product.
-                        unsafe { tile::<I, T, S, ROWS>(isa, product, corner, gap, ahead) };
+                        unsafe { tile::<I, T, S, ROWS, COLS>(isa, product, corner, gap, ahead) };
                     }
                 }
             }
@@ -73,7 +82,7 @@ unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize>(isa: I, product
 /// As for [`multiply`], and the corner and its `ROWS` lie inside the product.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
-unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize>(
+unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usize>(
     isa: I,
     product: &Product,
     [item, row, col]: [usize; 3],
@@ -81,13 +90,16 @@ unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize>(
     ahead: usize,
 ) {
     let lanes = T::Vector::<I>::LANES;
-    let cols = (0..DOT_COLS).filter(|j| col + j * gap < product.cols).count();
-    let mut sums = [[T::Vector::<I>::splat(isa, T::ZERO); DOT_COLS]; ROWS];
-    let (mut a, mut b) = ([std::ptr::null(); ROWS], [std::ptr::null(); DOT_COLS]);
+    let mut cols = 0;
+    for j in 0..COLS {
+        cols += usize::from(col + j * gap < product.cols);
+    }
+    let mut sums = [[T::Vector::<I>::splat(isa, T::ZERO); COLS]; ROWS];
+    let (mut a, mut b) = ([std::ptr::null(); ROWS], [std::ptr::null(); COLS]);
     for i in 0..ROWS {
         a[i] = product.a.at::<T>(item, row + i, 0);
     }
-    for j in 0..DOT_COLS {
+    for j in 0..COLS {
         // Past the edge the last column is summed again, and dropped.
         b[j] = product.b.at::<S>(item, 0, col + j.min(cols - 1) * gap);
     }
@@ -95,18 +107,19 @@ unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize>(
     // SAFETY: every access is to an element of the tile's rows, columns and terms.
     unsafe {
         for step in 0..whole {
-            for j in 0..DOT_COLS {
-                prefetch::<2>(b[j].add(step * lanes).wrapping_byte_add(ahead).cast());
+            for j in 0..COLS {
+                let later = b[j].add(step * lanes).wrapping_byte_add(ahead).cast();
+                if COLS == DOT_COLS { prefetch::<2>(later) } else { prefetch::<1>(later) }
             }
-            add_terms::<I, T, S, ROWS>(isa, &mut sums, a, b, step * lanes, None);
+            add_terms::<I, T, S, ROWS, COLS>(isa, &mut sums, a, b, step * lanes, None);
         }
         if rest > 0 {
-            add_terms::<I, T, S, ROWS>(isa, &mut sums, a, b, whole * lanes, Some(rest));
+            add_terms::<I, T, S, ROWS, COLS>(isa, &mut sums, a, b, whole * lanes, Some(rest));
         }
         let totals = add_lanes::<I, T>(sums.as_flattened());
         for i in 0..ROWS {
             for j in 0..cols {
-                let mut total = totals[i * DOT_COLS + j];
+                let mut total = totals[i * COLS + j];
                 if let Some(addend) = &product.addend {
                     total += *addend.at::<T>(item, row + i, col + j * gap);
                 }
@@ -119,15 +132,15 @@ unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize>(
 /// # Safety
 /// Each pointer has a vector's elements, or `len`, from `term` on.
 #[inline(always)]
-unsafe fn add_terms<I: Isa, T: Float, S: Element, const ROWS: usize>(
+unsafe fn add_terms<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usize>(
     isa: I,
-    sums: &mut [[T::Vector<I>; DOT_COLS]; ROWS],
+    sums: &mut [[T::Vector<I>; COLS]; ROWS],
     a: [*const T; ROWS],
-    b: [*const S; DOT_COLS],
+    b: [*const S; COLS],
     term: usize,
     len: Option<usize>,
 ) {
-    for j in 0..DOT_COLS {
+    for j in 0..COLS {
         // SAFETY: the caller's promise.
         unsafe {
             let factor = load::<I, T, S>(isa, b[j].add(term), len);

@@ -58,29 +58,36 @@ pub fn reduce(op: Reduction, array: &Array, dims: &[usize], dtype: DType) -> Res
     if layout.numel() == 0 {
         return full(&kept_dims, identity, dtype);
     }
-    // Both groups of dims go into memory order, where most of them merge.
-    let in_memory_order = |dims: &[usize]| {
-        let group = layout.permute(dims);
-        let order = group.memory_order();
-        (group.permute(&order).merged(), order)
-    };
-    let ((outputs, order), (terms, _)) = (in_memory_order(&kept), in_memory_order(dims));
-    let both =
-        |of: fn(&Layout) -> &[usize]| of(&terms).iter().chain(of(&outputs)).copied().collect();
-    let mut partial =
-        array.with_layout(Layout::new(both(Layout::dims), both(Layout::strides), layout.offset())?);
-
-    // The dims to reduce come first. The longest goes first, which leaves the least to store.
-    while let Some(dim) = (0..terms.rank())
-        .filter(|&dim| partial.dims()[dim] > 1)
-        .max_by_key(|&dim| partial.dims()[dim])
+    let (joined, reduced, result) = if array.is_contiguous()
+        && dims.iter().copied().eq(0..dims.len())
     {
-        partial = shorten(op, &partial, dim, terms.rank())?;
-    }
-    if terms.rank() == 0 {
+        // The gradient of a bias, in few steps.
+        let result = Layout::contiguous(&kept_dims)?;
+        let matrix = Layout::contiguous(&[array.numel() / result.numel(), result.numel()])?;
+        (matrix.shifted(layout.offset()), 1, result)
+    } else {
+        // Both groups of dims go into memory order, where most of them merge.
+        let in_memory_order = |dims: &[usize]| {
+            let group = layout.permute(dims);
+            let order = group.memory_order();
+            (group.permute(&order).merged(), order)
+        };
+        let ((outputs, order), (terms, _)) = (in_memory_order(&kept), in_memory_order(dims));
+        let both =
+            |of: fn(&Layout) -> &[usize]| of(&terms).iter().chain(of(&outputs)).copied().collect();
+        let joined = Layout::new(both(Layout::dims), both(Layout::strides), layout.offset())?;
+        (joined, terms.rank(), Layout::dense(&kept_dims, order.iter().copied())?)
+    };
+    let mut partial = array.with_layout(joined);
+    if partial.numel() == result.numel() {
         partial = contiguous(&partial, dtype)?;
     }
-    let result = Layout::dense(&kept_dims, order.iter().copied())?;
+    // The dims to reduce come first. The longest goes first, which leaves the least to store.
+    while let Some(dim) =
+        (0..reduced).filter(|&dim| partial.dims()[dim] > 1).max_by_key(|&dim| partial.dims()[dim])
+    {
+        partial = shorten(op, &partial, dim, reduced)?;
+    }
     Ok(Array::new(partial.into_parts().0, result))
 }
 

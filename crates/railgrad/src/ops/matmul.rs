@@ -118,7 +118,8 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
             return linear(x, weight, None)?.try_add(bias);
         }
     }
-    if x.rank() != 2 || weight.rank() != 2 {
+    // The product joins the leading dims of a contiguous input by itself.
+    if !(x.rank() == 2 || x.rank() > 2 && x.is_contiguous()) || weight.rank() != 2 {
         return reshape("reshape", &linear(&as_rows(x)?, &as_rows(weight)?, bias)?, &dims);
     }
 
@@ -127,7 +128,11 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
     let inputs = [arg(x), arg(weight), bias.map_or(Arg::Number(0.into()), arg)];
     let recording = Recording::begin(&inputs, [InputFor(0, 1), InputFor(1, 0)]);
     Ok(recording.finish("linear", output, |grad, [x, weight], needs| {
-        let of_weight = needs[1].then(|| grad.t().matmul(&x));
+        let rows = |x: &Tensor| as_rows(x).or_panic_in("linear");
+        let of_weight = needs[1].then(|| match x.rank() {
+            2 => grad.t().matmul(&x),
+            _ => rows(&grad).t().matmul(&rows(&x)),
+        });
         // The input's gradient can then take its memory, which lowers the peak of a step.
         drop(x);
         [needs[0].then(|| grad.linear(&weight.t(), None)), of_weight, Some(grad)]

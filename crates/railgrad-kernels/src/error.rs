@@ -79,11 +79,18 @@ impl From<io::Error> for Error {
     }
 }
 
+/// The one call that an [`error!`](crate::error!) compiles to.
+#[cold]
+#[inline(never)]
+pub fn formatted(kind: ErrorKind, text: fmt::Arguments) -> Error {
+    Error::new(kind, fmt::format(text))
+}
+
 /// An [`Error`] from the name of its kind and a format string.
 #[macro_export]
 macro_rules! error {
     ($kind:ident, $($text:tt)+) => {
-        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($text)+))
+        $crate::error::formatted($crate::error::ErrorKind::$kind, format_args!($($text)+))
     };
 }
 

@@ -63,7 +63,8 @@ impl Checkpoint {
     #[track_caller]
     pub fn capture(model: &(impl Module + ?Sized), optimizer: &(impl Optimizer + ?Sized)) -> Self {
         let generator = Generator::current().state().map(u64::cast_signed).to_vec();
-        let mut tensors = StateDict::from([(GENERATOR.into(), Tensor::from(generator))]);
+        let mut tensors = StateDict::new();
+        tensors.insert(GENERATOR.into(), Tensor::from(generator));
         for (prefix, state) in [(MODEL, model.state_dict()), (OPTIMIZER, optimizer.state_dict())] {
             tensors.extend(state.into_iter().map(|(key, value)| (format!("{prefix}{key}"), value)));
         }
@@ -91,7 +92,8 @@ impl Checkpoint {
     /// old file whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         file::save(path.as_ref(), |writer| {
-            let mut metadata = Metadata::from([
+            let mut metadata = Metadata::new();
+            metadata.extend([
                 (VERSION.into(), CURRENT_VERSION.into()),
                 (OPTIMIZER_NAME.into(), self.optimizer.clone()),
                 (PARAMETERS.into(), json!(self.parameters).to_string()),
@@ -154,8 +156,11 @@ impl Checkpoint {
     }
 
     fn section(&self, prefix: &str) -> StateDict {
-        let entries = self.tensors.iter();
-        entries.filter_map(|(key, x)| Some((key.strip_prefix(prefix)?.into(), x.clone()))).collect()
+        let (entries, mut section) = (self.tensors.iter(), StateDict::new());
+        section.extend(
+            entries.filter_map(|(key, x)| Some((key.strip_prefix(prefix)?.into(), x.clone()))),
+        );
+        section
     }
 
     fn generator(&self) -> Result<Generator> {

@@ -40,7 +40,8 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Pr
         let kernel = match end - start {
             1 if const { I::FMA } && is_wide => cover::<I, T, S, 1, LONE_ROW_COLS>,
             1 => cover::<I, T, S, 1, DOT_COLS>,
-            2 => cover::<I, T, S, 2, DOT_COLS>,
+            2 if const { I::FMA } => cover::<I, T, S, 2, DOT_COLS>,
+            2 => cover::<I, T, S, 1, DOT_COLS>,
             4.. if const { I::REGISTERS > MAX_SUMS } => cover::<I, T, S, 4, DOT_COLS>,
             _ => cover::<I, T, S, 3, DOT_COLS>,
         };

@@ -91,7 +91,9 @@ const FLOATS: [[DType; 2]; 8] =
     [[F32; 2], [F32; 2], [F64; 2], [F32; 2], [F16; 2], [BF16; 2], [F32, F16], [F32, BF16]];
 
 /// Rows, terms and columns that cross the edge of each kind of block, on each path.
-const AWKWARD: [[usize; 3]; 16] = [
+const AWKWARD: [[usize; 3]; 18] = [
+    [1, 531, 203],
+    [530, 520, 70],
     [1, 4200, 37],
     [37, 4200, 1],
     [3, 700, 301],

@@ -73,7 +73,10 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(
                 (_, true) if const { tile_vectors::<I>() == 2 } => {
                     of_height::<I, T, S, 2, false>(part.rows)
                 }
-                _ => of_height::<I, T, S, 2, true>(part.rows),
+                _ if const { T::Vector::<I>::LANES > 1 } => {
+                    of_height::<I, T, S, 2, true>(part.rows)
+                }
+                _ => unreachable!("single lanes are always full"),
             };
             // SAFETY: a part of a valid product, which the kernel's tiles cover exactly.
             unsafe { kernel(isa, &part, panel_stride, next) };

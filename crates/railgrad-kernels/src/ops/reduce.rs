@@ -98,10 +98,10 @@ impl Reduction {
     /// Its identity, and its inner loops.
     pub(super) fn loops<T: Number>(self) -> (T, &'static dyn Loops<T>) {
         match self {
-            Self::Sum => (T::ZERO, &Combine(T::plus)),
-            Self::Prod => (T::ONE, &Combine(T::times)),
-            Self::Max => (T::LOWEST, &Combine(<T as Number>::maximum)),
-            Self::Min => (T::HIGHEST, &Combine(<T as Number>::minimum)),
+            Self::Sum => (T::ZERO, &Combine::<_>(T::plus)),
+            Self::Prod => (T::ONE, &Combine::<_, false>(T::times)),
+            Self::Max => (T::LOWEST, &Combine::<_>(<T as Number>::maximum)),
+            Self::Min => (T::HIGHEST, &Combine::<_>(<T as Number>::minimum)),
         }
     }
 }
@@ -114,11 +114,12 @@ pub(super) trait Loops<T>: Sync {
     fn down(&self, values: &[T], rows: usize, pitch: usize, out: &mut [T]);
 }
 
-struct Combine<F>(F);
+/// Loops that are compiled for each instruction set if they are `BUSY`.
+struct Combine<F, const BUSY: bool = true>(F);
 
-impl<T: Number, F: Fn(T, T) -> T + Copy + Sync> Loops<T> for Combine<F> {
+impl<T: Number, F: Fn(T, T) -> T + Copy + Sync, const BUSY: bool> Loops<T> for Combine<F, BUSY> {
     fn along(&self, values: &[T], len: usize, identity: T, out: &mut [T]) {
-        vectorize!(_isa => for (out, line) in out.iter_mut().zip(values.chunks(len)) {
+        vectorize!(if BUSY, for (out, line) in out.iter_mut().zip(values.chunks(len)) {
             *out = fold(line, identity, self.0);
         });
     }
@@ -126,7 +127,7 @@ impl<T: Number, F: Fn(T, T) -> T + Copy + Sync> Loops<T> for Combine<F> {
     fn down(&self, values: &[T], rows: usize, pitch: usize, out: &mut [T]) {
         let (combine, len, quarter) = (self.0, out.len(), rows / 4);
         let row = move |index: usize| &values[index * pitch..][..len];
-        vectorize!(_isa => {
+        vectorize!(if BUSY, {
             // A row from each quarter, so that memory is read in four long sweeps.
             for first in 0..quarter {
                 let (a, b) = (row(first), row(first + quarter));

@@ -45,8 +45,10 @@ pub fn accumulate(op: Running, x: &Array, dim: usize) -> Result<Array> {
         }
         let backwards = matches!(op, Running::SumFromEnd);
         match op {
-            Running::Product => scan([x], dim, false, S::ONE, by::<T, S>(S::times)),
-            _ => scan([x], dim, backwards, S::ZERO, by::<T, S>(S::plus)),
+            Running::Product => {
+                scan::<_, _, _, 1, false>([x], dim, false, S::ONE, by::<T, S>(S::times))
+            }
+            _ => scan::<_, _, _, 1, true>([x], dim, backwards, S::ZERO, by::<T, S>(S::plus)),
         }
     }
     if !x.dtype().is_float() {
@@ -60,7 +62,7 @@ pub fn accumulate(op: Running, x: &Array, dim: usize) -> Result<Array> {
 /// `s[i] = terms[i] + links[i + 1] * s[i + 1]`. The two float arrays have one shape.
 pub fn recurrence(links: &Array, terms: &Array, dim: usize, backwards: bool) -> Result<Array> {
     with_float!(links.dtype(), T => {
-        scan([links, terms], dim, backwards, 0.0, move |carried: &mut f64, [link, term]: [T; 2], at| {
+        scan::<_, _, _, 2, false>([links, terms], dim, backwards, 0.0, move |carried: &mut f64, [link, term]: [T; 2], at| {
             let (link, term) = (link.cast::<f64>(), term.cast::<f64>());
             let value = term + if backwards || at == 0 { *carried } else { link * *carried };
             *carried = if backwards { link * value } else { value };
@@ -74,7 +76,7 @@ pub fn recurrence(links: &Array, terms: &Array, dim: usize, backwards: bool) -> 
 pub fn extreme_positions(x: &Array, dim: usize, largest: bool) -> Result<Array> {
     with_number!(x.dtype(), T => {
         let start = (if largest { T::LOWEST } else { T::HIGHEST }, 0);
-        scan([x], dim, false, start, move |best: &mut (T, i64), [x]: [T; 1], at| {
+        scan::<_, _, _, 1, false>([x], dim, false, start, move |best: &mut (T, i64), [x]: [T; 1], at| {
             let wins = Number::is_nan(x) | if largest { x >= best.0 } else { x <= best.0 };
             *best = if wins { (x, at as i64) } else { *best };
             best.1
@@ -84,7 +86,8 @@ pub fn extreme_positions(x: &Array, dim: usize, largest: bool) -> Result<Array> 
 
 /// Walks each line of arrays of one shape. `step` gets the line's state, its elements at one
 /// position and that position, and gives the result there. The result lies like the first input.
-fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize>(
+/// Only a scan that `IS_BUSY` is compiled for each instruction set.
+fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize, const IS_BUSY: bool>(
     inputs: [&Array; N],
     dim: usize,
     backwards: bool,
@@ -129,7 +132,7 @@ fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize>(
     let bands = width.div_ceil(band);
     threads::for_each_range(slabs * bands, GRAIN / (len * band), |tasks| {
         let mut states = vec![start; band];
-        vectorize!(_isa => for task in tasks {
+        vectorize!(if IS_BUSY, for task in tasks {
             let (slab, column) = (task / bands, task % bands * band);
             let states = &mut states[..band.min(width - column)];
             states.fill(start);

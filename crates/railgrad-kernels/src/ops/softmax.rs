@@ -134,9 +134,13 @@ pub fn log_softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
 pub fn softmax_backward(grad: &Array, y: &Array, dim: usize) -> Result<Array> {
     let len = y.dims()[dim];
     with_float!(y.dtype(), T => map_lines::<T, 2>([grad, y], dim, y.dtype(), LINE_GRAIN, &|_, [grad, y], out| {
-        vectorize!(_isa => for ((grad, y), out) in grad.chunks(len).zip(y.chunks(len)).zip(out.chunks_mut(len)) {
+        vectorize!(_isa => for line in 0..y.len() / len {
+            let start = line * len;
+            let (grad, y, out) = (&grad[start..][..len], &y[start..][..len], &mut out[start..][..len]);
             let mean = sum_of([grad, y], |[g, y]| g * y);
-            out.iter_mut().zip(grad).zip(y).for_each(|((out, &g), &y)| *out = y * (g - mean));
+            for i in 0..len {
+                out[i] = y[i] * (grad[i] - mean);
+            }
         })
     }))
 }

@@ -19,7 +19,7 @@ use crate::strided::lines::{Lines, Rectangle, build};
 use crate::strided::{GRAIN, Input, Map, map};
 use crate::{error::Result, math, vectorize, with_float};
 
-/// The fewest elements that fill the vectors: of a row, and of a run whose terms are costly.
+/// The fewest elements that fill the vectors: of a row, and of a run whose terms are staged.
 const LONG: usize = 32;
 
 /// The rows whose terms are added one after the other, before the sums are combined as a tree.
@@ -27,19 +27,20 @@ const ROWS: usize = 64;
 
 /// A function of an element and of the centre of its group.
 trait Term: Copy + Sync {
-    /// Whether it is too large to vectorise inside a fold, and needs a loop of its own.
-    const IS_COSTLY: bool;
+    /// Whether it has a loop of its own before the sum: it is too large to vectorise inside a fold,
+    /// or too rare to repay compiling one.
+    const IS_STAGED: bool;
 
     fn of<T: Float>(self, isa: impl Isa, x: T, centre: T) -> T;
 }
 
 macro_rules! terms {
-    ($($name:ident $(($field:ty))?, $costly:literal => |$self:ident, $isa:pat, $x:ident, $centre:pat_param| $term:expr;)+) => {$(
+    ($($name:ident $(($field:ty))?, $staged:literal => |$self:ident, $isa:pat, $x:ident, $centre:pat_param| $term:expr;)+) => {$(
         #[derive(Clone, Copy)]
         struct $name $(($field))?;
 
         impl Term for $name {
-            const IS_COSTLY: bool = $costly;
+            const IS_STAGED: bool = $staged;
 
             #[inline(always)]
             fn of<T: Float>($self, $isa: impl Isa, $x: T, $centre: T) -> T {
@@ -50,12 +51,12 @@ macro_rules! terms {
 }
 
 terms! {
-    Deviation, false => |self, _, x, centre| x - centre;
+    Deviation, true => |self, _, x, centre| x - centre;
     Square, false => |self, _, x, centre| (x - centre) * (x - centre);
     Exp, true => |self, isa, x, centre| math::exp(isa, x - centre);
     Abs, false => |self, _, x, _| x.abs();
     Power(f64), true => |self, isa, x, _| math::pow(isa, x.abs(), T::of(self.0));
-    UnlessNan, false => |self, _, x, _| if x.is_nan() { T::ZERO } else { x };
+    UnlessNan, true => |self, _, x, _| if x.is_nan() { T::ZERO } else { x };
 }
 
 /// The elements of an array, grouped by the result that they go into.
@@ -106,7 +107,7 @@ impl<'a> Groups<'a> {
             Some(centres) => contiguous(centres, T::DTYPE),
             None => full(&dims, 0.into(), T::DTYPE),
         };
-        if let Some(runs) = self.as_runs(if F::IS_COSTLY { LONG } else { 2 }) {
+        if let Some(runs) = self.as_runs(if F::IS_STAGED { LONG } else { 2 }) {
             return sum_along::<T, F>(&runs, term, listed()?.as_slice().expect("packed as `T`s"));
         }
         if let Some(columns) = self.as_columns() {
@@ -133,7 +134,7 @@ fn sum_along<T: Float, F: Term>(runs: &Array, term: F, centres: &[T]) -> Result<
     sum_runs::<T, T>(runs, &|first, values, sums| {
         let len = values.len() / sums.len();
         let centres = &centres[first..][..sums.len()];
-        if const { F::IS_COSTLY } {
+        if const { F::IS_STAGED } {
             let mut terms = vec![T::ZERO; len];
             for (line, sum) in sums.chunks_mut(1).enumerate() {
                 let (lanes, centre) = (terms.iter_mut().zip(&values[line * len..]), centres[line]);

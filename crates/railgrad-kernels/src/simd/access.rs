@@ -1,5 +1,6 @@
 //! Moving elements between memory and vectors: partly, widened, transposed, or ahead of time.
 
+use super::vector::MAX_LANES;
 use super::{Isa, Vector};
 use crate::dtype::DType;
 use crate::element::Element;
@@ -17,12 +18,20 @@ pub(crate) unsafe fn load<I: Isa, T: Float, S: Element>(
 ) -> T::Vector<I> {
     // SAFETY: the caller's promise.
     unsafe {
-        match (S::DTYPE, len) {
-            (DType::F16, None) => Vector::load_f16(isa, from.cast()),
-            (DType::BF16, None) => Vector::load_bf16(isa, from.cast()),
-            (DType::F16 | DType::BF16, Some(len)) => Vector::load_cast(isa, from, len),
-            (_, None) => Vector::load(isa, from.cast()),
-            (_, Some(len)) => Vector::load_first(isa, from.cast(), len),
+        if const { size_of::<S>() == 2 } {
+            let (mut padded, mut from) = ([S::default(); MAX_LANES], from);
+            if let Some(len) = len {
+                padded.as_mut_ptr().copy_from_nonoverlapping(from, len);
+                from = padded.as_ptr();
+            }
+            return match S::DTYPE {
+                DType::F16 => Vector::load_f16(isa, from.cast()),
+                _ => Vector::load_bf16(isa, from.cast()),
+            };
+        }
+        match len {
+            None => Vector::load(isa, from.cast()),
+            Some(len) => Vector::load_first(isa, from.cast(), len),
         }
     }
 }

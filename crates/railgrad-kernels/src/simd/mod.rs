@@ -207,8 +207,14 @@ macro_rules! dispatch {
 
 /// As [`dispatch!`], for loops without explicit vectors. They are the same code at the scalar level
 /// and at the target's baseline, so those two share one copy.
+///
+/// After `if BUSY,` with a constant that is false, that copy is the only one. That is for loops that
+/// are too seldom run to repay compiling them three times, and give the same bits at every level.
 #[macro_export]
 macro_rules! vectorize {
+    (if $is_busy:expr, $body:expr) => {
+        if const { $is_busy } { $crate::vectorize!(_isa => $body) } else { $body }
+    };
     ($isa:ident => $body:expr) => {
         match $crate::simd::Active::get() {
             #[cfg(target_arch = "x86_64")]

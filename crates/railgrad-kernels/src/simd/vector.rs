@@ -4,7 +4,7 @@ use crate::element::{Element, bf16, f16};
 use std::ops::{Add, Mul};
 
 /// The most lanes that any vector has.
-const MAX_LANES: usize = 16;
+pub(super) const MAX_LANES: usize = 16;
 
 /// A register of `T`s in the instruction set `I`. Pointers need no alignment.
 pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
@@ -99,10 +99,10 @@ pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
     ///
     /// # Safety
     /// As for [`Vector::load`].
-    #[inline(always)]
+    #[inline(never)] // Without an instruction for it, it is long.
     unsafe fn load_f16(isa: I, from: *const f16) -> Self {
         // SAFETY: the caller's promise.
-        unsafe { Self::load_cast(isa, from, Self::LANES) }
+        unsafe { Self::load_cast(isa, from) }
     }
 
     /// Loads `LANES` elements of `bf16`, widened.
@@ -112,19 +112,19 @@ pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
     #[inline(always)]
     unsafe fn load_bf16(isa: I, from: *const bf16) -> Self {
         // SAFETY: the caller's promise.
-        unsafe { Self::load_cast(isa, from, Self::LANES) }
+        unsafe { Self::load_cast(isa, from) }
     }
 
-    /// As [`Vector::load_first`], casting the elements one by one.
+    /// As [`Vector::load`], casting the elements one by one.
     ///
     /// # Safety
-    /// As for [`Vector::load_first`].
+    /// As for [`Vector::load`].
     #[inline(always)]
-    unsafe fn load_cast<S: Element>(isa: I, from: *const S, len: usize) -> Self {
+    unsafe fn load_cast<S: Element>(isa: I, from: *const S) -> Self {
         let mut lanes = [T::default(); MAX_LANES];
-        // SAFETY: only lanes below `len` are read, and `lanes` holds any vector.
+        // SAFETY: the caller's promise, and `lanes` holds any vector.
         unsafe {
-            for (index, lane) in lanes[..len].iter_mut().enumerate() {
+            for (index, lane) in lanes[..Self::LANES].iter_mut().enumerate() {
                 *lane = from.add(index).read_unaligned().cast();
             }
             Self::load(isa, lanes.as_ptr())

@@ -77,7 +77,11 @@ pub fn load(path: impl AsRef<Path>) -> Result<StateDict> {
     let path = path.as_ref();
     match Format::of(path) {
         Some(Format::Safetensors) => Ok(safetensors::load(path)?.0),
-        Some(Format::Npy) => Ok(StateDict::from([(file::stem(path), npy::load(path)?)])),
+        Some(Format::Npy) => {
+            let mut tensors = StateDict::new();
+            tensors.insert(file::stem(path), npy::load(path)?);
+            Ok(tensors)
+        }
         Some(Format::Npz) => npz::load(path),
         Some(Format::Pytorch) => pytorch::load(path),
         Some(Format::Sharded) => sharded::load(path),

@@ -9,7 +9,8 @@ use crate::{DType, Result, Tensor};
 impl Engine {
     pub fn state_dict(&self) -> StateDict {
         let count = |count: u64| Tensor::from(count as i64);
-        let mut state = StateDict::from([("steps".into(), count(self.steps))]);
+        let mut state = StateDict::new();
+        state.insert("steps".into(), count(self.steps));
         for (g, group) in self.groups.iter().enumerate() {
             state.insert(format!("groups.{g}.params"), count(group.slots.len() as u64));
             for setting in self.method.settings() {

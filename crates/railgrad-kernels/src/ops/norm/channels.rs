@@ -166,14 +166,15 @@ impl Cells {
     /// `x` and `grad`, or only `x`, which needs no gains.
     fn map<T: Float, const N: usize>(&self, inputs: [&Array; N], planes: &[T]) -> Result<Array> {
         let Self { dim, channels, rows, size, per_slab, .. } = *self;
-        let planes = [0, 1, 2, N + 1].map(|plane| &planes[plane * rows * channels..]);
+        let plane = |plane: usize| &planes[plane * rows * channels..];
+        let planes = [plane(0), plane(1), plane(2), plane(N + 1)];
         let len = inputs[0].dims()[dim];
         let block = |mut line: usize, inputs: [&[T]; N], mut out: &mut [_]| {
             let (mut x, mut grad) = (inputs[0], inputs[N - 1]);
             if dim == 2 {
-                let lines = x.chunks(len).zip(grad.chunks(len)).zip(out.chunks_mut(len));
                 let mut channel = line % channels;
-                return dispatch!(isa => for ((x, grad), out) in lines {
+                return dispatch!(isa => for (nth, out) in out.chunks_mut(len).enumerate() {
+                    let (x, grad) = (&x[nth * len..][..len], &grad[nth * len..][..len]);
                     let row = lanewise(splat::<_, T>(isa, 0.0), #[inline(always)] |i| Vector::splat(isa, planes[i][channel]));
                     write(isa, out, #[inline(always)] move |at| linear::<_, T, N>(row, at.leaving(x), at.leaving(grad)));
                     channel = if channel + 1 == channels { 0 } else { channel + 1 };
@@ -182,10 +183,11 @@ impl Cells {
             while !out.is_empty() {
                 let (first, run) =
                     (line / size * channels, out.len().min((size - line % size) * len));
-                let stripes = planes.map(|plane| self.stripe(&plane[first..]));
-                let [a, b, c, d] = stripes.each_ref().map(|stripe| &stripe[..]);
+                let stripe = |plane: usize| self.stripe(&planes[plane][first..]);
+                let (a, b, c, d) = (&*stripe(0), &*stripe(1), &*stripe(2), &*stripe(3));
                 let part = out.split_off_mut(..run).expect("within the block").chunks_mut(a.len());
-                dispatch!(isa => for ((x, grad), out) in x.chunks(a.len()).zip(grad.chunks(a.len())).zip(part) {
+                dispatch!(isa => for (nth, out) in part.enumerate() {
+                    let (x, grad) = (&x[nth * a.len()..][..out.len()], &grad[nth * a.len()..][..out.len()]);
                     write(isa, out, #[inline(always)] move |at| {
                         linear::<_, T, N>([at.of(a), at.of(b), at.of(c), at.of(d)], at.leaving(x), at.leaving(grad))
                     });

@@ -6,6 +6,7 @@ use super::{Affine, Gradients, Norm, Span, Standard, moments_of_line, reshaped, 
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::number::Float;
+use crate::ops::fold::parts;
 use crate::ops::reduce::{Reduction, reduce};
 use crate::simd::{Isa, Vector};
 use crate::strided::lines::write_lines;
@@ -133,13 +134,12 @@ pub fn backward<T: Float>(
         // SAFETY: each block has sums of its own.
         let (of_weight, of_bias) =
             unsafe { slots.slice(start..start + 2 * channels) }.split_at_mut(channels);
-        let lines = x.chunks(len).zip(grad.chunks(len)).zip(out.chunks_mut(len));
-        dispatch!(isa => for (((x, grad), out), &moments) in lines.zip(&moments[first..]) {
+        dispatch!(isa => for (line, out) in out.chunks_mut(len).enumerate() {
+            let ([x, grad], moments) = (parts([x, grad], line * len, len), moments[first + line]);
             let standard = Standardizer::<_, T>::new(isa, Standard::new::<T>(moments, eps));
             let own = group * width..(group + 1) * width;
             let (weight, of_weight, of_bias) = (&weight[own.clone()], &mut of_weight[own.clone()], &mut of_bias[own]);
             group = if group + 1 == groups { 0 } else { group + 1 };
-            let channels = x.chunks(positions).zip(grad.chunks(positions)).enumerate();
 
             // The sums of the weighted gradient, with and without the standardised input.
             let mut trend = [0.0; 2];
@@ -151,11 +151,13 @@ pub fn backward<T: Float>(
                     [g * at.of(weight), x]
                 });
             } else {
-                for (i, (x, grad)) in channels.clone() {
+                for i in 0..width {
+                    let [x, grad] = parts([x, grad], i * positions, positions);
                     let sums = sums::<_, T>(isa, x.len(), #[inline(always)] move |at| [at.of(grad), standard.of(at, at.of(x))]);
                     of_weight[i] += T::of(sums[0]);
                     of_bias[i] += T::of(sums[1]);
-                    trend = [0, 1].map(|j| trend[j] + sums[j] * weight[i].cast::<f64>());
+                    let weight = weight[i].cast::<f64>();
+                    trend = [trend[0] + sums[0] * weight, trend[1] + sums[1] * weight];
                 }
             }
             let slope = splat::<_, T>(isa, trend[0] * share);
@@ -166,7 +168,8 @@ pub fn backward<T: Float>(
                 });
                 continue;
             }
-            for ((i, (x, grad)), out) in channels.zip(out.chunks_mut(positions)) {
+            for (i, out) in out.chunks_mut(positions).enumerate() {
+                let [x, grad] = parts([x, grad], i * positions, positions);
                 let weight: Lanes<_, T> = Vector::splat(isa, weight[i]);
                 write(isa, out, #[inline(always)] move |at| {
                     standard.gradient(at, at.leaving(x), at.leaving(grad) * weight, [slope, level])

@@ -161,9 +161,11 @@ impl Wanted {
     }
 
     fn into_tensors(self) -> Result<StateDict> {
-        let tensor = |(name, View { key, dtype, layout }): (String, View)| {
+        let mut tensors = StateDict::new();
+        for (name, View { key, dtype, layout }) in self.views {
             if layout.numel() == 0 {
-                return Ok((name, Tensor::try_zeros_with(layout.dims(), dtype)?));
+                tensors.insert(name, Tensor::try_zeros_with(layout.dims(), dtype)?);
+                continue;
             }
             let Part { span, buffer: Some(buffer), .. } = &self.parts[&key] else {
                 return Err(error!(Format, "damaged: the storage of `{name}` is missing"));
@@ -171,9 +173,9 @@ impl Wanted {
             // A dim of size 1 may claim any stride, and later sums must not overflow.
             let strides = layout.strides().iter().map(|&stride| stride.min(span.len())).collect();
             let layout = Layout::new(layout.dims().into(), strides, layout.offset() - span.start)?;
-            Ok((name, Tensor::from_array(Array::new(buffer.clone(), layout))))
-        };
-        self.views.into_iter().map(tensor).collect()
+            tensors.insert(name, Tensor::from_array(Array::new(buffer.clone(), layout)));
+        }
+        Ok(tensors)
     }
 }
 

@@ -26,7 +26,11 @@ impl Layout {
 
     /// The row-major layout.
     pub fn contiguous(dims: &[usize]) -> Result<Self> {
-        Self::dense(dims, 0..dims.len())
+        shape::count(dims)?;
+        match shape::inline_strides(dims) {
+            Some(strides) => Ok(Self { shape: dims.into(), strides, offset: 0 }),
+            None => Self::dense(dims, 0..dims.len()),
+        }
     }
 
     /// The layout without gaps whose dims lie in memory in `order`, outermost first.
@@ -299,6 +303,16 @@ fn is_packed(axes: impl DoubleEndedIterator<Item = (usize, usize)>) -> bool {
 #[cfg(test)]
 mod tests {
     use crate::testing::{Rng, positions};
+
+    #[test]
+    fn the_contiguous_layout_is_the_dense_one_in_the_order_of_its_dims() {
+        let mut rng = Rng::new(3);
+        for _ in 0..500 {
+            let dims = rng.dims(6, 5);
+            let dense = super::Layout::dense(&dims, 0..dims.len()).unwrap();
+            assert!(super::Layout::contiguous(&dims).unwrap().axes().eq(dense.axes()), "{dims:?}");
+        }
+    }
 
     #[test]
     fn a_reshaped_layout_visits_the_same_positions() {

@@ -73,8 +73,27 @@ impl Sizes {
 impl From<&[usize]> for Sizes {
     #[inline]
     fn from(sizes: &[usize]) -> Self {
-        sizes.iter().copied().collect()
+        if sizes.len() > INLINE {
+            return Self(Storage::Heap(sizes.into()));
+        }
+        Self(Storage::Inline { len: sizes.len() as u32, items: padded(sizes) })
     }
+}
+
+/// Filled up with ones. With no loop it stays in registers, where a copy of what a loop has just
+/// stored would have to wait for the stores.
+#[inline(always)]
+fn padded(sizes: &[usize]) -> [usize; INLINE] {
+    let at = |dim: usize| sizes.get(dim).copied().unwrap_or(1);
+    [at(0), at(1), at(2), at(3)]
+}
+
+/// The row-major strides of `dims`, which can be counted, if they need no allocation.
+#[inline(always)]
+pub(crate) fn inline_strides(dims: &[usize]) -> Option<Sizes> {
+    let [_, b, c, d] = padded(dims);
+    let items = [b.max(1) * c.max(1) * d.max(1), c.max(1) * d.max(1), d.max(1), 1];
+    (dims.len() <= INLINE).then_some(Sizes(Storage::Inline { len: dims.len() as u32, items }))
 }
 
 impl<'a> IntoIterator for &'a Sizes {

@@ -178,6 +178,25 @@ mod tests {
     }
 
     #[test]
+    fn logits_below_the_contenders_do_not_bear_on_the_choice() {
+        let logits = Tensor::from([3.0, 2.9, 2.8, 2.7, 2.6, 2.5, 2.4, 2.3]);
+        let new = || GenerateOptions::new().seed(3);
+        for options in [new(), new().top_k(3), new().top_p(0.9)] {
+            for (penalty, seen) in [(1.0, [0, 1]), (2.0, [0, 1]), (0.5, [6, 7])] {
+                let [mut all, mut few] = [(); 2].map(|()| Sampler::new(&options, penalty).unwrap());
+                let count = few.contenders(seen.len()).min(8) as i64;
+                let lowered = logits.masked_fill(&Tensor::arange(0, 8, 1).ge(count), -9.0);
+                for _ in 0..30 {
+                    assert_eq!(
+                        few.choose(&lowered, &seen).unwrap(),
+                        all.choose(&logits, &seen).unwrap()
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
     fn a_nan_among_the_logits_is_an_error() {
         let mut sampler = Sampler::new(&GenerateOptions::new(), 1.0).unwrap();
         let error = sampler.choose(&Tensor::from([1.0, f32::NAN, 2.0]), &[0]).unwrap_err();

@@ -119,11 +119,9 @@ pub(super) unsafe fn pad_last_group(run: &Run, read: &[DType], written: DType, b
     // SAFETY: the run has `rest` more elements, and a group of any dtype fits a stage.
     unsafe {
         for (input, (stage, dtype)) in stages.iter_mut().zip(read).enumerate() {
-            if run.steps[input] != 0 {
-                let (from, to) = (run.inputs[input].add(whole * dtype.size()), stage.as_mut_ptr());
-                from.copy_to_nonoverlapping(to.cast(), rest * dtype.size());
-                last.inputs[input] = to.cast();
-            }
+            let from = run.inputs[input].add(whole * run.steps[input]);
+            from.copy_to_nonoverlapping(stage.as_mut_ptr().cast(), rest * dtype.size());
+            last.inputs[input] = stage.as_ptr().cast();
         }
         body(&last);
         last.out.copy_to_nonoverlapping(run.out.add(whole * written.size()), rest * written.size());

@@ -11,6 +11,12 @@ fn weigh(inputs: [Input; 3], dtype: DType) -> Array {
     map!(Map::new(inputs, dtype), |a: f32, b: f32, c: f32| a + 2.0 * b + 4.0 * c).unwrap()
 }
 
+/// The same as a loop of many steps, whose last group is padded.
+fn weigh_padded(inputs: [Input; 3], dtype: DType) -> Array {
+    map!(Map::new(inputs, dtype), _isa, |a: f32, b: f64, c: f32| a + 2.0 * b as f32 + 4.0 * c)
+        .unwrap()
+}
+
 fn check(inputs: &[Array; 3], result: &Array) {
     let spread = |array: &Array| {
         values::<f32>(&array.with_layout(array.layout().broadcast_to(result.dims()).unwrap()))
@@ -35,7 +41,9 @@ fn any_mix_of_layouts_dtypes_and_broadcasts_matches_an_index_loop() {
             let dims = rng.varied_dims(round);
             let inputs = [(); 3].map(|()| broadcastable(&mut rng, &dims));
             let dtype = rng.pick(&[F32, F32, F64]);
-            check(&inputs, &weigh(inputs.each_ref().map(Input::from), dtype));
+            for weigh in [weigh, weigh_padded] {
+                check(&inputs, &weigh(inputs.each_ref().map(Input::from), dtype));
+            }
         }
     });
 }
@@ -86,6 +94,9 @@ fn a_small_result_overwrites_any_one_of_its_inputs() {
             let result = weigh(given, F32);
             assert_eq!(result.as_ptr(), address);
             check(&inputs, &result);
+            let [_, b, c] = inputs.each_ref().map(Input::from);
+            let own = Input::Owned(crate::ops::copy::cast(&inputs[0], F32).unwrap());
+            check(&inputs, &weigh_padded([own, b, c], F32));
         }
     });
 }
@@ -101,6 +112,7 @@ fn inputs_that_repeat_along_rows_of_any_length_match_an_index_loop() {
                 rng.contiguous(dtype, &dims, 100.0)
             });
             check(&inputs, &weigh(inputs.each_ref().map(Input::from), F32));
+            check(&inputs, &weigh_padded(inputs.each_ref().map(Input::from), F32));
             let floats = inputs.each_ref().map(|x| crate::ops::copy::cast(x, F32).unwrap());
             let own = |a: f32, b: f32, c: f32| a + 2.0 * b + 4.0 * c;
             check(&inputs, &crate::ops::user::ternary(floats.each_ref(), own).unwrap());

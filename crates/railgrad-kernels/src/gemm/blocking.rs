@@ -3,6 +3,7 @@
 use super::dots::ONE_PASS_ROWS;
 use super::product::Product;
 use super::tiles::TILE_ROWS;
+use crate::memory::ALIGN as LINE;
 use crate::number::Float;
 
 /// What may be counted on to stay in the first-level cache.
@@ -13,8 +14,8 @@ const NEAR_BYTES: usize = 32 << 10;
 const BLOCK_VECTORS: usize = 8 << 10;
 
 /// The most terms that a tile adds up in one go. More mean fewer passes over `c`, but narrower
-/// blocks and more rounding error. A transposed `a` gets half, as each block of `b` packs it anew,
-/// and so does a wide `b` that is read in place, to bound the pages that it spans.
+/// blocks and more rounding error. A transposed `a` gets half if `b` has several blocks, as each packs
+/// it anew. So does a wide `b` that is read in place, to bound the pages that it spans.
 const TILE_DEPTH: usize = 512;
 
 /// The rows of `a` that are packed, or multiplied, at once. A multiple of every tile and vector.
@@ -36,6 +37,10 @@ const WIDENED_ROWS: usize = 3;
 /// A `b` whose rows are at most this far apart spreads over enough cache sets and few enough pages
 /// to be read in place.
 const UNPACKED_BYTES: usize = 2048;
+
+/// From this many rows on, such a `b` is packed all the same if a panel is only one cache line wide,
+/// since its lines then crowd into a few sets.
+const NARROW_PACKED_ROWS: usize = 96;
 
 /// Up to this many rows, a transposed `b` is used too seldom to repay packing.
 const DOT_ROWS: usize = 16;
@@ -114,10 +119,13 @@ impl Blocking {
     fn for_tiles<T: Float>(product: &Product, lanes: usize, width: usize) -> Self {
         let Product { rows, cols, depth, a, b, .. } = *product;
         let near = NEAR_BYTES / size_of::<T>();
-        let is_spread = b.col_stride == 1 && b.row_stride <= UNPACKED_BYTES / size_of::<T>();
+        let mut room = BLOCK_VECTORS * lanes;
+        let is_brief = rows < NARROW_PACKED_ROWS || width * size_of::<T>() > LINE;
+        let is_spread =
+            is_brief && b.col_stride == 1 && b.row_stride <= UNPACKED_BYTES / size_of::<T>();
         let is_wide = is_spread && b.row_stride > UNPACKED_BYTES / size_of::<T>() / 2;
-        let mut depth =
-            even_step(depth, TILE_DEPTH / if a.col_stride > 1 || is_wide { 2 } else { 1 }, 16);
+        let repacks_a = a.col_stride > 1 && cols > room / TILE_DEPTH;
+        let mut depth = even_step(depth, TILE_DEPTH / if repacks_a || is_wide { 2 } else { 1 }, 16);
         let is_near = |stride: usize| depth.saturating_mul(stride) <= near;
         let is_compact = is_near(b.row_stride) || b.row_stride <= width;
 
@@ -131,7 +139,6 @@ impl Blocking {
         let packs_b = !(in_place && is_readable);
         let packs_a = a.dtype != T::DTYPE || !(is_near(a.col_stride) || cols <= width || streams);
 
-        let mut room = BLOCK_VECTORS * lanes;
         if rows <= LOOKAHEAD_ROWS && !packs_a {
             room /= 2;
         }

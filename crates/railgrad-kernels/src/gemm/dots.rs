@@ -20,8 +20,9 @@ const LONE_ROW_COLS: usize = 8;
 /// cache, which can wait for more lines at once than the first.
 const BYTES_AHEAD: usize = 4096;
 
-/// The same for each of a lone row's many streams, which go straight to the first cache.
-const LONE_ROW_BYTES_AHEAD: usize = 512;
+/// The same for streams that go straight to the first cache: a lone row's many, and any on AMD's
+/// CPUs before AVX-512.
+const NEAR_BYTES_AHEAD: usize = 512;
 
 /// Up to this many rows, one pass over `b` serves all, with any instruction set.
 pub(super) const ONE_PASS_ROWS: usize = 3;
@@ -57,13 +58,14 @@ unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usi
     product: &Product,
 ) {
     let (gap, column) = (product.cols.div_ceil(COLS), product.depth * size_of::<S>());
-    let mut ahead = if COLS == DOT_COLS { BYTES_AHEAD } else { LONE_ROW_BYTES_AHEAD };
+    let is_near = COLS == LONE_ROW_COLS || I::REGISTERS <= MAX_SUMS && is_amd();
+    let mut ahead = if is_near { NEAR_BYTES_AHEAD } else { BYTES_AHEAD };
     if (1..ahead).contains(&column) {
         ahead = ahead.div_ceil(column).wrapping_mul(product.b.col_stride * size_of::<S>());
     }
     isa.run(
         #[inline(always)]
-        || {
+        move || {
             for item in 0..product.items {
                 for col in 0..gap {
                     for strip in 0..product.rows / ROWS {

@@ -19,17 +19,18 @@ pub(super) unsafe fn pack<I: Isa, T: Float, S: Element>(
     to: &Matrix,
     panel_stride: usize,
 ) {
-    let (lanes, width) = (T::Vector::<I>::LANES, panel_cols::<I, T>());
     let (from, to) = (*from, *to);
-    let target = |item, row, col: usize| {
-        to.at::<T>(item, row, 0).wrapping_add(col / width * panel_stride + col % width)
-    };
-    // A transposition costs the same however little of its square is filled.
-    let transposes = from.row_stride == 1 && rows * cols >= 4 * lanes && lanes > 1;
     // SAFETY: every access is to one of the `[items, rows, cols]` elements.
     isa.run(
         #[inline(always)]
-        || unsafe {
+        move || unsafe {
+            // In here these are constants. Captured, they would cost a division for each vector.
+            let (lanes, width) = (T::Vector::<I>::LANES, panel_cols::<I, T>());
+            let target = |item, row, col: usize| {
+                to.at::<T>(item, row, 0).wrapping_add(col / width * panel_stride + col % width)
+            };
+            // A transposition costs the same however little of its square is filled.
+            let transposes = from.row_stride == 1 && rows * cols >= 4 * lanes && lanes > 1;
             for item in 0..items {
                 if from.col_stride == 1 {
                     for row in 0..rows {
@@ -46,8 +47,8 @@ pub(super) unsafe fn pack<I: Isa, T: Float, S: Element>(
                         }
                     }
                 } else if transposes {
-                    for col in (0..cols).step_by(lanes) {
-                        for row in (0..rows).step_by(lanes) {
+                    for col in (0..cols.div_ceil(lanes)).map(|square| square * lanes) {
+                        for row in (0..rows.div_ceil(lanes)).map(|square| square * lanes) {
                             let source =
                                 (from.at::<S>(item, row, col).cast_const(), from.col_stride);
                             let target = (target(item, row, col), to.row_stride);

@@ -168,6 +168,7 @@ macro_rules! vector {
         splat: $splat:expr, load: $load:expr, store: $store:expr, add: $add:expr, mul: $mul:expr,
         mul_add: |$x:ident, $y:ident, $z:ident| $mul_add:expr,
         interleave: |$a:ident, $b:ident| $interleave:expr,
+        $(transpose: $transpose:expr,)?
         $(mul_add_pairs: $pairs:expr,)?
         $(stream: $stream:expr,)?
         $(load_lanes: |$from:ident, $start:ident, $end:ident| $load_lanes:expr,
@@ -218,6 +219,14 @@ pub struct $name($register);
                 // SAFETY: `self` proves the instruction set, and the caller the memory.
                 unsafe { $store(to, self.0) }
             }
+
+            $(
+                #[inline(always)]
+                fn transpose(rows: &mut [Self; $crate::simd::vector::MAX_LANES]) {
+                    // SAFETY: the rows prove the instruction set, and each is just a register.
+                    unsafe { $transpose(&mut *rows.as_mut_ptr().cast::<[$register; $lanes]>()) }
+                }
+            )?
 
             $(
                 #[inline(always)]

@@ -92,6 +92,7 @@ vector! {
         let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
         (_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31))
     },
+    transpose: transpose_eight,
     stream: _mm256_stream_ps,
     load_lanes: |from, start, end| _mm256_maskload_ps(from, words(start, end)),
     store_first: |to, len, x| _mm256_maskstore_ps(to, words(0, len), x),
@@ -187,6 +188,24 @@ unsafe fn mul_add_pairs(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
         );
     }
     sums
+}
+
+/// Crosses the halves of the registers in one round only, since that is the slow kind of shuffle.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn transpose_eight(rows: &mut [__m256; 8]) {
+    for row in 0..4 {
+        let (a, b) = (rows[row], rows[row + 4]);
+        (rows[row], rows[row + 4]) =
+            (_mm256_permute2f128_ps(a, b, 0x20), _mm256_permute2f128_ps(a, b, 0x31));
+    }
+    for _ in 0..2 {
+        let before = *rows;
+        for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
+            let (a, b) = (before[from], before[from + 2]);
+            (rows[to], rows[to + 1]) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        }
+    }
 }
 
 /// A mask of the bits from `start` to before `end`.

@@ -5,8 +5,9 @@
 //! as many rounds, every band of queries meets another band of keys. So no two tasks write the same
 //! row, nothing is kept twice, and the shape alone fixes the order of each sum.
 
+use super::span::Dim::{Features, Keys, Queries};
 use super::tile::{Lanes, QUERIES, Tile, scale, scale_rows, with_room};
-use super::{Attention, below, gather, lying_like, matrix, multiply, rows_of};
+use super::{Attention, below, gather, lying_like, matrix, rows_of};
 use crate::array::Array;
 use crate::gemm::product::Matrix;
 use crate::gemm::tasks::try_for_each;
@@ -120,12 +121,18 @@ impl<T: Float> Backward<'_, T> {
             let (len, of_scores) = (keys.len(), rows_of(slopes, width));
             let factors = [below(v, &keys), rows_of(grad_columns, width), of_scores];
             // SAFETY: `score` has checked the keys, and `slopes` is as large as the tile.
-            unsafe { multiply::<T>([len, features, count], factors, false)? };
+            unsafe {
+                tile.span.multiply::<T>([Keys, Features(features), Queries], factors, false)?
+            };
             tile.drop_out(Some(slopes));
             let lines = slopes.as_chunks_mut::<QUERIES>().0.iter_mut().zip(tile.lines());
             vectorize!(_isa => for (slopes, weights) in lines {
                 *slopes = std::array::from_fn(|i| weights[i] * (slopes[i] - means[i]));
             });
+            if self.of_mask.is_some() {
+                // Nothing else reads the corner that the product left as it was.
+                tile.span.hide(slopes, width, T::ZERO);
+            }
             tile.drop_out(None);
 
             let of_scores = rows_of(slopes, width);
@@ -134,9 +141,9 @@ impl<T: Float> Backward<'_, T> {
             let to_q = [of_scores.transposed(), below(k, &keys), rows_of(q_sums, depth)];
             // SAFETY: likewise, and the caller's promise.
             unsafe {
-                multiply::<T>([len, count, features], to_v, true)?;
-                multiply::<T>([len, count, depth], to_k, true)?;
-                multiply::<T>([count, len, depth], to_q, has_sums)?;
+                tile.span.multiply::<T>([Keys, Queries, Features(features)], to_v, true)?;
+                tile.span.multiply::<T>([Keys, Queries, Features(depth)], to_k, true)?;
+                tile.span.multiply::<T>([Queries, Keys, Features(depth)], to_q, has_sums)?;
                 if let Some(of_mask) = &self.of_mask {
                     let is_shared = of_mask.dims()[of_mask.rank() - 2] == 1;
                     let mut to = matrix(of_mask, head);

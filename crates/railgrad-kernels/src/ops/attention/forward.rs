@@ -1,7 +1,8 @@
 //! The forward pass. Each block of queries goes through its tiles alone.
 
+use super::span::Dim::{Features, Keys, Queries};
 use super::tile::{Lanes, QUERIES, Tile, scale_rows, with_room};
-use super::{Attention, below, lying_like, matrix, multiply, rows_of};
+use super::{Attention, below, lying_like, matrix, rows_of};
 use crate::array::Array;
 use crate::gemm::product::Matrix;
 use crate::gemm::tasks::try_for_each;
@@ -77,7 +78,7 @@ unsafe fn attend<T: Float>(
         tile.drop_out(None);
         let factors = [tile.matrix().transposed(), below(v, &keys), rows_of(sums, features)];
         // SAFETY: the caller's promise, and the tile has a weight for each of these keys.
-        unsafe { multiply::<T>([count, keys.len(), features], factors, has_sums)? };
+        unsafe { tile.span.multiply::<T>([Queries, Keys, Features(features)], factors, has_sums)? };
         has_sums = true;
     }
     if !has_sums {

@@ -5,6 +5,7 @@
 
 mod backward;
 mod forward;
+mod span;
 mod tile;
 
 use super::random::Stream;
@@ -12,8 +13,7 @@ use crate::array::Array;
 use crate::dtype::DType;
 use crate::element::Element;
 use crate::gemm::kernels;
-use crate::gemm::plan::Plan;
-use crate::gemm::product::{Matrix, Product};
+use crate::gemm::product::Matrix;
 use crate::layout::Layout;
 use crate::number::Float;
 use crate::{ensure, error::Result, shape, with_float};
@@ -175,20 +175,6 @@ fn below(x: Matrix, rows: &Range<usize>) -> Matrix {
 /// Row-major working memory as a matrix.
 fn rows_of<T: Float>(values: &mut [T], row_stride: usize) -> Matrix {
     Matrix::row_major(values.as_mut_ptr(), 0, row_stride)
-}
-
-/// `c = a · b`, or `c += a · b` if it `adds`.
-///
-/// # Safety
-/// That is a valid [`Product`] of `[rows, depth, cols]`, and `c` has contiguous rows of `T`.
-unsafe fn multiply<T: Float>(
-    [rows, depth, cols]: [usize; 3],
-    [a, b, c]: [Matrix; 3],
-    adds: bool,
-) -> Result<()> {
-    let product = Product { items: 1, rows, cols, depth, a, b, addend: adds.then_some(c), c };
-    // SAFETY: the caller's promise.
-    unsafe { Plan::<T>::new(&product).multiply(&product) }
 }
 
 /// Copies `[rows, cols]` elements into rows of `to` that are `stride` apart.

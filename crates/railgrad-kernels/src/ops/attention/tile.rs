@@ -4,7 +4,9 @@
 //! each query keeps to its own lane, with no sums across a vector. A few queries make narrow rows,
 //! which go several to a *line* of [`QUERIES`] lanes: lane `i` then belongs to query `i % width`.
 
-use super::{Attention, TILE, below, gather, matrix, multiply, position, rows_of};
+use super::span::Dim::{Features, Keys, Queries};
+use super::span::Span;
+use super::{Attention, TILE, below, gather, matrix, position, rows_of};
 use crate::dtype::DType;
 use crate::gemm::product::Matrix;
 use crate::gemm::scratch::Scratch;
@@ -40,8 +42,7 @@ pub fn with_room<T: Float, const N: usize>(
 pub struct Tile<'a, T> {
     attention: &'a Attention,
     head: usize,
-    queries: Range<usize>,
-    keys: Range<usize>,
+    pub span: Span,
     /// The length of a row.
     pub width: usize,
     /// The scaled queries, one in each column.
@@ -75,7 +76,8 @@ impl<'a, T: Float> Tile<'a, T> {
         // SAFETY: those queries are there.
         unsafe { gather([depth, queries.len()], q.transposed(), columns, width) };
         scale(&mut columns[..depth * width], T::of(attention.settings.scale));
-        Self { attention, head, queries, keys: 0..0, width, columns, scores, mask: Vec::new() }
+        let span = Span { keys: 0..0, queries, causal: attention.settings.causal };
+        Self { attention, head, span, width, columns, scores, mask: Vec::new() }
     }
 
     /// The scores or weights, with a row for each key.
@@ -85,15 +87,16 @@ impl<'a, T: Float> Tile<'a, T> {
 
     /// The same as whole lines. The rows that fill up the last have no weight.
     pub fn lines(&mut self) -> &mut [Lanes<T>] {
-        &mut self.scores.as_chunks_mut().0[..(self.keys.len() * self.width).div_ceil(QUERIES)]
+        &mut self.scores.as_chunks_mut().0[..(self.span.keys.len() * self.width).div_ceil(QUERIES)]
     }
 
     /// Computes the masked scores of `keys`, unless a mask of bools hides all. Says whether it did.
     pub fn score(&mut self, keys: Range<usize>) -> Result<bool> {
-        let (Attention { inputs, mask, settings, depth, .. }, width) = (self.attention, self.width);
-        let (first, count, len) = (self.queries.start, self.queries.len(), keys.len() * width);
+        let (Attention { inputs, mask, depth, .. }, width) = (self.attention, self.width);
+        let (first, count, len) =
+            (self.span.queries.start, self.span.queries.len(), keys.len() * width);
         assert!(keys.end <= self.attention.keys && len <= self.scores.len());
-        self.keys = keys.clone();
+        self.span.keys = keys.clone();
         let is_bool = mask.as_ref().is_some_and(|mask| mask.dtype() == DType::Bool);
         let mut terms = &[][..];
         if let Some(mask) = mask {
@@ -108,7 +111,7 @@ impl<'a, T: Float> Tile<'a, T> {
         let k = below(matrix(&inputs[1], self.head), &keys);
         let factors = [k, rows_of(self.columns, width), rows_of(self.scores, width)];
         // SAFETY: those keys are there, `new` filled the columns, and the scores have room.
-        unsafe { multiply::<T>([keys.len(), *depth, count], factors, false)? };
+        unsafe { self.span.multiply::<T>([Keys, Features(*depth), Queries], factors, false)? };
 
         let (scores, filling) = self.scores[..len.next_multiple_of(QUERIES)].split_at_mut(len);
         filling.fill(T::LOWEST);
@@ -123,14 +126,7 @@ impl<'a, T: Float> Tile<'a, T> {
                 }
             });
         }
-        if settings.causal {
-            let rows = keys.zip(scores.chunks_mut(width)).filter(|&(key, _)| key > first);
-            vectorize!(_isa => for (key, scores) in rows {
-                for (query, score) in (0..).zip(scores) {
-                    *score = if query < (key - first) as i32 { T::LOWEST } else { *score };
-                }
-            });
-        }
+        self.span.hide(self.scores, width, T::LOWEST);
         Ok(true)
     }
 
@@ -166,9 +162,10 @@ impl<'a, T: Float> Tile<'a, T> {
     pub fn drop_out(&mut self, values: Option<&mut [T]>) {
         let Attention { settings, queries, keys: all_keys, .. } = *self.attention;
         let Some((p, stream)) = settings.dropout else { return };
-        let (factor, width, keys) = (stream.dropout_factors::<T>(p), self.width, self.keys.clone());
+        let (factor, width, keys) =
+            (stream.dropout_factors::<T>(p), self.width, self.span.keys.clone());
         let first =
-            ((self.head * queries + self.queries.start) as u64).wrapping_mul(all_keys as u64);
+            ((self.head * queries + self.span.queries.start) as u64).wrapping_mul(all_keys as u64);
         let values = &mut values.unwrap_or(self.scores)[..keys.len() * width];
         let (shift, first) = (width.ilog2(), first.wrapping_add(keys.start as u64));
         vectorize!(_isa => for (i, value) in values.iter_mut().enumerate() {

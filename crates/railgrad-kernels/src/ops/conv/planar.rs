@@ -12,7 +12,7 @@ use crate::number::Float;
 use crate::ops::copy::contiguous;
 use crate::ops::planes::is_channels_last;
 use crate::simd::access::{prefetch, store};
-use crate::simd::{Isa, Vector};
+use crate::simd::{Isa, Vector, lanewise};
 use crate::{dispatch, threads};
 
 /// Vectors across filters must be at least this many times too wide.
@@ -24,6 +24,9 @@ const ROWS: usize = 7;
 
 /// The taps down a column that share their loads, where one's row is the other's next.
 const STACK: usize = 3;
+
+/// The pixels in a strip that a filter slides down, all of which stay in the first-level cache.
+const SLIDING_PIXELS: usize = 2048;
 
 /// The multiplications in a task.
 const TASK: usize = 1 << 17;
@@ -66,8 +69,14 @@ pub(super) unsafe fn run<T: Float>(pass: &Pass<T>, _: &dyn Tiles<T>) -> Result<(
 /// As for [`run`], and the rows of the source are contiguous.
 unsafe fn in_strips<T: Float>(pass: &Pass<T>) -> Result<()> {
     let ([images, rows, cols], filters) = (pass.windows(), &pass.filters);
-    let strips = rows.div_ceil(ROWS);
-    let work = (ROWS * cols * filters.outputs).saturating_mul(pass.depth().max(1));
+    let [down, across] = pass.sweeps;
+    let slides = filters.inputs == 1
+        && [down.taps, across.taps] == [STACK; 2]
+        && down.stride == down.dilation;
+    let height =
+        if slides { (SLIDING_PIXELS / cols.max(1)).clamp(ROWS, rows.max(ROWS)) } else { ROWS };
+    let strips = rows.div_ceil(height);
+    let work = (height * cols * filters.outputs).saturating_mul(pass.depth().max(1));
     threads::for_each_range(images * filters.groups * strips, TASK / work, |task| {
         let (plane, mut strip) = (task.start / strips, task.start % strips);
         let (mut image, mut group) = (plane / filters.groups, plane % filters.groups);
@@ -75,8 +84,14 @@ unsafe fn in_strips<T: Float>(pass: &Pass<T>) -> Result<()> {
             let planes = Planes::of(pass);
             for _ in task {
                 for output in 0..planes.filters.outputs {
+                    let strip = planes.strip([image, group, output], strip * height);
                     // SAFETY: the strip is inside the target, and this task's alone.
-                    unsafe { planes.strip(isa, [image, group, output], strip * ROWS) };
+                    unsafe {
+                        match slides {
+                            true => planes.slide(isa, strip, height),
+                            false => planes.tile(isa, strip),
+                        }
+                    }
                 }
                 (strip, group) = if strip + 1 < strips { (strip + 1, group) } else { (0, group + 1) };
                 (group, image) = if group < planes.filters.groups { (group, image) } else { (0, image + 1) };
@@ -122,34 +137,127 @@ impl<'a, T: Float> Planes<'a, T> {
         }
     }
 
-    /// Computes the rows from `top` on, of one filter of a group on an image.
-    ///
-    /// # Safety
-    /// As for [`in_strips`], and all four exist.
+    /// The rows from `top` on, of one filter of a group on an image.
     #[inline(always)]
-    unsafe fn strip<I: Isa>(&self, isa: I, [image, group, output]: [usize; 3], top: usize) {
-        let Self { sweeps: [down, across], filters, target, strides, .. } = self;
-        let (lanes, channel) = (T::Vector::<I>::LANES, group * filters.outputs + output);
-        let planes =
-            self.source.wrapping_add(image * strides[0] + group * filters.inputs * strides[1]);
+    fn strip(&self, [image, group, output]: [usize; 3], top: usize) -> Strip<T> {
+        let Self { sweeps: [down, _], filters, target, strides, .. } = self;
+        let channel = group * filters.outputs + output;
         let corner =
             image * target.steps[0] + channel * target.channel_step + top * target.steps[1];
-        let bias = T::Vector::<I>::splat(isa, self.bias.map_or(T::ZERO, |bias| bias[channel]));
+        Strip {
+            planes: self
+                .source
+                .wrapping_add(image * strides[0] + group * filters.inputs * strides[1]),
+            first_row: down.origin + top as i64 * down.stride as i64,
+            filter: [group, output],
+            bias: self.bias.map_or(T::ZERO, |bias| bias[channel]),
+            target: target.start.wrapping_add(corner),
+            rows: down.windows - top,
+        }
+    }
+
+    /// The first column of each vector of a row of the target, and its length if that is short.
+    /// The last overlaps the one before it, since some CPUs are slow to store part of a vector.
+    #[inline(always)]
+    fn vectors(&self, lanes: usize) -> impl Iterator<Item = (usize, Option<usize>)> {
+        let cols = self.sweeps[1].windows;
+        let (last, len) = (cols.saturating_sub(lanes), Some(cols).filter(|&len| len < lanes));
+        (0..cols.div_ceil(lanes)).map(move |vector| (last.min(vector * lanes), len))
+    }
+
+    /// What a tap across reads in a `plane` for the vector of results from `col` on.
+    #[inline(always)]
+    fn column(&self, plane: *const T, col: usize, tap: usize, lanes: usize) -> Column<T> {
+        let across = &self.sweeps[1];
+        let left = across.origin + col as i64 + tap as i64 * across.dilation as i64;
+        let inside = |position: i64| (position - left).clamp(0, lanes as i64) as usize;
+        Column {
+            start: plane.wrapping_offset(left as isize),
+            lanes: [inside(0), inside(self.sizes[1] as i64)],
+        }
+    }
+
+    /// Computes up to `height` rows with a square filter of one input, which stays in registers.
+    /// Each row of the source ends one sum, adds to the next, and starts a third.
+    ///
+    /// # Safety
+    /// As for [`Planes::tile`]. The filter is [`STACK`] by [`STACK`], and its taps down share rows.
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
+    unsafe fn slide<I: Isa>(&self, isa: I, strip: Strip<T>, height: usize) {
+        let Self { filters, sizes: [source_rows, _], strides: [.., row_stride], .. } = *self;
+        let (lanes, bias) = (T::Vector::<I>::LANES, T::Vector::<I>::splat(isa, strip.bias));
+        let (rows, step) = (strip.rows.min(height), self.sweeps[0].stride);
+        let (from_step, to_step) = (step.wrapping_mul(row_stride), self.target.steps[1]);
+        let (weights, [down, across]) =
+            (filters.at(strip.filter[0], strip.filter[1], 0), filters.tap_strides);
+        let mut factors = [[bias; STACK]; STACK];
+        for y in 0..STACK {
+            for x in 0..STACK {
+                let offset = y.wrapping_mul(down).wrapping_add(x.wrapping_mul(across));
+                // SAFETY: the filter has this tap.
+                factors[y][x] = Vector::splat(isa, unsafe { *weights.wrapping_add(offset) });
+            }
+        }
+        for (col, len) in self.vectors(lanes) {
+            let first = self.column(strip.planes, col, 0, lanes);
+            let columns: [_; STACK] = lanewise(
+                first,
+                #[inline(always)]
+                |x| self.column(strip.planes, col, x, lanes),
+            );
+            let (mut row, mut sums) = (strip.first_row, [bias; STACK]);
+            let (mut offset, mut to) =
+                ((row as usize).wrapping_mul(row_stride), strip.target.wrapping_add(col));
+            for i in 0..rows + STACK - 1 {
+                if (row as u64) < source_rows as u64 {
+                    for x in 0..STACK {
+                        let Column { start, lanes } = columns[x];
+                        // SAFETY: those lanes lie inside a row of the source.
+                        let pixels = unsafe {
+                            T::Vector::<I>::load_lanes(isa, start.wrapping_add(offset), lanes)
+                        };
+                        for y in 0..STACK {
+                            sums[y] = pixels.mul_add(factors[y][x], sums[y]);
+                        }
+                    }
+                }
+                if i >= STACK - 1 {
+                    prefetch::<1>(
+                        first
+                            .start
+                            .wrapping_add(offset)
+                            .wrapping_add(rows.wrapping_mul(from_step))
+                            .cast(),
+                    );
+                    prefetch::<1>(to.wrapping_add(rows * to_step).cast());
+                    // SAFETY: these columns of this row are inside the target.
+                    unsafe { store::<I, T>(sums[STACK - 1], to, len) };
+                    to = to.wrapping_add(to_step);
+                }
+                sums = [bias, sums[0], sums[1]];
+                (row, offset) = (row + step as i64, offset.wrapping_add(from_step));
+            }
+        }
+    }
+
+    /// Computes up to [`ROWS`] rows with any filter.
+    ///
+    /// # Safety
+    /// As for [`in_strips`], and the strip exists.
+    #[inline(always)]
+    unsafe fn tile<I: Isa>(&self, isa: I, strip: Strip<T>) {
+        let Self { sweeps: [down, across], filters, target, strides, .. } = self;
+        let Strip { planes, first_row, filter: [group, output], .. } = strip;
+        let (lanes, bias) = (T::Vector::<I>::LANES, T::Vector::<I>::splat(isa, strip.bias));
         let stacked = if down.stride == down.dilation { down.taps / STACK * STACK } else { 0 };
-        let first_row = down.origin + top as i64 * down.stride as i64;
-        let mut col = 0;
-        while col < across.windows {
+        for (col, len) in self.vectors(lanes) {
             let mut sums = [bias; ROWS];
             for input in 0..filters.inputs {
                 let plane = planes.wrapping_add(input * strides[1]);
                 let mut weights = filters.at(group, output, input);
-                let mut left = across.origin + col as i64;
-                for _ in 0..across.taps {
-                    let inside = |position: i64| (position - left).clamp(0, lanes as i64) as usize;
-                    let column = Column {
-                        start: plane.wrapping_offset(left as isize),
-                        lanes: [inside(0), inside(self.sizes[1] as i64)],
-                    };
+                for tap_across in 0..across.taps {
+                    let column = self.column(plane, col, tap_across, lanes);
                     let mut tap = 0;
                     while tap < down.taps {
                         let row = first_row + tap as i64 * down.dilation as i64;
@@ -163,19 +271,15 @@ impl<'a, T: Float> Planes<'a, T> {
                             }
                         };
                     }
-                    (weights, left) = (
-                        weights.wrapping_add(filters.tap_strides[1]),
-                        left + across.dilation as i64,
-                    );
+                    weights = weights.wrapping_add(filters.tap_strides[1]);
                 }
             }
-            let len = Some(across.windows - col).filter(|&len| len < lanes);
-            let mut to = target.start.wrapping_add(corner + col);
+            let mut to = strip.target.wrapping_add(col);
             let mut from = planes
                 .wrapping_offset((first_row as isize).wrapping_mul(strides[2] as isize))
                 .wrapping_add(col);
             for (row, &sum) in sums.iter().enumerate() {
-                if top + row < down.windows {
+                if row < strip.rows {
                     prefetch::<1>(from.wrapping_add(AHEAD.max(2 * ROWS * strides[2])).cast());
                     prefetch::<1>(to.wrapping_add(AHEAD.max(ROWS * target.steps[1])).cast());
                     // SAFETY: these columns of this row are inside the target.
@@ -183,7 +287,6 @@ impl<'a, T: Float> Planes<'a, T> {
                 }
                 (from, to) = (from.wrapping_add(strides[2]), to.wrapping_add(target.steps[1]));
             }
-            col += lanes;
         }
     }
 
@@ -227,8 +330,22 @@ impl<'a, T: Float> Planes<'a, T> {
     }
 }
 
+/// Some rows of one plane of the target.
+struct Strip<T> {
+    /// The first of the planes of the source that they read, and the row that their first tap does.
+    planes: *const T,
+    first_row: i64,
+    /// The group, and the filter in it.
+    filter: [usize; 2],
+    bias: T,
+    target: *mut T,
+    /// The rows from there to the end of the plane.
+    rows: usize,
+}
+
 /// What one tap across reads in the first row of a plane: a vector, of which only the `lanes` from
 /// the first to before the second exist.
+#[derive(Clone, Copy)]
 struct Column<T> {
     start: *const T,
     lanes: [usize; 2],

@@ -92,9 +92,11 @@ fn grid(sizes: [usize; 2], edges: [Edge; 2], parts: usize) -> [usize; 2] {
 }
 
 /// The `nth` of `parts` nearly equal ranges of `0..len` that start at multiples of `grain`.
+/// The first is a longest, and the other long ones are spread out so that all threads get as many.
 pub(crate) fn part(len: usize, grain: usize, parts: usize, nth: usize) -> Range<usize> {
     let grains = len.div_ceil(grain);
-    let start = |nth: usize| len.min((grains / parts * nth + nth.min(grains % parts)) * grain);
+    let longer = |nth: usize| (grains % parts * nth).div_ceil(parts);
+    let start = |nth: usize| len.min((grains / parts * nth + longer(nth)) * grain);
     start(nth)..start(nth + 1)
 }
 

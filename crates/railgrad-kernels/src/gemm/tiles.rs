@@ -11,6 +11,7 @@ use crate::memory::ALIGN;
 use crate::number::Float;
 use crate::simd::access::{load, prefetch, store};
 use crate::simd::{Isa, Vector, opaque};
+use std::ops::Range;
 
 /// The rows of a full tile. Its sums take three quarters of the registers, and operands the rest.
 pub(crate) const TILE_ROWS: usize = 6;
@@ -51,37 +52,49 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(
 ) {
     let Product { items, rows, cols, .. } = *product;
     let (lanes, width) = (T::Vector::<I>::LANES, panel_cols::<I, T>());
-    let odd_rows = if const { has_every_height::<I, T, S>() } { 0 } else { rows % 2 };
-    let row_cuts = [0, rows - rows % TILE_ROWS, rows - odd_rows, rows];
+    let row_cuts = row_cuts::<I, T, S>(rows);
     let col_cuts = [0, cols - cols % width, cols];
     for cols in col_cuts.array_windows().filter(|[start, end]| start < end) {
-        for rows in row_cuts.array_windows().filter(|[start, end]| start < end) {
-            let mut part = product.block(0..items, rows[0]..rows[1], cols[0]..cols[1]);
+        for (rows, height) in row_cuts.iter().filter(|(rows, _)| !rows.is_empty()).cloned() {
+            let mut part = product.block(0..items, rows, cols[0]..cols[1]);
             part.b = product.b.shifted(cols[0] / width * panel_stride);
             let is_exact = part.cols.is_multiple_of(lanes);
             let kernel = match (part.cols.div_ceil(lanes), is_exact) {
-                (1, _) => of_height::<I, T, S, 1, true>(part.rows),
+                (1, _) => of_height::<I, T, S, 1, true>(height),
                 (3, _) if const { tile_vectors::<I>() > 2 } => {
-                    of_height::<I, T, S, 3, true>(part.rows)
+                    of_height::<I, T, S, 3, true>(height)
                 }
                 (4.., true) if const { tile_vectors::<I>() > 2 } => {
-                    of_height::<I, T, S, 4, false>(part.rows)
+                    of_height::<I, T, S, 4, false>(height)
                 }
                 (4.., false) if const { tile_vectors::<I>() > 2 } => {
-                    of_height::<I, T, S, 4, true>(part.rows)
+                    of_height::<I, T, S, 4, true>(height)
                 }
                 (_, true) if const { tile_vectors::<I>() == 2 } => {
-                    of_height::<I, T, S, 2, false>(part.rows)
+                    of_height::<I, T, S, 2, false>(height)
                 }
-                _ if const { T::Vector::<I>::LANES > 1 } => {
-                    of_height::<I, T, S, 2, true>(part.rows)
-                }
+                _ if const { T::Vector::<I>::LANES > 1 } => of_height::<I, T, S, 2, true>(height),
                 _ => unreachable!("single lanes are always full"),
             };
             // SAFETY: a part of a valid product, which the kernel's tiles cover exactly.
             unsafe { kernel(isa, &part, panel_stride, next) };
         }
     }
+}
+
+/// The rows that get tiles of one height, and that height.
+#[inline(always)]
+fn row_cuts<I: Isa, T: Float, S: Element>(rows: usize) -> [(Range<usize>, usize); 3] {
+    let (full, rest) = (rows - rows % TILE_ROWS, rows % TILE_ROWS);
+    let (full, height, even) = match has_every_height::<I, T, S>() {
+        false => (full, 2, rows - rest % 2),
+        // So few narrow rows would wait for their own sums, and take some from the last full tile.
+        true if tile_vectors::<I>() == 2 && full > 0 && matches!(rest, 1 | 2) => {
+            (full - TILE_ROWS, 4, rows - rest % 2 * 3)
+        }
+        true => (full, rest, rows),
+    };
+    [(0..full, TILE_ROWS), (full..even, height), (even..rows, rows - even)]
 }
 
 #[inline(always)]

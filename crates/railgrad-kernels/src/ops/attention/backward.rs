@@ -51,7 +51,8 @@ pub fn run<T: Float>(
 
     let most = attention.blocks().min(keys.div_ceil(BAND_TILES * attention.tile_keys));
     let bands = 1 << TASKS.div_ceil(*heads).min(most).ilog2();
-    let (per_task, rows) = (attention.per_task(), Tile::<T>::width(QUERIES.min(*queries)));
+    let (per_task, rows) =
+        (attention.per_task(heads * bands), Tile::<T>::width(QUERIES.min(*queries)));
     let [columns, scores] = Tile::<T>::room(attention);
     let (narrow, wide) = (rows * depth, rows * features);
     let lens = [columns, scores, scores, narrow, narrow, wide, wide, wide];

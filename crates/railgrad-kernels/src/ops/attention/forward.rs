@@ -19,7 +19,8 @@ pub fn run<T: Float>(attention: &Attention) -> Result<(Array, Array)> {
     let result = unsafe { Array::uninit(T::DTYPE, layout)? };
     let mut totals = copy::full(&[heads, queries, 2], 0.into(), T::DTYPE)?;
     let slots = Disjoint::new(totals.as_mut_slice::<T>().expect("a new array").as_chunks_mut().0);
-    let (blocks, per_task) = (attention.blocks(), attention.per_task());
+    let blocks = attention.blocks();
+    let per_task = attention.per_task(heads * blocks);
     let [columns, scores] = Tile::<T>::room(attention);
 
     try_for_each((heads * blocks).div_ceil(per_task), |task| {

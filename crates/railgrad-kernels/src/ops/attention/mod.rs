@@ -16,6 +16,7 @@ use crate::gemm::kernels;
 use crate::gemm::product::Matrix;
 use crate::layout::Layout;
 use crate::number::Float;
+use crate::threads::num_threads;
 use crate::{ensure, error::Result, shape, with_float};
 use std::ops::Range;
 use tile::{QUERIES, Tile};
@@ -23,8 +24,12 @@ use tile::{QUERIES, Tile};
 /// The scores in a tile. More spread the cost of rescaling the result, but leave the first cache.
 const TILE: usize = 96 * QUERIES;
 
-/// The multiplications that are worth a task of their own.
-const TASK_WORK: usize = 1 << 17;
+/// The multiplications that are worth a task of their own, and those beside which it costs nothing
+/// that a task clears its working memory.
+const TASK_WORK: [usize; 2] = [1 << 17, 1 << 20];
+
+/// Between those two, the tasks that each thread should get.
+const TASKS_PER_THREAD: usize = 8;
 
 /// How scores become weights.
 #[derive(Clone, Copy, Debug)]
@@ -137,10 +142,11 @@ impl Attention {
         (0..end).step_by(len).map(move |start| start..end.min(start + len))
     }
 
-    /// How many pieces of work, each a block of queries, make a task.
-    fn per_task(&self) -> usize {
+    /// How many of so many `pieces` of work, each a block of queries, make a task.
+    fn per_task(&self, pieces: usize) -> usize {
         let per_key = self.queries.min(QUERIES).saturating_mul(self.depth + self.features);
-        TASK_WORK.div_ceil(per_key.saturating_mul(self.keys))
+        let [least, most] = TASK_WORK.map(|work| work.div_ceil(per_key.saturating_mul(self.keys)));
+        (pieces / (TASKS_PER_THREAD * num_threads())).clamp(least, most)
     }
 }
 

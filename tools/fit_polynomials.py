@@ -145,17 +145,6 @@ def fits(precision: Precision) -> list[Fit]:
             step=1,
             unit=lambda x: 1 + x * x,
         ),
-        Fit(
-            "GELU_SLOPE",
-            "`gelu'(-x) = exp(-x² / 2) (1 / 2 + x P(x))` from 0 to 6.1, for `f32` alone.",
-            (12, 0),
-            (0, 6.1),
-            lambda x: (mp.ncdf(-x) - x * mp.npdf(x)) * mp.exp(x * x / 2),
-            lambda _: 0.5,
-            power=1,
-            step=1,
-            unit=lambda x: (1 + x * x) * (0.5 + x * x / 4) ** 0.5,
-        ),
     ]
 
 

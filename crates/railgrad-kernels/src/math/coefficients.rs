@@ -266,25 +266,6 @@ pub const LOG2_TAIL: Polynomial = Polynomial {
     double: &[],
 };
 
-/// `gelu'(-x) = exp(-x² / 2) (1 / 2 + x P(x))` from 0 to 6.1, for `f32` alone.
-pub const GELU_SLOPE: Polynomial = Polynomial {
-    single: &[
-        -0.797881007,
-        0.24993895,
-        -0.132620752,
-        0.0614490397,
-        -0.0248057805,
-        0.00845419429,
-        -0.00231636944,
-        0.000483362091,
-        -7.25511563e-05,
-        7.29186604e-06,
-        -4.35933515e-07,
-        1.16615793e-08,
-    ],
-    double: &[],
-};
-
 /// `normal_cdf(-x) = exp(-x² / 2) P(x) / Q(x)` from 0 to where that rounds to 0.
 pub const TAIL_NUMERATOR: Polynomial = Polynomial {
     single: &[0.5, 0.437662184, 0.182734355, 0.0404549502, 0.00408696895],

@@ -1,13 +1,11 @@
 //! The error function and the standard normal distribution.
 
-use super::coefficients::{
-    ERF, EXP2, GELU_SLOPE, LOG2_ERFC, LOG2_TAIL, TAIL_DENOMINATOR, TAIL_NUMERATOR,
-};
+use super::coefficients::{ERF, EXP2, LOG2_ERFC, LOG2_TAIL, TAIL_DENOMINATOR, TAIL_NUMERATOR};
 use super::exponential::Reduced;
 use super::parts::{Wide, at_least, at_most, either, is_single, rounder, select};
 use crate::number::Float;
 use crate::simd::Isa;
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 /// The error function. Within 1.5 ULP.
 #[inline(always)]
@@ -65,52 +63,12 @@ pub fn gelu_near<T: Float>(isa: impl Isa, x: T) -> T {
         return x * normal_cdf(isa, x);
     }
     let a = at_most(x.abs(), T::of(GELU_REACH));
-    let [power, significand] = exp2_of_product(isa, LOG2_TAIL.at(isa, a), a, -1);
-    (-a * power).fma(isa, significand, at_least(x, T::ZERO))
-}
-
-/// From here on, the derivative of [`gelu`] rounds to 1 in `f32`.
-const GELU_SLOPE_REACH: f64 = 6.1;
-
-/// The derivative of [`gelu`], `normal_cdf(x) + x * normal_pdf(x)`. It has the bound of [`gelu`],
-/// in ULP of the sum of the two terms' sizes.
-#[inline(always)]
-pub fn gelu_slope<T: Float>(isa: impl Isa, x: T) -> T {
-    select(is_gelu_slope_near(isa, x), gelu_slope_near(isa, x), gelu_slope_far(isa, x))
-}
-
-/// Whether [`gelu_slope_near`] takes `x`.
-#[inline(always)]
-pub fn is_gelu_slope_near<T: Float>(isa: impl Isa, x: T) -> bool {
-    !has_short_gelu::<T>(isa) || (x >= T::of(-GELU_SLOPE_REACH)) & (x < T::of(f64::INFINITY))
-}
-
-/// [`gelu_slope`] in half of the steps.
-#[inline(always)]
-pub fn gelu_slope_near<T: Float>(isa: impl Isa, x: T) -> T {
-    if !has_short_gelu::<T>(isa) {
-        return gelu_slope_far(isa, x);
-    }
-    let a = at_most(x.abs(), T::of(GELU_SLOPE_REACH));
-    let [power, significand] = exp2_of_product(isa, a * T::of(-LOG2_E / 2.0), a, 0);
-    let tail = GELU_SLOPE.at(isa, a).fma(isa, a, T::of(0.5)) * power * significand;
-    select(x < T::ZERO, tail, T::ONE - tail)
-}
-
-#[inline(always)]
-fn gelu_slope_far<T: Float>(isa: impl Isa, x: T) -> T {
-    x.fma(isa, normal_pdf(isa, x), normal_cdf(isa, x))
-}
-
-/// Two factors of `2^(a * b + offset)`, which must be a normal `f32`: a power of two, and the rest.
-#[inline(always)]
-fn exp2_of_product<T: Float>(isa: impl Isa, a: T, b: T, offset: i32) -> [T; 2] {
-    // The lowest bits of `tagged` are the exponent field.
-    let tag = rounder::<T>() + T::of((T::BIAS + offset).into());
-    let tagged = a.fma(isa, b, tag);
-    let rest = a.fma(isa, b, tag - tagged);
+    // The tail is `2^(n - 1 + rest)`, and the lowest bits of `tagged` are the exponent field.
+    let (slope, tag) = (LOG2_TAIL.at(isa, a), rounder::<T>() + T::of((T::BIAS - 1).into()));
+    let tagged = slope.fma(isa, a, tag);
+    let rest = slope.fma(isa, a, tag - tagged);
     let power = T::from_word(tagged.to_word() << T::FRACTION_BITS);
-    [power, EXP2.at(isa, rest).fma(isa, rest, T::ONE)]
+    (-a * power).fma(isa, EXP2.at(isa, rest).fma(isa, rest, T::ONE), at_least(x, T::ZERO))
 }
 
 /// `|x|`, but no further than where [`Reduced`] makes the density zero.

@@ -214,22 +214,6 @@ fn gelu_keeps_its_bound_on_both_sides_of_its_seam() {
     });
 }
 
-#[test]
-fn the_slope_of_gelu_keeps_its_bound_on_both_sides_of_its_seams() {
-    let mut xs = arguments::<f32>().0;
-    xs.extend((-700_000..700_000).map(|i| i as f32 * 1e-5));
-    at_every_level(|| {
-        let mut actual = xs.clone();
-        let results = &mut actual[..];
-        vectorize!(isa => for x in results { *x = gelu_slope(isa, *x) });
-        for (x, actual) in xs.iter().map(|&x| f64::from(x)).zip(actual) {
-            let (cdf, term) = (reference_cdf(x), x * reference_pdf(x));
-            let off = error(actual, cdf + term, cdf + term.abs());
-            assert!(off <= 5.0 + 2.0 * x.min(0.0).powi(2), "gelu'({x:e}) is off by {off:.2} ULP");
-        }
-    });
-}
-
 fn check_exact_results<T: Float>(kernel: fn(&Function) -> Kernel<T>) {
     let check = |name: &str, x: f64, y: f64, expected: f64| {
         let kernel = kernel(FUNCTIONS.iter().find(|function| function.name == name).unwrap());

@@ -8,7 +8,7 @@ use crate::{error::Result, vectorize};
 use std::ops::Range;
 
 /// The queries that causal products spare the later keys. Finer steps make the products too small.
-const EARLY: usize = QUERIES / 2;
+pub const EARLY: usize = QUERIES / 2;
 
 /// What a dim of a product counts.
 #[derive(Clone, Copy)]
@@ -26,6 +26,14 @@ pub struct Span {
 }
 
 impl Span {
+    /// How many of the keys any of the [`EARLY`] queries can see, or more if that is all.
+    pub fn seen_early(&self) -> usize {
+        match self.causal {
+            true => (self.queries.start + EARLY).saturating_sub(self.keys.start),
+            false => usize::MAX,
+        }
+    }
+
     /// `c = a · b`, or `c += a · b` if it `adds`, whose rows, terms and columns are those `dims`.
     ///
     /// It may leave out pairs of a key and a query that [`Span::hide`] covers. If those are elements
@@ -40,8 +48,8 @@ impl Span {
         adds: bool,
     ) -> Result<()> {
         let (keys, queries) = (self.keys.len(), self.queries.len());
-        let seen = (self.queries.start + EARLY).saturating_sub(self.keys.start);
-        let parts: &[_] = match self.causal && (1..keys).contains(&seen) {
+        let seen = self.seen_early();
+        let parts: &[_] = match (1..keys).contains(&seen) {
             true => &[(0..seen, 0..queries), (seen..keys, EARLY..queries)],
             false => &[(0..keys, 0..queries)],
         };

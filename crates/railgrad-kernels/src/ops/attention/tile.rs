@@ -5,12 +5,13 @@
 //! which go several to a *line* of [`QUERIES`] lanes: lane `i` then belongs to query `i % width`.
 
 use super::span::Dim::{Features, Keys, Queries};
-use super::span::Span;
+use super::span::{EARLY, Span};
 use super::{Attention, TILE, below, gather, matrix, position, rows_of};
 use crate::dtype::DType;
 use crate::gemm::product::Matrix;
 use crate::gemm::scratch::Scratch;
 use crate::number::Float;
+use crate::simd::Isa;
 use crate::strided::lines::Rectangle;
 use crate::{error::Result, math, vectorize};
 use std::ops::Range;
@@ -145,14 +146,18 @@ impl<'a, T: Float> Tile<'a, T> {
 
     /// Replaces each score with `exp(score - shift)`, and gives their sum for each query.
     pub fn exponentiate(&mut self, shifts: &Lanes<T>) -> Lanes<T> {
+        // Only in a tile of full width can there be more lines than that.
+        let seen = self.span.seen_early();
         let (width, lines, shifts) = (self.width, self.lines(), *shifts);
         vectorize!(isa => {
             let mut sums = [T::ZERO; QUERIES];
-            for line in lines {
-                for i in 0..QUERIES {
-                    line[i] = math::exp_weight(isa, line[i] - shifts[i]);
-                    sums[i] += line[i];
+            for (key, line) in lines.iter_mut().enumerate() {
+                if key < seen {
+                    exponentiate(isa, 0..EARLY, line, &shifts, &mut sums);
+                } else {
+                    line[..EARLY].fill(T::ZERO);
                 }
+                exponentiate(isa, EARLY..QUERIES, line, &shifts, &mut sums);
             }
             across_lanes(sums, width, T::plus)
         })
@@ -172,6 +177,20 @@ impl<'a, T: Float> Tile<'a, T> {
             let (key, query) = ((i >> shift) as u64, (i & (width - 1)) as u64);
             *value *= factor(first.wrapping_add(query.wrapping_mul(all_keys as u64) + key));
         });
+    }
+}
+
+#[inline(always)]
+fn exponentiate<T: Float>(
+    isa: impl Isa,
+    lanes: Range<usize>,
+    line: &mut Lanes<T>,
+    shifts: &Lanes<T>,
+    sums: &mut Lanes<T>,
+) {
+    for i in lanes {
+        line[i] = math::exp_weight(isa, line[i] - shifts[i]);
+        sums[i] += line[i];
     }
 }
 

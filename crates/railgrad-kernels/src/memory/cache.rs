@@ -12,11 +12,22 @@ const CLASSES_PER_DOUBLING: usize = 8;
 /// less often.
 const HUGE_PAGE: usize = 2 << 20;
 
+const PAGE: usize = 4 << 10;
+
+/// Blocks of at least this size start on a page. The system would put each a line or two further
+/// into its page than the last, and a CPU then mistakes loads from one for recent stores to another.
+const PAGE_ALIGNED_FROM: usize = 16 * PAGE;
+
 /// The layout of the smallest class that holds `bytes`.
 pub(super) fn size_class(bytes: usize) -> Option<Layout> {
     let step = (bytes.checked_next_power_of_two()? / (2 * CLASSES_PER_DOUBLING)).max(ALIGN);
     let size = bytes.max(1).next_multiple_of(step);
-    Layout::from_size_align(size, if size >= HUGE_PAGE { HUGE_PAGE } else { ALIGN }).ok()
+    let align = match size {
+        HUGE_PAGE.. => HUGE_PAGE,
+        PAGE_ALIGNED_FROM.. => PAGE,
+        _ => ALIGN,
+    };
+    Layout::from_size_align(size, align).ok()
 }
 
 /// Memory of one size class, from the global allocator.

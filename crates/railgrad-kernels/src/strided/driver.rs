@@ -11,6 +11,7 @@ use crate::dtype::DType;
 use crate::layout::Layout;
 use crate::memory::ALIGN;
 
+use crate::threads::num_threads;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -19,6 +20,9 @@ pub(super) const MAX_OPERANDS: usize = MAX_INPUTS + 1;
 
 /// The bytes of stack that the staged tiles share.
 pub(super) const SCRATCH: usize = 64 << 10;
+
+/// Tasks grow beyond their grain only while each thread besides the caller adds this many.
+const TASKS_PER_HELPER: usize = 32;
 
 #[repr(align(64))]
 struct Scratch {
@@ -139,7 +143,7 @@ pub(crate) fn is_streamed(bytes: usize) -> bool {
     bytes >= stream::streamed_from()
 }
 
-/// Runs `body` over all elements of `operands[0]`, the output, in tasks of about `grain`.
+/// Runs `body` over all elements of `operands[0]`, the output, in tasks of `grain` or a few.
 /// `streamed` asks for stores that bypass the cache, where the output's layout allows them.
 ///
 /// # Safety
@@ -151,8 +155,10 @@ pub(crate) unsafe fn drive(operands: &[Operand], grain: usize, streamed: bool, b
     if output.dims.contains(&0) {
         return;
     }
-    // Each streamed task ends with a fence, so they are fewer.
-    let grain = if streamed { 4 * grain } else { grain };
+    // A task takes a while to set up, and a streamed one ends with a fence.
+    let helpers = if streamed { 0 } else { num_threads() - 1 };
+    let share = output.dims.iter().product::<usize>().checked_div(TASKS_PER_HELPER * helpers);
+    let grain = share.unwrap_or(usize::MAX).clamp(grain, 4 * grain);
     let plan = Plan::new(operands, grain);
     let streams = streamed
         && matches!(output.transfer, Transfer::Numbers)

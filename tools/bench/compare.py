@@ -1,8 +1,11 @@
 """Times PyTorch, railgrad and perhaps candle and burn in turns, and prints a table of ratios."""
 
 import argparse
+import os
 import statistics
+import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,6 +17,18 @@ Times = dict[str, dict[str, float]]  # nanoseconds, by workload and library
 PEERS = ["candle", "burn"]
 
 
+def pinned(rounds: int) -> Iterator[int]:
+    """Counts the rounds, each on one core. A child would else meet another core than its parent."""
+    if sys.platform != "linux":
+        yield from range(rounds)
+        return
+    cores = sorted(os.sched_getaffinity(0))
+    for turn in range(rounds):
+        os.sched_setaffinity(0, [cores[turn % len(cores)]])
+        yield turn
+    os.sched_setaffinity(0, cores)
+
+
 def best_times(
     names: list[str], commands: dict[str, list[str]], threads: int, seconds: float, rounds: int
 ) -> Times:
@@ -21,7 +36,7 @@ def best_times(
     torch_bench.prepare(threads)
     offered = {side: programs.lines([*command, "--list"]) for side, command in commands.items()}
     best: Times = {name: defaultdict(lambda: float("inf")) for name in names}
-    for _ in range(rounds):
+    for _ in pinned(rounds) if threads == 1 else range(rounds):
         for name in names:
             times = {"PyTorch": min(torch_bench.time_routes(name, seconds).values())}
             for side, command in commands.items():

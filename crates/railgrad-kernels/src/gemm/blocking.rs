@@ -25,11 +25,15 @@ const BLOCK_ROWS: usize = 48;
 /// more is always fetching, and gets blocks of half the size to make room.
 pub(super) const LOOKAHEAD_ROWS: usize = 3 * BLOCK_ROWS;
 
-/// Up to this many rows, a large row-major `b` is streamed: read in place, in long shallow blocks.
-const STREAMED_ROWS: usize = 64;
+/// Up to so many rows, a large row-major `b` is streamed: read in place, in long shallow blocks. So
+/// many of its own rows are read side by side, which the prefetcher must follow.
+const STREAMED: [usize; 2] = [64, 16];
 
-/// The rows of a streamed `b` that are read side by side, which the prefetcher must follow.
-const STREAMED_DEPTH: usize = 16;
+/// The same where a panel is one cache line wide and all its lines compete for one set of the cache.
+const CROWDED: [usize; 2] = [2 * TILE_ROWS, 8];
+
+/// Lines that are this far apart share a set of the first-level cache.
+const WAY_BYTES: usize = 4 << 10;
 
 /// Up to this many rows, halves of `b` are widened in registers, once for each row.
 const WIDENED_ROWS: usize = 3;
@@ -120,7 +124,8 @@ impl Blocking {
         let Product { rows, cols, depth, a, b, .. } = *product;
         let near = NEAR_BYTES / size_of::<T>();
         let mut room = BLOCK_VECTORS * lanes;
-        let is_brief = rows < NARROW_PACKED_ROWS || width * size_of::<T>() > LINE;
+        let is_narrow = width * size_of::<T>() <= LINE;
+        let is_brief = rows < NARROW_PACKED_ROWS || !is_narrow;
         let is_spread =
             is_brief && b.col_stride == 1 && b.row_stride <= UNPACKED_BYTES / size_of::<T>();
         let is_wide = is_spread && b.row_stride > UNPACKED_BYTES / size_of::<T>() / 2;
@@ -131,9 +136,11 @@ impl Blocking {
 
         let start = b.start.addr() / size_of::<T>();
         let is_aligned = (start | b.row_stride | b.item_stride).is_multiple_of(lanes);
+        let is_crowded = is_narrow && b.row_stride.is_multiple_of(WAY_BYTES / b.dtype.size());
+        let [streamed_rows, streamed_depth] = if is_crowded { CROWDED } else { STREAMED };
         let streams = b.col_stride == 1
             && !is_compact
-            && rows <= if is_spread { TILE_ROWS } else { STREAMED_ROWS };
+            && rows <= if is_spread { TILE_ROWS } else { streamed_rows };
         let in_place = is_compact || streams || is_spread && (is_aligned || rows <= BLOCK_ROWS);
         let is_readable = b.has_rows_of::<T>(cols) || b.col_stride == 1 && rows <= WIDENED_ROWS;
         let packs_b = !(in_place && is_readable);
@@ -144,7 +151,7 @@ impl Blocking {
         }
         if streams {
             // With more rows, the passes over `c` cost more than the longer wait for `b`.
-            depth = depth.min(STREAMED_DEPTH * if rows > 4 * TILE_ROWS { 2 } else { 1 });
+            depth = depth.min(streamed_depth * if rows > 4 * TILE_ROWS { 2 } else { 1 });
             room = if packs_b { near / 2 } else { room };
         }
         let panels = || even_step(cols.div_ceil(width), (room / depth / width).max(1), 1);

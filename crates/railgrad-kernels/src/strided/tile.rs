@@ -3,7 +3,7 @@
 use crate::convert::Convert;
 use crate::number::Float;
 use crate::simd::access::transpose_square;
-use crate::simd::{Isa, Vector};
+use crate::simd::{Isa, Vector, opaque};
 use crate::{dispatch, vectorize};
 use std::mem::MaybeUninit;
 
@@ -207,24 +207,22 @@ unsafe fn copy_each<T: Copy>(from: Place, to: Place, rows: usize, cols: usize) {
 /// As for [`copy`], with contiguous rows of elements of four bytes.
 #[inline(always)]
 unsafe fn copy_rows<I: Isa>(isa: I, from: Place, to: Place, rows: usize, cols: usize) {
-    let (whole, rest) = (cols - cols % I::F32::LANES, cols % I::F32::LANES);
-    // Column by column, or the compiler would call `memcpy` for each row after all.
-    let ends = |col| {
-        (0..rows).map(move |row| {
-            (from.at(row, col).cast::<f32>().cast_const(), to.at(row, col).cast::<f32>())
-        })
-    };
-    // SAFETY: the vectors cover the columns exactly.
-    unsafe {
-        for col in (0..whole).step_by(I::F32::LANES) {
-            for (from, to) in ends(col) {
-                I::F32::load(isa, from).store(to);
+    let lanes = I::F32::LANES;
+    for row in 0..rows {
+        let (from, to) = (from.at(row, 0).cast::<f32>(), to.at(row, 0).cast::<f32>());
+        // SAFETY: the vectors lie inside the row, and the last overlaps the one before it.
+        unsafe {
+            let Some(last) = cols.checked_sub(lanes) else {
+                I::F32::load_first(isa, from, cols).store_first(to, cols);
+                continue;
+            };
+            let mut col = 0;
+            while col < last {
+                I::F32::load(isa, from.add(col)).store(to.add(col));
+                // Or the compiler would call `memcpy` for each row after all.
+                col = opaque(col + lanes);
             }
-        }
-        if rest > 0 {
-            for (from, to) in ends(whole) {
-                I::F32::load_first(isa, from, rest).store_first(to, rest);
-            }
+            I::F32::load(isa, from.add(last)).store(to.add(last));
         }
     }
 }

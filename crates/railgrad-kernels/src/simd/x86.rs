@@ -95,7 +95,7 @@ vector! {
     transpose: transpose_eight,
     stream: _mm256_stream_ps,
     load_lanes: |from, start, end| _mm256_maskload_ps(from, words(start, end)),
-    store_first: |to, len, x| _mm256_maskstore_ps(to, words(0, len), x),
+    store_first: |to, len, x| store_words(to, len, x),
     widen:
     load_f16(f16) = |from| _mm256_cvtph_ps(_mm_loadu_si128(from.cast())),
     load_bf16(bf16) = |from| {
@@ -114,7 +114,7 @@ vector! {
         (_mm256_permute2f128_pd(low, high, 0x20), _mm256_permute2f128_pd(low, high, 0x31))
     },
     load_lanes: |from, start, end| _mm256_maskload_pd(from, words(2 * start, 2 * end)),
-    store_first: |to, len, x| _mm256_maskstore_pd(to, words(0, 2 * len), x),
+    store_first: |to, len, x| store_words(to.cast(), 2 * len, _mm256_castpd_ps(x)),
 }
 
 vector! {
@@ -221,6 +221,33 @@ fn words(start: usize, end: usize) -> __m256i {
     let index = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
     let below = |limit: usize| _mm256_cmpgt_epi32(_mm256_set1_epi32(limit as i32), index);
     _mm256_andnot_si256(below(start), below(end))
+}
+
+/// Stores the first `len` words in pieces, which on AMD's CPUs is far quicker than a masked store.
+///
+/// # Safety
+/// `to` has room for them, and `len <= 8`.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn store_words(mut to: *mut f32, len: usize, x: __m256) {
+    let mut rest = _mm256_castps256_ps128(x);
+    // SAFETY: the pieces add up to `len`.
+    unsafe {
+        if len == 8 {
+            return _mm256_storeu_ps(to, x);
+        }
+        if len & 4 > 0 {
+            _mm_storeu_ps(to, rest);
+            (to, rest) = (to.add(4), _mm256_extractf128_ps(x, 1));
+        }
+        if len & 2 > 0 {
+            _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+            (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+        }
+        if len & 1 > 0 {
+            _mm_storeu_si32(to.cast(), _mm_castps_si128(rest));
+        }
+    }
 }
 
 /// The F16C instructions, if they serve this cast and the level has them.

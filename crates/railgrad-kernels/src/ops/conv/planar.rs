@@ -70,9 +70,9 @@ pub(super) unsafe fn run<T: Float>(pass: &Pass<T>, _: &dyn Tiles<T>) -> Result<(
 unsafe fn in_strips<T: Float>(pass: &Pass<T>) -> Result<()> {
     let ([images, rows, cols], filters) = (pass.windows(), &pass.filters);
     let [down, across] = pass.sweeps;
-    let slides = filters.inputs == 1
-        && [down.taps, across.taps] == [STACK; 2]
-        && down.stride == down.dilation;
+    let is_square = filters.inputs == 1 && down.taps == across.taps && down.stride == down.dilation;
+    let slides =
+        is_square && (down.taps == 3 || has_large_slides::<T>() && matches!(down.taps, 5 | 7));
     let height =
         if slides { (SLIDING_PIXELS / cols.max(1)).clamp(ROWS, rows.max(ROWS)) } else { ROWS };
     let strips = rows.div_ceil(height);
@@ -87,9 +87,11 @@ unsafe fn in_strips<T: Float>(pass: &Pass<T>) -> Result<()> {
                     let strip = planes.strip([image, group, output], strip * height);
                     // SAFETY: the strip is inside the target, and this task's alone.
                     unsafe {
-                        match slides {
-                            true => planes.slide(isa, strip, height),
-                            false => planes.tile(isa, strip),
+                        match down.taps {
+                            _ if !slides => planes.tile(isa, strip),
+                            5 if const { has_large_slides::<T>() } => planes.slide::<_, 5>(isa, strip, height),
+                            7 if const { has_large_slides::<T>() } => planes.slide::<_, 7>(isa, strip, height),
+                            _ => planes.slide::<_, 3>(isa, strip, height),
                         }
                     }
                 }
@@ -99,6 +101,11 @@ unsafe fn in_strips<T: Float>(pass: &Pass<T>) -> Result<()> {
         })
     });
     Ok(())
+}
+
+/// Whether filters larger than 3 by 3 repay compiling a loop of their own.
+const fn has_large_slides<T>() -> bool {
+    size_of::<T>() == size_of::<f32>()
 }
 
 /// A pass, with all that its loops need at hand.
@@ -157,7 +164,7 @@ impl<'a, T: Float> Planes<'a, T> {
     }
 
     /// The first column of each vector of a row of the target, and its length if that is short.
-    /// The last overlaps the one before it, since some CPUs are slow to store part of a vector.
+    /// The last overlaps the one before it, which is quicker than storing part of a vector.
     #[inline(always)]
     fn vectors(&self, lanes: usize) -> impl Iterator<Item = (usize, Option<usize>)> {
         let cols = self.sweeps[1].windows;
@@ -177,23 +184,23 @@ impl<'a, T: Float> Planes<'a, T> {
         }
     }
 
-    /// Computes up to `height` rows with a square filter of one input, which stays in registers.
-    /// Each row of the source ends one sum, adds to the next, and starts a third.
+    /// Computes up to `height` rows with a square filter of one input.
+    /// Each row of the source is read once: it starts one sum, adds to those before, and ends the oldest.
     ///
     /// # Safety
-    /// As for [`Planes::tile`]. The filter is [`STACK`] by [`STACK`], and its taps down share rows.
+    /// As for [`Planes::tile`]. The filter is `TAPS` by `TAPS`, and its taps down share rows.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
-    unsafe fn slide<I: Isa>(&self, isa: I, strip: Strip<T>, height: usize) {
+    unsafe fn slide<I: Isa, const TAPS: usize>(&self, isa: I, strip: Strip<T>, height: usize) {
         let Self { filters, sizes: [source_rows, _], strides: [.., row_stride], .. } = *self;
         let (lanes, bias) = (T::Vector::<I>::LANES, T::Vector::<I>::splat(isa, strip.bias));
         let (rows, step) = (strip.rows.min(height), self.sweeps[0].stride);
         let (from_step, to_step) = (step.wrapping_mul(row_stride), self.target.steps[1]);
         let (weights, [down, across]) =
             (filters.at(strip.filter[0], strip.filter[1], 0), filters.tap_strides);
-        let mut factors = [[bias; STACK]; STACK];
-        for y in 0..STACK {
-            for x in 0..STACK {
+        let mut factors = [[bias; TAPS]; TAPS];
+        for y in 0..TAPS {
+            for x in 0..TAPS {
                 let offset = y.wrapping_mul(down).wrapping_add(x.wrapping_mul(across));
                 // SAFETY: the filter has this tap.
                 factors[y][x] = Vector::splat(isa, unsafe { *weights.wrapping_add(offset) });
@@ -201,28 +208,28 @@ impl<'a, T: Float> Planes<'a, T> {
         }
         for (col, len) in self.vectors(lanes) {
             let first = self.column(strip.planes, col, 0, lanes);
-            let columns: [_; STACK] = lanewise(
+            let columns: [_; TAPS] = lanewise(
                 first,
                 #[inline(always)]
                 |x| self.column(strip.planes, col, x, lanes),
             );
-            let (mut row, mut sums) = (strip.first_row, [bias; STACK]);
+            let (mut row, mut sums) = (strip.first_row, [bias; TAPS]);
             let (mut offset, mut to) =
                 ((row as usize).wrapping_mul(row_stride), strip.target.wrapping_add(col));
-            for i in 0..rows + STACK - 1 {
+            for i in 0..rows + TAPS - 1 {
                 if (row as u64) < source_rows as u64 {
-                    for x in 0..STACK {
+                    for x in 0..TAPS {
                         let Column { start, lanes } = columns[x];
                         // SAFETY: those lanes lie inside a row of the source.
                         let pixels = unsafe {
                             T::Vector::<I>::load_lanes(isa, start.wrapping_add(offset), lanes)
                         };
-                        for y in 0..STACK {
+                        for y in 0..TAPS {
                             sums[y] = pixels.mul_add(factors[y][x], sums[y]);
                         }
                     }
                 }
-                if i >= STACK - 1 {
+                if i >= TAPS - 1 {
                     prefetch::<1>(
                         first
                             .start
@@ -232,10 +239,10 @@ impl<'a, T: Float> Planes<'a, T> {
                     );
                     prefetch::<1>(to.wrapping_add(rows * to_step).cast());
                     // SAFETY: these columns of this row are inside the target.
-                    unsafe { store::<I, T>(sums[STACK - 1], to, len) };
+                    unsafe { store::<I, T>(sums[TAPS - 1], to, len) };
                     to = to.wrapping_add(to_step);
                 }
-                sums = [bias, sums[0], sums[1]];
+                sums = lanewise(bias, |y| if y == 0 { bias } else { sums[y - 1] });
                 (row, offset) = (row + step as i64, offset.wrapping_add(from_step));
             }
         }

@@ -140,12 +140,13 @@ fn few_filters_on_wide_images_match_the_naive_loop() {
 }
 
 #[test]
-fn depthwise_filters_of_three_by_three_match_the_naive_loop() {
+fn square_depthwise_filters_match_the_naive_loop() {
     let mut rng = Rng::new(7);
-    for _ in 0..40 {
+    for _ in 0..80 {
+        let taps = rng.pick(&[3, 3, 5, 7]);
         let (step, padding) = (rng.pick(&[1, 1, 2]), rng.pick(&[0, 1, 1, 3]));
-        let down = slide(rng.pick(&[16, 23, 70]), [3, step, padding, step]);
-        let across = slide(rng.pick(&[9, 15, 28, 90]), [3, 1, padding, rng.pick(&[1, 1, 2])]);
+        let down = slide(rng.pick(&[16, 23, 70]), [taps, step, padding, step]);
+        let across = slide(rng.pick(&[13, 15, 28, 90]), [taps, 1, padding, rng.pick(&[1, 1, 2])]);
         let (dtype, sizes) = (rng.pick(&[DType::F32, DType::F64]), [2, 3, 1, 1]);
         Case::new(&mut rng, dtype, sizes, [down.unwrap(), across.unwrap()]).check();
     }

@@ -106,3 +106,18 @@ pub(crate) fn try_for_each(tasks: usize, work: impl Fn(usize) -> Result<()> + Sy
     threads::for_each(tasks, |task| _ = work(task).map_err(|error| failure.set(error)));
     failure.into_inner().map_or(Ok(()), Err)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::part;
+
+    #[test]
+    fn both_halves_of_the_parts_are_equally_long_and_the_first_is_a_longest() {
+        for (len, half) in (0..80).flat_map(|len| (1..9).map(move |half| (len, half))) {
+            let parts = Vec::from_iter((0..2 * half).map(|nth| part(len, 1, 2 * half, nth)));
+            assert!(parts.iter().cloned().flatten().eq(0..len));
+            assert!(parts.iter().all(|part| part.len() <= parts[0].len()));
+            assert_eq!(parts[half].start, len.div_ceil(2));
+        }
+    }
+}

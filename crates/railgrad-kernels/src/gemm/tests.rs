@@ -91,7 +91,7 @@ const FLOATS: [[DType; 2]; 8] =
     [[F32; 2], [F32; 2], [F64; 2], [F32; 2], [F16; 2], [BF16; 2], [F32, F16], [F32, BF16]];
 
 /// Rows, terms and columns that cross the edge of each kind of block, on each path.
-const AWKWARD: [[usize; 3]; 18] = [
+const AWKWARD: [[usize; 3]; 19] = [
     [1, 531, 203],
     [530, 520, 70],
     [1, 4200, 37],
@@ -99,6 +99,7 @@ const AWKWARD: [[usize; 3]; 18] = [
     [3, 700, 301],
     [301, 700, 3],
     [11, 300, 530],
+    [9, 70, 1024],
     [23, 70, 1100],
     [53, 530, 277],
     [101, 33, 131],
@@ -115,7 +116,7 @@ const AWKWARD: [[usize; 3]; 18] = [
 #[test]
 fn every_small_size_of_tile_is_right() {
     let mut rng = Rng::new(1);
-    for (m, n) in (1..=13).flat_map(|m| (1..=82).map(move |n| (m, n))) {
+    for (m, n) in (1..=14).flat_map(|m| (1..=82).map(move |n| (m, n))) {
         let (dtypes, k) = (rng.pick(&FLOATS), rng.pick(&[1, 2, 7, 16, 33, 100]));
         check(&random(&mut rng, dtypes, &[], [m, k, n]));
     }

@@ -86,15 +86,15 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(
 #[inline(always)]
 fn row_cuts<I: Isa, T: Float, S: Element>(rows: usize) -> [(Range<usize>, usize); 3] {
     let (full, rest) = (rows - rows % TILE_ROWS, rows % TILE_ROWS);
-    let (full, height, even) = match has_every_height::<I, T, S>() {
-        false => (full, 2, rows - rest % 2),
-        // So few narrow rows would wait for their own sums, and take some from the last full tile.
+    let (full, height, last) = match has_every_height::<I, T, S>() {
+        false => (full, 2, rest % 2),
+        // One or two narrow rows would wait for their own sums. With a full tile they make 4 + 3 or 4 + 4.
         true if tile_vectors::<I>() == 2 && full > 0 && matches!(rest, 1 | 2) => {
-            (full - TILE_ROWS, 4, rows - rest % 2 * 3)
+            (full - TILE_ROWS, 4, (TILE_ROWS + rest) % 4)
         }
-        true => (full, rest, rows),
+        true => (full, rest, 0),
     };
-    [(0..full, TILE_ROWS), (full..even, height), (even..rows, rows - even)]
+    [(0..full, TILE_ROWS), (full..rows - last, height), (rows - last..rows, last)]
 }
 
 #[inline(always)]

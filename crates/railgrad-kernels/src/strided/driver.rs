@@ -10,7 +10,6 @@ use crate::convert::converter;
 use crate::dtype::DType;
 use crate::layout::Layout;
 use crate::memory::ALIGN;
-
 use crate::threads::num_threads;
 use std::mem::MaybeUninit;
 use std::ops::Range;

@@ -189,9 +189,20 @@ impl<'a, T: Float> Planes<'a, T> {
     ///
     /// # Safety
     /// As for [`Planes::tile`]. The filter is `TAPS` by `TAPS`, and its taps down share rows.
+    #[inline(never)] // Among the other loops, this one would not keep its weights in registers.
+    unsafe fn slide<I: Isa, const TAPS: usize>(&self, isa: I, strip: Strip<T>, height: usize) {
+        // SAFETY: the caller's promise.
+        isa.run(
+            #[inline(always)]
+            move || unsafe { self.slide_down::<I, TAPS>(isa, strip, height) },
+        );
+    }
+
+    /// # Safety
+    /// As for [`Planes::slide`].
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
-    unsafe fn slide<I: Isa, const TAPS: usize>(&self, isa: I, strip: Strip<T>, height: usize) {
+    unsafe fn slide_down<I: Isa, const TAPS: usize>(&self, isa: I, strip: Strip<T>, height: usize) {
         let Self { filters, sizes: [source_rows, _], strides: [.., row_stride], .. } = *self;
         let (lanes, bias) = (T::Vector::<I>::LANES, T::Vector::<I>::splat(isa, strip.bias));
         let (rows, step) = (strip.rows.min(height), self.sweeps[0].stride);

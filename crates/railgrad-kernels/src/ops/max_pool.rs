@@ -7,6 +7,7 @@ use crate::array::Array;
 use crate::dtype::DType;
 use crate::element::{Cast, Element};
 use crate::number::{Float, Number};
+use crate::simd::opaque;
 use crate::strided::lines::{Rectangle, build, reserve};
 use crate::{ensure, error::Result, vectorize, with_float, with_number};
 use std::hint::select_unpredictable;
@@ -97,8 +98,12 @@ fn largest<T: Number, const N: usize>(
         for col in 0..taps.sizes[1] {
             let values: [T; N] =
                 lanes(input, taps.first + channel + row * taps.steps[0] + col * taps.steps[1]);
+            // A lone lane branches on NaN alone. With both conditions it would branch on all data.
+            if N == 1 && values[0].is_nan() {
+                (best, chosen) = (values, [opaque(tap as usize) as i32; N]);
+            }
             for lane in 0..N {
-                let wins = (values[lane] > best[lane]) | values[lane].is_nan();
+                let wins = (values[lane] > best[lane]) | (N > 1 && values[lane].is_nan());
                 best[lane] = select_unpredictable(wins, values[lane], best[lane]);
                 chosen[lane] = select_unpredictable(wins, tap, chosen[lane]);
             }

@@ -10,6 +10,7 @@ use crate::convert::converter;
 use crate::dtype::DType;
 use crate::layout::Layout;
 use crate::memory::ALIGN;
+use crate::simd::is_amd;
 use crate::threads::num_threads;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -40,6 +41,19 @@ pub(crate) struct Run {
     /// The bytes from one element of each input to the next, or 0 where a group stands for all.
     pub steps: [usize; MAX_INPUTS],
     pub len: usize,
+    /// The bytes by which a loop asks for its output ahead.
+    pub ahead: usize,
+}
+
+impl Run {
+    /// A run whose inputs are still to be set.
+    #[inline]
+    pub(super) fn new(out: *mut u8, len: usize) -> Self {
+        // A line is read before it is written, and stores wait for theirs nearly one by one.
+        // AMD's cores fetch those lines by themselves, and are slowed by being asked as well.
+        let ahead = if is_amd() { 0 } else { 1024 };
+        Self { out, inputs: [std::ptr::null(); MAX_INPUTS], steps: [0; MAX_INPUTS], len, ahead }
+    }
 }
 
 /// An inner loop. It writes every output element of the run.
@@ -139,7 +153,7 @@ impl Transfer {
 
 /// Whether a new output of `bytes` is large enough to be written past the cache.
 pub(crate) fn is_streamed(bytes: usize) -> bool {
-    bytes >= stream::streamed_from()
+    bytes >= stream::streamed_in_pieces_from()
 }
 
 /// Runs `body` over all elements of `operands[0]`, the output, in tasks of `grain` or a few.
@@ -329,6 +343,8 @@ impl Tile {
     fn run(&self, row: usize, start: usize, len: usize) -> Run {
         let at = |operand: usize| self.places[operand].at(row, start);
         let step = |operand: usize| self.places[operand].col * self.places[operand].size;
-        Run { out: at(0), inputs: [at(1), at(2), at(3)], steps: [step(1), step(2), step(3)], len }
+        let (inputs, steps) =
+            ([at(1), at(2), at(3)].map(<*mut u8>::cast_const), [step(1), step(2), step(3)]);
+        Run { inputs, steps, ..Run::new(at(0), len) }
     }
 }

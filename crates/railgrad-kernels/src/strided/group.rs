@@ -22,10 +22,6 @@ pub(crate) const WIDE_GROUP: usize = 64;
 /// elements ahead to keep memory busy.
 const AHEAD_BYTES: usize = 2048;
 
-/// How far ahead every loop asks for its output. A line is read before it is written, and stores
-/// wait for theirs nearly one by one.
-const OUTPUT_AHEAD_BYTES: usize = 1024;
-
 /// How a loop takes its runs.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Groups {
@@ -72,9 +68,9 @@ pub(crate) unsafe fn write_groups<O, const LEN: usize, const PADDED: bool>(
     mut out: *mut O,
     compute: impl Fn(Group, &mut [MaybeUninit<O>]),
 ) {
-    let Run { mut inputs, steps, len, .. } = *run;
+    let Run { mut inputs, steps, len, ahead, .. } = *run;
     for _ in 0..len / LEN {
-        prefetch(out.wrapping_byte_add(OUTPUT_AHEAD_BYTES).cast(), LEN * size_of::<O>());
+        prefetch(out.wrapping_byte_add(ahead).cast(), LEN * size_of::<O>());
         let mut results = [const { MaybeUninit::uninit() }; LEN];
         compute(Group { inputs, first: 0 }, &mut results);
         // SAFETY: the run has room for this group.

@@ -143,12 +143,7 @@ impl Kernel<'_> {
             return Ok(None);
         };
         let (dims, len) = (leader.dims(), leader.numel());
-        let mut run = Run {
-            out: std::ptr::null_mut(),
-            inputs: [std::ptr::null(); MAX_INPUTS],
-            steps: [0; MAX_INPUTS],
-            len,
-        };
+        let mut run = Run::new(std::ptr::null_mut(), len);
         let mut lender = None;
         for (i, input) in inputs.iter().enumerate().rev() {
             let Some(array) = input.array() else { return Ok(None) };
@@ -288,8 +283,7 @@ impl Kernel<'_> {
     #[inline]
     unsafe fn write_small(&self, inputs: &[Input], out: *mut u8, len: usize) -> bool {
         let mut stages = [MaybeUninit::<[u64; WIDE_GROUP]>::uninit(); MAX_INPUTS];
-        let mut run =
-            Run { out, inputs: [std::ptr::null(); MAX_INPUTS], steps: [0; MAX_INPUTS], len };
+        let mut run = Run::new(out, len);
         for (i, (input, &read)) in inputs.iter().zip(self.read).enumerate() {
             (run.inputs[i], run.steps[i]) = match (input, input.array()) {
                 (_, Some(array))

@@ -11,6 +11,9 @@ use std::ops::Range;
 /// Rows shorter than this are joined into longer runs.
 const SHORT_RUN: usize = 48;
 
+/// So are rows shorter than this, if many of them need nothing staged but a row that repeats.
+const SHORT_REPEATED_RUN: usize = 96;
+
 /// The elements in a staged tile. All operands' tiles should stay in the first cache together.
 const TILE: usize = 1024;
 
@@ -88,7 +91,14 @@ impl Plan {
         }
         let transposed = choose_rows(&mut axes, operands);
         let (inner, outer) = (axes[0], axes[1]);
-        let joined = inner.size < SHORT_RUN && outer.size > 1;
+        let joins_freely = |i: usize| {
+            matches!([inner.strides[i], outer.strides[i]], [0 | 1, 0])
+                || [inner.strides[i], outer.strides[i]] == [1, inner.size]
+        };
+        let joined = inner.size < SHORT_RUN && outer.size > 1
+            || inner.size < SHORT_REPEATED_RUN
+                && outer.size > REPEATED_ROWS
+                && (0..operands.len()).all(joins_freely);
 
         let has_long_rows =
             |operand: &Operand| !joined && transposed.is_none() && inner.size >= operand.group;

@@ -5,13 +5,13 @@ use crate::memory::ALIGN;
 use crate::simd::{Isa, Vector, access, is_amd};
 
 /// The fewest bytes of an output that is streamed. A smaller one, with its inputs, may still be in
-/// the last cache when the next op wants it. AMD's is quick enough to be worth filling.
-pub(super) fn streamed_from() -> usize {
-    match cfg!(target_arch = "x86_64") {
-        true if is_amd() => 24 << 20,
-        true => 12 << 20,
-        false => usize::MAX,
-    }
+/// the last cache when the next op wants it.
+pub(crate) const STREAMED_FROM: usize =
+    if cfg!(target_arch = "x86_64") { 12 << 20 } else { usize::MAX };
+
+/// The same for an output that goes through a [`Piece`]. AMD's last cache beats that detour for longer.
+pub(super) fn streamed_in_pieces_from() -> usize {
+    if is_amd() { STREAMED_FROM.saturating_mul(2) } else { STREAMED_FROM }
 }
 
 /// What is computed between two bursts of stores: so little that reading the inputs overlaps them.

@@ -37,6 +37,15 @@ fn norms_of_rows_agree_with_their_formulas() {
 }
 
 #[test]
+fn a_norm_too_large_for_the_cache_equals_those_of_its_halves() {
+    for len in [1024, 1001] {
+        let x = Tensor::randn([3200, len]);
+        let halves = [0, 1600].map(|start| x.narrow(0, start, 1600).layer_norm([len]));
+        assert!(x.layer_norm([len]).equal(&Tensor::cat(&halves, 0)));
+    }
+}
+
+#[test]
 fn norms_of_channels_agree_with_their_formulas_and_keep_the_layout() {
     let mut cases = Cases::new(2);
     for dims in [[2, 3, 5, 1], [3, 6, 70, 71], [2, 600, 7, 9], [700, 48, 1, 1], [5, 66, 19, 17]] {

@@ -10,7 +10,7 @@ use crate::ops::fold::parts;
 use crate::ops::reduce::{Reduction, reduce};
 use crate::simd::{Isa, Vector};
 use crate::strided::lines::write_lines;
-use crate::strided::{is_streamed, stream};
+use crate::strided::stream;
 use crate::threads::Disjoint;
 use crate::{dispatch, error::Result};
 
@@ -78,7 +78,7 @@ pub fn forward<T: Float>(norm: &Norm, x: &Array, [weight, bias]: Affine) -> Resu
     let mut moments = zeros(&[x.dims()[0], 2], DType::F64)?;
     let slots =
         Disjoint::new(moments.as_mut_slice::<f64>().expect("a new array").as_chunks_mut().0);
-    let streams = x.dtype() == T::DTYPE && is_streamed(x.numel().saturating_mul(size_of::<T>()));
+    let streams = x.dtype() == T::DTYPE && x.numel() >= stream::STREAMED_FROM / size_of::<T>();
     let per_batch = BATCH.div_ceil(len);
     let block = |first: usize, [x]: [&[T]; 1], out: &mut [_]| {
         // SAFETY: each line is in one block.

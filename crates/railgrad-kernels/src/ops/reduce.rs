@@ -27,6 +27,9 @@ const SHORT: usize = 32;
 /// The width to which short rows are joined, and so are any that follow each other without gaps.
 const JOINED: usize = 512;
 
+/// A pass along lines lets its tasks grow only while there are this many.
+const TASKS: usize = 32;
+
 /// How two elements combine. Each is associative, up to rounding.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "each is PyTorch's function of that name")]
@@ -169,22 +172,28 @@ impl<T: Number> Pass<'_, T> {
         let (len, stride) = self.terms;
         let (blocks, lines) = (len.div_ceil(BLOCK), Lines::new(self.array, self.dim));
         let layout = line_major(&shape::replaced(self.array.dims(), self.dim, blocks), self.dim)?;
-        build(T::DTYPE, layout, 2 * GRAIN / len.min(BLOCK), &|start, out| {
+        let lies_ready = stride == 1 && self.array.dtype() == T::DTYPE;
+        // Memory idles between two tasks, so a large array gets longer ones.
+        let task =
+            (self.array.numel() / TASKS).clamp(2 * GRAIN, if lies_ready { 8 } else { 2 } * GRAIN);
+        build(T::DTYPE, layout, task / len.min(BLOCK), &|mut start, mut out| {
             let mut scratch = Vec::new();
             if blocks == 1 {
                 let values = lines.read(start..start + out.len(), &mut scratch)?;
                 self.loops.along(values, len, self.identity, out);
                 return Ok(());
             }
-            for (index, out) in (start..).zip(out.chunks_mut(1)) {
-                let first = index % blocks * BLOCK;
-                let cols = (BLOCK.min(len - first), stride);
-                let block = Rectangle {
-                    position: lines.position(index / blocks, first),
+            while !out.is_empty() {
+                let (line, block) = (start / blocks, start % blocks);
+                let count = if lies_ready { out.len().min(blocks - block) } else { 1 };
+                let run = Rectangle {
+                    position: lines.position(line, block * BLOCK),
                     rows: (1, 0),
-                    cols,
+                    cols: ((count * BLOCK).min(len - block * BLOCK), stride),
                 };
-                self.loops.along(block.read(self.array, &mut scratch)?, BLOCK, self.identity, out);
+                let sums = out.split_off_mut(..count).expect("at most what is left");
+                self.loops.along(run.read(self.array, &mut scratch)?, BLOCK, self.identity, sums);
+                start += count;
             }
             Ok(())
         })

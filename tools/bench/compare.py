@@ -4,9 +4,10 @@ import argparse
 import os
 import statistics
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 
 import chart
@@ -17,33 +18,38 @@ Times = dict[str, dict[str, float]]  # nanoseconds, by workload and library
 PEERS = ["candle", "burn"]
 
 
-def pinned(rounds: int) -> Iterator[int]:
-    """Counts the rounds, each on one core. A child would else meet another core than its parent."""
+@contextmanager
+def pinned(turn: int) -> Iterator[None]:
+    """Keeps to one core, which changes with the turn. A child would else meet another core."""
     if sys.platform != "linux":
-        yield from range(rounds)
+        yield
         return
     cores = sorted(os.sched_getaffinity(0))
-    for turn in range(rounds):
-        os.sched_setaffinity(0, [cores[turn % len(cores)]])
-        yield turn
+    os.sched_setaffinity(0, [cores[turn % len(cores)]])
+    yield
     os.sched_setaffinity(0, cores)
 
 
-def best_times(
-    names: list[str], commands: dict[str, list[str]], threads: int, seconds: float, rounds: int
-) -> Times:
-    """Each library's best round. They take turns on each workload, to share any slow spell."""
+def one_round(
+    name: str, commands: dict[str, list[str]], threads: int, seconds: float
+) -> Iterator[tuple[str, float]]:
     torch_bench.prepare(threads)
+    yield "PyTorch", min(torch_bench.time_routes(name, seconds).values())
+    for side, command in commands.items():
+        yield side, programs.run(command, name, threads, seconds)["ns"]
+
+
+def best_times(
+    names: list[str], commands: dict[str, list[str]], counts: list[int], seconds: float, rounds: int
+) -> dict[int, Times]:
+    """Each library's best round. Libraries and thread counts take turns, to share slow spells."""
     offered = {side: programs.lines([*command, "--list"]) for side, command in commands.items()}
-    best: Times = {name: defaultdict(lambda: float("inf")) for name in names}
-    for _ in pinned(rounds) if threads == 1 else range(rounds):
-        for name in names:
-            times = {"PyTorch": min(torch_bench.time_routes(name, seconds).values())}
-            for side, command in commands.items():
-                if name in offered[side]:
-                    times[side] = programs.run(command, name, threads, seconds)["ns"]
-            for side, ns in times.items():
-                best[name][side] = min(best[name][side], ns)
+    best: dict[int, Times] = {threads: {name: {} for name in names} for threads in counts}
+    for turn, name, threads in product(range(rounds), names, counts):
+        twins = {side: command for side, command in commands.items() if name in offered[side]}
+        with pinned(turn) if threads == 1 else nullcontext():
+            for side, ns in one_round(name, twins, threads, seconds):
+                best[threads][name][side] = min(ns, best[threads][name].get(side, ns))
     return best
 
 
@@ -98,7 +104,7 @@ def main() -> None:
     peers = PEERS if args.peers else []
     commands = {"railgrad": programs.railgrad()}
     commands |= {peer: [args.peers, "--library", peer] for peer in peers}
-    results = {n: best_times(names, commands, n, args.seconds, args.rounds) for n in args.threads}
+    results = best_times(names, commands, args.threads, args.seconds, args.rounds)
 
     setting = f"{programs.cpu_name()}, PyTorch {version('torch').split('+')[0]}"
     print(f"{setting}. railgrad's time on so many threads, and each other's over that.\n")

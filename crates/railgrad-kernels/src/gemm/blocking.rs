@@ -2,6 +2,7 @@
 
 use super::dots::ONE_PASS_ROWS;
 use super::product::Product;
+use super::sparse;
 use super::tiles::TILE_ROWS;
 use crate::memory::ALIGN as LINE;
 use crate::number::Float;
@@ -66,6 +67,8 @@ const DOT_LANE_DEPTH: usize = 256;
 pub(super) struct Blocking {
     /// Whether it uses dot products, not tiles.
     pub(super) dots: bool,
+    /// Whether it skips the zeros of `a`.
+    pub(super) sparse: bool,
     /// Whether it computes `cᵀ`.
     pub(super) transposed: bool,
     pub(super) packs_a: bool,
@@ -169,6 +172,18 @@ impl Blocking {
             cols: if cols.saturating_mul(depth) <= room { cols } else { panels() * width },
             depth,
             ..Self::default()
+        }
+    }
+
+    /// The same sums as these tiles, by the kernel that skips zeros, whose chunks have that `width`.
+    pub(super) fn for_sparse(self, product: &Product, width: usize) -> Self {
+        Self {
+            sparse: true,
+            packs_a: product.a.col_stride != 1,
+            packs_b: true,
+            rows: even_step(product.rows, sparse::BLOCK_ROWS, 8),
+            cols: self.cols.next_multiple_of(width),
+            ..self
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::lookahead::Lookahead;
 use super::product::{Matrix, Product};
-use super::{dots, pack, tiles};
+use super::{dots, pack, sparse, tiles};
 use crate::dispatch;
 use crate::dtype::DType;
 use crate::element::{Element, bf16, f16};
@@ -40,6 +40,20 @@ pub(crate) trait Kernels<T>: Sync {
     /// It is valid and all in `T`, except that `b` is as `from` of [`Kernels::pack`]. The rows of
     /// `a` and the columns of `b` are contiguous.
     unsafe fn dots(&self, product: &Product);
+
+    /// Whether [`Kernels::sparse`] skips zeros.
+    fn has_sparse(&self) -> bool {
+        false
+    }
+
+    /// As [`Kernels::tiles`], for an `a` with many zeros.
+    ///
+    /// # Safety
+    /// As for [`Kernels::tiles`], with a packed `b`. The rows of `a` are contiguous.
+    unsafe fn sparse(&self, product: &Product, panel_stride: usize, next: &mut Lookahead) {
+        // SAFETY: the caller's promise.
+        unsafe { self.tiles(product, panel_stride, next) }
+    }
 }
 
 /// The kernels of the current level.
@@ -82,6 +96,21 @@ impl<I: Isa, T: Float> Kernels<T> for I {
     unsafe fn dots(&self, product: &Product) {
         // SAFETY: the caller's promise.
         unsafe { reading!(product.b.dtype, dots::multiply)(*self, product) }
+    }
+
+    fn has_sparse(&self) -> bool {
+        sparse::exists::<I, T>()
+    }
+
+    unsafe fn sparse(&self, product: &Product, panel_stride: usize, next: &mut Lookahead) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if const { sparse::exists::<I, T>() } {
+                sparse::multiply::<I, T>(*self, product, panel_stride, next)
+            } else {
+                Kernels::<T>::tiles(self, product, panel_stride, next)
+            }
+        }
     }
 }
 

@@ -18,6 +18,7 @@ mod pairs;
 pub(crate) mod plan;
 pub(crate) mod product;
 pub(crate) mod scratch;
+mod sparse;
 pub(crate) mod tasks;
 #[cfg(test)]
 mod tests;
@@ -145,7 +146,9 @@ unsafe fn by_plan<T: Float>(
     threads: usize,
     kernels: &'static dyn Kernels<T>,
 ) -> Result<()> {
-    let plan = Plan::with_kernels(&batch.first, kernels);
+    let mut plan = Plan::with_kernels(&batch.first, kernels);
+    // SAFETY: the caller's promise.
+    unsafe { plan.skip_zeros_of(&batch.first) };
     // SAFETY: the blocks are valid, disjoint, and parts of what was planned for.
     batch.share(plan.edges(), threads, &|block| unsafe { plan.multiply(block) })
 }

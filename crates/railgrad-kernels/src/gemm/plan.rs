@@ -5,6 +5,7 @@ use super::kernels::{self, Kernels};
 use super::lookahead::Lookahead;
 use super::product::{Matrix, Product, spans};
 use super::scratch::Scratch;
+use super::sparse;
 use super::tasks::Edge;
 use super::tiles::{STEP_DEPTH, TILE_ROWS};
 use crate::convert::converter;
@@ -40,6 +41,20 @@ impl<T: Float> Plan<T> {
         Self { kernels, lanes, width, blocking: Blocking::new::<T>(product, lanes, width) }
     }
 
+    /// Changes to the kernel that skips zeros, if that is quicker for the product that was planned for.
+    ///
+    /// # Safety
+    /// The product is valid.
+    #[inline]
+    pub(super) unsafe fn skip_zeros_of(&mut self, product: &Product) {
+        let Blocking { dots, transposed, streams, .. } = self.blocking;
+        let is_tiled = !(dots || transposed || streams);
+        // SAFETY: the caller's promise.
+        if is_tiled && self.kernels.has_sparse() && unsafe { sparse::suits(product) } {
+            self.blocking = self.blocking.for_sparse(product, sparse::VECTORS * self.lanes);
+        }
+    }
+
     /// What it takes to cut up the rows and the columns of `c`.
     #[inline]
     pub(super) fn edges(&self) -> [Edge; 2] {
@@ -47,8 +62,9 @@ impl<T: Float> Plan<T> {
         let [rows, cols] = match dots {
             true => [Edge::new(rows, packs_a), Edge::new(rows, true)],
             false => {
-                let cols =
-                    Edge { stays_long: streams, ..Edge::new(self.width, packs_b || streams) };
+                let width =
+                    if self.blocking.sparse { sparse::VECTORS * self.lanes } else { self.width };
+                let cols = Edge { stays_long: streams, ..Edge::new(width, packs_b || streams) };
                 [Edge::new(TILE_ROWS, packs_a || self.blocking.a_is_far), cols]
             }
         };
@@ -220,6 +236,7 @@ impl<T: Float> Plan<T> {
         unsafe {
             match self.blocking.dots {
                 true => self.kernels.dots(block),
+                false if self.blocking.sparse => self.kernels.sparse(block, panel_stride, next),
                 false => self.kernels.tiles(block, panel_stride, next),
             }
         }

@@ -21,17 +21,15 @@ pub fn erf<T: Float>(isa: impl Isa, x: T) -> T {
 /// Within 7.5 ULP, far into the negative tail too.
 #[inline(always)]
 pub fn normal_cdf<T: Float>(isa: impl Isa, x: T) -> T {
-    let a = distance(x);
-    let tail = bell(isa, TAIL_NUMERATOR.at(isa, a) / TAIL_DENOMINATOR.at(isa, a), a);
-    select(x < T::ZERO, tail, T::ONE - tail)
+    from_tail(isa, x, tail_ratio(isa, x))
 }
 
-/// The standard normal density. Within 2.5 ULP.
-///
-/// Beside [`normal_cdf`] of the same `x` it is nearly free, as the two share their exponential.
+/// The derivative of [`gelu`]: [`normal_cdf`] plus `x` times the density. Within 7.5 ULP of the sum
+/// of those two terms' sizes. As in PyTorch, it is NaN at the infinities.
 #[inline(always)]
-pub fn normal_pdf<T: Float>(isa: impl Isa, x: T) -> T {
-    bell(isa, T::of(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0), distance(x))
+pub fn gelu_slope<T: Float>(isa: impl Isa, x: T) -> T {
+    let peak = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0;
+    from_tail(isa, x, x.abs().fma(isa, T::of(-peak), tail_ratio(isa, x)))
 }
 
 /// From here on, `gelu(x)` rounds to `x` in `f32`.
@@ -77,9 +75,18 @@ fn distance<T: Float>(x: T) -> T {
     at_most(x.abs(), either(14.5, 38.64))
 }
 
-/// `factor * e^(-x² / 2)`. The exponential would magnify the error of a rounded square.
+/// `normal_cdf(-|x|)` over `e^(-x² / 2)`.
 #[inline(always)]
-fn bell<T: Float>(isa: impl Isa, factor: T, x: T) -> T {
-    let reduced = Reduced::wide_exp(isa, Wide::product(isa, x * T::of(-0.5), x));
-    reduced.shrink(reduced.significand(isa) * factor)
+fn tail_ratio<T: Float>(isa: impl Isa, x: T) -> T {
+    TAIL_NUMERATOR.at(isa, distance(x)) / TAIL_DENOMINATOR.at(isa, distance(x))
+}
+
+/// `factor * e^(-x² / 2)` for a negative `x`, and else 1 less that.
+#[inline(always)]
+fn from_tail<T: Float>(isa: impl Isa, x: T, factor: T) -> T {
+    // The exponential would magnify the error of a rounded square.
+    let exponent = Wide::product(isa, distance(x) * T::of(-0.5), distance(x));
+    let reduced = Reduced::wide_exp(isa, exponent);
+    let tail = reduced.shrink(reduced.significand(isa) * factor);
+    select(x < T::ZERO, tail, T::ONE - tail)
 }

@@ -22,7 +22,7 @@ mod tests;
 mod trigonometric;
 
 pub use exponential::{exp, exp_m1, exp_nonpositive, exp_weight, exp2, sigmoid};
-pub use gaussian::{erf, gelu, gelu_near, is_gelu_near, normal_cdf, normal_pdf};
+pub use gaussian::{erf, gelu, gelu_near, gelu_slope, is_gelu_near, normal_cdf};
 pub use hyperbolic::{acosh, asinh, atanh, cosh, sinh, tanh};
 pub use logarithm::{ln, ln_1p, log2, log10, logaddexp};
 pub use power::{hypot, pow};

@@ -60,7 +60,7 @@ const FUNCTIONS: &[Function] = &functions! {
     ln_1p(x) within 2.0 of libm::log1p(x), 1.0;
     erf(x) within 1.5 of libm::erf(x), 1.0;
     normal_cdf(x) within 7.5 of reference_cdf(x), 3.0;
-    normal_pdf(x) within 2.5 of reference_pdf(x), 2.0;
+    gelu_slope(x) within 7.5 of reference_slope(x), 4.0;
     tanh(x) within 2.5 of libm::tanh(x), 2.0;
     sinh(x) within 2.0 of libm::sinh(x), 2.0;
     cosh(x) within 2.0 of libm::cosh(x), 2.0;
@@ -88,10 +88,13 @@ fn reference_cdf(x: f64) -> f64 {
     (libm::erfc(z) - error * FRAC_2_SQRT_PI * libm::exp(-z * z)) / 2.0
 }
 
-fn reference_pdf(x: f64) -> f64 {
-    let x = x.clamp(-50.0, 50.0);
-    let bell = libm::exp(-x * x / 2.0);
-    (bell - bell * libm::fma(x, x, -x * x) / 2.0) / (2.0 * PI).sqrt()
+/// The density underflows only in the last product.
+fn reference_slope(x: f64) -> f64 {
+    let a = x.clamp(-60.0, 60.0);
+    let root = libm::exp(-a * a / 4.0);
+    let corrected = root - root * libm::fma(a, a, -a * a) / 2.0;
+    let slope = reference_cdf(x) + x * corrected / (2.0 * PI).sqrt() * root;
+    if slope == 0.0 { -0.0 } else { slope }
 }
 
 fn reference_logaddexp(a: f64, b: f64) -> f64 {
@@ -167,11 +170,14 @@ fn sweep<T: Float>(kernel: fn(&Function) -> Kernel<T>) {
         let pairs = || xs.iter().zip(&ys).map(|(x, y)| (x.cast::<f64>(), y.cast::<f64>()));
         let exact: Vec<f64> = pairs().map(|(x, y)| (function.reference)(x, y)).collect();
         let bound = function.bound + if is_single::<T>() { 0.0 } else { function.reference_error };
-        let cancels = name == "logaddexp" && !is_single::<T>();
         at_every_level(|| {
             let actual = kernel(&xs, &ys);
             let errors = pairs().zip(&exact).zip(&actual).map(|(((x, y), &exact), &actual)| {
-                let scale = if cancels { exact.abs().max(-x.max(y)) } else { exact };
+                let scale = match name {
+                    "logaddexp" if !is_single::<T>() => exact.abs().max(-x.max(y)),
+                    "gelu_slope" if x < 0.0 => 2.0 * reference_cdf(x) - exact,
+                    _ => exact,
+                };
                 (error(actual, exact, scale), x, y)
             });
             let (worst, x, y) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
@@ -227,7 +233,7 @@ fn check_exact_results<T: Float>(kernel: fn(&Function) -> Kernel<T>) {
     for (name, limit) in [("tanh", 1.0), ("erf", 1.0), ("sigmoid", 1.0), ("normal_cdf", 1.0)] {
         check(name, f64::INFINITY, 0.0, limit);
     }
-    for name in ["exp", "exp2", "sigmoid", "normal_cdf", "normal_pdf"] {
+    for name in ["exp", "exp2", "sigmoid", "normal_cdf"] {
         check(name, f64::NEG_INFINITY, 0.0, 0.0);
     }
     check("hypot", 3.0, 4.0, 5.0);

@@ -83,9 +83,7 @@ pub fn activate_backward(op: Activation, grad: Array, x: Array) -> Result<Array>
     let dtype = x.dtype();
     let map = Map::new([Input::Owned(grad), Input::Owned(x)], dtype).costly();
     with_float!(dtype, T => match op {
-        Activation::Gelu => map!(map, isa, |g: T, x: T| {
-            g * x.fma(isa, math::normal_pdf(isa, x), math::normal_cdf(isa, x))
-        }),
+        Activation::Gelu => map!(map, isa, |g: T, x: T| g * math::gelu_slope(isa, x)),
         Activation::GeluTanh => map!(map, isa, |g: T, x: T| {
             let (gate, [a, b]) = (gelu_gate(isa, x), GELU_CUBIC);
             g * (gate + gate * (1.0 - gate) * x * (a as T + (3.0 * b) as T * x * x))

@@ -17,7 +17,7 @@ const BLOCK_VECTORS: usize = 8 << 10;
 /// The most terms that a tile adds up in one go. More mean fewer passes over `c`, but narrower
 /// blocks and more rounding error. A transposed `a` gets half if `b` has several blocks, as each packs
 /// it anew. So does a wide `b` that is read in place, to bound the pages that it spans.
-const TILE_DEPTH: usize = 512;
+pub(super) const TILE_DEPTH: usize = 512;
 
 /// The rows of `a` that are packed, or multiplied, at once. A multiple of every tile and vector.
 const BLOCK_ROWS: usize = 48;
@@ -161,13 +161,13 @@ impl Blocking {
         // Few columns make little work, so more rows go at a time.
         let is_thin = !packs_a && rows > BLOCK_ROWS && cols <= width;
         let tall = if is_thin { (near / BLOCK_ROWS / (depth + cols)).max(1) } else { 1 };
+        let kept = BLOCK_VECTORS * lanes * if is_narrow { 1 } else { 2 };
         Self {
             packs_a,
             packs_b,
             streams,
             looks_ahead: rows > TILE_ROWS && product.footprint() > near,
-            a_is_far: cols > width
-                && rows.saturating_mul(product.depth) > 2 * BLOCK_VECTORS * lanes,
+            a_is_far: cols > width && rows.saturating_mul(product.depth) > kept,
             rows: tall * BLOCK_ROWS,
             cols: if cols.saturating_mul(depth) <= room { cols } else { panels() * width },
             depth,

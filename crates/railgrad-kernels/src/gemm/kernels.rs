@@ -27,7 +27,7 @@ pub(crate) trait Kernels<T>: Sync {
     unsafe fn pack(&self, sizes: [usize; 3], from: &Matrix, to: &Matrix, panel_stride: usize);
 
     /// Computes a product as sums of outer products. Meanwhile it
-    /// fetches the `next` block, a step for every [`tiles::STEP_DEPTH`] terms of every tile.
+    /// fetches the `next` block, a step for every [`tiles::STEP_VECTORS`] of `b` in every tile.
     ///
     /// # Safety
     /// It is valid and all in `T`, except that `b` is as `from` of [`Kernels::pack`]. `b` is in

@@ -3,6 +3,7 @@
 use super::product::Matrix;
 use super::tiles::panel_cols;
 use crate::element::Element;
+use crate::memory::ALIGN as LINE;
 use crate::number::Float;
 use crate::simd::access::{load, prefetch, transpose_square};
 use crate::simd::{Isa, Vector};
@@ -49,6 +50,14 @@ pub(super) unsafe fn pack<I: Isa, T: Float, S: Element>(
                 } else if transposes {
                     for col in (0..cols.div_ceil(lanes)).map(|square| square * lanes) {
                         for row in (0..rows.div_ceil(lanes)).map(|square| square * lanes) {
+                            // Vectors of a whole line keep enough loads waiting by themselves.
+                            if lanes * size_of::<T>() < LINE
+                                && (row * size_of::<S>()).is_multiple_of(LINE)
+                            {
+                                for lane in lanes..2 * lanes {
+                                    prefetch::<1>(from.at::<S>(item, row, col + lane).cast());
+                                }
+                            }
                             let source =
                                 (from.at::<S>(item, row, col).cast_const(), from.col_stride);
                             let target = (target(item, row, col), to.row_stride);

@@ -7,7 +7,7 @@ use super::product::{Matrix, Product, spans};
 use super::scratch::Scratch;
 use super::sparse;
 use super::tasks::Edge;
-use super::tiles::{STEP_DEPTH, TILE_ROWS};
+use super::tiles::{STEP_VECTORS, TILE_ROWS};
 use crate::convert::converter;
 use crate::error::Result;
 use crate::number::Float;
@@ -134,7 +134,7 @@ impl<T: Float> Plan<T> {
             for rows in spans(slab.rows, rows) {
                 let steps = |rows: usize| {
                     let tiles = rows.div_ceil(TILE_ROWS) * slab.cols.div_ceil(self.width);
-                    tiles * slab.depth.div_ceil(STEP_DEPTH)
+                    tiles * slab.depth.div_ceil(STEP_VECTORS * self.lanes / self.width)
                 };
                 let late = slab.rows.saturating_sub(LOOKAHEAD_ROWS);
                 match next_corner.filter(|_| self.blocking.looks_ahead && rows.end > late) {

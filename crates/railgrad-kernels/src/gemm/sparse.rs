@@ -5,12 +5,12 @@
 //! through one small *chunk* of `b` before the next. The terms that remain are added in the order of
 //! the tiles, so the sums are the same, but for the sign of one that underflows to zero.
 
+use super::blocking::TILE_DEPTH;
 use super::lookahead::Lookahead;
 use super::product::{Product, spans};
 use super::tiles::{self, panel_cols};
 use crate::dtype::DType;
 use crate::number::Float;
-use crate::simd::access::prefetch;
 use crate::simd::{Isa, Vector};
 use std::mem::MaybeUninit;
 
@@ -26,10 +26,11 @@ pub(super) const BLOCK_ROWS: usize = 96;
 /// The fewest rows and columns that repay fetching a chunk and finding a row's zeros.
 const MIN_SIZES: [usize; 2] = [32, 128];
 
-/// The elements of `a` that are looked at in each round, and the least share of zeros so far.
-const SAMPLES: [(usize, f32); 3] = [(16, 0.1), (48, 0.25), (192, 0.35)];
+/// How many more elements of `a` each round looks at, and the least share of zeros to go on. The
+/// kernel ties with the tiles at 0.35 to 0.4.
+const SAMPLES: [(usize, f32); 3] = [(16, 0.1), (48, 0.25), (192, 0.42)];
 
-/// Whether this kernel has been found to pay.
+/// Only for `f32` on AVX2, where it is known to be quicker. Wider vectors would need shallower chunks.
 pub(super) const fn exists<I: Isa, T: Float>() -> bool {
     I::FMA && I::REGISTERS == 16 && matches!(T::DTYPE, DType::F32)
 }
@@ -97,13 +98,14 @@ unsafe fn cover<I: Isa, T: Float>(
 ) {
     let (lanes, width) = (T::Vector::<I>::LANES, panel_cols::<I, T>());
     let zero = T::Vector::<I>::splat(isa, T::ZERO);
-    let mut masks = [[MaybeUninit::uninit(); BLOCK_ROWS]; 8];
+    let mut masks = [[MaybeUninit::uninit(); BLOCK_ROWS]; TILE_DEPTH / CHUNK_DEPTH];
     let mut unfinished = [MaybeUninit::uninit(); BLOCK_ROWS];
     // SAFETY: every access is to an element of the product, or to a mask or sums written before.
     unsafe {
         for (nth, terms) in spans(depth, CHUNK_DEPTH).enumerate() {
             for row in 0..rows {
-                let factors = std::slice::from_raw_parts(a.at::<T>(0, row, terms.start), terms.len());
+                let factors =
+                    std::slice::from_raw_parts(a.at::<T>(0, row, terms.start), terms.len());
                 masks[nth][row].write(nonzero(isa, factors));
             }
         }
@@ -119,9 +121,6 @@ unsafe fn cover<I: Isa, T: Float>(
                 let needed = if is_finite { 0 } else { all };
                 for row in 0..rows {
                     next.step();
-                    for line in 0..4 {
-                        prefetch::<1>(a.at::<T>(0, row + 1, terms.start + 16 * line).cast());
-                    }
                     let sums =
                         if nth == 0 { [zero; VECTORS] } else { unfinished[row].assume_init() };
                     let mask = masks[nth][row].assume_init() | needed;

@@ -254,6 +254,57 @@ fn nan_and_infinity_reach_their_own_sums_only() {
     }
 }
 
+/// A matrix that is zero in about that `share`, in either orientation, with up to one `odd` element.
+fn with_zeros(rng: &mut Rng, mut dims: [usize; 2], share: f32, odd: Option<f32>) -> Array {
+    let (flip, len) = (rng.below(2), dims[0] * dims[1]);
+    dims.rotate_left(flip);
+    let mut memory = values::<f32>(&rng.contiguous(F32, &dims, 1.0));
+    memory.iter_mut().filter(|x| x.abs() < share).for_each(|x| *x *= 0.0);
+    if let Some(odd) = odd {
+        memory[rng.below(len)] = odd;
+    }
+    let layout = Layout::contiguous(&dims).unwrap().transpose(0, flip);
+    Array::new(Buffer::from_vec(memory).unwrap(), layout)
+}
+
+#[test]
+fn skipping_zeros_changes_no_sum() {
+    let mut rng = Rng::new(11);
+    let sizes = [[32, 64, 128], [101, 65, 143], [200, 700, 130], [70, 127, 600], [97, 1100, 257]];
+    for [m, k, n] in sizes.repeat(4) {
+        let odd = [(); 2].map(|()| rng.pick(&[None, Some(f32::INFINITY), Some(f32::NAN)]));
+        let share = rng.pick(&[0.6, 0.9, 1.1]);
+        let a = with_zeros(&mut rng, [m, k], share, odd[0]);
+        let b = with_zeros(&mut rng, [k, n], 0.0, odd[1]);
+        let b = crate::ops::copy::cast(&b, rng.pick(&[F32, F32, BF16])).unwrap();
+        let bias_dims = rng.pick(&[&[n][..], &[m, 1], &[m, n]]).to_vec();
+        let operands = (a, b, (rng.below(3) > 0).then(|| rng.array(F32, &bias_dims, 1.0)));
+        let bits = |c: &Array| {
+            Vec::from_iter(values::<f32>(c).iter().map(|x| (!x.is_nan()).then(|| x.to_bits())))
+        };
+        at_every_level(|| {
+            let by_tiles = Rng::new(0).contiguous(F32, &[m, n], 1.0);
+            let product =
+                Batch::new(&operands.0, &operands.1, operands.2.as_ref(), &by_tiles).first;
+            // SAFETY: the shapes fit, and nothing else uses the result.
+            unsafe {
+                assert!(sparse::suits(&product));
+                Plan::<f32>::new(&product).multiply(&product).unwrap();
+            }
+            assert!(bits(&multiply(&operands)) == bits(&by_tiles), "{}", describe(&operands));
+        });
+        at_every_thread_count(|| bits(&multiply(&operands)));
+    }
+}
+
+#[test]
+fn each_item_of_a_batch_skips_its_own_zeros() {
+    let mut rng = Rng::new(12);
+    let a = with_zeros(&mut rng, [3 * 40, 70], 0.6, None);
+    let a = a.with_layout(a.layout().reshape(&[3, 40, 70]).unwrap());
+    check(&(a, rng.array(F32, &[3, 70, 150], 1.0), None));
+}
+
 #[test]
 fn long_sums_do_not_drift() {
     let len = 1 << 24;

@@ -16,8 +16,12 @@ use std::ops::Range;
 /// The rows of a full tile. Its sums take three quarters of the registers, and operands the rest.
 pub(crate) const TILE_ROWS: usize = 6;
 
-/// The terms between two steps of the lookahead. Fewer spread it better, but cost more branches.
-pub(crate) const STEP_DEPTH: usize = 32;
+/// The vectors of a full panel between two steps of the lookahead. Fewer spread it better, but cost
+/// more branches. With more, the CPU no longer foresees the end of their loop.
+pub(super) const STEP_VECTORS: usize = 128;
+
+/// The most terms in a block of a `b` that is read along its rows.
+const SHALLOW: usize = 32;
 
 /// How many rows of a panel ahead its lines are asked for: enough to hide the second-level cache.
 const ROWS_AHEAD: usize = 8;
@@ -147,7 +151,7 @@ unsafe fn cover<
             let width = VECTORS * T::Vector::<I>::LANES;
             let last = cols + T::Vector::<I>::LANES - width;
             let (panels, last_len) = if MASKED { (1, Some(last)) } else { (cols / width, None) };
-            let streams = depth <= STEP_DEPTH && b.row_stride > width;
+            let streams = depth <= SHALLOW && b.row_stride > width;
             let ahead = if streams { PANELS_AHEAD * width } else { ROWS_AHEAD * b.row_stride };
             for item in 0..items {
                 for strip in 0..rows / ROWS {
@@ -215,6 +219,7 @@ impl<T: Float, S: Element> Tile<T, S> {
     ) {
         let Self { mut depth, last_len, ahead, a, a_step, mut b, addend, c } = *self;
         let (lanes, zero) = (T::Vector::<I>::LANES, T::Vector::<I>::splat(isa, T::ZERO));
+        let step = STEP_VECTORS / tile_vectors::<I>();
         let mut lens = [None; VECTORS];
         lens[VECTORS - 1] = last_len;
         let (mut sums, mut a_col) = ([[zero; VECTORS]; ROWS], 0);
@@ -225,7 +230,7 @@ impl<T: Float, S: Element> Tile<T, S> {
         unsafe {
             while depth > 0 {
                 next.step();
-                for _ in 0..depth.min(STEP_DEPTH) {
+                for _ in 0..depth.min(step) {
                     self.prefetch_row::<I, _, VECTORS>(b.at(0, ahead));
                     let mut factors = [zero; VECTORS];
                     for j in 0..VECTORS {
@@ -240,7 +245,7 @@ impl<T: Float, S: Element> Tile<T, S> {
                     // Or each row would get an address of its own, and an addition for every term.
                     (a_col, b.0) = (opaque(a_col + a_step), b.at(1, 0));
                 }
-                depth = depth.saturating_sub(STEP_DEPTH);
+                depth = depth.saturating_sub(step);
             }
             if let Some(addend) = addend {
                 for i in 0..ROWS {

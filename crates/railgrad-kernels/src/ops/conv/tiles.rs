@@ -5,7 +5,6 @@
 
 use super::upcoming::Upcoming;
 use crate::dispatch;
-use crate::gemm::tiles::STEP_DEPTH;
 use crate::memory::ALIGN;
 use crate::number::{Float, Number};
 use crate::simd::access::{load, prefetch, store};
@@ -20,6 +19,10 @@ const SHORT_ROWS: usize = 2;
 
 /// How many terms ahead `b` is asked for: enough to hide the second-level cache.
 const TERMS_AHEAD: usize = 8;
+
+/// The terms between two steps of fetching what is upcoming. Fewer spread it better, but cost more
+/// branches.
+const STEP_DEPTH: usize = 32;
 
 /// Which element of `a` a column `j` multiplies its own of `b` by.
 #[derive(Clone, Copy, PartialEq)]

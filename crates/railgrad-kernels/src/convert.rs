@@ -28,7 +28,7 @@ unsafe fn convert<A: Element, B: Element>(from: *const u8, to: *mut u8, len: usi
         if const { A::DTYPE as u8 == B::DTYPE as u8 } {
             to.copy_from_nonoverlapping(from, len * size_of::<A>());
         } else if const { is_hot(A::DTYPE, B::DTYPE) } {
-            vectorize!(_isa => for i in 0..len {
+            vectorize!(for i in 0..len {
                 target.add(i).write(source.add(i).read().cast());
             });
         } else {

@@ -23,7 +23,7 @@ pub(super) unsafe fn multiply<T: Element>(product: &Product) -> Result<()> {
     let Product { rows, cols, a, b, .. } = *product;
     if a.col_stride == 1 && b.row_stride == 1 && rows.min(cols) <= DOT_SIDE {
         // SAFETY: the caller's promise, and the strides have just been checked.
-        vectorize!(_isa => unsafe { dots::<T>(product) });
+        vectorize!(unsafe { dots::<T>(product) });
         return Ok(());
     }
     let mut scratch = Scratch::new::<T>(BLOCK[0] * BLOCK[1])?;
@@ -40,7 +40,7 @@ pub(super) unsafe fn multiply<T: Element>(product: &Product) -> Result<()> {
                             .for_each(|term| copy_row::<T>(&block.b, &packed, term, block.cols));
                         block.b = packed;
                     }
-                    vectorize!(_isa => add_rows::<T>(&block));
+                    vectorize!(add_rows::<T>(&block));
                 }
             }
         }

@@ -47,7 +47,7 @@ fn search_blocks<T: Number>(values: &[T], len: usize, largest: bool, out: &mut [
         loops.along(lines, len.min(SEARCHED), identity, extremes);
         let (best, extremes) = (first_extreme(&extremes[..blocks], largest), &*extremes);
         let (start, end) = (best * SEARCHED, len.min((best + 1) * SEARCHED));
-        vectorize!(_isa => for (line, out) in out.iter_mut().enumerate() {
+        vectorize!(for (line, out) in out.iter_mut().enumerate() {
             let block = &lines[line * len..][start..end];
             *out = (start + position(block, extremes[line + best])) as i64;
         });

@@ -135,7 +135,7 @@ pub(crate) fn sum_of<T: Float, const N: usize>(lines: [&[T]; N], term: impl Fn([
 /// one is for use outside `vectorize!`.
 pub(crate) fn sum_lines<T: Float>(values: &[T], sums: &mut [T]) {
     let len = values.len() / sums.len();
-    vectorize!(_isa => for line in 0..sums.len() {
+    vectorize!(for line in 0..sums.len() {
         sums[line] = sum_of([&values[line * len..][..len]], |[x]| x);
     });
 }

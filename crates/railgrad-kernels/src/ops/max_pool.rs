@@ -134,7 +134,7 @@ pub fn max_pool(
         let (windows, input) = (&Windows::new(slides, planes)?, planes.arrange::<T>(images)?);
         let input = input.as_slice::<T>().expect("arranged");
         let pool = |start: usize, best: &mut [T], mut chosen: Option<&mut [i32]>| {
-            vectorize!(_isa => windows.for_each(start, best.len(), #[inline(always)] |at, taps| {
+            vectorize!(windows.for_each(start, best.len(), #[inline(always)] |at, taps| {
                 for_lanes!(windows.depth, |channel, N| {
                     let found = largest::<T, N>(input, taps, channel, lowest);
                     best[at + channel..][..N].copy_from_slice(&found.0);
@@ -219,7 +219,7 @@ pub fn spread(values: &Array, choices: &Array, slides: &[Slide; 2]) -> Result<Ar
             }
             let (first, len, mut scratch) = (rows.start * output_row, rows.len() * output_row, Vec::new());
             let chosen = read_choices(choices, first, len, &mut scratch)?;
-            vectorize!(_isa => windows.for_each(first, len, #[inline(always)] |at, taps| {
+            vectorize!(windows.for_each(first, len, #[inline(always)] |at, taps| {
                 for_lanes!(windows.depth, |channel, N| {
                     let taps = Taps { first: (taps.first + channel).wrapping_sub(start), ..taps };
                     add_chosen::<T, N>(out, taps, lanes(arranged, first + at + channel), lanes(chosen, at + channel))

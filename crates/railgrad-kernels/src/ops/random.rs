@@ -60,7 +60,7 @@ impl Stream {
         let layout = Layout::contiguous(dims)?;
         let (word, value) = (self.draw(layout.numel()), &value);
         build(dtype, layout, COSTLY_GRAIN, &|start, out: &mut [T]| {
-            vectorize!(_isa => for (i, out) in out.iter_mut().enumerate() {
+            vectorize!(for (i, out) in out.iter_mut().enumerate() {
                 *out = value(word(start + i));
             });
             Ok(())
@@ -126,7 +126,7 @@ impl Stream {
             if let Some(bad) = chances.iter().find(|chance| !(0.0..=1.0).contains(*chance)) {
                 return Err(crate::error!(Value, "a probability must be in [0, 1], but got {bad}"));
             }
-            vectorize!(_isa => for (i, (out, &chance)) in out.iter_mut().zip(chances).enumerate() {
+            vectorize!(for (i, (out, &chance)) in out.iter_mut().zip(chances).enumerate() {
                 *out = f64::from(u8::from(unit_f64(word(start + i)) < chance));
             });
             Ok(())
@@ -164,7 +164,7 @@ impl Stream {
         map_row_major(x, &|start, x: &[T], out| {
             let ((pairs, odd), (out, odd_out)) = (x.as_chunks::<2>(), out.as_chunks_mut::<2>());
             let first = start / 2;
-            vectorize!(_isa => for (i, (out, x)) in out.iter_mut().zip(pairs).enumerate() {
+            vectorize!(for (i, (out, x)) in out.iter_mut().zip(pairs).enumerate() {
                 let word = word(first + i);
                 *out = [x[0] * factor(word as u32), x[1] * factor((word >> 32) as u32)];
             });

@@ -126,10 +126,13 @@ fn resample_in<T: Number>(
         let mut blend = Vec::new();
         reserve(&mut blend, input_row)?;
         blend.resize(input_row, T::ZERO);
-        vectorize!(_isa => for (out, row) in out.chunks_mut(output_row).zip(start / output_row..) {
+        vectorize!(for (out, row) in out.chunks_mut(output_row).zip(start / output_row..) {
             let line = &down.lines[row % height];
             blend.fill(T::ZERO);
-            for (weight, source) in down.weights[line.weights.clone()].iter().zip(row / height * down.input + line.first..) {
+            for (weight, source) in down.weights[line.weights.clone()]
+                .iter()
+                .zip(row / height * down.input + line.first..)
+            {
                 add_scaled(&mut blend, weight.cast(), &input[source * input_row..]);
             }
             for (col, Line { first, weights: own, divisor }) in across.lines.iter().enumerate() {
@@ -137,7 +140,11 @@ fn resample_in<T: Number>(
                 for_lanes!(depth, |channel, N| {
                     let mut sums = [T::ZERO; N];
                     for (&weight, source) in weights[own.clone()].iter().zip(*first..) {
-                        add_scaled(&mut sums, weight, &lanes::<T, N>(&blend, source * depth + channel));
+                        add_scaled(
+                            &mut sums,
+                            weight,
+                            &lanes::<T, N>(&blend, source * depth + channel),
+                        );
                     }
                     if divisor != 1 {
                         sums.iter_mut().for_each(|sum| *sum = divide(*sum, divisor.cast()));

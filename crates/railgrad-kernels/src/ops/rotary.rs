@@ -26,7 +26,7 @@ pub fn rotate(x: &Array, angles: [&Array; 2], interleaved: bool) -> Result<Array
         let [of_x, of_cos, of_sin] = &mut [const { Vec::<T>::new() }; 3];
         let (cos, sin) = (cos.read(range.clone(), of_cos)?, sin.read(range.clone(), of_sin)?);
         let x = lines.read(range, of_x)?;
-        vectorize!(_isa => if interleaved {
+        vectorize!(if interleaved {
             let pairs = out.as_chunks_mut().0.iter_mut().zip(x.as_chunks().0);
             for ((out, &[a, b]), (&cos, &sin)) in pairs.zip(cos.iter().zip(sin)) {
                 *out = [a * cos - b * sin, b * cos + a * sin];

@@ -98,7 +98,7 @@ pub fn softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
     let len = x.dims()[dim];
     with_float!(dtype, T => map_lines::<T, 1>([x], dim, dtype, LINE_GRAIN, &|_, [x], out| {
         let [_, sums] = &shifted_exp(x, len, out);
-        vectorize!(_isa => for (line, sum) in sums.iter().enumerate() {
+        vectorize!(for (line, sum) in sums.iter().enumerate() {
             let scale = 1.0 / sum;
             out[line * len..][..len].iter_mut().for_each(|out| *out *= scale);
         })
@@ -134,7 +134,7 @@ pub fn log_softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
 pub fn softmax_backward(grad: &Array, y: &Array, dim: usize) -> Result<Array> {
     let len = y.dims()[dim];
     with_float!(y.dtype(), T => map_lines::<T, 2>([grad, y], dim, y.dtype(), LINE_GRAIN, &|_, [grad, y], out| {
-        vectorize!(_isa => for line in 0..y.len() / len {
+        vectorize!(for line in 0..y.len() / len {
             let start = line * len;
             let (grad, y, out) = (&grad[start..][..len], &y[start..][..len], &mut out[start..][..len]);
             let mean = sum_of([grad, y], |[g, y]| g * y);
@@ -152,7 +152,7 @@ pub fn log_softmax_backward(grad: &Array, y: &Array, dim: usize) -> Result<Array
         exp_into(y, out);
         let totals: &mut PerLine<T> = &mut smallvec![0.0; grad.len() / len];
         sum_lines(grad, totals);
-        vectorize!(_isa => for (line, &total) in totals.iter().enumerate() {
+        vectorize!(for (line, &total) in totals.iter().enumerate() {
             let lanes = out[line * len..][..len].iter_mut().zip(&grad[line * len..]);
             lanes.for_each(|(out, &g)| *out = g - *out * total);
         })
@@ -191,7 +191,7 @@ pub fn cross_entropy_backward(
         let grad = &super::copy::to_vec::<T>(grad)?[..];
         map_lines::<T, 1>([log_probs], dim, dtype, LINE_GRAIN, &|first, [log_probs], out| {
             exp_into(log_probs, out);
-            vectorize!(_isa => for (line, out) in (first..).zip(out.chunks_mut(len)) {
+            vectorize!(for (line, out) in (first..).zip(out.chunks_mut(len)) {
                 if classes[line] == ignored {
                     out.fill(0.0);
                 } else {

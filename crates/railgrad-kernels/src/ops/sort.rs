@@ -162,7 +162,7 @@ fn select<T: Ranked>(
     }
     let mut bar = cut(entries);
     let candidates = &mut *entries;
-    vectorize!(_isa => for (index, block) in rest.chunks(SIEVE).enumerate() {
+    vectorize!(for (index, block) in rest.chunks(SIEVE).enumerate() {
         let mut passed = (0..).zip(block).fold(0u32, |passed, (lane, x): (u32, _)| {
             passed | u32::from(x.rank(descending) < bar) << (lane % 32)
         });

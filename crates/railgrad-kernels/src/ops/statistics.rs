@@ -281,7 +281,7 @@ pub fn count_nonzero(x: &Array, dims: &[usize]) -> Result<Array> {
     sum_runs::<bool, i64>(&runs, &|_, values, counts| {
         const { assert!(BLOCK <= u16::MAX as usize) };
         let pieces = values.chunks(values.len() / counts.len());
-        vectorize!(_isa => for (count, piece) in counts.iter_mut().zip(pieces) {
+        vectorize!(for (count, piece) in counts.iter_mut().zip(pieces) {
             *count = piece.iter().fold(0u16, |count, &x| count.wrapping_add(x.into())).into();
         })
     })

@@ -6,7 +6,7 @@ use crate::array::Array;
 use crate::dtype::DType;
 use crate::element::Element;
 use crate::shape::{self, Sizes};
-use crate::simd::Isa;
+use crate::simd::vectorized_on;
 use crate::strided::{Body, Groups, Input, Map, Run, WIDE_GROUP, write_groups};
 use crate::{ensure, error::Result, vectorize};
 use std::mem::MaybeUninit;
@@ -36,7 +36,7 @@ macro_rules! kernels {
             unsafe {
                 let groups = Groups { len: WIDE_GROUP, are_padded: false };
                 map.run_in_groups([$($type::DTYPE),+], groups, |run, out: *mut O| {
-                    vectorize!(_isa => write_groups::<O, WIDE_GROUP, false>(run, out, #[inline(always)] move |group, results| {
+                    vectorize!(write_groups::<O, WIDE_GROUP, false>(run, out, #[inline(always)] move |group, results| {
                         for (i, result) in results.iter_mut().enumerate() {
                             result.write(f($(group.get($at, i)),+));
                         }
@@ -66,7 +66,7 @@ macro_rules! kernels {
                 if len < SHORTEST_RUN {
                     (0..len).for_each(|i| out[i] = f($($x[i]),+));
                 } else {
-                    vectorize!(isa => isa.run_on(out, #[inline(always)] |out| f_run($($x,)+ out)));
+                    vectorized_on(out, #[inline(always)] |out| f_run($($x,)+ out));
                 }
             };
             // SAFETY: the loop above takes these types.
@@ -92,13 +92,17 @@ pub(crate) unsafe fn each<T>(
         // SAFETY: a run has room for `len` results, which no input overlaps.
         let out = unsafe { slice::from_raw_parts_mut(run.out.cast::<MaybeUninit<T>>(), run.len) };
         let element = &element;
-        vectorize!(isa => isa.run_on(out, #[inline(always)] move |out| {
-            // Copied any earlier, the run is loaded in vectors, which wait for streamed stores.
-            let run = *run;
-            for (i, out) in out.iter_mut().enumerate() {
-                out.write(element(out, run, i));
-            }
-        }))
+        vectorized_on(
+            out,
+            #[inline(always)]
+            move |out| {
+                // Copied any earlier, the run is loaded in vectors, which wait for streamed stores.
+                let run = *run;
+                for (i, out) in out.iter_mut().enumerate() {
+                    out.write(element(out, run, i));
+                }
+            },
+        )
     }
 }
 

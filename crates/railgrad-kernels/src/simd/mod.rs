@@ -169,9 +169,9 @@ impl Active {
     pub fn get() -> Self {
         match simd_level() {
             #[cfg(target_arch = "x86_64")]
-            SimdLevel::Avx512 => Self::Avx512(x86::Avx512(())),
+            SimdLevel::Avx512 => Self::Avx512(x86::Avx512(x86::Avx2(x86::Proof(())))),
             #[cfg(target_arch = "x86_64")]
-            SimdLevel::Avx2 => Self::Avx2(x86::Avx2(())),
+            SimdLevel::Avx2 => Self::Avx2(x86::Avx2(x86::Proof(()))),
             #[cfg(target_arch = "x86_64")]
             SimdLevel::Sse2 => Self::Sse2(x86::Sse2),
             #[cfg(target_arch = "aarch64")]
@@ -208,19 +208,21 @@ macro_rules! dispatch {
 /// As [`dispatch!`], for loops without explicit vectors. They are the same code at the scalar level
 /// and at the target's baseline, so those two share one copy.
 ///
-/// After `if BUSY,` with a constant that is false, that copy is the only one. That is for loops that
-/// are too seldom run to repay compiling them three times, and give the same bits at every level.
+/// A name before `=>` is bound to an [`Isa`] that only tells whether the level fuses. Each copy of
+/// `body` in the expansion adds to the build time, so there is one for either answer, or else one.
+///
+/// After `if BUSY,` with a constant that is false, only the baseline is compiled. That is for loops
+/// that are too seldom run to repay more, and give the same bits at every level.
 #[macro_export]
 macro_rules! vectorize {
-    (if $is_busy:expr, $body:expr) => {
-        if const { $is_busy } { $crate::vectorize!(_isa => $body) } else { $body }
+    (if $is_busy:ident, $body:expr) => {
+        $crate::simd::vectorized::<$is_busy, _>(#[inline(always)] move || $body)
     };
     ($isa:ident => $body:expr) => {
         match $crate::simd::Active::get() {
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Active::Avx512($isa) => $crate::dispatch!(@run $isa, $body),
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Active::Avx2($isa) => $crate::dispatch!(@run $isa, $body),
+            $crate::simd::Active::Avx512($crate::simd::x86::Avx512($isa))
+            | $crate::simd::Active::Avx2($isa) => $isa.run_widest(#[inline(always)] move || $body),
             _ => {
                 #[cfg(target_arch = "aarch64")]
                 let $isa = $crate::simd::neon::Neon;
@@ -230,4 +232,34 @@ macro_rules! vectorize {
             }
         }
     };
+    ($body:expr) => {
+        $crate::simd::vectorized::<true, _>(#[inline(always)] move || $body)
+    };
+}
+
+/// Runs `body` compiled for the current level if it is `BUSY`, and else for the baseline.
+#[doc(hidden)]
+#[inline(always)]
+pub fn vectorized<const BUSY: bool, R>(body: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if const { BUSY } {
+        match Active::get() {
+            Active::Avx512(isa) => return isa.run(body),
+            Active::Avx2(isa) => return isa.run(body),
+            _ => {}
+        }
+    }
+    body()
+}
+
+/// The same with [`Isa::run_on`].
+#[inline(always)]
+pub(crate) fn vectorized_on<T>(out: &mut [T], body: impl FnOnce(&mut [T])) {
+    match Active::get() {
+        #[cfg(target_arch = "x86_64")]
+        Active::Avx512(isa) => isa.run_on(out, body),
+        #[cfg(target_arch = "x86_64")]
+        Active::Avx2(isa) => isa.run_on(out, body),
+        _ => portable::Portable.run_on(out, body),
+    }
 }

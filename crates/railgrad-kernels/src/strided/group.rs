@@ -133,12 +133,12 @@ pub(super) unsafe fn pad_last_group(run: &Run, read: &[DType], written: DType, b
 /// `slow` unless all of it is ordinary. The two must give the same bits for ordinary elements.
 macro_rules! map {
     ($map:expr, |$($x:ident: $type:ty),+| $body:expr) => {
-        $crate::strided::map!(@each $map, _isa, false, [$($x: $type),+], $body)
+        $crate::strided::map!(@each $map, [], false, [$($x: $type),+], $body)
     };
     ($map:expr, $isa:ident, |$($x:ident: $type:ty),+| $body:expr) => {
-        $crate::strided::map!(@each $map, $isa, true, [$($x: $type),+], $body)
+        $crate::strided::map!(@each $map, [$isa], true, [$($x: $type),+], $body)
     };
-    (@each $map:expr, $isa:ident, $is_long:literal, [$($x:ident: $type:ty),+], $body:expr) => {
+    (@each $map:expr, $isa:tt, $is_long:literal, [$($x:ident: $type:ty),+], $body:expr) => {
         $crate::strided::map!(@groups $map, $isa, $is_long, [$($x: $type),+], |read, results| {
             for i in 0..results.len() {
                 let ($($x,)+) = read(i);
@@ -149,7 +149,7 @@ macro_rules! map {
     ($map:expr, $isa:ident, |$($x:ident: $type:ty),+|
         $fast:expr; if $ordinary:expr; else $slow:expr
     ) => {
-        $crate::strided::map!(@groups $map, $isa, true, [$($x: $type),+], |read, results| {
+        $crate::strided::map!(@groups $map, [$isa], true, [$($x: $type),+], |read, results| {
             let mut all_ordinary = true;
             for i in 0..results.len() {
                 let ($($x,)+) = read(i);
@@ -164,12 +164,12 @@ macro_rules! map {
             }
         })
     };
-    (@groups $map:expr, $isa:ident, $is_long:literal, [$($x:ident: $type:ty),+],
+    (@groups $map:expr, [$($isa:ident)?], $is_long:literal, [$($x:ident: $type:ty),+],
         |$read:ident, $results:ident| $fill:block
     ) => {{
         let map = $map;
         let body = move |run: &$crate::strided::Run, out: *mut _| {
-            $crate::vectorize!($isa => {
+            $crate::vectorize!($($isa =>)? {
                 let compute = $crate::strided::computing_groups(
                     out,
                     #[inline(always)]

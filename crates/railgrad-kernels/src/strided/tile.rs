@@ -183,14 +183,16 @@ unsafe fn copy_each<T: Copy>(from: Place, to: Place, rows: usize, cols: usize) {
     // SAFETY: the loops stay inside the rectangles.
     unsafe {
         if from.col == 0 && to.col == 1 {
-            return vectorize!(_isa => for (source, target) in (0..rows).map(ends) {
+            return vectorize!(for (source, target) in (0..rows).map(ends) {
                 let value = source.read_unaligned();
                 (0..cols).for_each(|col| target.add(col).write_unaligned(value));
             });
         }
         if from.col == 2 && to.col == 1 {
-            return vectorize!(_isa => for (source, target) in (0..rows).map(ends) {
-                (0..cols).for_each(|col| target.add(col).write_unaligned(source.add(2 * col).read_unaligned()));
+            return vectorize!(for (source, target) in (0..rows).map(ends) {
+                (0..cols).for_each(|col| {
+                    target.add(col).write_unaligned(source.add(2 * col).read_unaligned())
+                });
             });
         }
         for (source, target) in (0..rows).map(ends) {

@@ -127,7 +127,7 @@ impl<T: Float> Backward<'_, T> {
             };
             tile.drop_out(Some(slopes));
             let lines = slopes.as_chunks_mut::<QUERIES>().0.iter_mut().zip(tile.lines());
-            vectorize!(_isa => for (slopes, weights) in lines {
+            vectorize!(for (slopes, weights) in lines {
                 *slopes = std::array::from_fn(|i| weights[i] * (slopes[i] - means[i]));
             });
             if self.of_mask.is_some() {
@@ -178,7 +178,7 @@ fn column_dots<T: Float>(a: &[T], b: &[T], width: usize) -> Lanes<T> {
 /// # Safety
 /// Both have `[rows, cols]` of `T`. Those of `to` are contiguous, and nothing else uses them.
 unsafe fn add_to<T: Float>([rows, cols]: [usize; 2], from: Matrix, factor: T, to: Matrix) {
-    vectorize!(_isa => for row in 0..rows {
+    vectorize!(for row in 0..rows {
         // SAFETY: the caller's promise.
         (0..cols).for_each(|col| unsafe {
             *to.at::<T>(0, row, 0).add(col) += factor * *from.at::<T>(0, row, col);

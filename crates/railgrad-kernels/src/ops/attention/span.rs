@@ -74,7 +74,7 @@ impl Span {
         let first = self.queries.start;
         if self.causal && self.keys.end > first {
             let rows = self.keys.clone().zip(rows.chunks_mut(width));
-            vectorize!(_isa => for (key, row) in rows {
+            vectorize!(for (key, row) in rows {
                 row[..key.saturating_sub(first)].fill(value);
             });
         }

@@ -120,7 +120,7 @@ impl<'a, T: Float> Tile<'a, T> {
             // Full rows follow each other in both.
             let (step, run) = if count == width { (len, len) } else { (width, count) };
             let rows = scores.chunks_mut(step).zip(terms.chunks(run));
-            vectorize!(_isa => for (scores, terms) in rows {
+            vectorize!(for (scores, terms) in rows {
                 for (score, &term) in scores.iter_mut().zip(terms) {
                     let hidden = if term == T::ZERO { T::LOWEST } else { T::ZERO };
                     *score += if is_bool { hidden } else { term };
@@ -135,7 +135,7 @@ impl<'a, T: Float> Tile<'a, T> {
     pub fn raise(&mut self, maxima: &mut Lanes<T>) {
         let larger = |a: T, b: T| if b > a { b } else { a };
         let (width, lines) = (self.width, self.lines());
-        vectorize!(_isa => {
+        vectorize!({
             let mut lanes = *maxima;
             for line in lines {
                 (0..QUERIES).for_each(|i| lanes[i] = larger(lanes[i], line[i]));
@@ -173,7 +173,7 @@ impl<'a, T: Float> Tile<'a, T> {
             ((self.head * queries + self.span.queries.start) as u64).wrapping_mul(all_keys as u64);
         let values = &mut values.unwrap_or(self.scores)[..keys.len() * width];
         let (shift, first) = (width.ilog2(), first.wrapping_add(keys.start as u64));
-        vectorize!(_isa => for (i, value) in values.iter_mut().enumerate() {
+        vectorize!(for (i, value) in values.iter_mut().enumerate() {
             let (key, query) = ((i >> shift) as u64, (i & (width - 1)) as u64);
             *value *= factor(first.wrapping_add(query.wrapping_mul(all_keys as u64) + key));
         });
@@ -211,12 +211,12 @@ fn across_lanes<T: Copy>(
 }
 
 pub fn scale<T: Float>(values: &mut [T], factor: T) {
-    vectorize!(_isa => values.iter_mut().for_each(|value| *value *= factor));
+    vectorize!(values.iter_mut().for_each(|value| *value *= factor));
 }
 
 /// Multiplies each row of `len` by its factor.
 pub fn scale_rows<T: Float>(rows: &mut [T], len: usize, factors: &[T]) {
-    vectorize!(_isa => for (row, &factor) in rows.chunks_exact_mut(len).zip(factors) {
+    vectorize!(for (row, &factor) in rows.chunks_exact_mut(len).zip(factors) {
         // Once the largest scores have been seen, most rows stay as they are.
         if factor != T::ONE {
             row.iter_mut().for_each(|value| *value *= factor);

@@ -156,7 +156,7 @@ fn put<T: Element>(
 }
 
 fn combine_row<T: Copy>(row: &mut [T], values: &[T], combine: impl Fn(T, T) -> T) {
-    vectorize!(_isa => for (slot, &value) in row.iter_mut().zip(values) {
+    vectorize!(for (slot, &value) in row.iter_mut().zip(values) {
         *slot = combine(*slot, value);
     });
 }

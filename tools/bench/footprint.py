@@ -34,7 +34,10 @@ def step_time(program: list[str], name: str, processes: int, seconds: float) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=1.0, help="per workload and round")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--rounds", type=int, default=8, help="the best one counts; default: 8")
+    args = parser.parse_args()
+    if not min(args.rounds, args.seconds) > 0:
+        parser.error("--seconds and --rounds must be positive")
     program = programs.railgrad()
     torch_bench.prepare(THREADS)
     print(f"{programs.cpu_name()}, {THREADS} threads in each process\n")
@@ -42,8 +45,10 @@ def main() -> None:
     print("|---|--:|--:|--:|")
     for name in WORKLOADS:
         theirs = min(map(pytorch_peak, torch_bench.WORKLOADS[name]().values()))
-        ours = programs.run(program, name, THREADS, seconds)["peak_bytes"]
-        rounds = [[step_time(program, name, n, seconds) for n in (1, 2)] for _ in range(3)]
+        ours = programs.run(program, name, THREADS, args.seconds)["peak_bytes"]
+        rounds = [
+            [step_time(program, name, n, args.seconds) for n in (1, 2)] for _ in range(args.rounds)
+        ]
         alone, together = map(min, zip(*rounds, strict=True))
         print(f"| `{name}` | {theirs / 1e6:.1f} | {ours / 1e6:.1f} | {together / alone:.2f} |")
 

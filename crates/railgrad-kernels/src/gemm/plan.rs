@@ -76,11 +76,36 @@ impl<T: Float> Plan<T> {
     /// # Safety
     /// It is valid, has the strides and dtypes that were planned for, and no larger sizes. Each
     /// matrix holds `T` or, for `f32`, halves. The rows of `c` are contiguous.
+    #[inline]
     pub(crate) unsafe fn multiply(&self, product: &Product) -> Result<()> {
-        if product.c.dtype == T::DTYPE {
-            // SAFETY: the caller's promise.
-            return unsafe { self.multiply_unrounded(product) };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if product.c.dtype != T::DTYPE {
+                return self.multiply_rounded(product);
+            }
+            if !self.is_direct(product) {
+                return self.multiply_unrounded(product);
+            }
+            self.kernels.tiles(product, self.width, &mut Lookahead::default());
         }
+        Ok(())
+    }
+
+    /// Whether the tiles can take the product as it is. The loops would slow such a small one.
+    #[inline]
+    fn is_direct(&self, product: &Product) -> bool {
+        let Blocking { dots, transposed, packs_a, packs_b, looks_ahead, .. } = self.blocking;
+        let Blocking { items, cols, depth, .. } = self.blocking;
+        !(dots || transposed || packs_a || packs_b || looks_ahead)
+            && (product.items <= items && product.cols <= cols && product.depth <= depth)
+            && product.addend.is_none_or(|addend| addend.has_rows_of::<T>(product.cols))
+    }
+
+    /// Works through blocks of `c` whose sums wait in `T`.
+    ///
+    /// # Safety
+    /// As for [`Plan::multiply`], and `c` holds halves.
+    unsafe fn multiply_rounded(&self, product: &Product) -> Result<()> {
         let room = UNROUNDED[0] * UNROUNDED[1];
         let cols = product.cols.min(UNROUNDED[1] * (UNROUNDED[0] / product.rows).max(1));
         let rows = product.rows.min(UNROUNDED[0] * (UNROUNDED[1] / cols).max(1));

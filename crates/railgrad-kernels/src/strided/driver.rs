@@ -10,7 +10,7 @@ use crate::convert::converter;
 use crate::dtype::DType;
 use crate::layout::Layout;
 use crate::memory::ALIGN;
-use crate::simd::is_amd;
+use crate::simd::{SimdLevel, is_amd, simd_level};
 use crate::threads::num_threads;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -50,8 +50,12 @@ impl Run {
     #[inline]
     pub(super) fn new(out: *mut u8, len: usize) -> Self {
         // A line is read before it is written, and stores wait for theirs nearly one by one.
-        // AMD's cores fetch those lines by themselves, and are slowed by being asked as well.
-        let ahead = if is_amd() { 0 } else { 1024 };
+        // AMD's cores from Zen 4 on fetch those lines by themselves, and are slowed by being asked.
+        let ahead = match is_amd() {
+            true if simd_level() == SimdLevel::Avx512 => 0,
+            true => 2048,
+            false => 1024,
+        };
         Self { out, inputs: [std::ptr::null(); MAX_INPUTS], steps: [0; MAX_INPUTS], len, ahead }
     }
 }

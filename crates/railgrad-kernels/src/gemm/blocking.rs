@@ -161,6 +161,7 @@ impl Blocking {
         // Few columns make little work, so more rows go at a time.
         let is_thin = !packs_a && rows > BLOCK_ROWS && cols <= width;
         let tall = if is_thin { (near / BLOCK_ROWS / (depth + cols)).max(1) } else { 1 };
+        // A smaller cache goes with narrow panels.
         let kept = BLOCK_VECTORS * lanes * if is_narrow { 1 } else { 2 };
         Self {
             packs_a,

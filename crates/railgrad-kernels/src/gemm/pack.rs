@@ -50,7 +50,7 @@ pub(super) unsafe fn pack<I: Isa, T: Float, S: Element>(
                 } else if transposes {
                     for col in (0..cols.div_ceil(lanes)).map(|square| square * lanes) {
                         for row in (0..rows.div_ceil(lanes)).map(|square| square * lanes) {
-                            // Vectors of a whole line keep enough loads waiting by themselves.
+                            // Squares narrower than a line ask for too few at once to hide a far source.
                             if lanes * size_of::<T>() < LINE
                                 && (row * size_of::<S>()).is_multiple_of(LINE)
                             {

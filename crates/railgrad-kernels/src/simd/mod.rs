@@ -169,14 +169,24 @@ impl Active {
     pub fn get() -> Self {
         match simd_level() {
             #[cfg(target_arch = "x86_64")]
-            SimdLevel::Avx512 => Self::Avx512(x86::Avx512(x86::Avx2(x86::Proof(())))),
+            SimdLevel::Avx512 => Self::Avx512(x86::Avx512(())),
             #[cfg(target_arch = "x86_64")]
-            SimdLevel::Avx2 => Self::Avx2(x86::Avx2(x86::Proof(()))),
+            SimdLevel::Avx2 => Self::Avx2(x86::Avx2(())),
             #[cfg(target_arch = "x86_64")]
             SimdLevel::Sse2 => Self::Sse2(x86::Sse2),
             #[cfg(target_arch = "aarch64")]
             SimdLevel::Neon => Self::Neon(neon::Neon),
             _ => Self::Scalar(portable::Portable),
+        }
+    }
+
+    /// The same, with AVX2 standing for AVX-512, which includes it.
+    #[inline(always)]
+    pub fn narrowed(self) -> Self {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => Self::Avx2(x86::Avx2(())),
+            _ => self,
         }
     }
 }
@@ -209,7 +219,7 @@ macro_rules! dispatch {
 /// and at the target's baseline, so those two share one copy.
 ///
 /// A name before `=>` is bound to an [`Isa`] that only tells whether the level fuses. Each copy of
-/// `body` in the expansion adds to the build time, so there is one for either answer, or else one.
+/// `body` in the expansion adds to the build time, so there are two with a name and one without.
 ///
 /// After `if BUSY,` with a constant that is false, only the baseline is compiled. That is for loops
 /// that are too seldom run to repay more, and give the same bits at every level.
@@ -219,10 +229,9 @@ macro_rules! vectorize {
         $crate::simd::vectorized::<$is_busy, _>(#[inline(always)] move || $body)
     };
     ($isa:ident => $body:expr) => {
-        match $crate::simd::Active::get() {
+        match $crate::simd::Active::get().narrowed() {
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Active::Avx512($crate::simd::x86::Avx512($isa))
-            | $crate::simd::Active::Avx2($isa) => $isa.run_widest(#[inline(always)] move || $body),
+            $crate::simd::Active::Avx2($isa) => $isa.run_widest(#[inline(always)] move || $body),
             _ => {
                 #[cfg(target_arch = "aarch64")]
                 let $isa = $crate::simd::neon::Neon;

@@ -17,16 +17,12 @@ impl Isa for Sse2 {
     type F64 = F64x2;
 }
 
-/// What only this module's parent can make, once it has detected an instruction set.
-#[derive(Clone, Copy)]
-pub(crate) struct Proof(pub(super) ());
-
 /// Defines an instruction set that must be detected, from the one list of its features.
 macro_rules! detected {
-    ($name:ident($implied:ty) in $module:ident, $registers:literal, $f32:ty, $f64:ty, $($feature:tt)+) => {
+    ($name:ident in $module:ident, $registers:literal, $f32:ty, $f64:ty, $($feature:tt)+) => {
         #[doc = concat!("The proof that the CPU has:" $(, " ", $feature)+)]
         #[derive(Clone, Copy)]
-        pub struct $name(pub(crate) $implied);
+        pub struct $name(pub(super) ());
 
         impl $name {
             pub(super) fn is_supported() -> bool {
@@ -69,13 +65,13 @@ macro_rules! detected {
     };
 }
 
-detected!(Avx2(Proof) in avx2, 16, F32x8, F64x4, "avx2" "fma" "f16c");
-detected!(Avx512(Avx2) in avx512, 32, F32x16, F64x8, "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx2" "fma" "f16c");
+detected!(Avx2 in avx2, 16, F32x8, F64x4, "avx2" "fma" "f16c");
+detected!(Avx512 in avx512, 32, F32x16, F64x8, "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx2" "fma" "f16c");
 
 impl Avx2 {
     /// As [`Isa::run`], but compiled for AVX-512 if that is the level.
     #[inline(always)]
-    pub(crate) fn run_widest<R>(self, body: impl FnOnce() -> R) -> R {
+    pub fn run_widest<R>(self, body: impl FnOnce() -> R) -> R {
         match Active::get() {
             Active::Avx512(isa) => isa.run(body),
             _ => self.run(body),

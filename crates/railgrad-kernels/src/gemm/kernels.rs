@@ -41,7 +41,7 @@ pub(crate) trait Kernels<T>: Sync {
     /// `a` and the columns of `b` are contiguous.
     unsafe fn dots(&self, product: &Product);
 
-    /// Whether [`Kernels::sparse`] skips zeros.
+    /// Whether [`Kernels::sparse`] may be called.
     fn has_sparse(&self) -> bool {
         false
     }
@@ -50,9 +50,8 @@ pub(crate) trait Kernels<T>: Sync {
     ///
     /// # Safety
     /// As for [`Kernels::tiles`], with a packed `b`. The rows of `a` are contiguous.
-    unsafe fn sparse(&self, product: &Product, panel_stride: usize, next: &mut Lookahead) {
-        // SAFETY: the caller's promise.
-        unsafe { self.tiles(product, panel_stride, next) }
+    unsafe fn sparse(&self, _product: &Product, _panel_stride: usize, _next: &mut Lookahead) {
+        unreachable!("these kernels skip no zeros")
     }
 }
 
@@ -103,14 +102,11 @@ impl<I: Isa, T: Float> Kernels<T> for I {
     }
 
     unsafe fn sparse(&self, product: &Product, panel_stride: usize, next: &mut Lookahead) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if const { sparse::exists::<I, T>() } {
-                sparse::multiply::<I, T>(*self, product, panel_stride, next)
-            } else {
-                Kernels::<T>::tiles(self, product, panel_stride, next)
-            }
+        if const { !sparse::exists::<I, T>() } {
+            unreachable!("these kernels skip no zeros")
         }
+        // SAFETY: the caller's promise.
+        unsafe { sparse::multiply::<I, T>(*self, product, panel_stride, next) }
     }
 }
 

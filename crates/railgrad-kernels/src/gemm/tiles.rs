@@ -17,7 +17,7 @@ use std::ops::Range;
 pub(crate) const TILE_ROWS: usize = 6;
 
 /// The vectors of a full panel between two steps of the lookahead. Fewer spread it better, but cost
-/// more branches. With more, the CPU no longer foresees the end of their loop.
+/// more branches. With more, the CPU mispredicts the end of their loop.
 pub(super) const STEP_VECTORS: usize = 128;
 
 /// The most terms in a block of a `b` that is read along its rows.

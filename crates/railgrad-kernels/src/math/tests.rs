@@ -236,6 +236,8 @@ fn check_exact_results<T: Float>(kernel: fn(&Function) -> Kernel<T>) {
     for name in ["exp", "exp2", "sigmoid", "normal_cdf"] {
         check(name, f64::NEG_INFINITY, 0.0, 0.0);
     }
+    check("gelu_slope", 0.0, 0.0, 0.5);
+    check("gelu_slope", -100.0, 0.0, 0.0);
     check("hypot", 3.0, 4.0, 5.0);
     for n in 1 - T::BIAS - T::FRACTION_BITS as i32..=T::BIAS {
         let (n, power) = (f64::from(n), libm::scalbn(1.0, n));

@@ -34,29 +34,21 @@ pub trait Number: Element {
     fn minimum(self, other: Self) -> Self;
 }
 
-/// `f32` or `f64`.
-pub trait Float:
-    Number
+/// `f32`, `f64`, or several of them side by side: what the busiest elementary functions are made of.
+pub trait Real:
+    Copy
     + Add<Output = Self>
     + Sub<Output = Self>
     + Mul<Output = Self>
     + Div<Output = Self>
     + Neg<Output = Self>
-    + AddAssign
-    + MulAssign
 {
-    /// A register of this type in the instruction set `I`.
-    type Vector<I: Isa>: Vector<I, Self>;
     /// The bit pattern, as an unsigned integer that wraps.
     type Word: Copy
-        + PartialEq
         + Add<Output = Self::Word>
         + Sub<Output = Self::Word>
         + BitAnd<Output = Self::Word>
-        + BitOr<Output = Self::Word>
-        + BitXor<Output = Self::Word>
-        + Shl<usize, Output = Self::Word>
-        + Shr<usize, Output = Self::Word>;
+        + Shl<usize, Output = Self::Word>;
 
     /// The number of bits below the exponent.
     const FRACTION_BITS: usize;
@@ -69,15 +61,38 @@ pub trait Float:
     fn to_word(self) -> Self::Word;
     /// The value of a bit pattern.
     fn from_word(word: Self::Word) -> Self;
-
     /// The nearest value to a constant.
-    #[inline(always)]
-    fn of(x: f64) -> Self {
-        Self::from_double(x)
-    }
+    fn of(x: f64) -> Self;
 
     /// `self * factor + addend`, rounded once if `isa` can do that quickly.
     fn fma(self, isa: impl Isa, factor: Self, addend: Self) -> Self;
+    /// The absolute value.
+    fn magnitude(self) -> Self;
+    /// `self`, or `limit` if that is less. A NaN stays. One instruction on x86.
+    fn at_most(self, limit: Self) -> Self;
+    /// `self`, or `limit` if that is greater. A NaN stays.
+    fn at_least(self, limit: Self) -> Self;
+    /// `yes` where `self < limit`, and else `no`.
+    fn if_below(self, limit: Self, yes: Self, no: Self) -> Self;
+    /// Whether `self >= limit` everywhere.
+    fn reaches(self, limit: Self) -> bool;
+}
+
+/// `f32` or `f64`.
+pub trait Float:
+    Number
+    + AddAssign
+    + MulAssign
+    + Real<
+        Word: PartialEq
+                  + BitOr<Output = Self::Word>
+                  + BitXor<Output = Self::Word>
+                  + Shr<usize, Output = Self::Word>,
+    >
+{
+    /// A register of this type in the instruction set `I`.
+    type Vector<I: Isa>: Vector<I, Self>;
+
     /// The square root.
     fn sqrt(self) -> Self;
     /// Rounded down.
@@ -148,8 +163,7 @@ macro_rules! floats {
             }
         }
 
-        impl Float for $type {
-            type Vector<I: Isa> = I::$vector;
+        impl Real for $type {
             type Word = Wrapping<$word>;
 
             const FRACTION_BITS: usize = Self::MANTISSA_DIGITS as usize - 1;
@@ -170,8 +184,29 @@ macro_rules! floats {
                 if isa.has_fma() { self.mul_add(factor, addend) } else { self * factor + addend }
             }
 
+            #[inline(always)]
+            fn of(x: f64) -> Self {
+                x as Self
+            }
+
+            #[inline(always)]
+            fn if_below(self, limit: Self, yes: Self, no: Self) -> Self {
+                if self < limit { yes } else { no }
+            }
+
             methods! {
                 to_word(self) -> Self::Word = Wrapping(self.to_bits());
+                magnitude(self) -> Self = self.abs();
+                at_most(self, limit) -> Self = limit.if_below(self, limit, self);
+                at_least(self, limit) -> Self = self.if_below(limit, limit, self);
+                reaches(self, limit) -> bool = self >= limit;
+            }
+        }
+
+        impl Float for $type {
+            type Vector<I: Isa> = I::$vector;
+
+            methods! {
                 sqrt(self) -> Self = self.sqrt();
                 floor(self) -> Self = self.floor();
                 trunc(self) -> Self = self.trunc();

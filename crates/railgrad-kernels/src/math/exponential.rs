@@ -1,8 +1,8 @@
 //! The exponential, and the functions that are little more than it.
 
 use super::coefficients::EXP;
-use super::parts::{Wide, at_least, at_most, either, integral, ln_2, rounder, select, two_to};
-use crate::number::Float;
+use super::parts::{Wide, either, integral, ln_2, rounder, select, two_to};
+use crate::number::{Float, Real};
 use crate::simd::Isa;
 use std::f64::consts::{LN_2, LOG2_E};
 
@@ -15,7 +15,7 @@ pub struct Reduced<T> {
     rest: Wide<T>,
 }
 
-impl<T: Float> Reduced<T> {
+impl<T: Real> Reduced<T> {
     /// Lifts `2^n` into the normal range wherever the exponential does not round to zero.
     ///
     /// The next `n` down gets an exponent field of 0, so its power is zero. Arguments are clamped to
@@ -36,7 +36,7 @@ impl<T: Float> Reduced<T> {
     #[inline(always)]
     pub fn clamp(x: T) -> T {
         let limit = |n: i32| T::of(f64::from(n) * LN_2);
-        at_least(at_most(x, limit(Self::MOST)), limit(Self::LEAST))
+        x.at_most(limit(Self::MOST)).at_least(limit(Self::LEAST))
     }
 
     /// The tagged `n`, `n`, and `x` less `n` times the high part of `ln(2)`, which is exact.
@@ -67,14 +67,14 @@ impl<T: Float> Reduced<T> {
     pub fn exp2(x: T) -> Self {
         let tagged = x + Self::tag();
         let high = (x - (tagged - Self::tag())) * T::of(LN_2);
-        Self { tagged, rest: Wide { high, low: T::ZERO } }
+        Self { tagged, rest: Wide { high, low: T::of(0.0) } }
     }
 
     /// `e^rest`
     #[inline(always)]
     pub fn significand(self, isa: impl Isa) -> T {
         let rest = self.rest.high;
-        EXP.at(isa, rest).fma(isa, rest, T::ONE).fma(isa, rest, T::ONE)
+        EXP.at(isa, rest).fma(isa, rest, T::of(1.0)).fma(isa, rest, T::of(1.0))
     }
 
     /// `2^(n + offset)`, which must be normal.
@@ -94,7 +94,7 @@ impl<T: Float> Reduced<T> {
     #[inline(always)]
     pub fn scale(self, x: T) -> T {
         let excess = T::word((Self::LIFT + Self::MOST - T::BIAS) as u64) << T::FRACTION_BITS;
-        let moved = select(self.tagged > Self::tag(), excess, T::word(0));
+        let moved = Self::tag().if_below(self.tagged, T::from_word(excess), T::of(0.0)).to_word();
         let first = T::from_word(two_to::<T>(-Self::LIFT).to_word() + moved);
         x * first * T::from_word(self.power(Self::LIFT).to_word() - moved)
     }
@@ -118,32 +118,32 @@ pub fn wide_exp<T: Float>(isa: impl Isa, x: Wide<T>) -> T {
 ///
 /// Zero results are as quick as any. Subnormal ones are slow on Intel CPUs, as is any use of them.
 #[inline(always)]
-pub fn exp<T: Float>(isa: impl Isa, x: T) -> T {
+pub fn exp<T: Real>(isa: impl Isa, x: T) -> T {
     let reduced = Reduced::exp(isa, Reduced::clamp(x));
     reduced.scale(reduced.significand(isa))
 }
 
 /// [`exp`] for `x <= 0`, in fewer steps.
 #[inline(always)]
-pub fn exp_nonpositive<T: Float>(isa: impl Isa, x: T) -> T {
-    let reduced = Reduced::exp(isa, at_least(x, Reduced::clamp(T::LOWEST)));
+pub fn exp_nonpositive<T: Real>(isa: impl Isa, x: T) -> T {
+    let reduced = Reduced::exp(isa, x.at_least(Reduced::clamp(T::of(f64::NEG_INFINITY))));
     reduced.shrink(reduced.significand(isa))
 }
 
 /// `e^x` for `x <= 0`, as the weight of a term beside one of weight 1. Within 1.5 ULP, but 0 below
 /// about `1e-26` (`1e-217` in `f64`), so that products with it are seldom subnormal and slow.
 #[inline(always)]
-pub fn exp_weight<T: Float>(isa: impl Isa, x: T) -> T {
+pub fn exp_weight<T: Real>(isa: impl Isa, x: T) -> T {
     let floor = either(-60.0, -500.0);
-    let reduced = Reduced::exp(isa, at_least(x, floor));
-    select(x < floor, T::ZERO, reduced.significand(isa) * reduced.power(0))
+    let reduced = Reduced::exp(isa, x.at_least(floor));
+    x.if_below(floor, T::of(0.0), reduced.significand(isa) * reduced.power(0))
 }
 
 /// `2^x`, exact for integers. Within 1.5 ULP.
 #[inline(always)]
 pub fn exp2<T: Float>(isa: impl Isa, x: T) -> T {
-    let x = at_most(x, T::of(Reduced::<T>::MOST.into()));
-    let reduced = Reduced::exp2(at_least(x, T::of(Reduced::<T>::LEAST.into())));
+    let x = x.at_most(T::of(Reduced::<T>::MOST.into()));
+    let reduced = Reduced::exp2(x.at_least(T::of(Reduced::<T>::LEAST.into())));
     reduced.scale(reduced.significand(isa))
 }
 
@@ -151,7 +151,7 @@ pub fn exp2<T: Float>(isa: impl Isa, x: T) -> T {
 #[inline(always)]
 pub fn exp_m1<T: Float>(isa: impl Isa, x: T) -> T {
     // The result is -1 below the first limit, and infinite above the second.
-    let bounded = at_most(at_least(x, T::of(-40.0)), either(88.8, 709.8));
+    let bounded = x.at_least(T::of(-40.0)).at_most(either(88.8, 709.8));
     let reduced = Reduced::exp(isa, bounded);
     let rest = reduced.rest;
     let curve = EXP.at(isa, rest.high).fma(isa, rest.high * rest.high, rest.low);
@@ -163,7 +163,7 @@ pub fn exp_m1<T: Float>(isa: impl Isa, x: T) -> T {
 
 /// `1 / (1 + e^-x)`. Within 2.5 ULP.
 #[inline(always)]
-pub fn sigmoid<T: Float>(isa: impl Isa, x: T) -> T {
-    let small = exp_nonpositive(isa, -x.abs());
-    select(x < T::ZERO, small, T::ONE) / (T::ONE + small)
+pub fn sigmoid<T: Real>(isa: impl Isa, x: T) -> T {
+    let small = exp_nonpositive(isa, -x.magnitude());
+    x.if_below(T::of(0.0), small, T::of(1.0)) / (T::of(1.0) + small)
 }

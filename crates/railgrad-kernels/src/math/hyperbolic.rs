@@ -3,7 +3,7 @@
 use super::coefficients::{SINH, TANH};
 use super::exponential::Reduced;
 use super::logarithm::{ln_1p, ln_1p_doubled};
-use super::parts::{at_most, integral, rounder, select};
+use super::parts::{integral, rounder, select};
 use crate::number::Float;
 use crate::simd::Isa;
 use std::f64::consts::LN_2;
@@ -12,7 +12,7 @@ use std::f64::consts::LN_2;
 #[inline(always)]
 pub fn tanh<T: Float>(isa: impl Isa, x: T) -> T {
     // The result has rounded to 1 by 20.
-    let a = at_most(x.abs(), T::of(20.0));
+    let a = x.abs().at_most(T::of(20.0));
     // With `a = n ln(4) + rest`, `e^2a = 16^n (1 + t) / (1 - t)` for `t = tanh(rest)`. The step is
     // so long that the subtraction from 1 cancels little for `n > 0`, and `t` itself serves for 0.
     let tag = rounder::<T>() + T::of(f64::from(T::BIAS + 1) / 4.0);

@@ -2,8 +2,8 @@
 
 use super::coefficients::{ATANH, LN};
 use super::exponential::{exp, wide_exp};
-use super::parts::{Wide, at_least, either, integral, is_single, ln_2, select, two_to};
-use crate::number::Float;
+use super::parts::{Wide, either, integral, is_single, ln_2, select, two_to};
+use crate::number::{Float, Real};
 use crate::simd::Isa;
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_E};
 
@@ -33,7 +33,7 @@ fn in_domain<T: Float>(x: T, result: T) -> T {
     // All ones is a NaN that a comparison yields for free.
     let nan = T::from_word(T::word(u64::MAX));
     // Only infinity and NaN are left above their logarithm by this, which is quicker than a blend.
-    let result = at_least(x - either(f32::MAX.into(), f64::MAX), result);
+    let result = (x - either(f32::MAX.into(), f64::MAX)).at_least(result);
     select(x < T::ZERO, nan, select(x == T::ZERO, T::LOWEST, result))
 }
 
@@ -133,5 +133,5 @@ pub fn logaddexp<T: Float>(isa: impl Isa, a: T, b: T) -> T {
         false => wide_exp(isa, Wide::sum(smaller, -larger)),
     };
     let result = larger + ln_1p(isa, ratio);
-    T::of(select(larger.abs() == f64::INFINITY, larger + at_least(smaller, 0.0), result))
+    T::of(select(larger.abs() == f64::INFINITY, larger + smaller.at_least(0.0), result))
 }

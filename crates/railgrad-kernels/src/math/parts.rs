@@ -1,6 +1,6 @@
 //! What the functions are built from: selects, bit tricks, polynomials and double-length arithmetic.
 
-use crate::number::Float;
+use crate::number::{Float, Real};
 use crate::simd::Isa;
 
 /// Both values are computed first, so this compiles to a blend and not to a branch.
@@ -9,44 +9,32 @@ pub fn select<T>(condition: bool, yes: T, no: T) -> T {
     if condition { yes } else { no }
 }
 
-/// `x`, or `limit` if that is less. A NaN `x` stays. One instruction on x86.
-#[inline(always)]
-pub fn at_most<T: Float>(x: T, limit: T) -> T {
-    select(limit < x, limit, x)
-}
-
-/// `x`, or `limit` if that is greater. A NaN `x` stays.
-#[inline(always)]
-pub fn at_least<T: Float>(x: T, limit: T) -> T {
-    select(limit > x, limit, x)
-}
-
-/// Whether `T` is `f32`.
-pub const fn is_single<T: Float>() -> bool {
-    size_of::<T>() == size_of::<f32>()
+/// Whether `T` has the precision of `f32`.
+pub const fn is_single<T: Real>() -> bool {
+    T::FRACTION_BITS == f32::FRACTION_BITS
 }
 
 /// A constant that differs between `f32` and `f64`.
 #[inline(always)]
-pub fn either<T: Float>(single: f64, double: f64) -> T {
+pub fn either<T: Real>(single: f64, double: f64) -> T {
     T::of(select(is_single::<T>(), single, double))
 }
 
 /// `2^n`, for a constant `n` in the normal range.
 #[inline(always)]
-pub fn two_to<T: Float>(n: i32) -> T {
+pub fn two_to<T: Real>(n: i32) -> T {
     T::from_word(T::word((T::BIAS + n) as u64) << T::FRACTION_BITS)
 }
 
 /// The least value whose last place is 1. From here on every value is an integer.
 #[inline(always)]
-pub fn integral<T: Float>() -> T {
+pub fn integral<T: Real>() -> T {
     two_to(T::FRACTION_BITS as i32)
 }
 
 /// Adding this to a small number rounds it to an integer, and leaves that in the lowest bits.
 #[inline(always)]
-pub fn rounder<T: Float>() -> T {
+pub fn rounder<T: Real>() -> T {
     T::of(1.5) * integral()
 }
 
@@ -74,7 +62,7 @@ impl Polynomial {
 
     /// The value at `x`.
     #[inline(always)]
-    pub fn at<T: Float>(&self, isa: impl Isa, x: T) -> T {
+    pub fn at<T: Real>(&self, isa: impl Isa, x: T) -> T {
         let terms = select(is_single::<T>(), self.single, self.double);
         if terms.len() <= Self::LONGEST_CHAIN {
             return horner::<T, 1>(isa, x, terms);
@@ -87,7 +75,7 @@ impl Polynomial {
 
     /// `x + x³ P(x²)`
     #[inline(always)]
-    pub fn odd_at<T: Float>(&self, isa: impl Isa, x: T) -> T {
+    pub fn odd_at<T: Real>(&self, isa: impl Isa, x: T) -> T {
         let square = x * x;
         (self.at(isa, square) * square).fma(isa, x, x)
     }
@@ -96,7 +84,7 @@ impl Polynomial {
 /// Horner's rule on every `STEP`th term. Indexed, since the loop must unroll before the vectoriser
 /// sees its caller.
 #[inline(always)]
-fn horner<T: Float, const STEP: usize>(isa: impl Isa, x: T, terms: &[f64]) -> T {
+fn horner<T: Real, const STEP: usize>(isa: impl Isa, x: T, terms: &[f64]) -> T {
     let mut i = (terms.len() - 1) / STEP * STEP;
     let mut sum = T::of(terms[i]);
     while i > 0 {
@@ -113,7 +101,7 @@ pub struct Wide<T> {
     pub low: T,
 }
 
-impl<T: Float> Wide<T> {
+impl<T: Real> Wide<T> {
     /// `large + small` without error, if `large` is zero or has no lower an exponent.
     #[inline(always)]
     pub fn sum(large: T, small: T) -> Self {
@@ -157,7 +145,7 @@ impl<T: Float> Wide<T> {
 
 /// `ln(2)`, with a high part so short that its product with any exponent is exact.
 #[inline(always)]
-pub fn ln_2<T: Float>() -> Wide<T> {
+pub fn ln_2<T: Real>() -> Wide<T> {
     Wide {
         high: either(0.693_145_751_953_125, 0.693_147_180_560_117_7),
         low: either(1.428_606_820_309_417_3e-6, -1.723_944_452_561_483_5e-13),

@@ -2,7 +2,7 @@
 
 use super::exponential::wide_exp;
 use super::logarithm::wide_ln;
-use super::parts::{at_least, at_most, flip_sign, integral, select, two_to};
+use super::parts::{flip_sign, integral, select, two_to};
 use crate::number::Float;
 use crate::simd::Isa;
 
@@ -22,16 +22,16 @@ pub fn pow<T: Float>(isa: impl Isa, x: T, y: T) -> T {
 /// Whether `x`, which is not negative, is an integer or infinite.
 #[inline(always)]
 fn is_integer<T: Float>(x: T) -> bool {
-    let x = at_most(x, integral());
+    let x = x.at_most(integral());
     (x + integral()) - integral() == x
 }
 
 /// `√(x² + y²)`, without overflow or underflow on the way. Within 1.5 ULP.
 #[inline(always)]
 pub fn hypot<T: Float>(isa: impl Isa, x: T, y: T) -> T {
-    let larger = at_least(x.abs(), y.abs());
+    let larger = x.abs().at_least(y.abs());
     // A power of two near the larger side, such that it and its inverse are both normal.
-    let bounded = at_most(at_least(larger, two_to(1 - T::BIAS)), two_to(T::BIAS - 1));
+    let bounded = larger.at_least(two_to(1 - T::BIAS)).at_most(two_to(T::BIAS - 1));
     let unit = bounded.to_word() & T::HIGHEST.to_word();
     let inverse = T::from_word((T::ONE.to_word() << 1) - unit);
     let (a, b) = (x * inverse, y * inverse);

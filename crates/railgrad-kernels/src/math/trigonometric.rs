@@ -2,7 +2,7 @@
 
 use super::coefficients::{ASIN, ATAN, COS, SIN};
 use super::parts::{Wide, either, flip_sign, is_single, rounder, select, sign_bit};
-use crate::number::Float;
+use crate::number::{Float, Real};
 use crate::simd::Isa;
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
 

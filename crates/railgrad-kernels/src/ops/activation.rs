@@ -2,7 +2,7 @@
 
 use crate::array::Array;
 use crate::element::Cast;
-use crate::number::{Float, Number};
+use crate::number::{Float, Number, Real};
 use crate::simd::Isa;
 use crate::strided::{Input, Map, map};
 use crate::{error::Result, math, with_float};
@@ -31,7 +31,7 @@ pub enum Activation {
 }
 
 #[inline(always)]
-fn gelu_gate<T: Float>(isa: impl Isa, x: T) -> T {
+fn gelu_gate<T: Real>(isa: impl Isa, x: T) -> T {
     let [a, b] = GELU_CUBIC;
     math::sigmoid(isa, x * (x * x).fma(isa, T::of(b), T::of(a)))
 }
@@ -53,10 +53,10 @@ fn ramp<T: Float>(x: T) -> T {
 pub fn activate(op: Activation, x: &Array) -> Result<Array> {
     let map = Map::new([x.into()], x.dtype()).costly();
     with_float!(x.dtype(), T => match op {
-        Activation::Gelu => map!(map, isa, |x: T|
+        Activation::Gelu => map!(map, isa in lockstep, |x: T|
             math::gelu_near(isa, x); if math::is_gelu_near(isa, x); else math::gelu(isa, x)),
-        Activation::GeluTanh => map!(map, isa, |x: T| x * gelu_gate(isa, x)),
-        Activation::Silu => map!(map, isa, |x: T| x * math::sigmoid(isa, x)),
+        Activation::GeluTanh => map!(map, isa in lockstep, |x: T| x * gelu_gate(isa, x)),
+        Activation::Silu => map!(map, isa in lockstep, |x: T| x * math::sigmoid(isa, x)),
         Activation::Mish => map!(map, isa, |x: T| x * mish_gate(isa, x)),
         // PyTorch's order, with a product that no `f32` overflows.
         Activation::Hardswish => {
@@ -83,7 +83,7 @@ pub fn activate_backward(op: Activation, grad: Array, x: Array) -> Result<Array>
     let dtype = x.dtype();
     let map = Map::new([Input::Owned(grad), Input::Owned(x)], dtype).costly();
     with_float!(dtype, T => match op {
-        Activation::Gelu => map!(map, isa, |g: T, x: T| g * math::gelu_slope(isa, x)),
+        Activation::Gelu => map!(map, isa in lockstep, |g: T, x: T| g * math::gelu_slope(isa, x)),
         Activation::GeluTanh => map!(map, isa, |g: T, x: T| {
             let (gate, [a, b]) = (gelu_gate(isa, x), GELU_CUBIC);
             g * (gate + gate * (1.0 - gate) * x * (a as T + (3.0 * b) as T * x * x))
@@ -120,5 +120,41 @@ pub fn activate_backward(op: Activation, grad: Array, x: Array) -> Result<Array>
 /// `x * sigmoid(gate)`
 pub fn gated(x: &Array, gate: &Array) -> Result<Array> {
     let map = Map::new([x.into(), gate.into()], x.dtype()).costly();
-    with_float!(x.dtype(), T => map!(map, isa, |x: T, gate: T| x * math::sigmoid(isa, gate)))
+    with_float!(x.dtype(), T => map!(map, isa in lockstep, |x: T, gate: T| x * math::sigmoid(isa, gate)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::buffer::Buffer;
+    use crate::ops::unary::{Elementary, elementary};
+    use crate::testing::{Rng, at_every_level, values};
+
+    /// Long runs go in lockstep where the level has that, and single elements never do.
+    #[test]
+    fn an_element_gets_the_same_bits_alone_as_in_a_long_run() {
+        let kernels: [fn(&Array) -> Result<Array>; 7] = [
+            |x| activate(Activation::Gelu, x),
+            |x| activate(Activation::GeluTanh, x),
+            |x| activate(Activation::Silu, x),
+            |x| activate_backward(Activation::Gelu, x.clone(), x.clone()),
+            |x| gated(x, x),
+            |x| elementary(Elementary::Exp, x.into()),
+            |x| elementary(Elementary::Sigmoid, x.into()),
+        ];
+        let mut rng = Rng::new(40);
+        let mut run = Vec::from_iter((0..1000).map(|i| rng.float() as f32 * [5.5, 110.0][i / 500]));
+        run[200..206].copy_from_slice(&[0.0, -0.0, 1e-42, -1e-42, f32::MAX, f32::INFINITY]);
+        run[700..703].copy_from_slice(&[f32::NAN, f32::MIN, f32::NEG_INFINITY]);
+        at_every_level(|| {
+            for (nth, kernel) in kernels.iter().enumerate() {
+                let bits = |x: &[f32]| {
+                    let x = Array::from_buffer(Buffer::from_slice(x).unwrap(), &[x.len()]).unwrap();
+                    let results = values::<f32>(&kernel(&x).unwrap()).into_iter();
+                    results.map(|y| (!y.is_nan()).then(|| y.to_bits()))
+                };
+                assert!(bits(&run).eq(run.chunks(1).flat_map(bits)), "kernel {nth}");
+            }
+        });
+    }
 }

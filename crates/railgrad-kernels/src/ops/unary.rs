@@ -89,10 +89,10 @@ pub fn elementary(op: Elementary, input: Input) -> Result<Array> {
     let map = Map::new([input], dtype).costly();
     with_float!(dtype, T => match op {
         Elementary::Sqrt => map!(map, |x: T| x.sqrt()),
-        Elementary::Exp => map!(map, isa, |x: T| math::exp(isa, x)),
+        Elementary::Exp => map!(map, isa in lockstep, |x: T| math::exp(isa, x)),
         Elementary::Log => map!(map, isa, |x: T| math::ln(isa, x)),
         Elementary::Tanh => map!(map, isa, |x: T| math::tanh(isa, x)),
-        Elementary::Sigmoid => map!(map, isa, |x: T| math::sigmoid(isa, x)),
+        Elementary::Sigmoid => map!(map, isa in lockstep, |x: T| math::sigmoid(isa, x)),
         Elementary::Rsqrt => map!(map, |x: T| 1.0 / x.sqrt()),
         Elementary::Reciprocal => map!(map, |x: T| 1.0 / x),
         Elementary::Exp2 => map!(map, isa, |x: T| math::exp2(isa, x)),

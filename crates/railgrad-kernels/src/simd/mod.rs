@@ -6,6 +6,8 @@
 //! it is compiled for the baseline only.
 
 pub(crate) mod access;
+#[cfg(target_arch = "x86_64")]
+mod lockstep;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 pub mod portable;
@@ -13,6 +15,8 @@ mod vector;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) use lockstep::in_lockstep;
 pub use vector::Vector;
 
 use std::fmt;

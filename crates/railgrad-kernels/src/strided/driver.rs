@@ -60,6 +60,23 @@ impl Run {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+impl Run {
+    /// The first `N` inputs, unless one is a single group.
+    #[inline(always)]
+    pub(crate) fn whole_inputs<T, const N: usize>(&self) -> Option<[*const T; N]> {
+        (!self.steps[..N].contains(&0)).then(|| std::array::from_fn(|i| self.inputs[i].cast()))
+    }
+
+    /// The rest of a run of `f32`, of which so many elements are `done`.
+    #[inline(always)]
+    pub(crate) fn after(&self, done: usize) -> Self {
+        let inputs = std::array::from_fn(|i| self.inputs[i].wrapping_add(done * self.steps[i]));
+        let out = self.out.wrapping_add(done * size_of::<f32>());
+        Self { out, inputs, len: self.len - done, ..*self }
+    }
+}
+
 /// An inner loop. It writes every output element of the run.
 pub(crate) type Body<'a> = &'a (dyn Fn(&Run) + Sync);
 

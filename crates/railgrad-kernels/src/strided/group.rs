@@ -131,25 +131,28 @@ pub(super) unsafe fn pad_last_group(run: &Run, read: &[DType], written: DType, b
 /// A short body must choose between values, not branch, or its unrolled loop stays scalar.
 /// In one of the form `fast; if ordinary; else slow`, a group is computed by `fast`, and again by
 /// `slow` unless all of it is ordinary. The two must give the same bits for ordinary elements.
+///
+/// With `in lockstep` after the name, the body must suit any [`Real`](crate::number::Real), and AVX2
+/// runs it a quarter faster on `f32`.
 macro_rules! map {
     ($map:expr, |$($x:ident: $type:ty),+| $body:expr) => {
-        $crate::strided::map!(@each $map, [], false, [$($x: $type),+], $body)
+        $crate::strided::map!(@each $map, [], [], false, [$($x: $type),+], $body)
     };
-    ($map:expr, $isa:ident, |$($x:ident: $type:ty),+| $body:expr) => {
-        $crate::strided::map!(@each $map, [$isa], true, [$($x: $type),+], $body)
+    ($map:expr, $isa:ident $(in $lockstep:ident)?, |$($x:ident: $type:ty),+| $body:expr) => {
+        $crate::strided::map!(@each $map, [$isa], [$($lockstep $isa Some($body))?], true, [$($x: $type),+], $body)
     };
-    (@each $map:expr, $isa:tt, $is_long:literal, [$($x:ident: $type:ty),+], $body:expr) => {
-        $crate::strided::map!(@groups $map, $isa, $is_long, [$($x: $type),+], |read, results| {
+    (@each $map:expr, $isa:tt, $lockstep:tt, $is_long:literal, [$($x:ident: $type:ty),+], $body:expr) => {
+        $crate::strided::map!(@groups $map, $isa, $lockstep, $is_long, [$($x: $type),+], |read, results| {
             for i in 0..results.len() {
                 let ($($x,)+) = read(i);
                 results[i].write($body);
             }
         })
     };
-    ($map:expr, $isa:ident, |$($x:ident: $type:ty),+|
+    ($map:expr, $isa:ident $(in $lockstep:ident)?, |$($x:ident: $type:ty),+|
         $fast:expr; if $ordinary:expr; else $slow:expr
     ) => {
-        $crate::strided::map!(@groups $map, [$isa], true, [$($x: $type),+], |read, results| {
+        $crate::strided::map!(@groups $map, [$isa], [$($lockstep $isa if $ordinary { Some($fast) } else { None })?], true, [$($x: $type),+], |read, results| {
             let mut all_ordinary = true;
             for i in 0..results.len() {
                 let ($($x,)+) = read(i);
@@ -164,7 +167,22 @@ macro_rules! map {
             }
         })
     };
-    (@groups $map:expr, [$($isa:ident)?], $is_long:literal, [$($x:ident: $type:ty),+],
+    (@ahead_of $body:ident, [], $inputs:tt) => {};
+    (@ahead_of $body:ident, [lockstep $isa:ident $formula:expr], [$($x:ident: $type:ty),+]) => {
+        #[cfg(target_arch = "x86_64")]
+        let $body = move |run: &$crate::strided::Run, out: *mut _| {
+            let done = match run.whole_inputs() {
+                // SAFETY: the inputs are of `f32`, and a formula gives the type that it takes.
+                Some(inputs) if const { $(size_of::<$type>() == size_of::<f32>())&&+ } => unsafe {
+                    let (out, len) = (run.out.cast(), run.len);
+                    $crate::simd::in_lockstep(inputs, out, len, #[inline(always)] |$isa, [$($x),+]| $formula)
+                },
+                _ => 0,
+            };
+            $body(&run.after(done), <*mut _>::wrapping_add(out, done))
+        };
+    };
+    (@groups $map:expr, [$($isa:ident)?], $lockstep:tt, $is_long:literal, [$($x:ident: $type:ty),+],
         |$read:ident, $results:ident| $fill:block
     ) => {{
         let map = $map;
@@ -189,6 +207,7 @@ macro_rules! map {
                 unsafe { $crate::strided::write_groups::<_, { $crate::strided::GROUP }, $is_long>(run, out, compute) }
             })
         };
+        $crate::strided::map!(@ahead_of body, $lockstep, [$($x: $type),+]);
         // SAFETY: the loop above takes groups of these types.
         unsafe {
             let read = [$(<$type as $crate::element::Element>::DTYPE),+];

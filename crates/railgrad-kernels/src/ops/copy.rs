@@ -207,6 +207,20 @@ pub fn add_into(mut target: Array, region: &Layout, source: &Array) -> Result<Ar
     Ok(target)
 }
 
+/// What [`cat`] gives, as a view, if each of the `parts` follows the last in the same storage.
+pub fn adjoining(parts: &[&Array], dim: usize) -> Option<Array> {
+    let (first, mut total) = (parts[0].layout(), 0usize);
+    for part in parts {
+        let expected = shape::replaced(first.dims(), dim, part.dims()[dim]);
+        let follows = part.buffer().start() == parts[0].buffer().start()
+            && (part.dims(), part.layout().strides()) == (&expected[..], first.strides())
+            && part.layout().offset() == first.offset() + total * first.strides()[dim];
+        total = total.checked_add(part.dims()[dim]).filter(|_| follows && part.numel() > 0)?;
+    }
+    let dims = shape::replaced(first.dims(), dim, total);
+    Some(parts[0].with_layout(Layout::new(dims, first.strides().into(), first.offset()).ok()?))
+}
+
 /// Joins `parts`, of which there is at least one, along `dim`, casting them to `dtype`.
 pub fn cat(parts: &[&Array], dim: usize, dtype: DType) -> Result<Array> {
     let first = parts[0].dims();

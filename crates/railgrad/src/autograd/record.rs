@@ -275,6 +275,32 @@ pub(crate) fn record_join(
     attach(name, origin, inputs, output, Op { saved: Store::new([]), rule })
 }
 
+/// Records an op that cuts `input` into the untracked `pieces`, and saves nothing. `rule` takes the
+/// gradients of those, of which at least one is there, and sends on that of the input.
+#[track_caller]
+pub(crate) fn record_split(
+    name: &'static str,
+    input: &Tensor,
+    pieces: &mut [Tensor],
+    rule: impl Fn(Call) -> Result<()> + Send + Sync + 'static,
+) {
+    let Some(inputs) = edges([Some(input)].into_iter()) else { return };
+    let outputs = pieces.iter().map(|piece| Signature::of(piece.array())).collect();
+    let node: Arc<Node> =
+        Arc::new(Node::new(name, Location::caller(), inputs, outputs, Split(rule)));
+    for (output, piece) in pieces.iter_mut().enumerate() {
+        piece.set_edge(Some(Edge { node: node.clone(), output }));
+    }
+}
+
+struct Split<F>(F);
+
+impl<F: Fn(Call) -> Result<()> + Send + Sync> Backward for Split<F> {
+    fn run(&self, call: Call) -> Result<()> {
+        self.0(call)
+    }
+}
+
 /// An op of one output.
 struct Op<const K: usize, F> {
     saved: Store<[Saved; K]>,

@@ -1,8 +1,8 @@
 //! Views of parts of a tensor along one dim.
 
 use crate::args::{dim_of, steps_of, wrap};
-use crate::autograd::part;
-use crate::backend::{Result, index};
+use crate::autograd::{Call, Gradient, is_grad_enabled, part, record_split};
+use crate::backend::{Layout, Result, copy, index};
 use crate::failure::Outcome;
 use crate::{Dim, Tensor};
 
@@ -43,10 +43,33 @@ fn pieces(
 ) -> Vec<Tensor> {
     let (mut pieces, mut start) = (room_for(op, sizes.len()), 0);
     for len in sizes {
-        pieces.push(part(op, x, |layout| layout.narrow(dim, start, len)));
+        pieces.push(Tensor::from_array(x.array().with_layout(x.layout().narrow(dim, start, len))));
         start += len;
     }
+    record_split(op, x, &mut pieces, move |call| send_joined(call, dim));
     pieces
+}
+
+/// The backward rule of [`pieces`].
+fn send_joined(call: Call, dim: usize) -> Result<()> {
+    let whole = call.node.inputs[0].as_ref().expect("a tracked input").signature();
+    if !is_grad_enabled() && call.grads.iter().all(Option::is_some) {
+        let grads = Vec::from_iter(call.grads.iter_mut().filter_map(Option::take));
+        let parts = Vec::from_iter(grads.iter().map(Tensor::array));
+        let joined = copy::adjoining(&parts, dim);
+        let joined = joined.map_or_else(|| copy::cat(&parts, dim, whole.dtype), Ok)?;
+        drop(grads);
+        return (call.send)(0, Tensor::from_array(joined).into());
+    }
+    let (layout, mut start) = (Layout::contiguous(&whole.dims)?, 0);
+    for (grad, piece) in call.grads.iter_mut().zip(&call.node.outputs) {
+        if let Some(grad) = grad.take() {
+            let region = layout.narrow(dim, start, piece.dims[dim]);
+            (call.send)(0, Gradient::Part(grad, Box::new(region)))?;
+        }
+        start += piece.dims[dim];
+    }
+    Ok(())
 }
 
 /// `count` pieces of `len` steps, or of what is left of `dim`.

@@ -120,3 +120,21 @@ fn arguments_that_do_not_fit_are_named() {
         assert!(is_clear, "{message}");
     }
 }
+
+#[test]
+fn the_thirds_of_one_projection_get_the_gradients_that_copies_of_them_get() {
+    for (len, causal) in [(5, false), (33, true), (64, true), (150, true)] {
+        let op = |x: &Tensor, own: fn(&Tensor) -> Tensor| {
+            let thirds = x.chunk(3, -1);
+            let [q, k, v] = [0, 1, 2].map(|i| own(&thirds[i]).reshape((2, len, 3, 4)));
+            let [q, k, v] = [q, k, v].map(|x| x.transpose(1, 2));
+            q.scaled_dot_product_attention_with(&k, &v, AttentionOptions::new().causal(causal))
+        };
+        let by_position = Tensor::randn([len, 2, 36]).transpose(0, 1);
+        for x in
+            [Tensor::randn([2, len, 36]), by_position, Tensor::randn([2, len, 40]).narrow(2, 1, 36)]
+        {
+            assert_matches([x], |[x]| op(x, Tensor::clone), |[x]| op(x, |x| x * 1.0));
+        }
+    }
+}

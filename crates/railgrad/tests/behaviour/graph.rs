@@ -1,6 +1,6 @@
 //! Graphs: accumulation, modes, threads, depth, and what a second pass is told.
 
-use crate::support::panic_of;
+use crate::support::{assert_matches, panic_of};
 use railgrad::autograd::{NoGradTrack, is_grad_enabled};
 use railgrad::prelude::*;
 use std::thread;
@@ -119,5 +119,28 @@ fn adamw_follows_pytorch_in_place_and_steps_a_tied_weight_once() {
         assert!(p.get().iter_values().all(|value| (value - 0.414_237).abs() < tolerance));
         assert!(dtype == DType::F16 || p.get().as_ptr() == address);
         assert_eq!(unused.get().value(), 1.0);
+    }
+}
+
+#[test]
+fn the_pieces_of_a_split_give_the_gradient_of_separate_slices() {
+    type Use = fn(&[Tensor]) -> Tensor;
+    let uses: [Use; 5] = [
+        // Their gradients adjoin, come in the wrong order, are unrelated, are broadcast, or lack one.
+        |pieces| Tensor::cat(pieces, 1),
+        |pieces| Tensor::cat(&[&pieces[1], &pieces[0], &pieces[2]], 1),
+        |pieces| pieces[0].sin().sum() * pieces[1].exp().sum() + pieces[2].square().sum(),
+        |pieces| pieces[0].sum() + pieces[1].sum() * 2.0 + pieces[2].sum(),
+        |pieces| pieces[0].sum() * &pieces[2],
+    ];
+    for (sizes, used) in
+        [[2, 2, 2], [1, 0, 5]].into_iter().flat_map(|sizes| uses.map(|used| (sizes, used)))
+    {
+        let slice = |x: &Tensor, i: usize| x.narrow(1, sizes[..i].iter().sum::<usize>(), sizes[i]);
+        assert_matches(
+            [Tensor::randn([3, 6, 2])],
+            |[x]| used(&x.split_with_sizes(&sizes, 1)),
+            |[x]| used(&[0, 1, 2].map(|i| slice(x, i))),
+        );
     }
 }

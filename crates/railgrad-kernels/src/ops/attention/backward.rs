@@ -32,6 +32,8 @@ struct Backward<'a, T> {
     /// The gradients so far, in `T`, which tasks write through shared references.
     of_inputs: [Array; 3],
     of_mask: Option<Array>,
+    /// Whether those of the inputs start as zeros. If not, one block meets each key exactly once.
+    adds: bool,
 }
 
 pub fn run<T: Float>(
@@ -40,14 +42,19 @@ pub fn run<T: Float>(
     totals: &[[T; 2]],
     mask_rows: Option<usize>,
 ) -> Result<([Array; 3], Option<Array>)> {
-    let Attention { inputs: [q, k, v], heads, queries, keys, depth, features, .. } = attention;
+    let Attention { heads, queries, keys, depth, features, .. } = attention;
+    let is_short = attention.blocks() == 1
+        && attention.mask.is_none()
+        && !(attention.settings.causal && keys > queries);
     let zeros = |layout: Layout| -> Result<Array> {
         Ok(copy::full(layout.dims(), 0.into(), T::DTYPE)?.with_layout(layout))
     };
-    let like = |x: &Array| zeros(lying_like(x, x.dims())?);
+    // SAFETY: a short pass writes each row before it reads it, and an array that failed is dropped.
+    let blank = |layout| unsafe { Array::uninit(T::DTYPE, layout) };
+    let of_inputs = gradients(&attention.inputs, if is_short { &blank } else { &zeros })?;
     let of_mask = mask_rows.map(|rows| zeros(Layout::contiguous(&attention.shape(rows, *keys))?));
-    let (of_inputs, of_mask) = ([like(q)?, like(k)?, like(v)?], of_mask.transpose()?);
-    let pass = Backward { attention, grad, result, totals, of_inputs, of_mask };
+    let (of_mask, adds) = (of_mask.transpose()?, !is_short);
+    let pass = Backward { attention, grad, result, totals, of_inputs, of_mask, adds };
 
     let most = attention.blocks().min(keys.div_ceil(BAND_TILES * attention.tile_keys));
     let bands = 1 << TASKS.div_ceil(*heads).min(most).ilog2();
@@ -74,6 +81,24 @@ pub fn run<T: Float>(
         })?;
     }
     Ok((pass.of_inputs, pass.of_mask))
+}
+
+/// Arrays from `new` that lie like the inputs. Where those are the thirds of one projection, so are
+/// these, and the gradient of that needs no copy.
+fn gradients(inputs: &[Array; 3], new: &dyn Fn(Layout) -> Result<Array>) -> Result<[Array; 3]> {
+    let [q, k, v] = inputs.each_ref().map(Array::layout);
+    let gap = k.offset().saturating_sub(q.offset());
+    let follows = |a: &Layout, b: &Layout| a.axes().eq(b.axes()) && a.offset() + gap == b.offset();
+    if q.strides().last() == Some(&1) && follows(q, k) && follows(k, v) {
+        let before = |first, rest: &[usize]| [first].into_iter().chain(rest.to_vec()).collect();
+        let stacked = Layout::new(before(3, q.dims()), before(gap, q.strides()), 0)?;
+        if stacked.is_dense() {
+            let all = new(stacked)?;
+            return Ok([0, 1, 2].map(|third| all.with_layout(all.layout().select(0, third))));
+        }
+    }
+    let [q, k, v] = inputs.each_ref().map(|x| new(lying_like(x, x.dims())?));
+    Ok([q?, k?, v?])
 }
 
 impl<T: Float> Backward<'_, T> {
@@ -142,22 +167,25 @@ impl<T: Float> Backward<'_, T> {
             let to_q = [of_scores.transposed(), below(k, &keys), rows_of(q_sums, depth)];
             // SAFETY: likewise, and the caller's promise.
             unsafe {
-                tile.span.multiply::<T>([Keys, Queries, Features(features)], to_v, true)?;
-                tile.span.multiply::<T>([Keys, Queries, Features(depth)], to_k, true)?;
+                tile.span.multiply::<T>([Keys, Queries, Features(features)], to_v, self.adds)?;
+                tile.span.multiply::<T>([Keys, Queries, Features(depth)], to_k, self.adds)?;
                 tile.span.multiply::<T>([Queries, Keys, Features(depth)], to_q, has_sums)?;
                 if let Some(of_mask) = &self.of_mask {
                     let is_shared = of_mask.dims()[of_mask.rank() - 2] == 1;
                     let mut to = matrix(of_mask, head);
                     to.row_stride *= usize::from(!is_shared);
                     let to = to.starting_at(0, block.start, keys.start);
-                    add_to([count, len], of_scores.transposed(), T::ONE, to);
+                    write([count, len], of_scores.transposed(), T::ONE, to, true);
                 }
             }
             has_sums = true;
         }
         if has_sums {
             // SAFETY: both have a row for each query, and the caller's promise.
-            unsafe { add_to([count, depth], rows_of(q_sums, depth), factor, below(of_q, &block)) };
+            unsafe {
+                let (from, to) = (rows_of(q_sums, depth), below(of_q, &block));
+                write([count, depth], from, factor, to, self.adds);
+            }
         }
         Ok(())
     }
@@ -173,15 +201,22 @@ fn column_dots<T: Float>(a: &[T], b: &[T], width: usize) -> Lanes<T> {
     std::array::from_fn(|lane| dots[lane & (width - 1)])
 }
 
-/// `to += factor * from`
+/// `to = factor * from`, or `to += factor * from` if it `adds`.
 ///
 /// # Safety
 /// Both have `[rows, cols]` of `T`. Those of `to` are contiguous, and nothing else uses them.
-unsafe fn add_to<T: Float>([rows, cols]: [usize; 2], from: Matrix, factor: T, to: Matrix) {
+unsafe fn write<T: Float>(
+    [rows, cols]: [usize; 2],
+    from: Matrix,
+    factor: T,
+    to: Matrix,
+    adds: bool,
+) {
     vectorize!(for row in 0..rows {
         // SAFETY: the caller's promise.
         (0..cols).for_each(|col| unsafe {
-            *to.at::<T>(0, row, 0).add(col) += factor * *from.at::<T>(0, row, col);
+            let (to, term) = (to.at::<T>(0, row, 0).add(col), factor * *from.at::<T>(0, row, col));
+            to.write(if adds { *to + term } else { term });
         });
     });
 }

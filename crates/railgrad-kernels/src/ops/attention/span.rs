@@ -62,7 +62,9 @@ impl Span {
                 Dim::Features(len) => 0..len,
             });
             let block = corner.block(0..1, rows, cols);
-            let part = block.terms(terms, Some(block.c));
+            // Only along the keys do both parts add to the same sums.
+            let later = if matches!(dims[1], Dim::Keys) { Some(block.c) } else { block.addend };
+            let part = block.terms(terms, later);
             // SAFETY: a part of a valid product.
             unsafe { Plan::<T>::new(&part).multiply(&part)? };
         }

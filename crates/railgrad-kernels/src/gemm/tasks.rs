@@ -24,7 +24,7 @@ const MIN_TASK: usize = 1 << 20;
 const MAX_TASKS: usize = 8;
 
 /// The further cuts may add one part in this many to the work.
-const WASTE: usize = 32;
+const WASTE: usize = 64;
 
 /// What it takes to cut up the rows, or the columns, of `c`.
 #[derive(Clone, Copy)]

@@ -21,19 +21,16 @@ pub struct Step<I> {
     isa: I,
     at: usize,
     short: Option<usize>,
+    /// Where the last step ends. Unlike a step's own end, it is checked once for the whole loop.
+    end: usize,
 }
 
 impl<I: Isa> Step<I> {
-    #[inline(always)]
-    fn range<T: Float>(self) -> std::ops::Range<usize> {
-        self.at..self.at + self.short.unwrap_or(Lanes::<I, T>::LANES)
-    }
-
     /// This step of `line`, filled up with zeros.
     #[inline(always)]
     pub fn of<T: Float>(self, line: &[T]) -> Lanes<I, T> {
         // SAFETY: the slice has the elements.
-        unsafe { load::<I, T, T>(self.isa, line[self.range::<T>()].as_ptr(), self.short) }
+        unsafe { load::<I, T, T>(self.isa, line[..self.end].as_ptr().add(self.at), self.short) }
     }
 
     /// As [`Step::of`], and asks for what follows `line` in memory.
@@ -46,7 +43,10 @@ impl<I: Isa> Step<I> {
     /// `lanes`, times 0 where the line has ended.
     #[inline(always)]
     pub fn masked<T: Float>(self, lanes: Lanes<I, T>) -> Lanes<I, T> {
-        if self.short.is_some() { lanes * Self { at: 0, ..self }.of(&[T::ONE; 16]) } else { lanes }
+        match self.short {
+            Some(end) => lanes * Self { at: 0, end, ..self }.of(&[T::ONE; 16]),
+            None => lanes,
+        }
     }
 
     /// `line += a * b`
@@ -54,7 +54,7 @@ impl<I: Isa> Step<I> {
     pub fn add_product<T: Float>(self, line: &mut [T], a: Lanes<I, T>, b: Lanes<I, T>) {
         let sum = a.mul_add(b, self.of(line));
         // SAFETY: the slice has the elements.
-        unsafe { store::<I, T>(sum, line[self.range::<T>()].as_mut_ptr(), self.short) }
+        unsafe { store::<I, T>(sum, line[..self.end].as_mut_ptr().add(self.at), self.short) }
     }
 }
 
@@ -67,12 +67,12 @@ pub fn splat<I: Isa, T: Float>(isa: I, value: f64) -> Lanes<I, T> {
 #[inline(always)]
 pub fn sweep<I: Isa, T: Float>(isa: I, [start, end]: [usize; 2], mut visit: impl FnMut(Step<I>)) {
     let lanes = Lanes::<I, T>::LANES;
-    let short = (end - start) % lanes;
-    for vector in 0..(end - start) / lanes {
-        visit(Step { isa, at: start + vector * lanes, short: None });
+    let short = (start..end).len() % lanes;
+    for vector in 0..(start..end).len() / lanes {
+        visit(Step { isa, at: start + vector * lanes, short: None, end });
     }
     if short > 0 {
-        visit(Step { isa, at: end - short, short: Some(short) });
+        visit(Step { isa, at: end - short, short: Some(short), end });
     }
 }
 

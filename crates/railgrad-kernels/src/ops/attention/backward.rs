@@ -62,7 +62,7 @@ pub fn run<T: Float>(
         (attention.per_task(heads * bands), Tile::<T>::width(QUERIES.min(*queries)));
     let [columns, scores] = Tile::<T>::room(attention);
     let (narrow, wide) = (rows * depth, rows * features);
-    let lens = [columns, scores, scores, narrow, narrow, wide, wide, wide];
+    let lens = [columns, scores, scores, narrow, wide, wide, wide];
     for round in 0..bands {
         try_for_each((heads * bands).div_ceil(per_task), |task| {
             with_room(lens, |mut room| {
@@ -112,7 +112,7 @@ impl<T: Float> Backward<'_, T> {
         head: usize,
         block: Range<usize>,
         tiles: impl Iterator<Item = Range<usize>>,
-        [columns, scores, slopes, q_rows, q_sums, grad_rows, grad_columns, results]: [&mut [T]; 8],
+        [columns, scores, slopes, q_rows, grad_rows, grad_columns, results]: [&mut [T]; 7],
     ) -> Result<()> {
         let Attention { ref inputs, settings, queries, depth, features, .. } = *self.attention;
         let [q, k, v] = inputs.each_ref().map(|x| matrix(x, head));
@@ -135,10 +135,9 @@ impl<T: Float> Backward<'_, T> {
             gather([features, count], shared, grad_columns, width);
             gather([features, count], result.transposed(), results, width);
         }
-        scale(&mut q_rows[..count * depth], factor);
         let means = column_dots(&grad_columns[..features * width], results, width);
 
-        let mut has_sums = false;
+        let mut has_sums = self.adds;
         for keys in tiles {
             if !tile.score(keys.clone())? {
                 continue;
@@ -151,41 +150,36 @@ impl<T: Float> Backward<'_, T> {
                 tile.span.multiply::<T>([Keys, Features(features), Queries], factors, false)?
             };
             tile.drop_out(Some(slopes));
+            // The gradient of the mask is that of the scores before they are scaled.
+            let early = if self.of_mask.is_some() { T::ONE } else { factor };
             let lines = slopes.as_chunks_mut::<QUERIES>().0.iter_mut().zip(tile.lines());
             vectorize!(for (slopes, weights) in lines {
-                *slopes = std::array::from_fn(|i| weights[i] * (slopes[i] - means[i]));
+                *slopes = std::array::from_fn(|i| weights[i] * (slopes[i] - means[i]) * early);
             });
-            if self.of_mask.is_some() {
+            if let Some(of_mask) = &self.of_mask {
                 // Nothing else reads the corner that the product left as it was.
                 tile.span.hide(slopes, width, T::ZERO);
+                let is_shared = of_mask.dims()[of_mask.rank() - 2] == 1;
+                let mut to = matrix(of_mask, head);
+                to.row_stride *= usize::from(!is_shared);
+                let to = to.starting_at(0, block.start, keys.start);
+                // SAFETY: both have these queries and keys, and the caller's promise.
+                unsafe { add_to::<T>([count, len], rows_of(slopes, width).transposed(), to) };
+                scale(&mut slopes[..len * width], factor);
             }
             tile.drop_out(None);
 
             let of_scores = rows_of(slopes, width);
             let to_v = [tile.matrix(), rows_of(grad_rows, features), below(of_v, &keys)];
             let to_k = [of_scores, rows_of(q_rows, depth), below(of_k, &keys)];
-            let to_q = [of_scores.transposed(), below(k, &keys), rows_of(q_sums, depth)];
+            let to_q = [of_scores.transposed(), below(k, &keys), below(of_q, &block)];
             // SAFETY: likewise, and the caller's promise.
             unsafe {
                 tile.span.multiply::<T>([Keys, Queries, Features(features)], to_v, self.adds)?;
                 tile.span.multiply::<T>([Keys, Queries, Features(depth)], to_k, self.adds)?;
                 tile.span.multiply::<T>([Queries, Keys, Features(depth)], to_q, has_sums)?;
-                if let Some(of_mask) = &self.of_mask {
-                    let is_shared = of_mask.dims()[of_mask.rank() - 2] == 1;
-                    let mut to = matrix(of_mask, head);
-                    to.row_stride *= usize::from(!is_shared);
-                    let to = to.starting_at(0, block.start, keys.start);
-                    write([count, len], of_scores.transposed(), T::ONE, to, true);
-                }
             }
             has_sums = true;
-        }
-        if has_sums {
-            // SAFETY: both have a row for each query, and the caller's promise.
-            unsafe {
-                let (from, to) = (rows_of(q_sums, depth), below(of_q, &block));
-                write([count, depth], from, factor, to, self.adds);
-            }
         }
         Ok(())
     }
@@ -201,22 +195,13 @@ fn column_dots<T: Float>(a: &[T], b: &[T], width: usize) -> Lanes<T> {
     std::array::from_fn(|lane| dots[lane & (width - 1)])
 }
 
-/// `to = factor * from`, or `to += factor * from` if it `adds`.
+/// `to += from`
 ///
 /// # Safety
-/// Both have `[rows, cols]` of `T`. Those of `to` are contiguous, and nothing else uses them.
-unsafe fn write<T: Float>(
-    [rows, cols]: [usize; 2],
-    from: Matrix,
-    factor: T,
-    to: Matrix,
-    adds: bool,
-) {
-    vectorize!(for row in 0..rows {
+/// Both have `[rows, cols]` of `T`, and nothing else uses those of `to`.
+unsafe fn add_to<T: Float>([rows, cols]: [usize; 2], from: Matrix, to: Matrix) {
+    for row in 0..rows {
         // SAFETY: the caller's promise.
-        (0..cols).for_each(|col| unsafe {
-            let (to, term) = (to.at::<T>(0, row, 0).add(col), factor * *from.at::<T>(0, row, col));
-            to.write(if adds { *to + term } else { term });
-        });
-    });
+        (0..cols).for_each(|col| unsafe { *to.at::<T>(0, row, col) += *from.at::<T>(0, row, col) });
+    }
 }

@@ -86,7 +86,8 @@ impl Batch {
     }
 
     /// The number of matrices in `c`.
-    fn items(&self) -> usize {
+    #[inline]
+    pub(super) fn items(&self) -> usize {
         self.outer.iter().map(|(size, _)| size).product::<usize>() * self.first.items
     }
 

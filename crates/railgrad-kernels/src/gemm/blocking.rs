@@ -133,7 +133,12 @@ impl Blocking {
             is_brief && b.col_stride == 1 && b.row_stride <= UNPACKED_BYTES / size_of::<T>();
         let is_wide = is_spread && b.row_stride > UNPACKED_BYTES / size_of::<T>() / 2;
         let repacks_a = a.col_stride > 1 && cols > room / TILE_DEPTH;
-        let mut depth = even_step(depth, TILE_DEPTH / if repacks_a || is_wide { 2 } else { 1 }, 16);
+        let mut most = TILE_DEPTH / if repacks_a || is_wide { 2 } else { 1 };
+        if a.col_stride > 1 && depth > most {
+            // An even number of slabs, which threads may share.
+            most = depth.div_ceil(depth.div_ceil(most).next_multiple_of(2));
+        }
+        let mut depth = even_step(depth, most, 16);
         let is_near = |stride: usize| depth.saturating_mul(stride) <= near;
         let is_compact = is_near(b.row_stride) || b.row_stride <= width;
 

@@ -18,6 +18,7 @@ mod pairs;
 pub(crate) mod plan;
 pub(crate) mod product;
 pub(crate) mod scratch;
+mod slabs;
 mod sparse;
 pub(crate) mod tasks;
 #[cfg(test)]
@@ -140,7 +141,7 @@ unsafe fn multiply_with<T: Float>(
 }
 
 /// # Safety
-/// The products suit [`Plan::multiply`].
+/// The products suit [`Plan::multiply`], and `c` is contiguous.
 unsafe fn by_plan<T: Float>(
     batch: &Batch,
     threads: usize,
@@ -149,6 +150,13 @@ unsafe fn by_plan<T: Float>(
     let mut plan = Plan::with_kernels(&batch.first, kernels);
     // SAFETY: the caller's promise.
     unsafe { plan.skip_zeros_of(&batch.first) };
+    if batch.items() == 1 {
+        let shares = tasks::shares(&batch.first, 1, threads);
+        if let groups @ 2.. = slabs::groups(&plan, &batch.first, shares) {
+            // SAFETY: the caller's promise.
+            return unsafe { slabs::multiply(&plan, &batch.first, groups, shares / groups) };
+        }
+    }
     // SAFETY: the blocks are valid, disjoint, and parts of what was planned for.
     batch.share(plan.edges(), threads, &|block| unsafe { plan.multiply(block) })
 }
@@ -180,8 +188,8 @@ unsafe fn in_segments<T: Float>(
         batch.first.c.dtype = T::DTYPE;
         multiply(&batch, threads)
     };
-    // Threads share the segments if there are enough, or if there is nothing else to share.
-    match segments >= 4 * threads || len <= FEW_SUMS {
+    // Threads share the segments if that comes out even enough, or if there is nothing else to share.
+    match segments.is_multiple_of(threads) || segments >= 4 * threads || len <= FEW_SUMS {
         true => tasks::try_for_each(segments, |segment| multiply_segment(segment, 1))?,
         false => (0..segments).try_for_each(|segment| multiply_segment(segment, threads))?,
     }

@@ -47,8 +47,7 @@ impl<T: Float> Plan<T> {
     /// The product is valid.
     #[inline]
     pub(super) unsafe fn skip_zeros_of(&mut self, product: &Product) {
-        let Blocking { dots, transposed, streams, .. } = self.blocking;
-        let is_tiled = !(dots || transposed || streams);
+        let is_tiled = self.slab_depth().is_some();
         // SAFETY: the caller's promise.
         if is_tiled && self.kernels.has_sparse() && unsafe { sparse::suits(product) } {
             self.blocking = self.blocking.for_sparse(product, sparse::VECTORS * self.lanes);
@@ -69,6 +68,13 @@ impl<T: Float> Plan<T> {
             }
         };
         if transposed { [cols, rows] } else { [rows, cols] }
+    }
+
+    /// The terms that tiles add up in one go, if it uses tiles in the ordinary way.
+    #[inline]
+    pub(super) fn slab_depth(&self) -> Option<usize> {
+        let Blocking { dots, transposed, streams, depth, .. } = self.blocking;
+        (!(dots || transposed || streams)).then_some(depth)
     }
 
     /// Computes a product on this thread.

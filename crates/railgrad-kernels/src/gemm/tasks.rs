@@ -44,6 +44,19 @@ impl Edge {
     }
 }
 
+#[inline]
+fn work(product: &Product, items: usize) -> usize {
+    let Product { rows, cols, depth, .. } = *product;
+    let accesses = product.footprint().saturating_mul(PACK_COST);
+    (rows * cols).saturating_mul(depth).saturating_add(accesses).saturating_mul(items)
+}
+
+/// How many of the `threads` so many `items` of a product are worth.
+#[inline]
+pub(super) fn shares(product: &Product, items: usize, threads: usize) -> usize {
+    threads.min(work(product, items) / MIN_SHARE)
+}
+
 /// Into how many parts to cut the items, the rows and the columns of so many `items` of a product.
 #[inline]
 pub(super) fn cuts(
@@ -52,10 +65,7 @@ pub(super) fn cuts(
     edges: [Edge; 2],
     threads: usize,
 ) -> [usize; 3] {
-    let Product { rows, cols, depth, .. } = *product;
-    let accesses = product.footprint().saturating_mul(PACK_COST);
-    let work = (rows * cols).saturating_mul(depth).saturating_add(accesses).saturating_mul(items);
-    let shares = threads.min(work / MIN_SHARE);
+    let (Product { rows, cols, .. }, shares) = (*product, shares(product, items, threads));
     if shares <= 1 {
         return [1; 3];
     }
@@ -74,14 +84,15 @@ pub(super) fn cuts(
         return coarse;
     }
     let allowed = overhead(coarse) + rows * cols / WASTE;
-    let finer =
-        (2..=MAX_TASKS.min(work / shares / MIN_TASK)).rev().map(|tasks| into(shares * tasks));
+    let finer = (2..=MAX_TASKS.min(work(product, items) / shares / MIN_TASK))
+        .rev()
+        .map(|tasks| into(shares * tasks));
     let is_even = |cuts: &[usize; 3]| cuts.iter().product::<usize>().is_multiple_of(shares);
     finer.filter(is_even).find(|&cuts| overhead(cuts) <= allowed).unwrap_or(coarse)
 }
 
 /// The cuts of rows and columns, for at most `parts` in all, whose largest part is done soonest.
-fn grid(sizes: [usize; 2], edges: [Edge; 2], parts: usize) -> [usize; 2] {
+pub(super) fn grid(sizes: [usize; 2], edges: [Edge; 2], parts: usize) -> [usize; 2] {
     let grains = [0, 1].map(|dim| sizes[dim].div_ceil(edges[dim].grain));
     let cost = |grid: &[usize; 2]| {
         let [rows, cols] = [0, 1].map(|dim| part(sizes[dim], edges[dim].grain, grid[dim], 0).len());

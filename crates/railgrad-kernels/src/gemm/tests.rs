@@ -204,6 +204,22 @@ fn results_do_not_depend_on_the_thread_count() {
 }
 
 #[test]
+fn threads_that_share_the_terms_get_the_bits_of_one() {
+    let mut rng = Rng::new(13);
+    // Two, four and fourteen slabs, work for two to seven threads, and segments that have slabs.
+    let sizes = [[20, 513, 24], [24, 768, 30], [30, 768, 40], [65, 700, 300], [33, 7000, 40]];
+    for [m, k, n] in sizes.into_iter().chain([[40, 13_000, 40]]).flat_map(|sizes| [sizes; 2]) {
+        let [left, right] = rng.pick(&[[F32; 2], [F64; 2], [F32, BF16]]);
+        let a = rng.contiguous(left, &[k, m], 1.0);
+        let (a, b) =
+            (a.with_layout(a.layout().transpose(0, 1)), rng.contiguous(right, &[k, n], 1.0));
+        let operands = (a, b, (rng.below(2) == 0).then(|| rng.array(left, &[m, n], 1.0)));
+        check(&operands);
+        at_every_thread_count(|| values::<f64>(&multiply(&operands)));
+    }
+}
+
+#[test]
 fn integers_wrap() {
     let mut rng = Rng::new(5);
     for dtype in [U8, I8, I16, I32, I64] {

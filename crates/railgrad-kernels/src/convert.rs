@@ -1,7 +1,7 @@
 //! Casts of contiguous runs, between any two dtypes.
 
 use crate::dtype::DType;
-use crate::element::Element;
+use crate::element::{Cast, Element};
 use crate::{vectorize, with_element};
 
 /// Casts `len` elements from the first pointer to the second.
@@ -32,9 +32,43 @@ unsafe fn convert<A: Element, B: Element>(from: *const u8, to: *mut u8, len: usi
                 target.add(i).write(source.add(i).read().cast());
             });
         } else {
-            (0..len).for_each(|i| target.add(i).write(source.add(i).read().cast()));
+            let mut done = 0;
+            if const { is_truncation(A::DTYPE, B::DTYPE) } {
+                done = truncate_small(from.cast(), target, len);
+            }
+            (done..len).for_each(|i| target.add(i).write(source.add(i).read().cast()));
         }
     }
+}
+
+const fn is_truncation(a: DType, b: DType) -> bool {
+    use DType::*;
+    matches!((a, b), (F32, U8 | I8 | I16 | I32 | I64))
+}
+
+/// Casts the first floats to integers, up to a group in which one does not fit `i32`, and says how
+/// many. Unlike the cast that saturates, this one vectorises.
+///
+/// # Safety
+/// As for [`Convert`].
+#[inline(always)]
+unsafe fn truncate_small<B: Element>(from: *const f32, to: *mut B, len: usize) -> usize {
+    const GROUP: usize = 32;
+    let mut done = 0;
+    while done + GROUP <= len {
+        // SAFETY: the group lies inside both runs, and each float is checked before it is cast.
+        unsafe {
+            let group = from.add(done).cast::<[f32; GROUP]>().read();
+            if !group.iter().fold(true, |fit, x| fit & (x.abs() < -(i32::MIN as f32))) {
+                break;
+            }
+            for (i, x) in group.into_iter().enumerate() {
+                to.add(done + i).write(x.to_int_unchecked::<i32>().cast());
+            }
+        }
+        done += GROUP;
+    }
+    done
 }
 
 /// Whether a cast is common enough to be compiled for each instruction set: those that bring a
@@ -53,17 +87,33 @@ const fn is_hot(a: DType, b: DType) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::element::Cast;
     use crate::testing::{DTYPES, Rng, at_every_level};
 
     fn check<A: Element, B: Element>(rng: &mut Rng) {
         let source: Vec<A> = (0..rng.below(150)).map(|_| (rng.float() * 300.0).cast()).collect();
+        assert_cast::<A, B>(&source);
+    }
+
+    fn assert_cast<A: Element, B: Element>(source: &[A]) {
         let mut target = vec![B::default(); source.len()];
         let convert = converter(A::DTYPE, B::DTYPE);
         // SAFETY: two vectors of the same length.
         unsafe { convert(source.as_ptr().cast(), target.as_mut_ptr().cast(), source.len()) };
         let agree = source.iter().zip(&target).all(|(x, y)| x.cast::<B>() == *y);
         assert!(agree, "{} to {}", A::DTYPE, B::DTYPE);
+    }
+
+    #[test]
+    fn a_float_beyond_i32_is_cast_as_it_is_alone() {
+        let edges =
+            [f32::NAN, f32::INFINITY, 2f32.powi(31), -2f32.powi(31), 2_147_483_520.0, -3e12];
+        for (edge, to) in edges.into_iter().flat_map(|edge| DTYPES.map(|to| (edge, to))) {
+            let mut source = [-7.9; 100];
+            source[40] = edge;
+            if to.is_integer() {
+                with_element!(to, B => assert_cast::<f32, B>(&source));
+            }
+        }
     }
 
     #[test]

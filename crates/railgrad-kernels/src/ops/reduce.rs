@@ -27,6 +27,9 @@ const SHORT: usize = 32;
 /// The width to which short rows are joined, and so are any that follow each other without gaps.
 const JOINED: usize = 512;
 
+/// Slabs of up to this many elements take longer to start on than to transpose.
+const SMALL_SLAB: usize = 256;
+
 /// A pass along lines lets its tasks grow only while there are this many.
 const TASKS: usize = 32;
 
@@ -212,6 +215,13 @@ impl<T: Number> Pass<'_, T> {
         let starts = layout.permute(&outer).merged();
         let dims = shape::replaced(layout.dims(), self.dim, blocks);
         let result = Layout::dense(&dims, outer.iter().copied().chain([self.dim, inner]))?;
+        if (step, stride, starts.rank()) == (1, width, 1)
+            && len * width <= SMALL_SLAB
+            && width < SHORT
+            && starts.numel() >= SHORT
+        {
+            return self.across_slabs(width, &starts, result);
+        }
         let outputs = 2 * GRAIN / height.min(len);
         let chunk = if width <= COLUMN_BLOCK {
             width * (outputs / width).max(1)
@@ -219,7 +229,7 @@ impl<T: Number> Pass<'_, T> {
             outputs.max(COLUMN_BLOCK)
         };
         build(T::DTYPE, result, chunk, &|mut start, mut out| {
-            let mut scratch = Vec::new();
+            let (mut scratch, mut wide) = (Vec::new(), [self.identity; JOINED]);
             while !out.is_empty() {
                 let (line, col) = (start / width, start % width);
                 let cols = (width - col).min(out.len()).min(COLUMN_BLOCK);
@@ -233,11 +243,42 @@ impl<T: Number> Pass<'_, T> {
                 let sums = out.split_off_mut(..cols).expect("at most what is left");
                 sums.fill(self.identity);
                 if joined > 1 {
-                    self.fold_short_rows(block.read(self.array, &mut scratch)?, joined, sums);
+                    self.fold_short_rows(
+                        block.read(self.array, &mut scratch)?,
+                        &mut wide[..joined * cols],
+                        sums,
+                    );
                 } else {
                     self.fold_rows(block, &mut scratch, sums)?;
                 }
                 start += cols;
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes its vectors across many small, packed slabs with rows of `width`, by transposing them.
+    fn across_slabs(&self, width: usize, starts: &Layout, result: Layout) -> Result<Array> {
+        let size = self.terms.0 * width;
+        let together = (BLOCK / size).next_multiple_of(16);
+        build(T::DTYPE, result, 2 * GRAIN / BLOCK * together * width, &|start, out| {
+            let (mut scratch, mut sums) = (Vec::new(), Vec::new());
+            for (nth, out) in out.chunks_mut(together * width).enumerate() {
+                let position = starts.nth_position(start / width + nth * together);
+                let slabs = out.len() / width;
+                let turned =
+                    Rectangle { position, rows: (size, 1), cols: (slabs, starts.strides()[0]) };
+                sums.clear();
+                sums.resize(out.len(), self.identity);
+                self.loops.down(
+                    turned.read(self.array, &mut scratch)?,
+                    self.terms.0,
+                    out.len(),
+                    &mut sums,
+                );
+                for (col, sums) in sums.chunks(slabs).enumerate() {
+                    out.chunks_exact_mut(width).zip(sums).for_each(|(out, &sum)| out[col] = sum);
+                }
             }
             Ok(())
         })
@@ -258,14 +299,15 @@ impl<T: Number> Pass<'_, T> {
         Ok(())
     }
 
-    /// Folds packed rows of `out.len()`, taking `joined` of them as one wide row first.
-    fn fold_short_rows(&self, values: &[T], joined: usize, out: &mut [T]) {
-        let mut wide = [self.identity; JOINED];
-        let wide = &mut wide[..joined * out.len()];
+    /// Folds packed rows of `out.len()`, taking as many as fill `wide` as one row first.
+    fn fold_short_rows(&self, values: &[T], wide: &mut [T], out: &mut [T]) {
+        wide.fill(self.identity);
         let (whole, rest) = values.split_at(values.len() - values.len() % wide.len());
         self.loops.down(whole, whole.len() / wide.len(), wide.len(), wide);
-        self.loops.down(rest, 1, 0, &mut wide[..rest.len()]);
-        self.loops.down(wide, joined, out.len(), out);
+        if !rest.is_empty() {
+            self.loops.down(rest, 1, 0, &mut wide[..rest.len()]);
+        }
+        self.loops.down(wide, wide.len() / out.len(), out.len(), out);
     }
 }
 
@@ -286,6 +328,9 @@ mod tests {
     }
 
     fn awkward_dims(rng: &mut Rng) -> Vec<usize> {
+        if rng.below(10) == 0 {
+            return vec![30 + rng.below(900), 2 + rng.below(8), 2 + rng.below(33)];
+        }
         let mut dims = if rng.below(2) == 0 { rng.dims(2, 70) } else { rng.dims(4, 5) };
         if dims.iter().product::<usize>() < 40 && rng.below(2) == 0 {
             dims.insert(rng.below(dims.len() + 1), rng.pick(&[129, 515, 2049, 4097, 9000]));

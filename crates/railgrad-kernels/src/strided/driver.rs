@@ -297,12 +297,15 @@ impl Walk<'_> {
     fn feed(&self, tile: &Tile) {
         let (runs, len) =
             if self.plan.joined { (1, tile.rows * tile.cols) } else { (tile.rows, tile.cols) };
-        for row in 0..runs {
-            if self.streams {
-                self.stream(tile, row, len);
-            } else {
-                (self.body)(&tile.run(row, 0, len));
-            }
+        if self.streams {
+            return (0..runs).for_each(|row| self.stream(tile, row, len));
+        }
+        let mut run = tile.run(0, 0, len);
+        let [down, downs @ ..] = tile.places.map(|place| place.row * place.size);
+        for _ in 0..runs {
+            (self.body)(&run);
+            run.out = run.out.wrapping_add(down);
+            (0..MAX_INPUTS).for_each(|i| run.inputs[i] = run.inputs[i].wrapping_add(downs[i]));
         }
     }
 

@@ -128,10 +128,13 @@ pub(crate) unsafe fn copy(from: Place, to: Place, rows: usize, cols: usize) {
         && (SHORT_ROW..=BRIEF_ROW).contains(&cols)
         && rows > 1
         && (from.row, to.row) != (cols, cols);
+    let repeats =
+        from.col == 0 && rows > 1 && (1..=BRIEF_ROW).contains(&cols) && to.is_packed(rows, cols);
     // SAFETY: the caller's promise; any number can pass as a float of its size.
     unsafe {
         match from.size {
             4 if is_brief => dispatch!(isa => copy_rows(isa, from, to, rows, cols)),
+            4 if repeats => dispatch!(isa => fill_rows(isa, from, to, rows, cols)),
             4 if turned => dispatch!(isa => transpose::<_, f32>(isa, from, to, rows, cols)),
             8 if turned => dispatch!(isa => transpose::<_, f64>(isa, from, to, rows, cols)),
             1 if turned => transpose_narrow::<u8>(from, to, rows, cols),
@@ -225,6 +228,30 @@ unsafe fn copy_rows<I: Isa>(isa: I, from: Place, to: Place, rows: usize, cols: u
                 col = opaque(col + lanes);
             }
             I::F32::load(isa, from.add(last)).store(to.add(last));
+        }
+    }
+}
+
+/// Fills each packed row with its one element of `from`, a column of vectors at a time.
+///
+/// # Safety
+/// As for [`copy`], with elements of four bytes.
+#[inline(always)]
+unsafe fn fill_rows<I: Isa>(isa: I, from: Place, to: Place, rows: usize, cols: usize) {
+    let (lanes, to, down) = (I::F32::LANES, to.start.cast::<f32>(), from.row);
+    // A short row's vector spills into the next ones, which overwrite it. The last have no such room.
+    let roomy = (rows + 1).saturating_sub(lanes.div_ceil(cols));
+    // SAFETY: every store ends inside the rectangle. A long row's last vector overlaps the one before.
+    unsafe {
+        let from = from.start.cast::<f32>();
+        for vector in 0..cols.div_ceil(lanes) {
+            let to = to.add((vector * lanes).min(cols.saturating_sub(lanes)));
+            for row in 0..roomy {
+                I::F32::splat(isa, *from.add(row * down)).store(to.add(row * cols));
+            }
+        }
+        for row in roomy..rows {
+            I::F32::splat(isa, *from.add(row * down)).store_first(to.add(row * cols), cols);
         }
     }
 }

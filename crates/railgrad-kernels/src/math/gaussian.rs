@@ -38,8 +38,8 @@ const GELU_REACH: f64 = 5.5;
 /// `x * normal_cdf(x)`. Within `5 + 2 x²` ULP for `x < 0`, where the last bit of `x` itself moves
 /// the result by about `x²`, and within 5 otherwise. `f64` has the error of [`normal_cdf`] instead.
 #[inline(always)]
-pub fn gelu<T: Float>(isa: impl Isa, x: T) -> T {
-    select(is_gelu_near(isa, x), gelu_near(isa, x), x * normal_cdf(isa, x))
+pub fn gelu<T: Real>(isa: impl Isa, x: T) -> T {
+    x.if_below(T::of(-GELU_REACH), x * normal_cdf(isa, x), gelu_near(isa, x))
 }
 
 /// Whether [`gelu_near`] takes `x`.

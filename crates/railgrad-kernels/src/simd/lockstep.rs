@@ -18,7 +18,7 @@ const LEN: usize = 32;
 const AHEAD_BYTES: usize = 2048;
 
 /// If the level is AVX2, sets the first elements of `out` to the `formula` of those of the `inputs`.
-/// It stops before fewer than 32, or where that gives nothing, and says how many it has set.
+/// Says how many that were: fewer than 32 are left over.
 ///
 /// # Safety
 /// All have `len` elements. An input either is `out` or does not overlap it.
@@ -27,7 +27,7 @@ pub(crate) unsafe fn in_lockstep<const N: usize>(
     inputs: [*const f32; N],
     out: *mut f32,
     len: usize,
-    formula: impl Fn(Avx2, [Lockstep; N]) -> Option<Lockstep>,
+    formula: impl Fn(Avx2, [Lockstep; N]) -> Lockstep,
 ) -> usize {
     let (Active::Avx2(isa), LEN..) = (Active::get(), len) else { return 0 };
     isa.run(
@@ -43,13 +43,12 @@ pub(crate) unsafe fn in_lockstep<const N: usize>(
                 // SAFETY: the caller's promise; a step is read before it is written.
                 unsafe {
                     let values = lanewise(Real::of(0.0), |i| reach(inputs[i]).read_unaligned());
-                    let Some(results) = formula(isa, values) else { return at };
-                    reach(out).cast_mut().write_unaligned(results);
+                    reach(out).cast_mut().write_unaligned(formula(isa, values));
                 }
             }
-            len - len % LEN
         },
-    )
+    );
+    len - len % LEN
 }
 
 /// Each lane gets the bits that a lone `f32` would.

@@ -139,7 +139,7 @@ macro_rules! map {
         $crate::strided::map!(@each $map, [], [], false, [$($x: $type),+], $body)
     };
     ($map:expr, $isa:ident $(in $lockstep:ident)?, |$($x:ident: $type:ty),+| $body:expr) => {
-        $crate::strided::map!(@each $map, [$isa], [$($lockstep $isa Some($body))?], true, [$($x: $type),+], $body)
+        $crate::strided::map!(@each $map, [$isa], [$($lockstep $isa $body)?], true, [$($x: $type),+], $body)
     };
     (@each $map:expr, $isa:tt, $lockstep:tt, $is_long:literal, [$($x:ident: $type:ty),+], $body:expr) => {
         $crate::strided::map!(@groups $map, $isa, $lockstep, $is_long, [$($x: $type),+], |read, results| {
@@ -152,7 +152,7 @@ macro_rules! map {
     ($map:expr, $isa:ident $(in $lockstep:ident)?, |$($x:ident: $type:ty),+|
         $fast:expr; if $ordinary:expr; else $slow:expr
     ) => {
-        $crate::strided::map!(@groups $map, [$isa], [$($lockstep $isa if $ordinary { Some($fast) } else { None })?], true, [$($x: $type),+], |read, results| {
+        $crate::strided::map!(@groups $map, [$isa], [$($lockstep $isa if $ordinary { $fast } else { $slow })?], true, [$($x: $type),+], |read, results| {
             let mut all_ordinary = true;
             for i in 0..results.len() {
                 let ($($x,)+) = read(i);

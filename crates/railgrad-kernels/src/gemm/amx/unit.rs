@@ -57,10 +57,15 @@ fn is_present() -> bool {
 fn is_granted() -> bool {
     #[cfg(target_os = "linux")]
     {
-        const REQUEST_PERMISSION: libc::c_long = 0x1023;
-        const TILE_DATA: libc::c_long = 18;
+        use std::ffi::c_long;
+        unsafe extern "C" {
+            fn syscall(number: c_long, ...) -> c_long;
+        }
+        const ARCH_PRCTL: c_long = 158;
+        const REQUEST_PERMISSION: c_long = 0x1023;
+        const TILE_DATA: c_long = 18;
         // SAFETY: this system call touches no memory of ours.
-        unsafe { libc::syscall(libc::SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0 }
+        unsafe { syscall(ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA) == 0 }
     }
     #[cfg(not(target_os = "linux"))]
     false

@@ -11,6 +11,7 @@ use crate::layout::Layout;
 use crate::number::Number;
 use crate::scalar::Scalar;
 use crate::shape::{self, Sizes};
+use crate::simd::vectorized_on;
 use crate::strided::GRAIN;
 use crate::strided::lines::{Lines, Rectangle, build, line_major};
 use crate::{error::Result, vectorize, with_number};
@@ -133,19 +134,24 @@ impl<T: Number, F: Fn(T, T) -> T + Copy + Sync, const BUSY: bool> Loops<T> for C
     fn down(&self, values: &[T], rows: usize, pitch: usize, out: &mut [T]) {
         let (combine, len, quarter) = (self.0, out.len(), rows / 4);
         let row = move |index: usize| &values[index * pitch..][..len];
-        vectorize!(if BUSY, {
-            // A row from each quarter, so that memory is read in four long sweeps.
-            for first in 0..quarter {
-                let (a, b) = (row(first), row(first + quarter));
-                let (c, d) = (row(first + 2 * quarter), row(first + 3 * quarter));
-                for i in 0..len {
-                    out[i] = combine(out[i], combine(combine(a[i], b[i]), combine(c[i], d[i])));
+        vectorized_on::<BUSY, _>(
+            out,
+            #[inline(always)]
+            move |out| {
+                let out = &mut out[..len];
+                // A row from each quarter, so that memory is read in four long sweeps.
+                for first in 0..quarter {
+                    let (a, b) = (row(first), row(first + quarter));
+                    let (c, d) = (row(first + 2 * quarter), row(first + 3 * quarter));
+                    for i in 0..len {
+                        out[i] = combine(out[i], combine(combine(a[i], b[i]), combine(c[i], d[i])));
+                    }
                 }
-            }
-            for rest in (4 * quarter..rows).map(row) {
-                (0..len).for_each(|i| out[i] = combine(out[i], rest[i]));
-            }
-        });
+                for rest in (4 * quarter..rows).map(row) {
+                    (0..len).for_each(|i| out[i] = combine(out[i], rest[i]));
+                }
+            },
+        );
     }
 }
 

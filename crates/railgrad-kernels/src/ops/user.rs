@@ -66,7 +66,7 @@ macro_rules! kernels {
                 if len < SHORTEST_RUN {
                     (0..len).for_each(|i| out[i] = f($($x[i]),+));
                 } else {
-                    vectorized_on(out, #[inline(always)] |out| f_run($($x,)+ out));
+                    vectorized_on::<true, _>(out, #[inline(always)] |out| f_run($($x,)+ out));
                 }
             };
             // SAFETY: the loop above takes these types.
@@ -92,7 +92,7 @@ pub(crate) unsafe fn each<T>(
         // SAFETY: a run has room for `len` results, which no input overlaps.
         let out = unsafe { slice::from_raw_parts_mut(run.out.cast::<MaybeUninit<T>>(), run.len) };
         let element = &element;
-        vectorized_on(
+        vectorized_on::<true, _>(
             out,
             #[inline(always)]
             move |out| {

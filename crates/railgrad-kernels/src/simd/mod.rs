@@ -267,12 +267,12 @@ pub fn vectorized<const BUSY: bool, R>(body: impl FnOnce() -> R) -> R {
 
 /// The same with [`Isa::run_on`].
 #[inline(always)]
-pub(crate) fn vectorized_on<T>(out: &mut [T], body: impl FnOnce(&mut [T])) {
+pub(crate) fn vectorized_on<const BUSY: bool, T>(out: &mut [T], body: impl FnOnce(&mut [T])) {
     match Active::get() {
         #[cfg(target_arch = "x86_64")]
-        Active::Avx512(isa) => isa.run_on(out, body),
+        Active::Avx512(isa) if const { BUSY } => isa.run_on(out, body),
         #[cfg(target_arch = "x86_64")]
-        Active::Avx2(isa) => isa.run_on(out, body),
+        Active::Avx2(isa) if const { BUSY } => isa.run_on(out, body),
         _ => portable::Portable.run_on(out, body),
     }
 }

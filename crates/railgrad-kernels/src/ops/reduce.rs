@@ -249,11 +249,8 @@ impl<T: Number> Pass<'_, T> {
                 let sums = out.split_off_mut(..cols).expect("at most what is left");
                 sums.fill(self.identity);
                 if joined > 1 {
-                    self.fold_short_rows(
-                        block.read(self.array, &mut scratch)?,
-                        &mut wide[..joined * cols],
-                        sums,
-                    );
+                    let values = block.read(self.array, &mut scratch)?;
+                    self.fold_short_rows(values, &mut wide[..joined * cols], sums);
                 } else {
                     self.fold_rows(block, &mut scratch, sums)?;
                 }
@@ -276,12 +273,8 @@ impl<T: Number> Pass<'_, T> {
                     Rectangle { position, rows: (size, 1), cols: (slabs, starts.strides()[0]) };
                 sums.clear();
                 sums.resize(out.len(), self.identity);
-                self.loops.down(
-                    turned.read(self.array, &mut scratch)?,
-                    self.terms.0,
-                    out.len(),
-                    &mut sums,
-                );
+                let values = turned.read(self.array, &mut scratch)?;
+                self.loops.down(values, self.terms.0, out.len(), &mut sums);
                 for (col, sums) in sums.chunks(slabs).enumerate() {
                     out.chunks_exact_mut(width).zip(sums).for_each(|(out, &sum)| out[col] = sum);
                 }

@@ -133,7 +133,7 @@ pub(super) unsafe fn pad_last_group(run: &Run, read: &[DType], written: DType, b
 /// `slow` unless all of it is ordinary. The two must give the same bits for ordinary elements.
 ///
 /// With `in lockstep` after the name, the body must suit any [`Real`](crate::number::Real), and AVX2
-/// runs it a quarter faster on `f32`.
+/// then takes up to a quarter less time for `f32`.
 macro_rules! map {
     ($map:expr, |$($x:ident: $type:ty),+| $body:expr) => {
         $crate::strided::map!(@each $map, [], [], false, [$($x: $type),+], $body)

@@ -123,6 +123,15 @@ fn adamw_follows_pytorch_in_place_and_steps_a_tied_weight_once() {
 }
 
 #[test]
+fn each_piece_of_a_split_has_its_own_gradient() {
+    let x = leaf([1.0, 2.0, 3.0]);
+    let pieces = x.chunk(3, 0);
+    let y = &pieces[0] * 5.0 + pieces[2].square();
+    let grads = railgrad::autograd::grad(&y, &[&pieces[2], &x, &pieces[0]]);
+    assert_eq!(Tensor::cat(&grads, 0).data(), [6.0, 5.0, 0.0, 6.0, 5.0]);
+}
+
+#[test]
 fn the_pieces_of_a_split_give_the_gradient_of_separate_slices() {
     type Use = fn(&[Tensor]) -> Tensor;
     let uses: [Use; 5] = [

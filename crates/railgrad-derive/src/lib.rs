@@ -3,16 +3,19 @@
 #[cfg(feature = "tracing")]
 mod trace;
 
-use proc_macro2::TokenStream;
+use proc_macro2::{TokenStream, TokenTree};
 use quote::quote;
 use syn::ext::IdentExt;
 use syn::{
-    Data, DeriveInput, Error, Field, LitStr, Member, Result, parse_macro_input, parse_quote,
+    Data, DeriveInput, Error, Field, Ident, LitStr, Member, Result, Type, WherePredicate,
+    parse_macro_input, parse_quote,
 };
 
 /// Implements `Module` for a struct by visiting each field under its name.
 ///
 /// Every field must be a `Module` itself, so that no weight goes untrained or unsaved by accident.
+/// The struct gets `share` and `deep_copy` if its skipped fields are `Clone`. It cannot be `Clone`
+/// itself, unless all of its fields are skipped.
 ///
 /// | attribute | the field is |
 /// |---|---|
@@ -32,20 +35,41 @@ pub fn ops(_: proc_macro::TokenStream, item: proc_macro::TokenStream) -> proc_ma
     trace::expand(parse_macro_input!(item)).into()
 }
 
-fn expand(mut input: DeriveInput) -> Result<TokenStream> {
+fn expand(input: DeriveInput) -> Result<TokenStream> {
     let Data::Struct(data) = &input.data else {
         return Err(Error::new(input.ident.span(), "`Module` can only be derived for a struct"));
     };
-    let is_generic = input.generics.type_params().next().is_some();
-    let mut visits = Vec::new();
+    let mut parts = Vec::new();
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
         let name = match &member {
             Member::Named(name) => name.unraw().to_string(),
             Member::Unnamed(position) => position.index.to_string(),
         };
+        parts.push(Part { member, ty: &field.ty, treatment: treatment(field, name)? });
+    }
+    let mut output = module(&input, &parts);
+    output.extend(share(&input, &parts));
+    if parts.iter().any(|part| !matches!(part.treatment, Treatment::Skip)) {
+        let marker = quote!(AModuleIsNotCloneUseShareOrDeepCopy);
+        output.extend(implement(&input, marker, Vec::new(), TokenStream::new()));
+    }
+    Ok(output)
+}
+
+/// A field of the struct.
+struct Part<'a> {
+    member: Member,
+    ty: &'a Type,
+    treatment: Treatment,
+}
+
+fn module(input: &DeriveInput, parts: &[Part]) -> TokenStream {
+    let is_generic = input.generics.type_params().next().is_some();
+    let mut visits = Vec::new();
+    let mut bounds = Vec::new();
+    for Part { member, ty, treatment } in parts {
         // Naming the type puts the error for a field that is no module on that field.
-        let ty = &field.ty;
-        visits.push(match treatment(field, name)? {
+        visits.push(match treatment {
             Treatment::Skip => continue,
             Treatment::Name(name) => quote!(visitor.child::<#ty>(#name, &self.#member);),
             Treatment::Flatten => {
@@ -53,20 +77,71 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
             }
         });
         if is_generic {
-            let bound = parse_quote!(#ty: ::railgrad::nn::Module);
-            input.generics.make_where_clause().predicates.push(bound);
+            bounds.push(parse_quote!(#ty: ::railgrad::nn::Module));
         }
     }
-    let name = &input.ident;
-    let (generics, arguments, bounds) = input.generics.split_for_impl();
-    Ok(quote! {
-        #[automatically_derived]
-        impl #generics ::railgrad::nn::Module for #name #arguments #bounds {
-            fn visit(&self, visitor: &mut ::railgrad::nn::Visitor<'_>) {
-                #(#visits)*
-            }
+    let body = quote! {
+        fn visit(&self, visitor: &mut ::railgrad::nn::Visitor<'_>) {
+            #(#visits)*
         }
+    };
+    implement(input, quote!(Module), bounds, body)
+}
+
+fn share(input: &DeriveInput, parts: &[Part]) -> TokenStream {
+    let mut fields = Vec::new();
+    let mut bounds = Vec::new();
+    for Part { member, ty, treatment } in parts {
+        let (bound, method) = match treatment {
+            Treatment::Skip => (quote!(::core::clone::Clone), quote!(clone)),
+            _ => (quote!(::railgrad::nn::Share), quote!(share_fields)),
+        };
+        fields.push(quote!(#member: #bound::#method(&self.#member)));
+        // The `for` defers a bound that does not hold to where the module is shared. One on a field
+        // that holds the struct itself would never be decided.
+        if !names(quote!(#ty), &input.ident) {
+            bounds.push(parse_quote!(for<'__deferred> #ty: #bound));
+        }
+    }
+    let body = quote! {
+        fn share_fields(&self) -> Self {
+            Self { #(#fields),* }
+        }
+    };
+    implement(input, quote!(Share), bounds, body)
+}
+
+/// Whether `tokens` name the struct that is called `own`, other than by a longer path.
+fn names(tokens: TokenStream, own: &Ident) -> bool {
+    let mut in_path = false;
+    tokens.into_iter().any(|token| {
+        let found = match &token {
+            TokenTree::Ident(name) => !in_path && (name == own || name == "Self"),
+            TokenTree::Group(group) => names(group.stream(), own),
+            _ => false,
+        };
+        in_path = matches!(&token, TokenTree::Punct(mark) if mark.as_char() == ':');
+        found
     })
+}
+
+/// An `impl` of the trait of `railgrad::nn` that is called `name`.
+fn implement(
+    input: &DeriveInput,
+    name: TokenStream,
+    bounds: Vec<WherePredicate>,
+    body: TokenStream,
+) -> TokenStream {
+    let mut generics = input.generics.clone();
+    generics.make_where_clause().predicates.extend(bounds);
+    let (parameters, arguments, bounds) = generics.split_for_impl();
+    let own = &input.ident;
+    quote! {
+        #[automatically_derived]
+        impl #parameters ::railgrad::nn::#name for #own #arguments #bounds {
+            #body
+        }
+    }
 }
 
 enum Treatment {

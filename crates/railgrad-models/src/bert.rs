@@ -26,7 +26,7 @@ const ARCHITECTURES: [&str; 8] = [
 
 /// A BERT encoder, without the head that its checkpoint may have. As a [`Layer`], it maps ids
 /// `[batch, tokens]` without padding to states `[batch, tokens, width]`.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct Bert {
     #[module(rename = "embeddings.word_embeddings")]
     tokens: nn::Embedding,
@@ -45,7 +45,7 @@ pub struct Bert {
     pub pooler: Option<nn::Linear>,
 }
 
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 struct Block {
     #[module(rename = "attention.self.query")]
     query: nn::Linear,
@@ -66,7 +66,7 @@ struct Block {
 }
 
 /// What ends each half of a block.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 struct Output {
     dense: nn::Linear,
     dropout: nn::Dropout,

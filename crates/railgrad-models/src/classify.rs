@@ -13,7 +13,7 @@ use std::io::{BufReader, Cursor};
 use std::path::Path;
 
 /// A [`ResNet`] with the way that its images are prepared. It is a [`Module`] with the network's weights.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct ImageClassifier {
     /// The network.
     #[module(flatten)]

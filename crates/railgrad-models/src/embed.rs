@@ -80,7 +80,7 @@ fn read_modules(source: &Source, list: Value) -> Result<(Pooling, bool)> {
 }
 
 /// A [`Bert`] with its tokenizer and its pooling. It is a [`Module`] with the encoder's weights.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct SentenceEncoder {
     /// The network.
     #[module(flatten)]

@@ -16,7 +16,7 @@ use std::path::Path;
 
 /// A GPT-2 language model. As a [`Layer`], it maps ids `[batch, tokens]` to logits
 /// `[batch, tokens, vocabulary]`.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct Gpt2 {
     #[module(rename = "transformer.wte")]
     tokens: nn::Embedding,
@@ -30,7 +30,7 @@ pub struct Gpt2 {
     lm_head: nn::Linear,
 }
 
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 struct Block {
     ln_1: nn::LayerNorm,
     #[module(rename = "attn.c_attn")]
@@ -53,7 +53,7 @@ struct Block {
 }
 
 /// A linear layer whose weight is `[inputs, outputs]`, as GPT-2's checkpoints have it.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 struct Projection {
     weight: Param,
     bias: Param,

@@ -17,7 +17,7 @@ use std::path::Path;
 
 /// A Llama language model. As a [`Layer`], it maps ids `[batch, tokens]` to logits
 /// `[batch, tokens, vocabulary]`.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct Llama {
     #[module(rename = "model.embed_tokens")]
     tokens: nn::Embedding,
@@ -31,7 +31,7 @@ pub struct Llama {
     context: usize,
 }
 
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 struct Block {
     input_layernorm: nn::RmsNorm,
     self_attn: Attention,
@@ -39,7 +39,7 @@ struct Block {
     mlp: Mlp,
 }
 
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 struct Attention {
     q_proj: nn::Linear,
     k_proj: nn::Linear,
@@ -50,7 +50,7 @@ struct Attention {
     head_size: usize,
 }
 
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 struct Mlp {
     gate_proj: nn::Linear,
     up_proj: nn::Linear,

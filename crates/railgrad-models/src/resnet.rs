@@ -4,13 +4,13 @@ use crate::config::Config;
 use crate::source::Source;
 use crate::weights::Weights;
 use railgrad::Result;
-use railgrad::nn::{AvgPoolOptions, ConvOptions, MaxPoolOptions, Param, Visitor};
+use railgrad::nn::{AvgPoolOptions, ConvOptions, MaxPoolOptions, Param, Share, Visitor};
 use railgrad::prelude::*;
 use std::path::Path;
 
 /// A residual network. As a [`Layer`], it maps images `[batch, channels, rows, columns]` to logits
 /// `[batch, classes]`.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct ResNet {
     stem: Vec<Unit>,
     blocks: Vec<Block>,
@@ -19,7 +19,7 @@ pub struct ResNet {
     family: Family,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Block {
     path: Vec<Unit>,
     /// The stride of the average that the shortcut starts with, if it does.
@@ -28,7 +28,7 @@ struct Block {
 }
 
 /// A convolution and its batch norm, with their full names, which each family spells its own way.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Unit {
     names: [String; 2],
     conv: nn::Conv2d,
@@ -374,6 +374,25 @@ impl Module for ResNet {
             visitor.child(&names[1], norm);
         }
         visitor.child(self.family.head(), &self.head);
+    }
+}
+
+impl Share for ResNet {
+    fn share_fields(&self) -> Self {
+        let stem = self.stem.share_fields();
+        Self { stem, blocks: self.blocks.share_fields(), head: self.head.share(), ..*self }
+    }
+}
+
+impl Share for Block {
+    fn share_fields(&self) -> Self {
+        Self { path: self.path.share_fields(), shortcut: self.shortcut.share_fields(), ..*self }
+    }
+}
+
+impl Share for Unit {
+    fn share_fields(&self) -> Self {
+        Self { names: self.names.clone(), conv: self.conv.share(), norm: self.norm.share() }
     }
 }
 

@@ -90,7 +90,7 @@ impl MaskOptions {
 /// let y = attention.attend_with(&x, &x, &x, nn::MaskOptions::new().causal(true));
 /// assert_eq!(y.dims(), [2, 10, 16]);
 /// ```
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[must_use]
 pub struct MultiheadAttention {
     /// The projections to queries, keys and values, one below the other: `[3 * features, features]`.

@@ -1,29 +1,32 @@
 //! The shared cells that hold all of a module's state, and how a deep copy replaces them.
 
-use crate::autograd::{Edge, Signature, current_cell};
-use crate::backend::{Result, copy};
-use crate::{Tensor, no_grad};
+use super::Share;
+use super::locks::acquired;
+use crate::autograd::{Edge, Signature, current_cell, is_grad_enabled};
+use crate::backend::{Result, copy, ensure};
+use crate::failure::Outcome;
+use crate::{DType, Tensor, no_grad};
 use std::any::Any;
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockWriteGuard, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::thread::{self, ThreadId};
 
 /// The new cell for the id of each old one.
 pub(super) type Replacements = HashMap<usize, Arc<dyn Any + Send + Sync>>;
 
 thread_local! {
-    /// Empty but inside [`clone_replacing`].
+    /// Empty but inside [`share_replacing`].
     static REPLACEMENTS: RefCell<Replacements> = RefCell::default();
 }
 
-/// A clone of `value` in which each handle to a listed cell points to its replacement.
+/// A second `value`, in which each handle to a listed cell points to its replacement.
 ///
-/// It is `Clone` that rebuilds the value, so a module needs no second, mutable way to be visited.
-pub(super) fn clone_replacing<T: Clone>(value: &T, replacements: Replacements) -> T {
+/// It is `Share` that rebuilds the value, so a module needs no second, mutable way to be visited.
+pub(super) fn share_replacing<T: Share>(value: &T, replacements: Replacements) -> T {
     struct Outer(Replacements);
     impl Drop for Outer {
         fn drop(&mut self) {
@@ -31,7 +34,7 @@ pub(super) fn clone_replacing<T: Clone>(value: &T, replacements: Replacements) -
         }
     }
     let _outer = Outer(REPLACEMENTS.replace(replacements));
-    value.clone()
+    value.share_fields()
 }
 
 /// A pointer to a cell.
@@ -46,16 +49,26 @@ impl<T> Handle<T> {
     pub fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
+
+    /// Whether the cell has no other handle.
+    pub(super) fn is_unique(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
 }
 
 impl Handle<Cell> {
     /// The cell, or its copy while a checkpoint runs its function again.
     pub(super) fn current(&self) -> Cow<'_, Arc<Cell>> {
         current_cell(&self.0, |cell| {
-            let (value, state) = (RwLock::new(cell.value()), cell.state());
-            let state = State { leaf: state.leaf.clone(), frozen: state.frozen, updater: None };
-            Cell { value, state: Mutex::new(state) }
+            let value = RwLock::new(cell.value());
+            Cell { value, state: Mutex::new(State { updater: None, ..cell.state().clone() }) }
         })
+    }
+
+    /// What tells whether the cell still exists, without keeping it.
+    #[cfg(feature = "io")]
+    pub(crate) fn downgrade(&self) -> std::sync::Weak<Cell> {
+        Arc::downgrade(&self.0)
     }
 }
 
@@ -92,10 +105,13 @@ pub(crate) struct Cell {
     state: Mutex<State>,
 }
 
+#[derive(Clone)]
 pub(super) struct State {
     /// Where a parameter's gradient goes. A buffer has none.
     pub leaf: Option<Edge>,
     pub frozen: bool,
+    /// Whether the value is a half only until it is trained.
+    pub widens: bool,
     /// The thread inside `update`, for which waiting for the value would never end.
     updater: Option<ThreadId>,
 }
@@ -103,41 +119,55 @@ pub(super) struct State {
 impl Cell {
     #[track_caller]
     pub(super) fn new(value: Tensor, is_param: bool) -> Self {
-        let value = Tensor::from_array(value.into_array());
+        let op = if is_param { "Param::new" } else { "Buffer::new" };
+        check_untracked(&value).or_panic_in(op);
+        let value = stored(&value).or_panic_in(op);
         let leaf = if is_param { Some(leaf_for(&value)) } else { None };
-        let state = State { leaf, frozen: false, updater: None };
+        let state = State { leaf, frozen: false, widens: false, updater: None };
         Self { value: RwLock::new(value), state: Mutex::new(state) }
     }
 
-    /// A cell with the same value, and no gradient yet.
-    pub(super) fn duplicate(&self) -> Self {
-        let is_param = self.state().leaf.is_some();
-        let copy = Self::new(self.value(), is_param);
-        copy.state().frozen = self.state().frozen;
-        copy
+    /// A cell like this one around `value`, with no gradient yet.
+    pub(super) fn duplicate(&self, value: Tensor) -> Self {
+        let state = self.state().clone();
+        let leaf = state.leaf.as_ref().map(|_| leaf_for(&value));
+        Self {
+            value: RwLock::new(value),
+            state: Mutex::new(State { leaf, updater: None, ..state }),
+        }
     }
 
     /// The value, untracked.
     #[track_caller]
     pub fn value(&self) -> Tensor {
-        match self.value.try_read() {
-            Ok(value) => value.clone(),
-            Err(TryLockError::Poisoned(value)) => value.into_inner().clone(),
-            Err(TryLockError::WouldBlock) => {
-                self.check_not_updating();
-                self.value.read().unwrap_or_else(PoisonError::into_inner).clone()
-            }
-        }
+        self.read().clone()
     }
 
-    /// The value, for a change that keeps its shape and dtype.
+    #[track_caller]
+    pub(super) fn read(&self) -> RwLockReadGuard<'_, Tensor> {
+        if let Some(value) = self.try_read() {
+            return value;
+        }
+        self.check_not_updating();
+        self.value.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn try_read(&self) -> Option<RwLockReadGuard<'_, Tensor>> {
+        acquired(self.value.try_read())
+    }
+
+    /// The value, for a change that keeps its shape and dtype or is followed by [`Self::follow`].
     #[track_caller]
     pub fn write(&self) -> RwLockWriteGuard<'_, Tensor> {
-        if let Ok(value) = self.value.try_write() {
+        if let Some(value) = self.try_write() {
             return value;
         }
         self.check_not_updating();
         self.value.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn try_write(&self) -> Option<RwLockWriteGuard<'_, Tensor>> {
+        acquired(self.value.try_write())
     }
 
     #[track_caller]
@@ -152,20 +182,39 @@ impl Cell {
         self.state().updater = Some(thread::current().id());
         let _updating = Updating(self);
         let result = no_grad(|| change(&mut value));
-        value.set_edge(None);
-        if let Some(leaf) = &mut self.state().leaf
-            && *leaf.signature() != Signature::of(value.array())
-        {
-            *leaf = leaf_for(&value);
-        }
+        let is_untracked = check_untracked(&value);
+        *value = value.detach();
+        self.follow(&value);
+        is_untracked.or_panic_in("update");
+        *value = stored(&value).or_panic_in("update");
         result
+    }
+
+    /// Gives a parameter a new leaf if `value`, which it now holds, has another shape or dtype.
+    pub(super) fn follow(&self, value: &Tensor) {
+        let mut state = self.state();
+        if state.leaf.as_ref().is_some_and(|leaf| *leaf.signature() != Signature::of(value.array()))
+        {
+            state.leaf = Some(leaf_for(value));
+            state.widens = false;
+        }
+    }
+
+    /// The dtype in which this cell takes new values of the dtype `given`.
+    pub(super) fn dtype_for(&self, given: DType) -> DType {
+        let own = self.value().dtype();
+        if self.state().widens && given != own { DType::F32 } else { own }
     }
 
     /// `new`, which has this cell's shape, in its dtype and layout: ready to be [`write`](Self::write)n.
     pub(crate) fn conform(&self, new: &Tensor) -> Result<Tensor> {
-        let (mut new, old) = (new.array().clone(), self.value());
-        copy::arrange_like(&mut new, old.layout(), old.dtype())?;
-        Ok(Tensor::from_array(new))
+        self.conform_as(new, self.value().dtype())
+    }
+
+    pub(super) fn conform_as(&self, new: &Tensor, dtype: DType) -> Result<Tensor> {
+        let mut new = new.array().clone();
+        copy::arrange_like(&mut new, self.value().layout(), dtype)?;
+        stored(&Tensor::from_array(new))
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -187,4 +236,22 @@ fn leaf_for(value: &Tensor) -> Edge {
     let dtype = value.dtype();
     assert!(dtype.is_float(), "Param: only floats have gradients, but the dtype is {dtype}");
     Edge::leaf(value.array())
+}
+
+/// Refuses a value whose graph would end in a cell, unless no graph is being recorded.
+pub(super) fn check_untracked(value: &Tensor) -> Result<()> {
+    ensure!(
+        value.is_leaf() || !is_grad_enabled(),
+        Autograd,
+        "the value is the tracked result of an op, and no gradient would flow back to what it was \
+         computed from; `detach` it if that is meant"
+    );
+    Ok(())
+}
+
+/// `value` as a cell keeps it: untracked, and holding no memory but its own.
+fn stored(value: &Tensor) -> Result<Tensor> {
+    let array = value.array();
+    let is_part = array.numel() < array.buffer().len();
+    Ok(Tensor::from_array(if is_part { copy::cast(array, array.dtype())? } else { array.clone() }))
 }

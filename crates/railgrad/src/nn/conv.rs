@@ -9,7 +9,7 @@ use crate::{PerAxis, Tensor};
 macro_rules! convolutions {
     ($($(#[$doc:meta])* $name:ident($kernel:ty, $axes:literal) = $op:ident, $shape:literal, $transposed:literal;)+) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, Module)]
+        #[derive(Debug, Module)]
         #[must_use]
         pub struct $name {
             #[doc = concat!("Of shape `", $shape, "`.")]

@@ -6,7 +6,7 @@ use crate::failure::Outcome;
 use crate::ops::check_probability;
 
 /// [`Tensor::dropout`] while training, and nothing while evaluating.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[must_use]
 pub struct Dropout {
     #[module(skip)]
@@ -40,7 +40,7 @@ impl Layer for Dropout {
 }
 
 /// [`Tensor::dropout2d`] while training, and nothing while evaluating.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[must_use]
 pub struct Dropout2d(#[module(flatten)] Dropout);
 

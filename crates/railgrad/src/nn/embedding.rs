@@ -4,7 +4,7 @@ use super::{EmbeddingOptions, Layer, Module, Param};
 use crate::Tensor;
 
 /// A table with a learned row for each id: integers `[...]` give floats `[..., features]`.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct Embedding {
     /// Of shape `[ids, features]`.
     pub weight: Param,

@@ -5,7 +5,7 @@ use super::{Layer, Module, Param};
 use crate::Tensor;
 
 /// `x @ weightᵀ + bias` over the last dim of `x`.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct Linear {
     /// Of shape `[outputs, inputs]`.

@@ -1,14 +1,12 @@
 //! What holds parameters, and all that can be done with them at once.
 
-use super::cell::{Replacements, clone_replacing};
+use super::locks::read_all;
 use super::state::{self, LoadOptions, Unmatched};
 use super::visit::{Member, Visitor, distinct, walk};
-use super::{Buffer, Param, summary};
+use super::{Buffer, Param, Share, share, summary};
 use crate::failure::Outcome;
 use crate::{DType, Result, StateDict, Tensor};
-use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 /// Something that holds parameters. Derive it:
 ///
@@ -28,8 +26,18 @@ use std::sync::atomic::AtomicBool;
 /// ```
 ///
 /// All of a module's state is in shared cells: [`Param`], [`Buffer`] and [`Mode`](super::Mode). So
-/// [`visit`](Self::visit) is all that an implementation by hand ever has to provide, and a `clone`
-/// is a second handle to the same weights; [`deep_copy`](Self::deep_copy) makes new ones.
+/// [`visit`](Self::visit) is all that an implementation by hand has to provide.
+///
+/// A module is not `Clone`, since a clone would share its weights unseen. Say which you mean:
+/// [`deep_copy`](Self::deep_copy) for new weights, or [`share`](Self::share) for the same ones.
+///
+/// ```compile_fail,E0119
+/// # use railgrad::prelude::*;
+/// #[derive(Clone, Module)]
+/// struct Net {
+///     weight: nn::Param,
+/// }
+/// ```
 ///
 /// A field that is no module, and is not skipped, does not compile:
 ///
@@ -85,14 +93,15 @@ pub trait Module {
 
     /// Puts every layer into training mode, in which each starts, or into evaluation mode.
     fn set_training(&mut self, training: bool) {
-        walk(self, |_, member| {
-            if let Member::Mode(mode) = member {
-                mode.set(training);
-            }
+        walk(self, |_, member| match member {
+            Member::Mode(mode) => mode.set(training),
+            Member::Param(param) if training => param.widen(),
+            _ => {}
         });
     }
 
-    /// Turns on dropout, and has batch norms use and track the statistics of each batch.
+    /// Turns on dropout, and has batch norms use and track the statistics of each batch. The half
+    /// weights of a pretrained network [become `f32`](Param::widening), unless they are frozen.
     fn train(&mut self) {
         self.set_training(true);
     }
@@ -123,54 +132,54 @@ pub trait Module {
         for cell in distinct(self, |_, member| member.cell().cloned()) {
             if cell.value().dtype().is_float() {
                 cell.update(|value| *value = value.to_dtype(dtype));
+                cell.state().widens = false;
             }
         }
+    }
+
+    /// A second handle to the same parameters, buffers and modes: what changes one changes both.
+    #[must_use]
+    fn share(&self) -> Self
+    where
+        Self: Share,
+    {
+        self.share_fields()
     }
 
     /// A copy with parameters, buffers and modes of its own, and no gradients. Weights that are
     /// tied here are tied there. Memory is copied only when either side changes a value.
     ///
     /// # Panics
-    /// If `clone` does not reach a cell, because that is behind an `Arc` or a reference.
+    /// If a cell is behind an `Arc` or a reference, where it cannot be replaced.
+    #[doc(alias("clone", "deepcopy"))]
     #[track_caller]
     fn deep_copy(&self) -> Self
     where
-        Self: Clone,
+        Self: Share,
     {
-        let mut replacements = Replacements::new();
-        walk(self, |_, member| {
-            replacements.entry(member.id()).or_insert_with(|| match member {
-                Member::Param(Param(cell)) | Member::Buffer(Buffer { cell, .. }) => {
-                    Arc::new(cell.duplicate())
-                }
-                Member::Mode(mode) => Arc::new(AtomicBool::new(mode.is_training())),
-            });
-        });
-        let old: HashSet<usize> = replacements.keys().copied().collect();
-        let copy = clone_replacing(self, replacements);
-        let shared =
-            distinct(&copy, |name, member| old.contains(&member.id()).then(|| name.to_owned()));
-        assert!(shared.is_empty(), "deep_copy: a clone shares the pointer to {shared:?}");
-        copy
+        share::deep_copy(self)
     }
 
     /// The values of the parameters and buffers by name, untracked. A tied one appears under all of
     /// its names. It is a snapshot that shares their memory: later training does not change it.
+    /// Beside a thread that steps an optimizer, it holds the values of one step.
     ///
     /// # Panics
     /// If two different cells have one name.
     #[track_caller]
     fn state_dict(&self) -> StateDict {
         let cells = state::cells(self).or_panic_in("state_dict");
-        cells.into_iter().map(|(name, cell)| (name, cell.value())).collect()
+        let values = read_all(cells.values().map(|saved| &*saved.cell));
+        cells.into_keys().zip(values).collect()
     }
 
     /// Takes the values of `state`, each cast to the dtype that it replaces. A tied weight needs only
     /// one of its names.
     ///
     /// # Errors
-    /// If keys are missing or unexpected, shapes differ, or the names of a tied weight hold different
-    /// values. The error lists them, and nothing is changed.
+    /// If keys are missing or unexpected, shapes differ, the names of a tied weight hold different
+    /// values, or a value does not fit its new dtype or is the tracked result of an op. The error lists
+    /// them, and nothing is changed.
     fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
         self.load_state_dict_with(state, LoadOptions::new()).map(drop)
     }

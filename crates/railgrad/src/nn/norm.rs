@@ -1,5 +1,7 @@
 //! Normalising layers.
 
+use super::locks::{read_all, write_all};
+use super::param::Saving;
 use super::{BatchNormOptions, Buffer, Layer, Mode, Module, NormOptions, Param};
 use crate::{Shape, Tensor};
 
@@ -7,7 +9,7 @@ use crate::{Shape, Tensor};
 macro_rules! norms {
     ($($(#[$doc:meta])* $name:ident { $($fields:tt)* })+) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, Module)]
+        #[derive(Debug, Module)]
         #[must_use]
         pub struct $name {
             /// What the normalised values are multiplied by. It starts as ones.
@@ -21,7 +23,16 @@ macro_rules! norms {
 
         impl $name {
             /// Sets what is added to the variance before its root is taken.
+            ///
+            /// # Panics
+            /// If it is negative or not finite.
+            #[track_caller]
             pub fn eps(self, eps: f64) -> Self {
+                let name = stringify!($name);
+                assert!(
+                    (0.0..f64::INFINITY).contains(&eps),
+                    "{name}: eps must be finite and at least 0, but is {eps}"
+                );
                 Self { eps: Some(eps), ..self }
             }
 
@@ -66,7 +77,7 @@ norms! {
         pub running_mean: Buffer,
         /// Of shape `[channels]`. It starts as ones.
         pub running_var: Buffer,
-        /// The number of batches trained on, as a 0-d `i64`.
+        /// The number of batches trained on, as a 0-d `i64`. Weights that lack it load all the same.
         pub num_batches_tracked: Buffer,
         mode: Mode,
         #[module(skip)]
@@ -167,7 +178,10 @@ impl BatchNorm {
             bias,
             running_mean: Buffer::new(Tensor::zeros([channels])),
             running_var: Buffer::new(Tensor::ones([channels])),
-            num_batches_tracked: Buffer::new(Tensor::from(0)),
+            num_batches_tracked: Buffer {
+                saving: Saving::Optional,
+                ..Buffer::new(Tensor::from(0))
+            },
             mode: Mode::new(),
             momentum: Some(0.1),
             eps: None,
@@ -176,8 +190,19 @@ impl BatchNorm {
 
     /// Sets the share that each batch gets in the running statistics. `None` gives all batches the
     /// same.
+    ///
+    /// # Panics
+    /// If it is not in `[0, 1]`.
+    #[track_caller]
     pub fn momentum(self, momentum: impl Into<Option<f64>>) -> Self {
-        Self { momentum: momentum.into(), ..self }
+        let momentum = momentum.into();
+        if let Some(share) = momentum {
+            assert!(
+                (0.0..=1.0).contains(&share),
+                "BatchNorm: momentum must be in [0, 1], but is {share}"
+            );
+        }
+        Self { momentum, ..self }
     }
 }
 
@@ -185,16 +210,22 @@ impl Layer for BatchNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
         let training = self.mode.is_training();
-        let even_share = || (self.num_batches_tracked.get().item::<f64>() + 1.0).recip();
-        let options = BatchNormOptions::from_norm(self.options())
-            .running(&self.running_mean.get(), &self.running_var.get())
-            .momentum(self.momentum.unwrap_or_else(even_share))
-            .training(training);
-        let (output, running) = x.batch_norm_with(options);
-        if training && let Some((mean, var)) = running {
-            self.running_mean.update(|old| *old = mean);
-            self.running_var.update(|old| *old = var);
-            self.num_batches_tracked.update(|count| *count += 1);
+        let cells = [&self.running_mean, &self.running_var, &self.num_batches_tracked];
+        let cells = cells.map(|buffer| buffer.cell.current());
+        let running = read_all(cells[..2].iter().map(|cell| &***cell));
+        let options = BatchNormOptions::from_norm(self.options());
+        let options = options.running(&running[0], &running[1]).training(training);
+        let (output, batch) = x.batch_norm_and_statistics(options);
+        if training {
+            // Another thread may have moved them since they were read.
+            let mut guards = write_all(cells.iter().map(|cell| &***cell));
+            let [mean, var, count] = &mut guards[..] else { unreachable!("three cells") };
+            let momentum = self.momentum.unwrap_or_else(|| (count.item::<f64>() + 1.0).recip());
+            let next_count = &**count + 1;
+            if let Some(batch) = batch {
+                [**mean, **var] = batch.blend_into([mean, var], momentum);
+            }
+            **count = next_count;
         }
         output
     }

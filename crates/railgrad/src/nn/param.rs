@@ -1,14 +1,16 @@
 //! What a module's state is made of: parameters, buffers and the training mode.
 
 use super::cell::{Cell, Handle};
-use crate::Tensor;
+use super::sequential::note_lone_param;
 use crate::autograd::{HookHandle, Signature};
+use crate::{DType, Tensor};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A shared cell around a tensor that is learned.
 ///
 /// Clones are handles to the same cell, which is how an optimizer reaches a model's weights.
+/// [`deep_copy`](super::Module::deep_copy) makes a new one.
 ///
 /// ```
 /// # use railgrad::{Tensor, nn::Param};
@@ -21,17 +23,41 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub struct Param(pub(crate) Handle<Cell>);
 
 impl Param {
-    /// A parameter that starts from the values of `value`.
+    /// A parameter that starts from the values of `value`. A view of part of a tensor is copied, so
+    /// that it does not keep the rest alive.
     ///
     /// # Panics
-    /// If the dtype is not a float.
+    /// If the dtype is not a float, or `value` is the tracked result of an op: no gradient would flow
+    /// back through the parameter, so [`detach`](Tensor::detach) it.
     #[track_caller]
     pub fn new(value: Tensor) -> Self {
         Self(Handle::new(Cell::new(value, true)))
     }
 
+    /// As [`new`](Self::new), for a pretrained weight that is in `f16` or `bf16` only to save memory.
+    /// It becomes `f32` when its module is put in training mode, unless it is frozen then, or when
+    /// values of another dtype are loaded into it. A module's `to_dtype` settles the dtype for good.
+    #[track_caller]
+    pub fn widening(value: Tensor) -> Self {
+        let is_half = matches!(value.dtype(), DType::F16 | DType::BF16);
+        let param = Self::new(value);
+        param.0.state().widens = is_half;
+        param
+    }
+
+    /// Makes a [`widening`](Self::widening) parameter `f32`, with its gradient, if it is learned.
+    #[track_caller]
+    pub(super) fn widen(&self) {
+        if self.requires_grad() && self.0.state().widens {
+            let grad = self.grad();
+            self.update(|value| *value = value.to_dtype(DType::F32));
+            self.with_grad(|wide, _| *wide = grad.map(|grad| grad.to_dtype(DType::F32)));
+        }
+    }
+
     /// The current value, as a leaf whose gradient is this parameter's, or untracked if that is
-    /// frozen. It shares the memory.
+    /// frozen. It shares the memory. A write to it would not reach the parameter, and is refused: use
+    /// [`update`](Self::update), or write to a clone.
     #[track_caller]
     pub fn get(&self) -> Tensor {
         let cell = self.0.current();
@@ -39,15 +65,19 @@ impl Param {
         let state = cell.state();
         if !state.frozen {
             value.set_edge(state.leaf.clone());
+            if self.0.is_unique() {
+                note_lone_param();
+            }
         }
-        value
+        value.into_read_only()
     }
 
     /// Changes the value under no-grad, in place unless a tensor from [`get`](Self::get) is alive.
     /// A new shape or dtype drops the gradient.
     ///
     /// # Panics
-    /// If `change` calls `get` or `update` on this parameter: it has the value already.
+    /// If `change` calls `get` or `update` on this parameter: it has the value already. And if it
+    /// leaves the tracked result of an op there, as [`new`](Self::new) does.
     #[track_caller]
     pub fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> R) -> R {
         self.0.current().update(change)
@@ -87,7 +117,7 @@ impl Param {
     pub fn set_grad(&self, grad: Tensor) {
         let (own, given) = (self.signature(), Signature::of(grad.array()));
         assert!(own == given, "set_grad: a gradient of {given} does not fit a parameter of {own}");
-        self.with_grad(|old, _| old.replace(grad));
+        self.with_grad(|old, _| old.replace(grad.clone()));
     }
 
     /// Drops the accumulated gradient.
@@ -101,6 +131,8 @@ impl Param {
         &self,
         hook: impl Fn(&Tensor) -> Option<Tensor> + Send + Sync + 'static,
     ) -> HookHandle {
+        // To widen later would drop the hook.
+        self.widen();
         let leaf = self.0.state().leaf.clone();
         Tensor::from_parts(self.0.value().into_array(), leaf).register_hook(hook)
     }
@@ -135,24 +167,35 @@ impl fmt::Debug for Param {
 #[derive(Clone)]
 pub struct Buffer {
     pub(super) cell: Handle<Cell>,
-    pub(super) persistent: bool,
+    pub(super) saving: Saving,
+}
+
+/// Whether a buffer is part of a state dict.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Saving {
+    Always,
+    /// It is saved, but keeps its value where a loaded state lacks it.
+    Optional,
+    Never,
 }
 
 impl Buffer {
-    /// A buffer that starts from the values of `value`.
+    /// A buffer that starts from the values of `value`, which it takes as [`Param::new`] does.
+    #[track_caller]
     pub fn new(value: Tensor) -> Self {
-        Self { cell: Handle::new(Cell::new(value, false)), persistent: true }
+        Self { cell: Handle::new(Cell::new(value, false)), saving: Saving::Always }
     }
 
     /// A buffer that is neither saved nor loaded, such as a table that the constructor computes.
+    #[track_caller]
     pub fn non_persistent(value: Tensor) -> Self {
-        Self { persistent: false, ..Self::new(value) }
+        Self { saving: Saving::Never, ..Self::new(value) }
     }
 
-    /// The current value, untracked. It shares the memory.
+    /// The current value, untracked. It shares the memory, and refuses writes as [`Param::get`] does.
     #[track_caller]
     pub fn get(&self) -> Tensor {
-        self.cell.current().value()
+        self.cell.current().value().into_read_only()
     }
 
     /// Changes the value, as [`Param::update`] does.

@@ -1,7 +1,7 @@
 //! Recurrent layers: two cells, and the one loop over layers, directions and steps that runs them.
 
 use super::init::by_fan;
-use super::{Dropout, Layer, Linear, Module, Visitor};
+use super::{Dropout, Layer, Linear, Module, Share, Visitor};
 use crate::Tensor;
 
 /// The options of [`Lstm::with_options`] and [`Gru::with_options`].
@@ -64,7 +64,7 @@ impl RnnOptions {
 /// assert_eq!([output.dims(), h.dims()], [[10, 4, 8], [2, 4, 8]]);
 /// let (_next, _) = lstm.forward_with_state(&Tensor::randn([1, 4, 3]), Some((&h, &c)));
 /// ```
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[must_use]
 pub struct Lstm(#[module(flatten)] Stack);
 
@@ -107,7 +107,7 @@ impl Layer for Lstm {
 }
 
 /// PyTorch's `GRU`. Its shapes are those of an [`Lstm`].
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[must_use]
 pub struct Gru(#[module(flatten)] Stack);
 
@@ -154,7 +154,7 @@ fn gates<const N: usize>(all: &Tensor) -> [Tensor; N] {
 /// state. The hidden state, which is also the output, is first.
 type Cell<const N: usize> = fn(&Tensor, Tensor, [Tensor; N]) -> [Tensor; N];
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Stack {
     name: &'static str,
     /// For each layer, the forward direction and perhaps the backward one.
@@ -163,7 +163,7 @@ struct Stack {
     batch_first: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug, Module)]
 struct Direction {
     input: Linear,
     hidden: Linear,
@@ -180,7 +180,7 @@ impl Stack {
     fn new(name: &'static str, gates: usize, inputs: usize, hidden: usize, o: RnnOptions) -> Self {
         assert!(hidden > 0 && o.num_layers > 0, "{name}: needs at least one layer and one unit");
         let (rows, directions) = (gates.saturating_mul(hidden), 1 + usize::from(o.bidirectional));
-        let mut layers = vec![Vec::new(); o.num_layers];
+        let mut layers = Vec::from_iter((0..o.num_layers).map(|_| Vec::new()));
         for (depth, layer) in layers.iter_mut().enumerate() {
             let inputs = if depth == 0 { inputs } else { directions * hidden };
             for _ in 0..directions {
@@ -275,6 +275,12 @@ impl Direction {
             *step = state[0].clone();
         }
         (Tensor::stack(&steps, time), state)
+    }
+}
+
+impl Share for Stack {
+    fn share_fields(&self) -> Self {
+        Self { layers: self.layers.share(), dropout: self.dropout.share(), ..*self }
     }
 }
 

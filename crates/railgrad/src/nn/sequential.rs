@@ -1,8 +1,10 @@
 //! Layers that run one after another.
 
-use super::{Layer, Module, Visitor};
+use super::{Layer, Module, Share};
 use crate::Tensor;
+use crate::autograd::is_grad_enabled;
 use std::any::type_name;
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 
@@ -28,13 +30,15 @@ impl Sequential {
         Self::default()
     }
 
-    /// Adds a layer at the end. It must be `Clone` so that the chain can be cloned and deep-copied.
-    pub fn then(mut self, layer: impl Layer + Clone + Send + Sync + 'static) -> Self {
+    /// Adds a layer at the end. It must be [`Share`] so that the chain can be shared and copied.
+    pub fn then(mut self, layer: impl Layer + Share + Send + Sync + 'static) -> Self {
         self.0.push(Box::new(layer));
         self
     }
 
-    /// Adds a function at the end. Parameters that it captures are not part of the chain.
+    /// Adds a function at the end. Parameters that it captures are not part of the chain, so a
+    /// forward pass panics on one that is tracked and that nothing else holds: it would never be
+    /// trained or saved. Add its layer with [`then`](Self::then), or freeze it.
     pub fn then_fn(self, function: impl Fn(&Tensor) -> Tensor + Send + Sync + 'static) -> Self {
         self.then(Function(Arc::new(function)))
     }
@@ -62,12 +66,6 @@ impl Sequential {
     }
 }
 
-impl Clone for Sequential {
-    fn clone(&self) -> Self {
-        Self(self.0.iter().map(|step| (**step).boxed_clone()).collect())
-    }
-}
-
 impl Layer for Sequential {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
@@ -86,17 +84,23 @@ trait Step: Layer + Send + Sync {
         self.forward(x)
     }
 
-    fn boxed_clone(&self) -> Box<dyn Step>;
+    fn boxed_share(&self) -> Box<dyn Step>;
     fn name(&self) -> &'static str;
 }
 
-impl<L: Layer + Clone + Send + Sync + 'static> Step for L {
-    fn boxed_clone(&self) -> Box<dyn Step> {
-        Box::new(self.clone())
+impl<L: Layer + Share + Send + Sync + 'static> Step for L {
+    fn boxed_share(&self) -> Box<dyn Step> {
+        Box::new(self.share_fields())
     }
 
     fn name(&self) -> &'static str {
         type_name::<L>()
+    }
+}
+
+impl Share for Box<dyn Step> {
+    fn share_fields(&self) -> Self {
+        (**self).boxed_share()
     }
 }
 
@@ -106,15 +110,31 @@ impl fmt::Debug for dyn Step {
     }
 }
 
-#[derive(Clone)]
-struct Function(Arc<dyn Fn(&Tensor) -> Tensor + Send + Sync>);
+#[derive(Module)]
+struct Function(#[module(skip)] Arc<dyn Fn(&Tensor) -> Tensor + Send + Sync>);
 
-impl Module for Function {
-    fn visit(&self, _: &mut Visitor<'_>) {}
+thread_local! {
+    /// Inside a [`Function`]: whether it has tracked a parameter that nothing else holds.
+    static HIDES_A_PARAM: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Notes that a parameter with no other handle is being tracked.
+pub(super) fn note_lone_param() {
+    if is_grad_enabled() {
+        HIDES_A_PARAM.set(true);
+    }
 }
 
 impl Layer for Function {
+    #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        (self.0)(x)
+        let outer = HIDES_A_PARAM.replace(false);
+        let output = (self.0)(x);
+        assert!(
+            !HIDES_A_PARAM.replace(outer),
+            "then_fn: the function uses a parameter that is not part of the chain, and would never be \
+             trained or saved; add its layer with `then`, or freeze it"
+        );
+        output
     }
 }

@@ -1,10 +1,11 @@
 //! Matching named tensors to a module, so that it takes all of them or none.
 
-use super::Module;
-use super::cell::{Cell, Handle};
-use super::visit::walk;
+use super::cell::{Cell, Handle, check_untracked};
+use super::param::Saving;
+use super::visit::{Member, walk};
+use super::{Buffer, Module, write_all};
 use crate::backend::ensure;
-use crate::{CloseOptions, Error, ErrorKind, Result, StateDict, Tensor};
+use crate::{CloseOptions, DType, Error, ErrorKind, Result, StateDict, Tensor};
 use std::collections::{BTreeMap, HashMap};
 
 /// How many keys of each kind an error spells out: enough to see the pattern, on one screen.
@@ -16,11 +17,12 @@ const LISTED_KEYS: usize = 24;
 #[non_exhaustive]
 pub struct LoadOptions {
     strict: bool,
+    exact: bool,
 }
 
 impl Default for LoadOptions {
     fn default() -> Self {
-        Self { strict: true }
+        Self { strict: true, exact: false }
     }
 }
 
@@ -32,7 +34,13 @@ impl LoadOptions {
 
     /// Whether a missing or unexpected key is an error. A wrong shape always is.
     pub fn strict(self, strict: bool) -> Self {
-        Self { strict }
+        Self { strict, ..self }
+    }
+
+    /// Refuses to round a value.
+    #[cfg(feature = "io")]
+    pub(crate) fn exact(self) -> Self {
+        Self { exact: true, ..self }
     }
 }
 
@@ -46,14 +54,21 @@ pub struct Unmatched {
     pub unexpected: Vec<String>,
 }
 
+/// A cell that belongs in a state dict.
+pub(super) struct Saved {
+    pub cell: Handle<Cell>,
+    is_optional: bool,
+}
+
 /// The cells that a state dict of `module` holds, under all of their names.
-pub(super) fn cells(module: &(impl Module + ?Sized)) -> Result<BTreeMap<String, Handle<Cell>>> {
-    let (mut cells, mut repeated) = (BTreeMap::new(), Vec::new());
+pub(super) fn cells(module: &(impl Module + ?Sized)) -> Result<BTreeMap<String, Saved>> {
+    let mut cells = BTreeMap::new();
+    let mut repeated = Vec::new();
     walk(module, |name, member| {
-        if let Some(cell) = member.saved()
-            && let Some(other) = cells.insert(name.to_owned(), cell.clone())
-            && other.id() != cell.id()
-        {
+        let Some(cell) = member.saved() else { return };
+        let is_optional = matches!(member, Member::Buffer(Buffer { saving: Saving::Optional, .. }));
+        let other = cells.insert(name.to_owned(), Saved { cell: cell.clone(), is_optional });
+        if other.is_some_and(|other| other.cell.id() != cell.id()) {
             repeated.push(name.to_owned());
         }
     });
@@ -64,13 +79,18 @@ pub(super) fn cells(module: &(impl Module + ?Sized)) -> Result<BTreeMap<String, 
 /// A load that can no longer fail.
 #[must_use]
 pub(crate) struct Staged {
-    values: Vec<(Handle<Cell>, Tensor)>,
+    cells: Vec<Handle<Cell>>,
+    values: Vec<Tensor>,
     unmatched: Unmatched,
 }
 
 impl Staged {
     pub fn commit(self) -> Unmatched {
-        self.values.into_iter().for_each(|(cell, value)| *cell.write() = value);
+        let mut guards = write_all(self.cells.iter().map(|cell| &**cell));
+        for ((cell, guard), value) in self.cells.iter().zip(&mut guards).zip(self.values) {
+            cell.follow(&value);
+            **guard = value;
+        }
         self.unmatched
     }
 }
@@ -82,18 +102,25 @@ pub(crate) fn stage(
     options: LoadOptions,
 ) -> Result<Staged> {
     let cells = cells(module)?;
-    let (mut sources, mut misshapen, mut conflicting) = (HashMap::new(), Vec::new(), Vec::new());
-    for (name, cell) in &cells {
+    let mut sources = HashMap::new();
+    let [mut misshapen, mut conflicting, mut tracked, mut unfit] = [const { Vec::new() }; 4];
+    for (name, Saved { cell, .. }) in &cells {
         let Some(given) = state.get(name) else { continue };
         let (first, _, earlier) = *sources.entry(cell.id()).or_insert((name, cell, given));
         let own = cell.value();
+        let dtype = cell.dtype_for(given.dtype());
         if given.dims() != own.dims() {
             misshapen.push(format!("{name} is {} but should be {}", given.shape(), own.shape()));
         } else if first != name && !same_values(earlier, given) {
             conflicting.push(format!("{first} and {name}"));
+        } else if check_untracked(given).is_err() {
+            tracked.push(name.clone());
+        } else if !survives_cast(&given.detach(), dtype, options.exact) {
+            unfit.push(format!("{name} from {} to {dtype}", given.dtype()));
         }
     }
-    let missing = cells.iter().filter(|(_, cell)| !sources.contains_key(&cell.id()));
+    let is_missing = |saved: &Saved| !saved.is_optional && !sources.contains_key(&saved.cell.id());
+    let missing = cells.iter().filter(|(_, saved)| is_missing(saved));
     let unmatched = Unmatched {
         missing: missing.map(|(name, _)| name.clone()).collect(),
         unexpected: state.keys().filter(|name| !cells.contains_key(*name)).cloned().collect(),
@@ -103,6 +130,8 @@ pub(crate) fn stage(
         ("unexpected keys", &unmatched.unexpected, options.strict),
         ("wrong shapes", &misshapen, true),
         ("tied weights with different values", &conflicting, true),
+        ("tracked results of ops, whose graph would be cut (`detach` them)", &tracked, true),
+        ("values that a cast would lose", &unfit, true),
     ];
     let faults = faults.iter().filter(|(_, keys, counts)| *counts && !keys.is_empty());
     let faults: Vec<_> = faults.map(|(what, keys, _)| format!("{what}: {}", list(keys))).collect();
@@ -110,8 +139,27 @@ pub(crate) fn stage(
         let kind = if misshapen.is_empty() { ErrorKind::Value } else { ErrorKind::Shape };
         return Err(Error::new(kind, faults.join("; ")));
     }
-    let values = sources.values().map(|&(_, cell, given)| Ok((cell.clone(), cell.conform(given)?)));
-    Ok(Staged { values: values.collect::<Result<_>>()?, unmatched })
+    let mut staged = Staged { cells: Vec::new(), values: Vec::new(), unmatched };
+    for &(_, cell, given) in sources.values() {
+        staged.values.push(cell.conform_as(given, cell.dtype_for(given.dtype()))?);
+        staged.cells.push(cell.clone());
+    }
+    Ok(staged)
+}
+
+/// Whether `x` keeps its values as `dtype`. Unless they must be `exact`, a float may be rounded, but
+/// not to an infinity.
+fn survives_cast(x: &Tensor, dtype: DType, exact: bool) -> bool {
+    let widens = x.dtype().is_float() && dtype.is_float() && x.dtype().size() < dtype.size();
+    if x.dtype() == dtype || widens {
+        return true;
+    }
+    let cast = x.to_dtype(dtype);
+    if dtype.is_float() && !exact {
+        cast.isfinite().equal(&x.isfinite())
+    } else {
+        same_values(&cast.to_dtype(x.dtype()), x)
+    }
 }
 
 fn same_values(a: &Tensor, b: &Tensor) -> bool {

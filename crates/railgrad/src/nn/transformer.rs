@@ -83,7 +83,7 @@ impl TransformerOptions {
 /// let y = block.forward_with(&Tensor::randn([10, 2, 16]), nn::MaskOptions::new().causal(true));
 /// assert_eq!(y.dims(), [10, 2, 16]);
 /// ```
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[must_use]
 pub struct TransformerEncoderLayer {
     /// The attention.

@@ -1,6 +1,7 @@
 //! The walk through a module, which finds its cells and their dotted names.
 
 use super::cell::{Cell, Handle};
+use super::param::Saving;
 use super::{Buffer, Mode, Module, Param};
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Display, Write};
@@ -60,9 +61,13 @@ impl<'a> Member<'a> {
         }
     }
 
+    pub fn mode(self) -> Option<&'a Mode> {
+        if let Self::Mode(mode) = self { Some(mode) } else { None }
+    }
+
     /// The cell, if it belongs in a state dict.
     pub fn saved(self) -> Option<&'a Handle<Cell>> {
-        self.cell().filter(|_| !matches!(self, Self::Buffer(Buffer { persistent: false, .. })))
+        self.cell().filter(|_| !matches!(self, Self::Buffer(Buffer { saving: Saving::Never, .. })))
     }
 }
 

@@ -150,6 +150,17 @@ impl Tensor {
         record("contiguous", self, output, [], |grad, []| grad)
     }
 
+    /// The same values in memory of their own: PyTorch's `clone`. It stays on the graph.
+    ///
+    /// A view keeps all of its source's memory alive, and so do its `clone` and, if it is row-major,
+    /// its [`contiguous`](Self::contiguous). Copy a small part of a large tensor that you keep.
+    #[doc(alias("clone"))]
+    #[track_caller]
+    pub fn copy(&self) -> Tensor {
+        let output = copy::cast(self.array(), self.dtype()).or_panic_in("copy");
+        record("copy", self, output, [], |grad, []| grad)
+    }
+
     /// A view whose dims are this tensor's in the given order.
     #[track_caller]
     pub fn permute(&self, dims: impl Dims) -> Tensor {

@@ -37,6 +37,8 @@ pub struct Tensor {
     edge: Option<Edge>,
     /// The row-major `f32` copy that `data` lends when the array is not one.
     row_major: OnceLock<Box<Array>>,
+    /// Whether this is the value of a parameter or a buffer, which a write here would not reach.
+    is_read_only: bool,
 }
 
 /// Tensors by name: a module's weights, or the contents of a file.
@@ -46,7 +48,8 @@ pub type StateDict = BTreeMap<String, Tensor>;
 impl UnwindSafe for Tensor {}
 impl RefUnwindSafe for Tensor {}
 
-/// Shares the memory and stays on the graph. Clones of a leaf share its gradient.
+/// Shares the memory and stays on the graph. Clones of a leaf share its gradient. The twin of
+/// PyTorch's `clone` is [`Tensor::copy`].
 impl Clone for Tensor {
     #[inline]
     fn clone(&self) -> Self {
@@ -109,7 +112,13 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn from_parts(array: Array, edge: Option<Edge>) -> Self {
-        Self { array, edge, row_major: OnceLock::new() }
+        Self { array, edge, row_major: OnceLock::new(), is_read_only: false }
+    }
+
+    /// The same tensor, but one that refuses writes. Its clones take them.
+    #[inline]
+    pub(crate) fn into_read_only(self) -> Self {
+        Self { is_read_only: true, ..self }
     }
 
     #[inline]
@@ -142,6 +151,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn set_edge(&mut self, edge: Option<Edge>) {
         self.edge = edge;
+        self.is_read_only = false;
     }
 
     /// A tensor without elements, to stand where a real one was moved out or is not needed.

@@ -67,10 +67,22 @@ impl Tensor {
 
     /// Refuses a write that would leave the graph describing other values than the tensor's.
     pub(crate) fn check_raw_write(&self) -> Result<()> {
+        self.check_writable()?;
         ensure!(
             self.is_leaf() || !is_grad_enabled(),
             Autograd,
             "the graph would not see this write to the tracked result of an op; `detach` it first"
+        );
+        Ok(())
+    }
+
+    #[inline]
+    fn check_writable(&self) -> Result<()> {
+        ensure!(
+            !self.is_read_only,
+            Value,
+            "this is the value of a parameter or a buffer, which the write would not change; write \
+             inside its `update`, or to a `clone` if you want a tensor of your own"
         );
         Ok(())
     }
@@ -82,6 +94,7 @@ impl Tensor {
         source: &Arg,
         result: DType,
     ) -> Result<()> {
+        self.check_writable()?;
         ensure!(
             !(self.requires_grad() && self.is_leaf() && is_grad_enabled()),
             Autograd,

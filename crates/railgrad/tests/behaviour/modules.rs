@@ -6,7 +6,7 @@ use railgrad::prelude::*;
 use railgrad::{ErrorKind, StateDict};
 use std::sync::Arc;
 
-#[derive(Clone, Module)]
+#[derive(Module)]
 struct Net {
     table: Param,
     #[module(rename = "lm.head")]
@@ -96,10 +96,10 @@ fn two_cells_cannot_share_a_name() {
 }
 
 #[test]
-fn a_clone_shares_the_cells_and_a_deep_copy_only_the_ties() {
+fn share_keeps_the_cells_and_a_deep_copy_only_the_ties() {
     let mut net = net();
     net.head.bias.freeze();
-    let (shared, copy, before) = (net.clone(), net.deep_copy(), net.state_dict());
+    let (shared, copy, before) = (net.share(), net.deep_copy(), net.state_dict());
     net.table.update(|value| *value += 1.0);
     net.extras[0].update(|count| *count += 1);
     net.eval();
@@ -110,8 +110,8 @@ fn a_clone_shares_the_cells_and_a_deep_copy_only_the_ties() {
 
     copy.head.forward(&Tensor::ones([2])).backward(None);
     assert!(copy.table.grad().is_some() && net.table.grad().is_none());
-    assert!(panic_of(|| [Arc::new(net.clone())].deep_copy()).contains("0.table"));
-    assert!(net.clone().table.is_tied_to(&net.table));
+    assert!(panic_of(|| [Arc::new(net.share())].deep_copy()).contains("0.table"));
+    assert!(net.share().table.is_tied_to(&net.table));
 }
 
 #[test]

@@ -153,7 +153,7 @@ fn a_restore_into_the_wrong_place_names_the_difference_and_changes_nothing() {
     ];
     for (model, mut optimizer, cause) in cases {
         let before = (model.state_dict(), optimizer.state_dict(), Generator::current());
-        let error = checkpoint.restore(&mut model.clone(), optimizer.as_mut()).unwrap_err();
+        let error = checkpoint.restore(&mut model.share(), optimizer.as_mut()).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
         assert!(same_state(&model.state_dict(), &before.0));
         assert!(same_state(&optimizer.state_dict(), &before.1) && Generator::current() == before.2);

@@ -9,7 +9,7 @@ use railgrad::{CloseOptions, Generator, manual_seed};
 use std::collections::BTreeMap;
 
 /// It has a tied and a frozen parameter, and one that is never used.
-#[derive(Clone, Module)]
+#[derive(Module)]
 struct Net {
     first: nn::Linear,
     frozen: nn::Linear,

@@ -66,9 +66,30 @@ impl BatchNormOptions {
     }
 }
 
+/// The mean and the variance of each channel of one batch.
+pub(crate) struct BatchStatistics {
+    /// `[channels, 2]` of `f64`.
+    moments: Tensor,
+    /// The values in each channel.
+    count: usize,
+}
+
+impl BatchStatistics {
+    /// The `running` mean and variance, moved towards this batch's.
+    pub fn blend_into(self, running: [&Tensor; 2], momentum: f64) -> [Tensor; 2] {
+        // The running variance is the unbiased one.
+        let shares = [1.0, self.count as f64 / (self.count - 1) as f64];
+        std::array::from_fn(|column| {
+            let old = running[column];
+            let batch = self.moments.select(1, column) * (shares[column] * momentum);
+            (old.to_dtype(DType::F64) * (1.0 - momentum) + batch).to_dtype(old.dtype())
+        })
+    }
+}
+
 #[track_caller]
-fn batch_norm(x: &Tensor, options: BatchNormOptions) -> Result<(Tensor, Option<[Tensor; 2]>)> {
-    let BatchNormOptions { norm: options, running, training, momentum } = options;
+fn batch_norm(x: &Tensor, options: BatchNormOptions) -> Result<(Tensor, Option<BatchStatistics>)> {
+    let BatchNormOptions { norm: options, running, training, .. } = options;
     // PyTorch takes an empty vector too.
     let dims = if x.dims() == [0] { [0; 3] } else { by_channels(x)? };
     let (count, channels) = (dims[0] * dims[2], dims[1]);
@@ -91,19 +112,10 @@ fn batch_norm(x: &Tensor, options: BatchNormOptions) -> Result<(Tensor, Option<[
         "cannot train on one value a channel, in shape {shape}"
     );
 
-    let old = running.as_ref().map(|running| Tensor::stack(running, 1).to_dtype(DType::F64));
-    let old = old.as_ref().map(Tensor::contiguous);
-    let given = old.as_ref().filter(|_| !training);
-    let (output, moments) = standardize("batch_norm", norm, x, options.affine(), given)?;
-    let (Some([mean, var]), Some(old), true) = (&running, old, training && x.numel() > 0) else {
-        return Ok((output, running));
-    };
-    // The running variance is the unbiased one.
-    let shares = Tensor::from_data(vec![1.0, count as f64 / (count - 1) as f64], [2])? * momentum;
-    let new = old * (1.0 - momentum) + moments * shares;
-    let like =
-        |old: &Tensor, column: usize| new.select(1, column).to_dtype(old.dtype()).contiguous();
-    Ok((output, Some([like(mean, 0), like(var, 1)])))
+    let given = running.filter(|_| !training);
+    let given = given.map(|running| Tensor::stack(&running, 1).to_dtype(DType::F64).contiguous());
+    let (output, moments) = standardize("batch_norm", norm, x, options.affine(), given.as_ref())?;
+    Ok((output, (training && x.numel() > 0).then_some(BatchStatistics { moments, count })))
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
@@ -128,7 +140,24 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn batch_norm_with(&self, options: BatchNormOptions) -> (Tensor, Option<(Tensor, Tensor)>) {
-        let (output, running) = batch_norm(self, options).or_panic_in("batch_norm");
-        (output, running.map(Into::into))
+        let running = options.running.clone();
+        let momentum = options.momentum;
+        let (output, batch) = batch_norm(self, options).or_panic_in("batch_norm");
+        let moved = |running: [Tensor; 2]| match batch {
+            Some(batch) => batch.blend_into(running.each_ref(), momentum),
+            None => running,
+        };
+        (output, running.map(moved).map(Into::into))
+    }
+
+    /// As [`batch_norm_with`](Self::batch_norm_with), but it gives the statistics of a batch that it
+    /// trains on, and leaves the running ones to the caller.
+    #[track_caller]
+    pub(crate) fn batch_norm_and_statistics(
+        &self,
+        options: BatchNormOptions,
+    ) -> (Tensor, Option<BatchStatistics>) {
+        crate::trace::span!("batch_norm_with", *self);
+        batch_norm(self, options).or_panic_in("batch_norm")
     }
 }

@@ -39,8 +39,8 @@ def along_a_dim(case: Recorder) -> None:
         x, source = normal(2, 3, dtype=dtype), normal(2, 4, dtype=dtype)
         case("scatter_add", torch.scatter_add, input=x, dim=1, index=integers(3, 2, 4), src=source)
     for x, source in ((normal(3, 9), normal(5, 9)), (integers(9, 3, 2), integers(9, 5, 2))):
-        index = integers(3, 5)
-        case("index_add", torch.index_add, input=x, dim=0, index=index, source=source, alpha=2.5)
+        index, alpha = integers(3, 5), 2.5 if x.is_floating_point() else 2
+        case("index_add", torch.index_add, input=x, dim=0, index=index, source=source, alpha=alpha)
 
 
 def basic_index(input: Tensor, index: list[Any]) -> Tensor:
@@ -133,7 +133,7 @@ def constructed(case: Recorder) -> None:
         )
     case("arange", torch.arange, start=2**55, end=2**55 - 7, step=-3, dtype=None)
     case("arange", torch.arange, start=0, end=1, step=0.3, dtype=None)
-    case("arange", torch.arange, start=0.5, end=4.2, step=1.5, dtype=torch.int64)
+    case("arange", torch.arange, start=0.5, end=4.2, step=2.0, dtype=torch.int64)
     case.refused("arange", torch.arange, start=0, end=-1, step=2, dtype=None)
     for steps, dtype in ((1, torch.float32), (7, torch.float64), (5, torch.int64)):
         case("linspace", torch.linspace, start=-2.7, end=4.3, steps=steps, dtype=dtype)

@@ -31,7 +31,7 @@ def products(case: Recorder) -> None:
             alpha=alpha,
         )
     square = integers(256, 2, 2, dtype=torch.uint8)
-    case("addmm", torch.addmm, input=square, mat1=square, mat2=square, beta=3, alpha=2.5)
+    case("addmm", torch.addmm, input=square, mat1=square, mat2=square, beta=3, alpha=2.0)
     case("dot", torch.dot, input=normal(5), tensor=normal(5))
     case("outer", torch.outer, input=normal(2), vec2=integers(9, 3))
     for other in (normal(4, 5, 2), normal(1, 5, 2)):

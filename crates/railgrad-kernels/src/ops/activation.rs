@@ -12,6 +12,9 @@ use std::hint::select_unpredictable;
 /// The `tanh` form of GELU is `x * sigmoid(a x + b x³)`. These are `a` and `b`.
 pub const GELU_CUBIC: [f64; 2] = [SQRT_2 * FRAC_2_SQRT_PI, SQRT_2 * FRAC_2_SQRT_PI * 0.044715];
 
+/// Beyond this the slope of the `tanh` form is exactly 0 or 1, and its cubic could only overflow.
+pub const GELU_FLAT_FROM: f64 = 30.0;
+
 /// A sixth. PyTorch rounds it to `f32` for gradients of every dtype.
 pub const HARDSIGMOID_SLOPE: f32 = 1.0 / 6.0;
 
@@ -85,6 +88,7 @@ pub fn activate_backward(op: Activation, grad: Array, x: Array) -> Result<Array>
     with_float!(dtype, T => match op {
         Activation::Gelu => map!(map, isa in lockstep, |g: T, x: T| g * math::gelu_slope(isa, x)),
         Activation::GeluTanh => map!(map, isa, |g: T, x: T| {
+            let x = x.at_most(GELU_FLAT_FROM as T).at_least(-GELU_FLAT_FROM as T);
             let (gate, [a, b]) = (gelu_gate(isa, x), GELU_CUBIC);
             g * (gate + gate * (1.0 - gate) * x * (a as T + (3.0 * b) as T * x * x))
         }),
@@ -97,7 +101,7 @@ pub fn activate_backward(op: Activation, grad: Array, x: Array) -> Result<Array>
             g * (gate + x * math::sigmoid(isa, x) * (1.0 - gate * gate))
         }),
         Activation::Hardswish => map!(map, |g: T, x: T| {
-            let slope = select_unpredictable(x < 3.0, x * (1.0 / 3.0) + 0.5, 1.0);
+            let slope = select_unpredictable(x >= 3.0, 1.0, x * (1.0 / 3.0) + 0.5);
             select_unpredictable(x <= -3.0, 0.0, g * slope)
         }),
         Activation::Hardsigmoid => {

@@ -83,7 +83,7 @@ pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
         }
         Binary::Pow => Map::new([a, b], dtype).costly(),
         Binary::FloorDiv | Binary::TruncDiv | Binary::Remainder | Binary::Fmod => {
-            Map::new([rounded(a, dtype)?, rounded(b, dtype)?], dtype).costly()
+            Map::new([divisible(a, dtype)?, divisible(b, dtype)?], dtype).costly()
         }
         Binary::Maximum | Binary::Minimum => {
             Map::new([rounded(a, dtype)?, rounded(b, dtype)?], dtype)
@@ -257,6 +257,14 @@ pub fn derivative(op: Derivative, grad: Input, output: Input, dtype: DType) -> R
         Derivative::Tanh => map!(map, |g: T, y: T| g * (1.0 - y * y)),
         Derivative::Sigmoid => map!(map, |g: T, y: T| g * (1.0 - y) * y),
     })
+}
+
+/// An operand of a whole division in `dtype`. A single number keeps its value, as it does in `/`.
+fn divisible(input: Input, dtype: DType) -> Result<Input> {
+    match input.array() {
+        Some(array) if array.rank() > 0 => rounded(input, dtype),
+        _ => Ok(input),
+    }
 }
 
 /// `input` as `dtype` would hold it. A loop that runs in a wider type would otherwise see more

@@ -45,8 +45,15 @@ pub fn bitwise(op: Bitwise, a: Input, b: Input, dtype: DType) -> Result<Array> {
 /// Shifts integers of `dtype`. A negative count, or one past the width, shifts every bit out.
 pub fn shift(left: bool, x: Input, count: Input, dtype: DType) -> Result<Array> {
     ensure!(dtype.is_integer(), DType, "needs integers, but the dtype is {dtype}");
-    let map = Map::new([rounded(x, dtype)?, rounded(count, dtype)?], dtype);
-    with_element!(@rows computing(dtype)?, T, {
+    // A single number may be wider than `dtype`, and counts by its value.
+    let is_wide = |input: &Input| match (input, input.array()) {
+        (&Input::Scalar(number), _) => i32::try_from(number.to::<i64>()).is_err(),
+        (_, array) => array.is_some_and(|array| array.dtype() == DType::I64),
+    };
+    let narrow = computing(dtype)?;
+    let lanes = if is_wide(&x) || is_wide(&count) { DType::I64 } else { narrow };
+    let map = Map::new([x, count], dtype);
+    with_element!(@rows lanes, T, {
         const LAST: T = T::BITS as T - 1;
         if left {
             map!(map, |x: T, n: T| if (0..=LAST).contains(&n) { x << n } else { 0 })
@@ -56,7 +63,8 @@ pub fn shift(left: bool, x: Input, count: Input, dtype: DType) -> Result<Array> 
     }; I32 i32, I64 i64)
 }
 
-/// Whether the broadcast operands are close, judged in the float type that `dtype` computes in.
+/// Whether the broadcast operands are close. Floats are judged in the type that `dtype` computes
+/// in, and integers by their exact difference.
 pub fn is_close(a: Input, b: Input, tolerance: Tolerance, dtype: DType) -> Result<Array> {
     let Tolerance { rtol, atol, equal_nan } = tolerance;
     ensure!(
@@ -64,6 +72,12 @@ pub fn is_close(a: Input, b: Input, tolerance: Tolerance, dtype: DType) -> Resul
         Value,
         "tolerances must be 0 or more, but rtol is {rtol} and atol is {atol}"
     );
+    if !dtype.is_float() {
+        computing(dtype)?;
+        return map!(Map::new([a, b], DType::Bool), |x: i64, y: i64| {
+            x.abs_diff(y) <= (atol + rtol * y.unsigned_abs() as f64) as u64
+        });
+    }
     let map = Map::new([rounded(a, dtype)?, rounded(b, dtype)?], DType::Bool);
     with_float!(dtype, T => map!(map, |x: T, y: T| {
         let gap = (x - y).abs();

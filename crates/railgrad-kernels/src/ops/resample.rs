@@ -80,6 +80,10 @@ impl Sampling {
         })
     }
 
+    fn largest_divisor(&self) -> usize {
+        self.lines.iter().map(|line| line.divisor).max().unwrap_or(1)
+    }
+
     /// The transposed map, which is the derivative.
     pub fn transposed(&self) -> Result<Self> {
         let (mut first, mut end) = (0, 0);
@@ -122,35 +126,47 @@ fn resample_in<T: Number>(
     let weights: Vec<T> = across.weights.iter().map(|weight| weight.cast()).collect();
     let (weights, divide) = (&weights[..], &divide);
     let work = input_row.saturating_mul(down.weights.len() / height.max(1)) + weights.len() * depth;
+    let headroom = down.largest_divisor().saturating_mul(across.largest_divisor());
+    let headroom = headroom.checked_next_power_of_two().unwrap_or(1);
     build(images.dtype(), layout, rows_in_task(output_row, work), &|start, out: &mut [T]| {
         let mut blend = Vec::new();
         reserve(&mut blend, input_row)?;
         blend.resize(input_row, T::ZERO);
         vectorize!(for (out, row) in out.chunks_mut(output_row).zip(start / output_row..) {
             let line = &down.lines[row % height];
-            blend.fill(T::ZERO);
-            for (weight, source) in down.weights[line.weights.clone()]
-                .iter()
-                .zip(row / height * down.input + line.first..)
-            {
-                add_scaled(&mut blend, weight.cast(), &input[source * input_row..]);
-            }
-            for (col, Line { first, weights: own, divisor }) in across.lines.iter().enumerate() {
-                let divisor = divisor.saturating_mul(line.divisor) as u64;
-                for_lanes!(depth, |channel, N| {
-                    let mut sums = [T::ZERO; N];
-                    for (&weight, source) in weights[own.clone()].iter().zip(*first..) {
-                        add_scaled(
-                            &mut sums,
-                            weight,
-                            &lanes::<T, N>(&blend, source * depth + channel),
-                        );
-                    }
-                    if divisor != 1 {
-                        sums.iter_mut().for_each(|sum| *sum = divide(*sum, divisor.cast()));
-                    }
-                    out[col * depth + channel..][..N].copy_from_slice(&sums);
-                });
+            // A row whose sums overflow is done again, with terms that are too small to.
+            for shrink in [1, headroom] {
+                blend.fill(T::ZERO);
+                for (weight, source) in down.weights[line.weights.clone()]
+                    .iter()
+                    .zip(row / height * down.input + line.first..)
+                {
+                    let weight = if shrink == 1 { *weight } else { weight / shrink as f64 };
+                    add_scaled(&mut blend, weight.cast(), &input[source * input_row..]);
+                }
+                let unit: T = if shrink == 1 { T::ONE } else { (shrink as f64).recip().cast() };
+                for (col, Line { first, weights: own, divisor }) in across.lines.iter().enumerate()
+                {
+                    let divisor = divisor.saturating_mul(line.divisor) as u64;
+                    for_lanes!(depth, |channel, N| {
+                        let mut sums = [T::ZERO; N];
+                        for (&weight, source) in weights[own.clone()].iter().zip(*first..) {
+                            add_scaled(
+                                &mut sums,
+                                weight,
+                                &lanes::<T, N>(&blend, source * depth + channel),
+                            );
+                        }
+                        if divisor != 1 || shrink != 1 {
+                            let by = unit.times(divisor.cast());
+                            sums.iter_mut().for_each(|sum| *sum = divide(*sum, by));
+                        }
+                        out[col * depth + channel..][..N].copy_from_slice(&sums);
+                    });
+                }
+                if headroom == 1 || out.iter().fold(true, |all, &y| all & (y.minus(y) == T::ZERO)) {
+                    break;
+                }
             }
         });
         Ok(())

@@ -2,15 +2,18 @@
 //!
 //! Where the elements behind a result are a run of memory or a column of a matrix, their terms are
 //! summed as they are computed. Elsewhere the terms are stored first, and left to [`reduce`].
+//!
+//! A result that fits is not lost to an overflow or underflow on the way. The quick sums come first,
+//! and only where they show the signs of one is the work done again, in `f64` or in other units.
 
 use super::binary::{Binary, binary};
 use super::copy::{contiguous, full, into_dtype};
 use super::fold::{BLOCK, sum_lines, sum_of};
 use super::reduce::{Reduction, reduce};
-use super::unary::nan_to_num;
+use super::unary::{Unary, nan_to_num, unary};
 use crate::array::Array;
 use crate::dtype::DType;
-use crate::element::Element;
+use crate::element::{Cast, Element};
 use crate::layout::Layout;
 use crate::number::Float;
 use crate::shape::{self, Sizes};
@@ -18,12 +21,22 @@ use crate::simd::Isa;
 use crate::strided::lines::{Lines, Rectangle, build};
 use crate::strided::{GRAIN, Input, Map, map};
 use crate::{error::Result, math, vectorize, with_float};
+use std::ops::Range;
 
 /// The fewest elements that fill the vectors: of a row, and of a run whose terms are staged.
 const LONG: usize = 32;
 
 /// The rows whose terms are added one after the other, before the sums are combined as a tree.
 const ROWS: usize = 64;
+
+/// The sums of `f32` powers that neither overflowed nor miss terms that underflowed.
+const SAFE_IN_F32: Range<f64> = 1e-24..f64::INFINITY;
+
+/// The same for `f64`.
+const SAFE_IN_F64: Range<f64> = 1e-280..f64::INFINITY;
+
+/// No sum of floats overflows in units of this, since none has as many terms.
+pub const HEADROOM: f64 = (1u128 << 64) as f64;
 
 /// A function of an element and of the centre of its group.
 trait Term: Copy + Sync {
@@ -122,6 +135,23 @@ impl<'a> Groups<'a> {
         reduce(Reduction::Sum, &terms, self.dims, T::DTYPE)
     }
 
+    /// For each group the `extreme` of its magnitudes, as `f64`, and rounded down to a power of two
+    /// if dividing by it must be `exact`. It is 1 where that is 0 or not finite.
+    fn units(&self, extreme: Reduction, exact: bool) -> Result<Array> {
+        let sizes = reduce(extreme, &unary(Unary::Abs, self.array.into())?, self.dims, DType::F64)?;
+        map!(Map::new([Input::Owned(sizes)], DType::F64), |size: f64| {
+            let exponent = size.max(f64::MIN_POSITIVE).to_bits() & f64::INFINITY.to_bits();
+            let unit = if exact { f64::from_bits(exponent) } else { size };
+            if size > 0.0 && size.is_finite() { unit } else { 1.0 }
+        })
+    }
+
+    /// The array as `f64`s, with each group divided by its unit.
+    fn in_units(&self, units: &Array) -> Result<Array> {
+        let units = Input::Owned(self.beside_elements(units));
+        binary(Binary::Div, self.array.into(), units, DType::F64)
+    }
+
     /// One value for each group, in a shape that broadcasts against the array.
     fn beside_elements(&self, values: &Array) -> Array {
         let reduced = (0..self.array.rank()).filter(|dim| self.dims.contains(dim));
@@ -216,45 +246,131 @@ fn by_number(op: Binary, x: Array, number: f64) -> Result<Array> {
     binary(op, Input::Owned(x), Input::Scalar(number.into()), dtype)
 }
 
-/// The mean over `dims`, and the sum of squared deviations from it over `divisor`, both as `f64`.
+fn times(x: Array, factors: &Array) -> Result<Array> {
+    binary(Binary::Mul, Input::Owned(x), factors.into(), DType::F64)
+}
+
+/// Whether `test` holds for one of a reduction's `results`, which are `f32` or `f64`.
+#[inline]
+pub fn any(results: &Array, test: impl Fn(f64) -> bool) -> bool {
+    with_float!(results.dtype(), T => {
+        let results = results.buffer().as_slice::<T>().expect("results in a computing type");
+        results.iter().fold(false, |found, &result| found | test(result.cast()))
+    })
+}
+
+/// Whether one of a reduction's `results` may be infinite or NaN. It errs only towards yes.
+#[inline]
+pub fn may_have_overflowed(results: &Array) -> Result<bool> {
+    // Of many results, the total tells as much, and all threads work on that.
+    const FEW: usize = 256;
+    let is_lost = |result: f64| !result.is_finite();
+    if results.numel() <= FEW {
+        return Ok(any(results, is_lost));
+    }
+    let all: Sizes = (0..results.rank()).collect();
+    Ok(any(&reduce(Reduction::Sum, results, &all, results.dtype())?, is_lost))
+}
+
+/// The sum of floats over `dims`, divided by `divisor`, in the type that they compute in.
+pub fn divided_sum(x: &Array, dims: &[usize], divisor: f64) -> Result<Array> {
+    let sums = reduce(Reduction::Sum, x, dims, x.dtype())?;
+    let quick = if divisor == 1.0 { sums } else { by_number(Binary::Div, sums, divisor)? };
+    if !may_have_overflowed(&quick)? {
+        return Ok(quick);
+    }
+    let (terms, unit) = match x.dtype() {
+        DType::F64 => (by_number(Binary::Div, x.clone(), HEADROOM)?, HEADROOM),
+        _ => (x.clone(), 1.0),
+    };
+    let sums = reduce(Reduction::Sum, &terms, dims, DType::F64)?;
+    let dtype = quick.dtype();
+    map!(Map::new([Input::Owned(quick), Input::Owned(sums)], dtype), |quick: f64, sum: f64| {
+        if quick.is_finite() { quick } else { sum / divisor * unit }
+    })
+}
+
+/// The product of floats over `dims`, in the type that they compute in.
+pub fn product(x: &Array, dims: &[usize]) -> Result<Array> {
+    let quick = reduce(Reduction::Prod, x, dims, x.dtype())?;
+    if x.dtype() == DType::F64 || !any(&quick, |product| !(product as f32).is_normal()) {
+        return Ok(quick);
+    }
+    into_dtype(reduce(Reduction::Prod, x, dims, DType::F64)?, DType::F32)
+}
+
+/// The mean over `dims`, and the sum of squared deviations from it over `divisor` or the `root` of
+/// that, both as `f64`.
 ///
 /// Narrower floats can neither cancel nor overflow in that type.
-pub fn mean_and_variance(x: &Array, dims: &[usize], divisor: f64) -> Result<(Array, Array)> {
+pub fn mean_and_spread(
+    x: &Array,
+    dims: &[usize],
+    divisor: f64,
+    root: bool,
+) -> Result<(Array, Array)> {
+    let spread = |squares| {
+        let variance = by_number(Binary::Div, squares, divisor)?;
+        if root { by_number(Binary::Pow, variance, 0.5) } else { Ok(variance) }
+    };
     let groups = Groups::new(x, dims);
+    let (mean, squares) = mean_and_squares(&groups)?;
+    if x.dtype() != DType::F64 || !any(&squares, |sum| !SAFE_IN_F64.contains(&sum)) {
+        return Ok((mean, spread(squares)?));
+    }
+    let units = groups.units(Reduction::Max, true)?;
+    let (mean, squares) = mean_and_squares(&Groups::new(&groups.in_units(&units)?, dims))?;
+    let spread = times(spread(squares)?, &units)?;
+    Ok((times(mean, &units)?, if root { spread } else { times(spread, &units)? }))
+}
+
+/// The mean of each group, and the sum of squared deviations from it.
+fn mean_and_squares(groups: &Groups) -> Result<(Array, Array)> {
     let per_element = |sum| by_number(Binary::Div, sum, groups.size() as f64);
-    let mut mean = per_element(reduce(Reduction::Sum, x, dims, DType::F64)?)?;
-    if x.dtype() == DType::F64 {
+    let mut mean = per_element(reduce(Reduction::Sum, groups.array, groups.dims, DType::F64)?)?;
+    if groups.array.dtype() == DType::F64 {
         // The mean's own rounding error would count as spread, even among equal elements.
         let error = per_element(groups.sum::<f64, _>(Deviation, Some(&mean))?)?;
         mean = binary(Binary::Add, Input::Owned(mean), Input::Owned(error), DType::F64)?;
     }
     let squares = groups.sum::<f64, _>(Square, Some(&mean))?;
-    Ok((mean, by_number(Binary::Div, squares, divisor)?))
+    Ok((mean, squares))
 }
 
-/// `(Σ |x|^order)^(1 / order)` over `dims`, for a finite order other than 0.
+/// `(Σ |x|^order)^(1 / order)` over `dims`, for a finite order other than 0, in the type that `x`
+/// computes in.
 pub fn norm(x: &Array, dims: &[usize], order: f64) -> Result<Array> {
-    /// Above this, terms that underflowed in `f32` are too small to matter to the sum.
-    const SAFE_FROM: f32 = 1e-24;
-
-    let groups = Groups::new(x, dims);
-    let sum_as = |dtype| {
+    let sum_as = |groups: &Groups, dtype| {
         with_float!(dtype, T => match order {
             1.0 => groups.sum::<T, _>(Abs, None),
             2.0 => groups.sum::<T, _>(Square, None),
             _ => groups.sum::<T, _>(Power(order), None),
         })
     };
-    let mut sums = sum_as(x.dtype())?;
-    let is_doubtful = |&sum: &f32| sum < SAFE_FROM || sum == f32::INFINITY;
-    if order != 1.0 && sums.buffer().as_slice().is_some_and(|sums| sums.iter().any(is_doubtful)) {
-        sums = sum_as(DType::F64)?;
-    }
-    if order != 1.0 && order != 2.0 {
+    let root = |sums| {
         // A rounded exponent would cost as many digits as the sum's logarithm has.
-        sums = into_dtype(sums, DType::F64)?;
+        let sums = if order == 2.0 { sums } else { into_dtype(sums, DType::F64)? };
+        by_number(Binary::Pow, sums, 1.0 / order)
+    };
+    let groups = Groups::new(x, dims);
+    let mut sums = sum_as(&groups, x.dtype())?;
+    let wide = sums.dtype();
+    if order == 1.0 {
+        return Ok(sums);
     }
-    into_dtype(by_number(Binary::Pow, sums, 1.0 / order)?, x.dtype())
+    if wide == DType::F32 && any(&sums, |sum| !SAFE_IN_F32.contains(&sum)) {
+        sums = sum_as(&groups, DType::F64)?;
+    }
+    // The square of any `f32` is safe in `f64`.
+    let is_settled = wide == DType::F32 && order == 2.0;
+    if is_settled || !any(&sums, |sum| !SAFE_IN_F64.contains(&sum)) {
+        return into_dtype(root(sums)?, wide);
+    }
+    // In these units the largest term is 1, or for squares at least 1 and below 4.
+    let extreme = if order > 0.0 { Reduction::Max } else { Reduction::Min };
+    let units = groups.units(extreme, order == 2.0)?;
+    let sums = sum_as(&Groups::new(&groups.in_units(&units)?, dims), DType::F64)?;
+    into_dtype(times(root(sums)?, &units)?, wide)
 }
 
 /// `ln(Σ exp(x))` over `dims`, as floats of `dtype`.
@@ -269,8 +385,11 @@ pub fn logsumexp(x: &Array, dims: &[usize], dtype: DType) -> Result<Array> {
 
 /// The sum over `dims` of the floats that are not NaN.
 pub fn nansum(x: &Array, dims: &[usize]) -> Result<Array> {
-    let sums = with_float!(x.dtype(), T => Groups::new(x, dims).sum::<T, _>(UnlessNan, None));
-    into_dtype(sums?, x.dtype())
+    let mut sums = with_float!(x.dtype(), T => Groups::new(x, dims).sum::<T, _>(UnlessNan, None))?;
+    if may_have_overflowed(&sums)? {
+        sums = divided_sum(&nan_to_num(x, [0.0, f64::INFINITY, f64::NEG_INFINITY])?, dims, 1.0)?;
+    }
+    into_dtype(sums, x.dtype())
 }
 
 /// The number of elements over `dims` that are not zero, as `i64`.

@@ -42,6 +42,8 @@ pub fn lerp(operands: [Input; 3], dtype: DType) -> Result<Array> {
     let map = Map::new(operands, dtype);
     with_float!(dtype, T => map!(map, |start: T, end: T, weight: T| {
         let (from, steps) = if weight.abs() < 0.5 { (start, weight) } else { (end, weight - 1.0) };
-        from + steps * (end - start)
+        // The distance between finite ends can overflow, and half of it cannot.
+        let half_way = steps * (end * 0.5 - start * 0.5);
+        if (end - start).is_infinite() { from + half_way + half_way } else { from + steps * (end - start) }
     }))
 }

@@ -9,6 +9,7 @@
 //! ```
 
 mod dims;
+mod number;
 mod operand;
 mod per_axis;
 mod slice;
@@ -18,7 +19,7 @@ pub use operand::Operand;
 pub(crate) use per_axis::Axes;
 pub use per_axis::PerAxis;
 pub use slice::{SliceItem, SliceRange};
-pub(crate) use {dims::*, operand::*};
+pub(crate) use {dims::*, number::*, operand::*};
 
 use crate::backend::Element;
 

@@ -71,7 +71,10 @@ pub(crate) fn accumulate(
                 *total = Some(Tensor::from_array(sum));
                 return Ok(());
             }
-            Tensor::from_array(binary::binary(Binary::Mul, a, b, dtype)?)
+            // Terms may leave the narrow range of `f16` although their sum or a wider input does not.
+            let is_final = fits && dtype == of.dtype;
+            let wide = if dtype == DType::F16 && !is_final { DType::F32 } else { dtype };
+            Tensor::from_array(binary::binary(Binary::Mul, a, b, wide)?)
         }
     };
     if !shape::same(grad.dims(), &of.dims) {

@@ -1,15 +1,16 @@
 //! Activation functions.
 
 use super::floats::check_floats;
+use super::widen::{lifted, widen};
 use crate::args::dim_of;
 use crate::autograd::Save::{self, Output};
 use crate::autograd::{is_grad_enabled, record, record_many};
 use crate::backend::Input;
 use crate::backend::activation::{
-    Activation, GELU_CUBIC, HARDSIGMOID_SLOPE, activate, activate_backward, gated,
+    Activation, GELU_CUBIC, GELU_FLAT_FROM, HARDSIGMOID_SLOPE, activate, activate_backward, gated,
 };
 use crate::backend::binary::{Derivative, derivative};
-use crate::backend::unary::{Elementary, Unary};
+use crate::backend::unary::{Elementary, Unary, elementary};
 use crate::failure::Outcome;
 use crate::{Dim, Tensor};
 use std::f64::consts::{FRAC_1_SQRT_2, TAU};
@@ -64,7 +65,9 @@ fn slope(op: Activation, x: &Tensor) -> Tensor {
             ((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5 + x * (x.square() * -0.5).exp() / TAU.sqrt()
         }
         Activation::GeluTanh => {
-            let ([a, b], square) = (GELU_CUBIC, x.square());
+            let [a, b] = GELU_CUBIC;
+            let x = &x.clamp(-GELU_FLAT_FROM, GELU_FLAT_FROM);
+            let square = x.square();
             let gate = (x * (&square * b + a)).sigmoid();
             &gate * (1.0 - &gate) * x * (square * (3.0 * b) + a) + gate
         }
@@ -73,7 +76,7 @@ fn slope(op: Activation, x: &Tensor) -> Tensor {
             let gate = x.softplus_with(SoftplusOptions::new().threshold(f64::INFINITY)).tanh();
             x * x.sigmoid() * (1.0 - gate.square()) + gate
         }
-        Activation::Hardswish => x.le(-3).where_cond(0, x.lt(3).where_cond(x / 3.0 + 0.5, 1)),
+        Activation::Hardswish => x.le(-3).where_cond(0, x.ge(3).where_cond(1, x / 3.0 + 0.5)),
         Activation::Hardsigmoid => x.abs().lt(3).to_dtype(x.dtype()) * HARDSIGMOID_SLOPE,
         Activation::LeakyRelu { slope } => x.gt(0).where_cond(x.ones_like(), slope),
         Activation::Elu { alpha, scale } => {
@@ -92,11 +95,22 @@ fn activation(name: &'static str, op: Activation, x: &Tensor) -> Tensor {
     let output = check_floats([x]).and_then(|()| activate(op, x.array())).or_panic_in(name);
     record(name, x, output, [Save::Input(0)], move |grad, [x]| {
         if is_grad_enabled() {
-            return grad * slope(op, &x);
+            return widen(grad) * slope(op, &widen(x));
         }
         let grad = activate_backward(op, grad.into_array(), x.into_array());
         Tensor::from_array(grad.or_panic_in(name))
     })
+}
+
+/// A function whose derivative is a [`fused`] function of its result.
+#[track_caller]
+fn squash(
+    name: &'static str,
+    op: Elementary,
+    x: &Tensor,
+    rule: impl Fn(Tensor, [Tensor; 1]) -> Tensor + Send + Sync + 'static,
+) -> Tensor {
+    record(name, x, elementary(op, x.array().into()).or_panic_in(name), [Output], rule)
 }
 
 /// A backward rule that is one fused pass, or its `composed` twin when the pass is being recorded.
@@ -106,7 +120,7 @@ fn fused(
 ) -> impl Fn(Tensor, [Tensor; 1]) -> Tensor {
     move |grad, [saved]| {
         if is_grad_enabled() {
-            return composed(grad, saved);
+            return composed(widen(grad), widen(saved));
         }
         let dtype = grad.dtype();
         let [grad, saved] = [grad, saved].map(|tensor| Input::Owned(tensor.into_array()));
@@ -132,14 +146,14 @@ impl Tensor {
     #[track_caller]
     pub fn tanh(&self) -> Tensor {
         let rule = fused(Derivative::Tanh, |grad, y| grad * (1.0 - &y * &y));
-        self.elementary("tanh", Elementary::Tanh, [Output], rule)
+        squash("tanh", Elementary::Tanh, self, rule)
     }
 
     /// `1 / (1 + exp(-x))` of each element; integers give `f32`. Within 2.5 ULP.
     #[track_caller]
     pub fn sigmoid(&self) -> Tensor {
         let rule = fused(Derivative::Sigmoid, |grad, y| grad * (1.0 - &y) * y);
-        self.elementary("sigmoid", Elementary::Sigmoid, [Output], rule)
+        squash("sigmoid", Elementary::Sigmoid, self, rule)
     }
 
     /// Each float times the standard normal probability of a smaller one.
@@ -232,8 +246,9 @@ impl Tensor {
         assert!(size.is_multiple_of(2), "glu: dim {dim} of shape {shape} cannot be halved");
         let (x, gate) = (self.narrow(dim, 0, size / 2), self.narrow(dim, size / 2, size / 2));
         let output = gated(x.array(), gate.array()).or_panic_in("glu");
-        record_many("glu", [&x, &gate], output, [Save::Input(1), Output], |grad, [gate, y], _| {
+        let rule = lifted(|grad, [gate, y]: [Tensor; 2], _| {
             [Some(&grad * gate.sigmoid()), Some(grad * y * (-gate).sigmoid())]
-        })
+        });
+        record_many("glu", [&x, &gate], output, [Save::Input(1), Output], rule)
     }
 }

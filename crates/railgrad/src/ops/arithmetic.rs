@@ -1,18 +1,30 @@
 //! Arithmetic on broadcast operands.
 
 use super::elementwise::{each, elementwise};
-use crate::args::{Arg, arg};
+use super::widen::{lifted, widen, widened};
+use crate::args::{Arg, admit, admit_to_arithmetic, arg};
 use crate::autograd::Save::{Input, InputFor, Output};
-use crate::autograd::{Gradient, to_both};
+use crate::autograd::{Gradient, is_grad_enabled, to_both};
 use crate::backend::binary::{Binary, binary};
 use crate::backend::dtype::floating;
-use crate::backend::{self, Array, DType, Result, Scalar, ensure, ternary};
+use crate::backend::{self, Array, DType, Result, Scalar, ensure, shape, ternary};
 use crate::failure::Outcome;
 use crate::{Operand, Tensor};
 
 #[inline]
 pub(super) fn kernel(op: Binary) -> impl FnOnce([backend::Input; 2], DType) -> Result<Array> {
     move |[a, b], dtype| binary(op, a, b, if op == Binary::Div { floating(dtype) } else { dtype })
+}
+
+/// As [`kernel`], for an op that does not commute with wrapping. It takes a number beside integers
+/// by its value, which must be an `i64`.
+fn unwrapped(op: Binary) -> impl FnOnce([backend::Input; 2], DType) -> Result<Array> {
+    move |operands, dtype| {
+        if let (false, backend::Input::Scalar(number)) = (dtype.is_float(), &operands[1]) {
+            admit(*number, DType::I64)?;
+        }
+        kernel(op)(operands, dtype)
+    }
 }
 
 #[track_caller]
@@ -33,20 +45,31 @@ pub(super) fn sub(a: Arg, b: Arg) -> Result<Tensor> {
 pub(super) fn mul(a: Arg, b: Arg) -> Result<Tensor> {
     let saves = [InputFor(0, 1), InputFor(1, 0)];
     elementwise("mul", [a, b], kernel(Binary::Mul), saves, |grad, [a, b], needs| {
-        let times = |grad, other| Gradient::product(grad, other, std::ops::Mul::mul);
+        // The engine lifts a plain product itself, and only where that is summed.
+        let multiply =
+            |grad, other| if is_grad_enabled() { widen(grad) * other } else { grad * other };
+        let times = |grad, other| Gradient::product(grad, other, multiply);
         each(grad, needs, |grad| times(grad, b), |grad| times(grad.clone(), a))
     })
 }
 
 #[track_caller]
 pub(super) fn div(a: Arg, b: Arg) -> Result<Tensor> {
-    elementwise(
-        "div",
-        [a, b],
-        kernel(Binary::Div),
-        [InputFor(0, 1), Input(1)],
-        |grad, [a, b], needs| each(grad, needs, |grad| grad / &b, |grad| -(a / &b / &b * grad)),
-    )
+    // The dividend's gradient is a single step, unless it is summed or is of a wider dtype.
+    let is_final =
+        b.tensor().is_none() || a.dtype() == b.dtype() && shape::broadcasts_to(b.dims(), a.dims());
+    let saves = [InputFor(0, 1), Input(1)];
+    elementwise("div", [a, b], kernel(Binary::Div), saves, move |grad, [a, b], needs| {
+        each(
+            grad,
+            needs,
+            |grad| if is_final { grad / &b } else { widen(grad) / &b },
+            |grad| {
+                let b = widened(&b);
+                -(widen(a) / &b / &b * grad)
+            },
+        )
+    })
 }
 
 /// A quotient that is rounded to a whole number, and so is flat almost everywhere.
@@ -55,7 +78,7 @@ fn rounded_div(name: &'static str, op: Binary, a: Arg, b: Arg) -> Tensor {
     let zeros = |grad: Tensor, []: [Tensor; 0], needs: [bool; 2]| {
         needs.map(|need| need.then(|| grad.zeros_like()))
     };
-    elementwise(name, [a, b], kernel(op), [], zeros).or_panic()
+    elementwise(name, [a, b], unwrapped(op), [], zeros).or_panic()
 }
 
 /// What is left of `a` after taking away `b` times their whole `quotient`.
@@ -67,8 +90,8 @@ fn rest(
     quotient: fn(&Tensor, Tensor) -> Tensor,
 ) -> Result<Tensor> {
     let saves = [InputFor(0, 1), InputFor(1, 1)];
-    elementwise(name, operands, kernel(op), saves, move |grad, [a, b], needs| {
-        each(grad, needs, |grad| grad, |grad| -(quotient(&a, b) * grad))
+    elementwise(name, operands, unwrapped(op), saves, move |grad, [a, b], needs| {
+        each(grad, needs, |grad| grad, |grad| -(quotient(&widen(a), widen(b)) * grad))
     })
 }
 
@@ -81,25 +104,30 @@ pub(super) fn rem(a: Arg, b: Arg) -> Result<Tensor> {
 fn lerp(operands: [Arg; 3]) -> Result<Tensor> {
     let kernel = |inputs, dtype| ternary::lerp(inputs, floating(dtype));
     let saves = [InputFor(0, 2), InputFor(1, 2), Input(2)];
-    elementwise("lerp", operands, kernel, saves, |grad, [start, end, weight], needs| {
+    let rule = lifted(|grad, [start, end, weight]: [Tensor; 3], needs: [bool; 3]| {
         let dtype = grad.dtype();
         [
             needs[0].then(|| &grad * (1.0 - weight.to_dtype(dtype))),
             needs[1].then(|| &grad * &weight),
             needs[2].then(|| (end.to_dtype(dtype) - start.to_dtype(dtype)) * &grad),
         ]
-    })
+    });
+    elementwise("lerp", operands, kernel, saves, rule)
 }
 
 #[track_caller]
 fn addcmul(operands: [Arg; 3], value: Scalar) -> Result<Tensor> {
-    let kernel = |inputs, dtype| ternary::add_product(inputs, value, dtype);
+    let kernel = |inputs, dtype| {
+        admit_to_arithmetic(value, dtype)?;
+        ternary::add_product(inputs, value, dtype)
+    };
     let saves = [InputFor(1, 2), InputFor(2, 1)];
-    elementwise("addcmul", operands, kernel, saves, move |grad, [b, c], needs| {
+    let rule = lifted(move |grad, [b, c]: [Tensor; 2], needs: [bool; 3]| {
         let through = |other: Tensor| &grad * other * value;
         let (to_b, to_c) = (needs[1].then(|| through(c)), needs[2].then(|| through(b)));
         [Some(grad), to_b, to_c]
-    })
+    });
+    elementwise("addcmul", operands, kernel, saves, rule)
 }
 
 #[track_caller]
@@ -108,40 +136,24 @@ fn pow(base: Arg, exponent: Arg) -> Result<Tensor> {
         let is_whole = base.dtype().is_float() || !matches!(power, Scalar::Int(..0));
         ensure!(is_whole, Value, "pow: {} integers have no negative power {power}", base.dtype());
         let power: f64 = power.to();
-        return elementwise(
-            "pow",
-            [base, exponent],
-            kernel(Binary::Pow),
-            [Input(0)],
-            move |grad, [x], _| {
-                [
-                    Some(if power == 0.0 {
-                        grad.zeros_like()
-                    } else {
-                        x.pow(power - 1.0) * power * grad
-                    }),
-                    None,
-                ]
-            },
-        );
+        let rule = lifted(move |grad, [x], _| match power {
+            0.0 => [Some(grad.zeros_like()), None],
+            _ => [Some(x.pow(power - 1.0) * power * grad), None],
+        });
+        return elementwise("pow", [base, exponent], unwrapped(Binary::Pow), [Input(0)], rule);
     }
     let saves = [Input(0), Input(1), Output];
-    elementwise(
-        "pow",
-        [base, exponent],
-        kernel(Binary::Pow),
-        saves,
-        |grad, [x, y, power], needs| {
-            let (x, y) = (x.to_dtype(power.dtype()), y.to_dtype(power.dtype()));
-            // Each formula is 0 times infinity just where the power is constant.
-            each(
-                grad,
-                needs,
-                |grad| y.eq(0).where_cond(0, x.pow(&y - 1) * &y * grad),
-                |grad| (x.eq(0) * y.ge(0)).where_cond(0, x.log() * &power) * grad,
-            )
-        },
-    )
+    let rule = lifted(|grad, [x, y, power]: [Tensor; 3], needs| {
+        let (x, y) = (x.to_dtype(power.dtype()), y.to_dtype(power.dtype()));
+        // Each formula is 0 times infinity just where the power is constant.
+        each(
+            grad,
+            needs,
+            |grad| y.eq(0).where_cond(0, x.pow(&y - 1) * &y * grad),
+            |grad| (x.eq(0) * y.ge(0)).where_cond(0, x.log() * &power) * grad,
+        )
+    });
+    elementwise("pow", [base, exponent], kernel(Binary::Pow), saves, rule)
 }
 
 #[track_caller]
@@ -152,7 +164,7 @@ fn add_scaled(a: Arg, b: Arg, alpha: Scalar) -> Result<Tensor> {
         ternary::add_scaled(a, b, backend::Input::Scalar(alpha), dtype)
     };
     elementwise("add_scaled", [a, b], kernel, [], move |grad, [], needs| {
-        each(grad, needs, |grad| grad, |grad| grad * alpha)
+        each(grad, needs, |grad| grad, |grad| widened(grad) * alpha)
     })
 }
 
@@ -238,7 +250,7 @@ impl Tensor {
         lerp([arg(self), arg(end), arg(weight)]).or_panic()
     }
 
-    /// `self + value * a * b` in one pass. Among integers, a float `value` is truncated.
+    /// `self + value * a * b` in one pass. Integers need a whole `value`.
     #[track_caller]
     pub fn addcmul(&self, a: &Tensor, b: &Tensor, value: impl Into<Scalar>) -> Tensor {
         addcmul([arg(self), arg(a), arg(b)], value.into()).or_panic()

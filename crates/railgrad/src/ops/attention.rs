@@ -1,7 +1,7 @@
 //! Scaled dot-product attention.
 
 use super::floats::check_floats;
-use super::statistics::widened;
+use super::widen::widened;
 use crate::args::{Arg, arg};
 use crate::autograd::Save::{Input, Value};
 use crate::autograd::{Recording, is_grad_enabled};

@@ -1,6 +1,6 @@
 //! Whether two tensors are equal or close, and an assertion that says where they are not.
 
-use crate::args::{Arg, arg, common_dtype, unravel};
+use crate::args::{Arg, Place, arg, common_dtype, is_whole, place, unravel};
 use crate::backend::logic::{Tolerance, is_close};
 use crate::backend::{DType, Result};
 use crate::failure::Outcome;
@@ -47,7 +47,12 @@ impl CloseOptions {
 }
 
 fn isclose(operands: [Arg; 2], options: CloseOptions) -> Result<Tensor> {
-    let dtype = common_dtype(&operands)?;
+    let mut dtype = common_dtype(&operands)?;
+    // Integers are not rounded to `f32` for the sake of a number, nor is that wrapped.
+    if let (false, Arg::Number(number)) = (operands[0].dtype().is_float(), &operands[1]) {
+        let is_exact = is_whole(*number) && place(*number, DType::I64) == Place::Inside;
+        dtype = if is_exact && operands[0].dtype() != DType::U64 { DType::I64 } else { DType::F64 };
+    }
     let [a, b] = operands.map(Arg::into_input);
     is_close(a, b, options.or((1e-5, 1e-8)), dtype).map(Tensor::from_array)
 }
@@ -67,11 +72,12 @@ fn usual_tolerances(dtype: DType) -> (f64, f64) {
 fn mismatch(got: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Result<Option<String>> {
     let is_float = got.dtype().is_float();
     let (a, b) = (got.array().into(), expected.array().into());
-    let mut close = Tensor::from_array(is_close(a, b, tolerance, DType::F64)?);
     let wide = if is_float { DType::F64 } else { DType::I64 };
+    let judged_in = if got.dtype() == DType::U64 { DType::F64 } else { wide };
+    let mut close = Tensor::from_array(is_close(a, b, tolerance, judged_in)?);
     let [got_wide, expected_wide] = [got, expected].map(|x| x.detach().to_dtype(wide).flatten());
     if !is_float && tolerance.rtol == 0.0 && tolerance.atol == 0.0 {
-        // An `f64` cannot tell all integers apart.
+        // An `f64` cannot tell all `u64`s apart.
         close = got_wide.eq(&expected_wide);
     }
     let far = !close.flatten();

@@ -4,10 +4,11 @@
 //! an index that is broadcast along the other dims, which the kernels take for rows.
 
 use super::view::reshape;
-use crate::args::{Arg, arg, lenient_dim_of};
+use super::widen::{is_half, widen};
+use crate::args::{Arg, admit, admit_to_arithmetic, arg, lenient_dim_of};
 use crate::autograd::{Recording, Save, part, record};
 use crate::backend::index::{self, Combine};
-use crate::backend::{Array, Layout, Result, Scalar, Sizes, dtype, ensure, shape};
+use crate::backend::{Array, DType, Layout, Result, Scalar, Sizes, dtype, ensure, shape};
 use crate::failure::Outcome;
 use crate::{Dim, Operand, Tensor};
 
@@ -33,7 +34,7 @@ pub(super) fn put(
     combine: Combine,
 ) -> Result<Tensor> {
     let recording = Recording::begin(&[arg(&target), source.borrow()], [Save::Value(index)]);
-    let source = source.into_tensor(target.dtype())?;
+    let source = source.into_tensor(number_dtype(target.dtype(), combine))?;
     let output = index::scatter(target.into_array(), dim, index, source.array(), combine)?;
     Ok(recording.finish(name, output, move |grad, [index], needs| {
         let taken = needs[1].then(|| take(name, &grad, dim, index.array()).or_panic_in(name));
@@ -53,11 +54,28 @@ fn with_a_dim(x: &Tensor) -> Tensor {
     if x.rank() == 0 { x.unsqueeze(0) } else { x.clone() }
 }
 
-pub(super) fn check_source_dtype(x: &Tensor, source: &Arg) -> Result<()> {
-    let (own, given) = (x.dtype(), source.dtype());
-    let fits = source.tensor().is_none() || own == given;
-    ensure!(fits, DType, "needs one dtype, but got a source of {given} for a tensor of {own}");
-    Ok(())
+/// The dtype that a number takes on its way into a tensor of `dtype`. A term keeps its digits.
+fn number_dtype(dtype: DType, combine: Combine) -> DType {
+    if combine == Combine::Add && is_half(dtype) { DType::F32 } else { dtype }
+}
+
+/// Checks that `source` can be put into `x`, and gives the dtype in which it is.
+pub(super) fn check_source(x: &Tensor, source: &Arg, combine: Combine) -> Result<DType> {
+    let own = x.dtype();
+    if let &Arg::Number(number) = source {
+        match combine {
+            Combine::Replace => admit(number, own)?,
+            Combine::Add => admit_to_arithmetic(number, own)?,
+        }
+        return Ok(number_dtype(own, combine));
+    }
+    let given = source.dtype();
+    ensure!(
+        own == given,
+        DType,
+        "needs one dtype, but got a source of {given} for a tensor of {own}"
+    );
+    Ok(own)
 }
 
 #[track_caller]
@@ -81,7 +99,7 @@ fn scatter(
     combine: Combine,
 ) -> Result<Tensor> {
     let (dim, steps) = (lenient_dim_of(dim, x.dims())?, index::widened(with_a_dim(index).array())?);
-    check_source_dtype(x, &source)?;
+    check_source(x, &source, combine)?;
     if index.numel() == 0 {
         // As in PyTorch, an empty index may have any shape. The source stays on the graph.
         let output = x.array().clone();
@@ -138,10 +156,16 @@ fn index_select(x: &Tensor, dim: i64, index: &Tensor) -> Result<Tensor> {
 }
 
 #[track_caller]
-fn index_add(x: &Tensor, dim: i64, index: &Tensor, source: &Tensor) -> Result<Tensor> {
+fn index_add(
+    x: &Tensor,
+    dim: i64,
+    index: &Tensor,
+    source: &Tensor,
+    alpha: Scalar,
+) -> Result<Tensor> {
     let (dim, target) = (lenient_dim_of(dim, x.dims())?, with_a_dim(x));
     let (steps, terms) = (spread(index.array(), dim, target.dims())?, with_a_dim(source));
-    check_source_dtype(x, &arg(source))?;
+    check_source(x, &arg(source), Combine::Add)?;
     ensure!(
         source.rank() == x.rank() && shape::same(terms.dims(), steps.dims()),
         Shape,
@@ -152,7 +176,7 @@ fn index_add(x: &Tensor, dim: i64, index: &Tensor, source: &Tensor) -> Result<Te
     );
     reshape(
         "index_add",
-        &put("index_add", target, dim, &steps, arg(terms), Combine::Add)?,
+        &put("index_add", target, dim, &steps, arg(scaled(terms, alpha)?), Combine::Add)?,
         x.dims(),
     )
 }
@@ -191,10 +215,10 @@ impl Tensor {
     /// As [`index_add`](Self::index_add), but arguments that do not fit are an `Err`.
     #[track_caller]
     pub fn try_index_add(&self, dim: impl Dim, index: &Tensor, source: &Tensor) -> Result<Tensor> {
-        index_add(self, dim.signed(), index, source).in_op("index_add")
+        index_add(self, dim.signed(), index, source, 1.into()).in_op("index_add")
     }
 
-    /// [`index_add`](Self::index_add) of `alpha * source`. For integers, `alpha` is cast to their dtype.
+    /// [`index_add`](Self::index_add) of `alpha * source`. Integers need a whole `alpha`.
     #[track_caller]
     pub fn index_add_scaled(
         &self,
@@ -203,7 +227,7 @@ impl Tensor {
         source: &Tensor,
         alpha: impl Into<Scalar>,
     ) -> Tensor {
-        self.index_add(dim, index, &scaled(source.clone(), alpha.into()).or_panic_in("index_add"))
+        index_add(self, dim.signed(), index, source, alpha.into()).or_panic_in("index_add")
     }
 
     /// For each element of `index`, the one of this tensor at the same place but for that step of
@@ -272,14 +296,15 @@ impl Tensor {
     }
 }
 
-/// `factor * x` in the dtype of `x`. As in PyTorch, integers truncate the factor.
+/// `factor * x` in the dtype of `x`, or for a half in `f32`.
 #[track_caller]
 pub(super) fn scaled(x: Tensor, factor: Scalar) -> Result<Tensor> {
     let dtype = x.dtype();
     dtype::computing(dtype)?;
+    admit_to_arithmetic(factor, dtype)?;
     Ok(match factor.to::<f64>() {
         1.0 => x,
-        _ if dtype.is_float() => x * factor,
-        _ => x * Tensor::full_with([], factor, dtype),
+        _ if dtype.is_float() => widen(x) * factor,
+        _ => x * arg(factor).into_tensor(dtype)?,
     })
 }

@@ -2,7 +2,7 @@
 //!
 //! The dims that they address are seen as one, and the indices as a list of its steps.
 
-use super::gather::{check_source_dtype, put, spread, take_slices};
+use super::gather::{check_source, put, spread, take_slices};
 use super::join::borrowed;
 use super::mask::check_mask;
 use super::slice::assignable;
@@ -98,10 +98,10 @@ impl Picks {
 
 #[track_caller]
 fn index_put(x: &Tensor, indices: &[&Tensor], value: Arg, accumulate: bool) -> Result<Tensor> {
-    check_source_dtype(x, &value)?;
-    let picks = Picks::new(indices, x.dims())?;
     let combine = if accumulate { Combine::Add } else { Combine::Replace };
-    picks.write("index_put", x.clone(), picks.writing("index_put", value, x.dtype())?, combine)
+    let dtype = check_source(x, &value, combine)?;
+    let picks = Picks::new(indices, x.dims())?;
+    picks.write("index_put", x.clone(), picks.writing("index_put", value, dtype)?, combine)
 }
 
 #[track_caller]

@@ -17,6 +17,7 @@ fn masked_fill(name: &'static str, x: &Tensor, mask: &Tensor, value: Arg) -> Res
     check_mask(mask)?;
     let dims = value.dims();
     ensure!(dims.is_empty(), Shape, "the value must be 0-d, but its shape is {dims:?}");
+    value.admit(x.dtype())?;
     let recording = Recording::begin(&[arg(x), value.borrow()], [Save::Value(mask.array())]);
     let output =
         ternary::select(mask.array().into(), value.into_input(), x.array().into(), x.dtype())?;
@@ -46,7 +47,7 @@ fn triangle(
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// A copy with `value` where the bool `mask` holds. The two broadcast, and `value`, a number or
-    /// a 0-d tensor, is cast to this tensor's dtype.
+    /// a 0-d tensor, must fit this tensor's dtype.
     ///
     /// ```
     /// # use railgrad::Tensor;

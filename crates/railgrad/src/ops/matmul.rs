@@ -1,6 +1,7 @@
 //! Matrix products.
 
 use super::view::reshape;
+use super::widen::widened;
 use crate::Tensor;
 use crate::args::{Arg, arg};
 use crate::autograd::Save::InputFor;
@@ -115,7 +116,7 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
             bias.shape()
         );
         if weight.rank() == 1 || bias.rank() > 1 {
-            return linear(x, weight, None)?.try_add(bias);
+            return Ok(linear(&widened(x), weight, None)?.try_add(bias)?.to_dtype(dtype));
         }
     }
     // The product joins the leading dims of a contiguous input by itself.

@@ -38,6 +38,7 @@ mod statistics;
 mod transcendental;
 mod unary;
 mod view;
+mod widen;
 mod window;
 
 pub use activation::{GeluApproximation, SoftplusOptions};

@@ -1,5 +1,6 @@
 //! Growing and cropping a tensor at its edges.
 
+use crate::args::admit;
 use crate::autograd::{expand, part, record};
 use crate::backend::{Layout, Result, Scalar, Sizes, copy, ensure, error, shape};
 use crate::failure::Outcome;
@@ -38,7 +39,7 @@ impl PadOptions {
         Self { mode, ..self }
     }
 
-    /// The value of [`PadMode::Constant`]. It is cast to the tensor's dtype.
+    /// The value of [`PadMode::Constant`]. It must fit the tensor's dtype.
     pub fn value(self, value: impl Into<Scalar>) -> Self {
         Self { value: Some(value.into()), ..self }
     }
@@ -148,6 +149,7 @@ fn pad(x: &Tensor, list: &[i64], PadOptions { mode, value }: PadOptions) -> Resu
     let margins: Vec<Margins> = pairs.iter().zip((0..x.rank()).rev()).map(margin).collect();
     let value = value.unwrap_or(0.into());
     if mode == PadMode::Constant {
+        admit(value, x.dtype())?;
         return constant(x, &margins, value);
     }
     ensure!(!value.to::<bool>(), Value, "{mode:?} takes no value, but got {value}");

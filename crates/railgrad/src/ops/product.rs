@@ -2,13 +2,14 @@
 
 use super::einsum::{MAX_LABELS, Term, contract};
 use super::gather::scaled;
+use super::widen::widened;
 use crate::args::dims_of;
 use crate::backend::dtype::computing;
 use crate::backend::{Result, Scalar, Sizes, ensure, shape};
 use crate::failure::Outcome;
 use crate::{Dims, Tensor};
 
-/// The factors of [`Tensor::addmm_with`]. They are cast to the dtype of integer tensors.
+/// The factors of [`Tensor::addmm_with`]. Integer tensors need whole ones.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 #[non_exhaustive]
@@ -61,16 +62,13 @@ fn addmm(x: &Tensor, a: &Tensor, b: &Tensor, options: AddmmOptions) -> Result<Te
     let fits = shape::broadcasts_to(x.dims(), &dims);
     ensure!(fits, Shape, "cannot add shape {} to a product of shape {dims:?}", x.shape());
 
-    let (AddmmOptions { beta, alpha }, wide) = (options, computing(dtype)?);
+    let AddmmOptions { beta, alpha } = options;
+    computing(dtype)?;
     if [beta, alpha].map(Scalar::to::<f64>) == [1.0; 2] && x.rank() < 2 && dtype.is_float() {
         return Ok(a.linear(&b.t(), Some(x)));
     }
     // Halves are rounded once, at the end.
-    let [x, a, b] = if dtype.is_float() {
-        [x.to_dtype(wide), a.to_dtype(wide), b.to_dtype(wide)]
-    } else {
-        [x, a, b].map(Tensor::clone)
-    };
+    let [x, a, b] = [widened(x), widened(a), widened(b)];
     let added =
         if beta.to::<bool>() { scaled(x, beta)? } else { x.masked_fill(&Tensor::from(true), 0) };
     Ok((scaled(a.try_matmul(&b)?, alpha)? + added).to_dtype(dtype))

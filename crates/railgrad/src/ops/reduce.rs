@@ -4,9 +4,9 @@ use super::floats::check_floats;
 use crate::args::{dims_of, lenient_dim_of};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{expand, record};
-use crate::backend::binary::{Binary, binary};
 use crate::backend::extremes::arg_extreme;
 use crate::backend::reduce::{Reduction, reduce};
+use crate::backend::statistics::divided_sum;
 use crate::backend::{self, Array, DType, Result, Sizes, copy, ensure};
 use crate::failure::Outcome;
 use crate::{Dim, Dims, Tensor};
@@ -77,21 +77,28 @@ impl Reduced {
 #[track_caller]
 fn sum(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     let over = Reduced::new(x, list, keepdim)?;
-    let dtype = if x.dtype().is_float() { x.dtype() } else { DType::I64 };
-    backend::dtype::computing(x.dtype())?;
-    let sum = copy::into_dtype(reduce(Reduction::Sum, x.array(), &over.dims, dtype)?, dtype)?;
+    let sum = if x.dtype().is_float() {
+        copy::into_dtype(divided_sum(x.array(), &over.dims, 1.0)?, x.dtype())?
+    } else {
+        backend::dtype::computing(x.dtype())?;
+        reduce(Reduction::Sum, x.array(), &over.dims, DType::I64)?
+    };
     Ok(record("sum", x, over.shaped(sum), [], move |grad, []| over.spread(&grad)))
 }
 
 #[track_caller]
 fn mean(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
-    let (over, dtype) = (Reduced::new(x, list, keepdim)?, x.dtype());
+    let over = Reduced::new(x, list, keepdim)?;
+    let count = over.count() as f64;
+    sum_divided(x, over, count)
+}
+
+/// The sum of floats divided by `divisor`, which is right wherever it fits, even if the sum does not.
+#[track_caller]
+pub(super) fn sum_divided(x: &Tensor, over: Reduced, divisor: f64) -> Result<Tensor> {
     check_floats([x])?;
-    let sum = backend::Input::Owned(reduce(Reduction::Sum, x.array(), &over.dims, dtype)?);
-    let mean = binary(Binary::Div, sum, backend::Input::Scalar(over.count().into()), dtype)?;
-    Ok(record("mean", x, over.shaped(mean), [], move |grad, []| {
-        over.spread(&(grad / over.count()))
-    }))
+    let mean = copy::into_dtype(divided_sum(x.array(), &over.dims, divisor)?, x.dtype())?;
+    Ok(record("mean", x, over.shaped(mean), [], move |grad, []| over.spread(&(grad / divisor))))
 }
 
 #[track_caller]
@@ -136,7 +143,8 @@ pub(super) fn position_of_extreme(
 impl Tensor {
     /// The sum of all elements. Integers and bools give `i64`.
     ///
-    /// Terms are added as a tree, and half types in `f32`, so a long sum does not drift.
+    /// Terms are added as a tree, and half types in `f32`, so a long sum does not drift. Nor
+    /// does a sum of floats that fits overflow on the way.
     #[track_caller]
     pub fn sum(&self) -> Tensor {
         self.sum_dims((), false)

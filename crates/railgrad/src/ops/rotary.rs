@@ -1,6 +1,7 @@
 //! Rotary position embedding: pairs of features, turned by angles.
 
 use super::floats::check_floats;
+use super::widen::widened;
 use crate::autograd::Save::{Input, InputFor};
 use crate::autograd::record_many;
 use crate::backend::{Result, ensure, rotary::rotate, shape};
@@ -53,7 +54,7 @@ fn rotary(inputs @ [x, cos, sin]: [&Tensor; 3], options: RotaryOptions) -> Resul
     let output = rotate(x.array(), [cos.array(), sin.array()], options.interleaved)?;
     let saves = [InputFor(0, 1), InputFor(0, 2), Input(1), Input(2)];
     Ok(record_many("rotary", inputs, output, saves, move |grad, [x, same_x, cos, sin], needs| {
-        let sides = |x: &Tensor| (options.sides(&grad), options.sides(x));
+        let sides = |x: &Tensor| (options.sides(&widened(&grad)), options.sides(x));
         [
             needs[0].then(|| grad.rotary_with(&cos, &-sin, options)),
             needs[1].then(|| sides(&x)).map(|([g, h], [a, b])| g * a + h * b),

@@ -1,5 +1,6 @@
 //! Random tensors and dropout. They draw from the thread's [`Generator`].
 
+use crate::args::{Place, admit, place};
 use crate::autograd::record;
 use crate::backend::random::Stream;
 use crate::backend::{Array, DType, Result, Shape, dtype, ensure};
@@ -83,7 +84,7 @@ impl Tensor {
     #[track_caller]
     pub fn uniform_with(low: f64, high: f64, shape: impl Into<Shape>, dtype: DType) -> Tensor {
         let wide = wide(dtype).or_panic_in("uniform");
-        let is_finite = |x: f64| Tensor::full_with([1], x, dtype).item::<f64>().is_finite();
+        let is_finite = |x: f64| x.is_finite() && place(x.into(), dtype) == Place::Inside;
         assert!(
             low <= high && [low, high, high - low].into_iter().all(is_finite),
             "uniform: {low:?}..{high:?} is not a finite range of {dtype}"
@@ -121,11 +122,12 @@ impl Tensor {
     /// Normal floats of `dtype`, of the given mean and standard deviation.
     ///
     /// # Panics
-    /// If `std` is negative or NaN.
+    /// If `std` is negative or NaN, or it or `mean` does not fit `dtype`.
     #[track_caller]
     pub fn normal_with(mean: f64, std: f64, shape: impl Into<Shape>, dtype: DType) -> Tensor {
         assert!(std >= 0.0, "normal: the standard deviation must be at least 0, but is {std}");
         let standard = sampled("normal", |stream| stream.normal(shape.into().dims(), wide(dtype)?));
+        [mean, std].into_iter().try_for_each(|x| admit(x.into(), dtype)).or_panic_in("normal");
         (standard * std + mean).to_dtype(dtype)
     }
 

@@ -1,14 +1,14 @@
 //! Running sums, products and differences, and the product of all, whose gradient is built on them.
 
 use super::reduce::Reduced;
-use super::statistics::widened;
+use super::widen::{is_half, widened};
 use crate::args::{dim_of, inverse_order, lenient_dim_of};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{is_grad_enabled, record, record_many};
 use crate::backend::dtype::computing;
 use crate::backend::reduce::{Reduction, reduce};
 use crate::backend::scan::{self as kernels, Running};
-use crate::backend::{DType, Result, Sizes, copy, shape};
+use crate::backend::{DType, Result, Sizes, shape, statistics};
 use crate::failure::Outcome;
 use crate::{Dim, Dims, Tensor};
 
@@ -35,7 +35,10 @@ fn accumulate(op: Running, x: &Tensor, dim: i64) -> Result<Tensor> {
 /// The gradient of `x`, whose running products are `y`: for each element, the product before it
 /// times the weighted products after it. Nothing is divided, so zeros are no special case.
 fn cumprod_backward(grad: &Tensor, x: &Tensor, y: &Tensor, dim: usize) -> Tensor {
-    recurrence(&widened(x), grad, dim, true) * delayed(y, dim, 1.0)
+    let wide = widened(x);
+    // A half may have lost a product that later factors bring back into its range.
+    let y = if is_half(x.dtype()) { &wide.cumprod(dim) } else { y };
+    recurrence(&wide, grad, dim, true) * delayed(y, dim, 1.0)
 }
 
 /// See [`kernels::recurrence`]. Its gradient is the recurrence in the other direction.
@@ -59,27 +62,26 @@ fn delayed(x: &Tensor, dim: usize, first: f64) -> Tensor {
 #[track_caller]
 fn prod(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     let over = Reduced::new(x, list, keepdim)?;
-    let dtype = if x.dtype().is_float() { x.dtype() } else { DType::I64 };
-    computing(x.dtype())?;
-    let product = reduce(Reduction::Prod, x.array(), &over.dims, dtype)?;
-    let product = over.shaped(copy::into_dtype(product, dtype)?);
-    Ok(record("prod", x, product, [Input(0), Output], move |grad, [x, y]| {
+    if !x.dtype().is_float() {
+        computing(x.dtype())?;
+        let product = reduce(Reduction::Prod, x.array(), &over.dims, DType::I64)?;
+        return Ok(Tensor::from_array(over.shaped(product)));
+    }
+    let product = over.shaped(statistics::product(x.array(), &over.dims)?);
+    let wide = record("prod", x, product, [Input(0), Output], move |grad, [x, y]| {
         let (x, grad) = (widened(&x), over.unreduced(&grad));
         // A product with all its digits had no zero factor, and can be divided by each.
         if !is_grad_enabled() && is_normal(&y) {
-            return widened(&over.unreduced(&y)) / x * grad;
+            return over.unreduced(&y) / x * grad;
         }
         product_of_the_others(&x, &over) * grad
-    }))
+    });
+    Ok(wide.to_dtype(x.dtype()))
 }
 
 /// Whether all elements are finite, and large enough to have every digit of their dtype.
 fn is_normal(x: &Tensor) -> bool {
-    let least = match x.dtype() {
-        DType::F16 => crate::f16::MIN_POSITIVE.into(),
-        DType::F64 => f64::MIN_POSITIVE,
-        _ => f32::MIN_POSITIVE.into(),
-    };
+    let least = if x.dtype() == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
     (x.isfinite() & x.abs().ge(least)).all().item()
 }
 

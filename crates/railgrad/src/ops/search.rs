@@ -1,10 +1,24 @@
 //! Ops that give indices, or turn them into masks and counts.
 
-use crate::args::{Arg, arg, common_dtype};
+use crate::args::{Arg, arg, common_dtype, whole};
+use crate::backend::dtype::{computing, promote};
 use crate::backend::index::{self, Combine};
-use crate::backend::{Array, DType, Result, copy, ensure, error, shape};
+use crate::backend::{Array, DType, Result, Scalar, copy, ensure, error, shape};
 use crate::failure::Outcome;
 use crate::{Dim, Operand, Tensor};
+
+/// The `i64` and the side that find the place of `number` among integers.
+fn among_integers(number: Scalar, right: bool) -> (i64, bool) {
+    if number.to::<f64>().is_nan() {
+        return (i64::MAX, true);
+    }
+    let value = whole(number, if right { f64::floor } else { f64::ceil });
+    match i64::try_from(value) {
+        Ok(value) => (value, right),
+        Err(_) if value < 0 => (i64::MIN, false),
+        Err(_) => (i64::MAX, true),
+    }
+}
 
 fn searchsorted(sorted: &Tensor, values: Arg, right: bool) -> Result<Array> {
     let (rows, dims) = (sorted.dims(), values.dims());
@@ -19,9 +33,22 @@ fn searchsorted(sorted: &Tensor, values: Arg, right: bool) -> Result<Array> {
         "a sequence of shape {rows:?} must be 1-d, or differ from values of shape {dims:?} only in \
          the last dim"
     );
-    let dtype = common_dtype(&[arg(sorted), values.borrow()])?;
-    // A number is not rounded or wrapped to a narrow dtype before it is compared.
-    let dtype = if values.tensor().is_none() && dtype.is_integer() { DType::I64 } else { dtype };
+    let own = sorted.dtype();
+    if own == DType::U64 && values.tensor().is_none() {
+        computing(own)?;
+    }
+    let (values, right, dtype) = match values {
+        Arg::Number(number) if !own.is_float() => {
+            let (value, right) = among_integers(number, right);
+            (arg(value), right, DType::I64)
+        }
+        _ => {
+            let common = common_dtype(&[arg(sorted), values.borrow()])?;
+            // A 0-d integer is not wrapped to a narrower dtype.
+            let dtype = if common.is_float() { common } else { promote(own, values.dtype())? };
+            (values, right, dtype)
+        }
+    };
     let values = copy::into_dtype(values.into_tensor(dtype)?.into_array(), dtype)?;
     index::searchsorted(&copy::into_dtype(sorted.array().clone(), dtype)?, &values, right)
 }

@@ -100,6 +100,7 @@ pub(super) fn assignable<'a>(
         value = arg(reshape(name, tensor, own)?);
     }
     target.check_assignment(dims, &value, target.dtype())?;
+    value.admit(target.dtype())?;
     // It may be a view of the target, all of which would be copied for its sake.
     if let Arg::Owned(tensor) = &value
         && !target.array().is_writable()

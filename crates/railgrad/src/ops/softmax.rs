@@ -1,6 +1,7 @@
 //! Softmax and its logarithm.
 
 use super::floats::check_floats;
+use super::widen::widen;
 use crate::args::lenient_dim_of;
 use crate::autograd::Save::Output;
 use crate::autograd::{is_grad_enabled, record};
@@ -27,6 +28,7 @@ fn softmax(x: &Tensor, dim: i64) -> Result<Tensor> {
         [Output],
         move |grad, [y]| {
             if is_grad_enabled() {
+                let [grad, y] = [grad, y].map(widen);
                 return (&grad - (&grad * &y).sum_dims(dim, true)) * y;
             }
             Tensor::from_array(
@@ -49,6 +51,7 @@ fn log_softmax(x: &Tensor, dim: i64) -> Result<Tensor> {
         [Output],
         move |grad, [y]| {
             if is_grad_enabled() {
+                let [grad, y] = [grad, y].map(widen);
                 return &grad - y.exp() * grad.sum_dims(dim, true);
             }
             Tensor::from_array(

@@ -1,14 +1,18 @@
 //! Reductions built on sums: spreads, norms, log-sum-exps, counts and quantifiers.
+//!
+//! The result for a half is recorded in `f32` and rounded afterwards. Its backward rule divides by
+//! it, and needs it even where the half overflows.
 
 use super::floats::check_floats;
 use super::reduce::Reduced;
+use super::widen::widen;
 use crate::autograd::Save::{Input, Output, Value};
 use crate::autograd::record;
 use crate::backend::dtype::{computing, floating};
-use crate::backend::unary::{Elementary, elementary};
-use crate::backend::{self, DType, Result, copy, statistics as kernels};
+use crate::backend::{DType, Result, copy, statistics as kernels};
 use crate::failure::Outcome;
 use crate::{Dims, Tensor};
+use std::ops::Range;
 
 /// The options of [`Tensor::var_with`] and [`Tensor::std_with`].
 #[derive(Clone, Copy, Debug)]
@@ -43,15 +47,18 @@ fn over_floats(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Reduced> {
     Reduced::new(x, list, keepdim)
 }
 
-/// Floats in the type that they compute in, so that a backward rule rounds a half type only once.
-pub(super) fn widened(x: &Tensor) -> Tensor {
-    x.to_dtype(computing(x.dtype()).or_panic())
-}
+/// `x * grad / y`, or 0 where `y` is: the gradient that a root `y` has at its kink. The other two
+/// broadcast to `x`.
+fn times_ratio(x: Tensor, grad: Tensor, y: &Tensor) -> Tensor {
+    /// Dividing by a root outside of this could overflow or underflow before `x` makes up for it.
+    const MODERATE: Range<f64> = 1e-12..1e12;
 
-/// `grad / y`, or 0 where `y` is: the gradient that a root has at its kink.
-fn per_nonzero(grad: Tensor, y: &Tensor) -> Tensor {
     let is_zero = y.eq(0);
-    is_zero.where_cond(0, grad / is_zero.where_cond(1, y))
+    let divisor = is_zero.where_cond(1, y);
+    if kernels::any(divisor.array(), |root| !MODERATE.contains(&root)) {
+        return x / divisor * is_zero.where_cond(0, grad);
+    }
+    x * is_zero.where_cond(0, grad / divisor)
 }
 
 /// The variance, or with `root` the standard deviation.
@@ -59,20 +66,22 @@ fn per_nonzero(grad: Tensor, y: &Tensor) -> Tensor {
 fn spread(x: &Tensor, over: Reduced, options: VarOptions, root: bool) -> Result<Tensor> {
     let count = over.count() as f64;
     let divisor = if count == 0.0 { 0.0 } else { (count - options.correction).max(0.0) };
-    let (mean, mut result) = kernels::mean_and_variance(x.array(), &over.dims, divisor)?;
-    if root {
-        result = elementary(Elementary::Sqrt, backend::Input::Owned(result))?;
-    }
-    let result = over.shaped(copy::into_dtype(result, x.dtype())?);
+    let (mean, result) = kernels::mean_and_spread(x.array(), &over.dims, divisor, root)?;
+    let result = over.shaped(copy::into_dtype(result, computing(x.dtype())?)?);
     let (name, saves) = (if root { "std" } else { "var" }, [Input(0), Value(&mean), Output]);
-    Ok(record(name, x, result, saves, move |grad, [x, mean, y]| {
-        let (x, grad) = (widened(&x), widened(&grad));
+    let wide = record(name, x, result, saves, move |grad, [x, mean, y]| {
+        let x = widen(x);
         // The saved mean is a constant, and rounded. Centring again mends both.
         let shifted = &x - over.unreduced(&mean.to_dtype(x.dtype()));
         let offset = shifted.mean_dims(&over.dims, true);
-        let scale = if root { per_nonzero(grad, &y) } else { grad * 2 };
-        (shifted - offset) * over.unreduced(&(scale / divisor))
-    }))
+        let deviations = shifted - offset;
+        let grad = over.unreduced(&grad);
+        match root {
+            true => times_ratio(deviations, grad / divisor, &over.unreduced(&y)),
+            false => deviations * (grad * 2 / divisor),
+        }
+    });
+    Ok(wide.to_dtype(x.dtype()))
 }
 
 #[track_caller]
@@ -92,11 +101,11 @@ fn norm(x: &Tensor, order: f64, list: &[i64], keepdim: bool) -> Result<Tensor> {
         return Ok(extreme(&x.abs(), list, keepdim));
     }
     let norm = over.shaped(kernels::norm(x.array(), &over.dims, order)?);
-    Ok(record(NAME, x, norm, [Input(0), Output], move |grad, [x, y]| {
-        let [grad, y] = [grad, y].map(|result| widened(&over.unreduced(&result)));
+    let wide = record(NAME, x, norm, [Input(0), Output], move |grad, [x, y]| {
+        let [grad, y] = [grad, y].map(|result| over.unreduced(&result));
         match order {
             1.0 => x.sign() * grad,
-            2.0 => x * per_nonzero(grad, &y),
+            2.0 => times_ratio(x, grad, &y),
             _ => {
                 let ratio = x.abs() / y.eq(0).where_cond(1, &y);
                 let is_flat = x.eq(0) | y.eq(0);
@@ -104,20 +113,23 @@ fn norm(x: &Tensor, order: f64, list: &[i64], keepdim: bool) -> Result<Tensor> {
                 is_flat.where_cond(0, slope * grad)
             }
         }
-    }))
+    });
+    Ok(wide.to_dtype(x.dtype()))
 }
 
 #[track_caller]
 fn logsumexp(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     let over = Reduced::new(x, list, keepdim)?;
-    let result = over.shaped(kernels::logsumexp(x.array(), &over.dims, floating(x.dtype()))?);
-    Ok(record("logsumexp", x, result, [Input(0), Output], move |grad, [x, y]| {
+    let dtype = floating(x.dtype());
+    let result = over.shaped(kernels::logsumexp(x.array(), &over.dims, computing(dtype)?)?);
+    let wide = record("logsumexp", x, result, [Input(0), Output], move |grad, [x, y]| {
         // These sum to 1 but for the rounding of `y`, which is large where `y` is.
-        let shares = (widened(&x) - over.unreduced(&y.detach())).exp();
+        let shares = (widen(x) - over.unreduced(&y.detach())).exp();
         let total = shares.sum_dims(&over.dims, true);
         // Beside an infinite element, whose share is NaN, the finite ones have none.
         shares * (over.unreduced(&grad) / total.isnan().where_cond(1, total))
-    }))
+    });
+    Ok(wide.to_dtype(dtype))
 }
 
 #[track_caller]
@@ -197,7 +209,7 @@ impl Tensor {
 
     /// The Euclidean length of all elements, which are floats. Where it is 0, so is its gradient.
     ///
-    /// Squares that would overflow or underflow `f32` are summed in `f64`.
+    /// A length that fits is right, even if the squares would overflow or underflow.
     #[track_caller]
     pub fn norm(&self) -> Tensor {
         self.norm_dims((), false)

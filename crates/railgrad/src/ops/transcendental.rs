@@ -1,6 +1,7 @@
 //! Exponentials, logarithms, trigonometric and hyperbolic functions, and their kin.
 
 use super::elementwise::{each, elementwise};
+use super::widen::lifted;
 use crate::args::{Arg, arg};
 use crate::autograd::Save::{Input, Output};
 use crate::backend::binary::{self, Bivariate};
@@ -75,7 +76,8 @@ fn one_less_square(x: Tensor) -> Tensor {
     (1.0 - &x) * (x + 1)
 }
 
-/// An op of two operands whose results are floats. `rule` gets them in the result's dtype.
+/// An op of two operands whose results are floats. `rule` gets them in the dtype that the result
+/// computes in.
 #[track_caller]
 fn bivariate(
     name: &'static str,
@@ -83,15 +85,16 @@ fn bivariate(
     operands: [Arg; 2],
     rule: impl Fn(Tensor, [Tensor; 2], [bool; 2]) -> [Option<Tensor>; 2] + Send + Sync + 'static,
 ) -> Tensor {
+    let rule = lifted(move |grad, operands: [Tensor; 2], needs| {
+        let operands = operands.map(|operand| operand.to_dtype(grad.dtype()));
+        rule(grad, operands, needs)
+    });
     elementwise(
         name,
         operands,
         |[a, b], dtype| binary::bivariate(op, a, b, floating(dtype)),
         [Input(0), Input(1)],
-        move |grad, operands, needs| {
-            let operands = operands.map(|operand| operand.to_dtype(grad.dtype()));
-            rule(grad, operands, needs)
-        },
+        rule,
     )
     .or_panic()
 }

@@ -1,10 +1,11 @@
 //! Functions of one element.
 
 use super::elementwise::elementwise;
+use super::widen::lifted;
 use crate::Tensor;
-use crate::args::Arg;
+use crate::args::{Arg, admit};
 use crate::autograd::Save::{Input, Output};
-use crate::autograd::{Save, cast, record};
+use crate::autograd::{Save, cast, record, record_many};
 use crate::backend::binary::{Binary, binary};
 use crate::backend::unary::{self, Class, Elementary, Unary};
 use crate::backend::{DType, bf16, f16};
@@ -68,7 +69,7 @@ impl Tensor {
         record(name, self, unary::unary(op, self.array().into()).or_panic_in(name), saves, rule)
     }
 
-    /// An op whose results are floats.
+    /// An op whose results are floats. Its `rule` gets halves widened.
     #[track_caller]
     pub(super) fn elementary<const K: usize>(
         &self,
@@ -77,12 +78,13 @@ impl Tensor {
         saves: [Save; K],
         rule: impl Fn(Tensor, [Tensor; K]) -> Tensor + Send + Sync + 'static,
     ) -> Tensor {
-        record(
+        let output = unary::elementary(op, self.array().into()).or_panic_in(name);
+        record_many(
             name,
-            self,
-            unary::elementary(op, self.array().into()).or_panic_in(name),
+            [self],
+            output,
             saves,
-            rule,
+            lifted(move |grad, saved, _| [Some(rule(grad, saved))]),
         )
     }
 
@@ -115,13 +117,13 @@ impl Tensor {
     /// `1 / sqrt(x)` of each element; integers give `f32`. Within 1.5 ULP.
     #[track_caller]
     pub fn rsqrt(&self) -> Tensor {
-        self.elementary("rsqrt", Elementary::Rsqrt, [Output], |grad, [y]| grad * -0.5 * y.pow(3))
+        self.elementary("rsqrt", Elementary::Rsqrt, [Output], |grad, [y]| grad * -0.5 * &y * &y * y)
     }
 
     /// `1 / x` of each element, correctly rounded; integers give `f32`.
     #[track_caller]
     pub fn reciprocal(&self) -> Tensor {
-        let rule = |grad: Tensor, [y]: [Tensor; 1]| -(y.square() * grad);
+        let rule = |grad: Tensor, [y]: [Tensor; 1]| -(grad * &y * y);
         self.elementary("reciprocal", Elementary::Reciprocal, [Output], rule)
     }
 
@@ -130,7 +132,8 @@ impl Tensor {
     pub fn square(&self) -> Tensor {
         let dtype = if self.dtype() == DType::Bool { DType::I64 } else { self.dtype() };
         let square = binary(Binary::Mul, self.array().into(), self.array().into(), dtype);
-        record("square", self, square.or_panic_in("square"), [Input(0)], |grad, [x]| grad * x * 2)
+        let rule = lifted(|grad, [x]: [Tensor; 1], _| [Some(grad * x * 2)]);
+        record_many("square", [self], square.or_panic_in("square"), [Input(0)], rule)
     }
 
     /// Each element rounded down. The gradient is 0.
@@ -183,7 +186,7 @@ impl Tensor {
         self.nan_to_num_with(NanToNumOptions::new())
     }
 
-    /// [`nan_to_num`](Self::nan_to_num) with other replacements.
+    /// [`nan_to_num`](Self::nan_to_num) with other replacements, which must fit the dtype.
     ///
     /// ```
     /// # use railgrad::{NanToNumOptions, Tensor};
@@ -201,6 +204,7 @@ impl Tensor {
         };
         let NanToNumOptions { nan, posinf, neginf } = options;
         let numbers = [nan, posinf.unwrap_or(largest), neginf.unwrap_or(-largest)];
+        numbers.iter().try_for_each(|&x| admit(x.into(), self.dtype())).or_panic_in("nan_to_num");
         let output = unary::nan_to_num(self.array(), numbers).or_panic_in("nan_to_num");
         record("nan_to_num", self, output, [Input(0)], |grad, [x]| x.isfinite().where_cond(grad, 0))
     }

@@ -1,5 +1,6 @@
 //! New tensors, from constants and from the caller's data.
 
+use crate::args::admit;
 use crate::backend::{Array, Buffer, DType, Element, Result, Scalar, Shape, copy};
 use crate::failure::Outcome;
 use crate::{Literal, Tensor};
@@ -51,7 +52,11 @@ impl Tensor {
         Self::try_full(shape, value).or_panic()
     }
 
-    /// `value`, cast to `dtype`, everywhere.
+    /// `value` in `dtype`, everywhere. A float is rounded, or for integers truncated.
+    ///
+    /// # Panics
+    /// If `value` does not fit: it is past the range of `dtype`, or is NaN and that is no float.
+    /// Every op that stores a number refuses such a one.
     #[track_caller]
     pub fn full_with(shape: impl Into<Shape>, value: impl Into<Scalar>, dtype: DType) -> Tensor {
         filled("full", shape.into().dims(), value.into(), dtype).or_panic()
@@ -108,6 +113,7 @@ impl Tensor {
 }
 
 fn filled(op: &str, dims: &[usize], value: Scalar, dtype: DType) -> Result<Tensor> {
+    admit(value, dtype).in_op(op)?;
     copy::full(dims, value, dtype).map(Tensor::from_array).in_op(op)
 }
 

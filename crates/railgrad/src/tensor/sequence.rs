@@ -1,6 +1,7 @@
 //! New tensors whose elements follow from their positions.
 
 use crate::Tensor;
+use crate::args::{admit, is_whole, whole};
 use crate::backend::{Array, DType, Input, Result, Scalar, copy, ensure, error};
 use crate::failure::Outcome;
 
@@ -10,15 +11,14 @@ fn arange(bounds: [Scalar; 3], dtype: DType) -> Result<Array> {
     let [first, last, stride] = bounds.map(Scalar::to::<f64>);
     let is_finite = [first, last, stride].iter().all(|bound| bound.is_finite());
     ensure!(is_finite, Value, "cannot count from {start} to {end} in steps of {step}");
-    let whole = bounds.map(Scalar::to::<i64>);
-    let is_zero = if dtype.is_float() { stride == 0.0 } else { whole[2] == 0 };
-    ensure!(!is_zero, Value, "a step of {step} is zero in {dtype}");
+    ensure!(stride != 0.0, Value, "a step of {step} is zero in {dtype}");
+    ensure!(dtype.is_float() || is_whole(step), Value, "{dtype} cannot count in steps of {step}");
 
     // `f64` cannot tell large integers apart.
-    let len = if dtype.is_integer() && bounds.iter().all(|bound| !bound.dtype().is_float()) {
-        let [first, last, stride] = whole.map(i128::from);
-        let span = u128::try_from((last - first) * stride.signum()).ok();
-        span.map(|span| span.div_ceil(stride.unsigned_abs()))
+    let [from, to, by] = bounds.map(|bound| whole(bound, f64::trunc));
+    let len = if dtype.is_integer() && bounds.into_iter().all(is_whole) {
+        (to == from || (to > from) == (by > 0))
+            .then(|| to.abs_diff(from).div_ceil(by.unsigned_abs()))
     } else {
         let advances = if stride > 0.0 { last >= first } else { last <= first };
         advances.then(|| ((last - first) / stride).ceil() as u128)
@@ -28,21 +28,46 @@ fn arange(bounds: [Scalar; 3], dtype: DType) -> Result<Array> {
     let len = usize::try_from(len).map_err(|_| {
         error!(Memory, "the count from {start} to {end} in steps of {step} overflows")
     })?;
-    if dtype.is_float() {
-        return copy::from_fn(len, dtype, |i| first + i as f64 * stride);
+    let float = |i: usize| first + i as f64 * stride;
+    if let Some(steps) = len.checked_sub(1) {
+        let reached = from.saturating_add(by.saturating_mul(steps as i128));
+        admit(start, dtype)?;
+        admit(if dtype.is_float() { float(steps).into() } else { as_number(reached) }, dtype)?;
     }
-    copy::from_fn(len, dtype, |i| whole[0].wrapping_add((i as i64).wrapping_mul(whole[2])))
+    if dtype.is_float() {
+        return copy::from_fn(len, dtype, float);
+    }
+    copy::from_fn(len, dtype, |i| (from as i64).wrapping_add((i as i64).wrapping_mul(by as i64)))
+}
+
+/// Past 64 bits it is a float, which is rounded away from the integers that a dtype holds.
+fn as_number(integer: i128) -> Scalar {
+    let exact =
+        i64::try_from(integer).map(Scalar::from).or(u64::try_from(integer).map(Scalar::from));
+    exact.unwrap_or((integer as f64 * (1.0 + f64::EPSILON)).into())
 }
 
 fn linspace(ends: [Scalar; 2], len: usize, dtype: DType) -> Result<Array> {
-    let in_kind = |end: Scalar| if dtype.is_float() { end.to() } else { end.to::<f64>().trunc() };
-    let [start, end] = ends.map(in_kind);
-    let step = (end - start) / len.saturating_sub(1) as f64;
+    ensure!(dtype != DType::Bool, DType, "cannot count in bools");
+    ends.into_iter().try_for_each(|end| admit(end, dtype))?;
+    let gaps = len.saturating_sub(1).max(1);
+    if !dtype.is_float() {
+        // Exact, and truncated. No array that can be allocated is long enough to overflow this.
+        let [start, end] = ends.map(|end| whole(end, f64::trunc));
+        let weighted = |i: usize| start * (gaps - i) as i128 + end * i as i128;
+        return copy::from_fn(len, dtype, |i| (weighted(i) / gaps as i128) as i64);
+    }
+    let [start, end] = ends.map(Scalar::to::<f64>);
+    let step = match end - start {
+        span if span.is_finite() => span / gaps as f64,
+        _ => end / gaps as f64 - start / gaps as f64,
+    };
     // Each half counts from its own end, so that both ends are exact.
     copy::from_fn(len, dtype, |i| match i {
         0 => start,
+        _ if i == gaps => end,
         _ if i < len / 2 => start + i as f64 * step,
-        _ => end - (len - 1 - i) as f64 * step,
+        _ => end - (gaps - i) as f64 * step,
     })
 }
 
@@ -78,6 +103,9 @@ impl Tensor {
     }
 
     /// As [`arange`](Self::arange), in `dtype`. Floats are computed in `f64` and then rounded.
+    ///
+    /// # Panics
+    /// Also if an element does not fit `dtype`, or integers are to count in steps with a fraction.
     #[track_caller]
     pub fn arange_with(
         start: impl Into<Scalar>,
@@ -101,7 +129,10 @@ impl Tensor {
         Self::linspace_with(start, end, steps, DType::F32)
     }
 
-    /// As [`linspace`](Self::linspace), in `dtype`.
+    /// As [`linspace`](Self::linspace), in `dtype`. Integers are computed exactly, and truncated.
+    ///
+    /// # Panics
+    /// If an end does not fit `dtype`.
     #[track_caller]
     pub fn linspace_with(
         start: impl Into<Scalar>,

@@ -1,7 +1,7 @@
 //! Changing a tensor's elements in place.
 
 use crate::Tensor;
-use crate::args::Arg;
+use crate::args::{Arg, admit};
 use crate::autograd::is_grad_enabled;
 use crate::backend::{
     Array, DType, Element, Input, Layout, Result, Scalar, copy, dtype, ensure, shape,
@@ -43,6 +43,7 @@ impl Tensor {
 
     fn set_element(&mut self, index: &[usize], value: Scalar) -> Result<()> {
         self.layout().position(index)?;
+        admit(value, self.dtype())?;
         let array = self.exclusive()?;
         let element =
             Layout::new(Default::default(), Default::default(), array.layout().position(index)?)?;
@@ -55,7 +56,9 @@ impl Tensor {
     #[track_caller]
     pub fn fill(&mut self, value: impl Into<Scalar>) {
         self.check_raw_write().or_panic_in("fill");
-        *self.array_mut() = copy::full(self.dims(), value.into(), self.dtype()).or_panic_in("fill");
+        let value = value.into();
+        admit(value, self.dtype()).or_panic_in("fill");
+        *self.array_mut() = copy::full(self.dims(), value, self.dtype()).or_panic_in("fill");
     }
 
     /// The array, row-major and unshared, for a write that the graph does not see.

@@ -1,17 +1,10 @@
 //! Gradients that were missing, misplaced or NaN.
 
-use crate::counting;
+use crate::{counting, slope};
 use railgrad::autograd::grad;
 use railgrad::nn::{CrossEntropyOptions, NormOptions};
 use railgrad::prelude::*;
 use std::thread;
-
-/// The gradient of the sum of `op`, at `x`.
-fn slope(x: impl Into<Tensor>, op: impl Fn(&Tensor) -> Tensor) -> Tensor {
-    let x = x.into().with_requires_grad();
-    op(&x).sum().backward(None);
-    x.grad().expect("a gradient")
-}
 
 #[test]
 fn fused_ops_have_their_gradients() {

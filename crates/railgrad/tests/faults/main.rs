@@ -26,15 +26,44 @@
 #[cfg(feature = "io")]
 mod files;
 mod gradients;
+mod halves;
+mod losses;
+mod numbers;
 #[path = "../common/panics.rs"]
 mod panics;
+mod ranges;
 mod shapes;
 mod values;
 
-use railgrad::{Shape, Tensor};
+use railgrad::{DType, Shape, Tensor};
 
 /// 1, 2, 3 and so on.
 fn counting(shape: impl Into<Shape>) -> Tensor {
     let shape = shape.into();
     Tensor::arange(1.0, shape.numel() + 1, 1).reshape(shape.dims())
+}
+
+/// A vector of `values`, cast to `dtype`.
+fn of(dtype: DType, values: &[f64]) -> Tensor {
+    Tensor::from_data(values.to_vec(), [values.len()]).unwrap().to_dtype(dtype)
+}
+
+/// The gradient of the sum of `op`, at `x`.
+fn slope(x: impl Into<Tensor>, op: impl Fn(&Tensor) -> Tensor) -> Tensor {
+    let x = x.into().with_requires_grad();
+    op(&x).sum().backward(None);
+    x.grad().expect("a gradient")
+}
+
+/// Asserts that each row's tensor holds its values, within the relative tolerance `rtol`.
+#[track_caller]
+fn assert_rows(rtol: f64, rows: &[(Tensor, &[f64])]) {
+    let is_near =
+        |(got, want): (&f64, &f64)| got == want || (got - want).abs() <= rtol * want.abs();
+    let wrong = rows.iter().enumerate().filter_map(|(row, (got, want))| {
+        let got = got.to_vec::<f64>();
+        let agrees = got.len() == want.len() && got.iter().zip(*want).all(is_near);
+        (!agrees).then(|| format!("row {row}: got {got:?}, want {want:?}"))
+    });
+    assert_eq!(Vec::from_iter(wrong), [""; 0]);
 }

@@ -4,6 +4,7 @@ mod equation;
 mod order;
 
 use super::join::borrowed;
+use super::widen::widen;
 use crate::Tensor;
 use crate::backend::dtype::{computing, promote};
 use crate::backend::{DType, Result, Sizes, shape};
@@ -127,7 +128,13 @@ fn lone_labels(terms: &[Term], output: &[usize]) -> Labels {
 #[track_caller]
 pub(super) fn contract(given: Vec<Term>, output: &[usize]) -> Result<Tensor> {
     let (lone, mut sizes, mut terms) = (lone_labels(&given, output), [1; MAX_LABELS], Vec::new());
-    for term in given {
+    let dtype = given[0].tensor.dtype();
+    // Halves are rounded once, at the end. A single product or sum does that by itself.
+    let has_steps = given.len() + usize::from(lone != 0) > 2;
+    for mut term in given {
+        if has_steps {
+            term.tensor = widen(term.tensor);
+        }
         term.labels.iter().for_each(|&label| sizes[label] = term.size(label));
         terms.push(term.summed(lone)?);
     }
@@ -141,7 +148,7 @@ pub(super) fn contract(given: Vec<Term>, output: &[usize]) -> Result<Tensor> {
             output.last().is_some_and(|&last| b.dim(last).is_none() && a.dim(last).is_some());
         terms.push(if is_turned { b.times(&a, kept)? } else { a.times(&b, kept)? });
     }
-    terms[0].arranged(output, &[])
+    Ok(terms[0].arranged(output, &[])?.to_dtype(dtype))
 }
 
 #[track_caller]

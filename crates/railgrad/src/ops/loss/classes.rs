@@ -1,6 +1,6 @@
 //! Losses of a score for each class: cross-entropy and the negative log-likelihood.
 
-use super::{Reduction, weighted};
+use super::{Reduction, total_over, weighted};
 use crate::Tensor;
 use crate::autograd::Save::{Input, Value};
 use crate::autograd::{is_grad_enabled, record};
@@ -8,7 +8,7 @@ use crate::backend::dtype::computing;
 use crate::backend::{Array, DType, Result, Sizes, ensure, shape, softmax as kernels};
 use crate::failure::Outcome;
 use crate::ops::floats::check_floats;
-use crate::ops::statistics::widened;
+use crate::ops::widen::widened;
 
 /// The options of [`Tensor::cross_entropy_with`].
 #[derive(Clone, Debug)]
@@ -137,7 +137,7 @@ impl Classes {
                     let is_class = class_numbers(&logits, dim).eq(&target).to_dtype(grad.dtype());
                     return target
                         .eq(ignored)
-                        .where_cond(0, (logits.softmax(dim) - is_class) * grad);
+                        .where_cond(0, (widened(&logits).softmax(dim) - is_class) * grad);
                 }
                 let classes = indices(target.array());
                 let grad = kernels::cross_entropy_backward(
@@ -184,8 +184,10 @@ impl Classes {
     fn reduce(&self, losses: Tensor, weights: Option<Tensor>, reduction: Reduction) -> Tensor {
         let counted = indices(&self.target).iter().filter(|&&class| class != self.ignored).count();
         match (reduction, weights) {
-            (Reduction::Mean, Some(weights)) => losses.sum() / weights.sum(),
-            (Reduction::Mean, None) if counted < losses.numel() => losses.sum() / counted,
+            (Reduction::Mean, Some(weights)) => total_over(&losses, weights.sum().item()),
+            (Reduction::Mean, None) if counted < losses.numel() => {
+                total_over(&losses, counted as f64)
+            }
             _ => reduction.apply(losses),
         }
     }

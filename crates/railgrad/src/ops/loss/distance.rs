@@ -1,7 +1,11 @@
-//! Losses of the difference between an input and its target, which broadcast.
+//! Losses of the difference between an input and its target, which broadcasts to it.
 
-use super::{Reduction, operands};
+use super::{Reduction, check_target, operands};
 use crate::Tensor;
+use crate::args::{arg, common_dtype};
+use crate::backend::dtype::computing;
+use crate::backend::statistics::{HEADROOM, any};
+use crate::backend::{DType, Result};
 use crate::failure::Outcome;
 
 /// The options of [`Tensor::smooth_l1_loss_with`].
@@ -67,34 +71,67 @@ enum Curve {
     Huber(f64, f64),
 }
 
+impl Curve {
+    #[track_caller]
+    fn of(self, difference: Tensor) -> Tensor {
+        match self {
+            Self::Square => difference.pow(2),
+            Self::Absolute => difference.abs(),
+            Self::Huber(bend, divisor) => {
+                let size = difference.abs();
+                // NaN counts as near, since the square passes it on to the gradient.
+                let is_far = size.ge(bend);
+                // An infinite difference must not reach the square, whose gradient it would spoil.
+                let near = is_far.where_cond(0, difference).square() * (0.5 / divisor);
+                let slope = if bend.is_finite() { bend / divisor } else { 0.0 };
+                is_far.where_cond((size - bend / 2.0) * slope, near)
+            }
+        }
+    }
+}
+
+/// The absolute differences of integers, or their sum. They are found in `i64`, where those of
+/// narrower dtypes do not wrap.
+#[track_caller]
+fn integer_distance(x: &Tensor, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
+    check_target(x, target)?;
+    let dtype = common_dtype(&[arg(x), arg(target)])?;
+    computing(dtype)?;
+    let distances = x.to_dtype(DType::I64).try_sub(target)?.abs();
+    Ok(if reduction == Reduction::Sum { distances.sum() } else { distances.to_dtype(dtype) })
+}
+
 #[track_caller]
 fn loss(name: &str, x: &Tensor, target: &Tensor, curve: Curve, reduction: Reduction) -> Tensor {
     let are_integers = x.dtype().is_integer() && target.dtype().is_integer();
     if are_integers
         && matches!((curve, reduction), (Curve::Absolute, Reduction::None | Reduction::Sum))
     {
-        return reduction.apply(x.try_sub(target).or_panic_in(name).abs());
+        return integer_distance(x, target, reduction).or_panic_in(name);
     }
     let ([x, target], dtype) = operands(x, target).or_panic_in(name);
-    let difference = x - target;
-    let losses = match curve {
-        Curve::Square => difference.pow(2),
-        Curve::Absolute => difference.abs(),
-        Curve::Huber(bend, divisor) => {
-            let size = difference.abs();
-            let is_near = size.lt(bend);
-            // An infinite difference must not reach the square, whose gradient it would spoil.
-            let near = is_near.where_cond(difference, 0).square() * (0.5 / divisor);
-            let slope = if bend.is_finite() { bend / divisor } else { 0.0 };
-            is_near.where_cond(near, (size - bend / 2.0) * slope)
+    let quick = reduction.apply(curve.of(&x - &target));
+    let is_mean = matches!(reduction, Reduction::Mean | Reduction::BatchMean);
+    if !is_mean || !any(quick.array(), f64::is_infinite) {
+        return quick.to_dtype(dtype);
+    }
+    // A mean can fit although one of its terms does not.
+    let difference = x.to_dtype(DType::F64) - target;
+    let mean = match curve {
+        Curve::Square if dtype == DType::F64 => {
+            reduction.apply(curve.of(difference / HEADROOM)) * (HEADROOM * HEADROOM)
         }
+        _ => reduction.apply(curve.of(difference)),
     };
-    reduction.apply(losses).to_dtype(dtype)
+    mean.to_dtype(dtype)
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
-    /// The mean squared difference to `target`, which broadcasts.
+    /// The mean squared difference to `target`, which broadcasts to this tensor.
+    ///
+    /// # Panics
+    /// Like every loss, if `target` would expand this tensor, as `[n]` does `[n, 1]`.
     #[track_caller]
     pub fn mse_loss(&self, target: &Tensor) -> Tensor {
         self.mse_loss_with(target, Reduction::Mean)
@@ -106,21 +143,20 @@ impl Tensor {
         loss("mse_loss", self, target, Curve::Square, reduction)
     }
 
-    /// The mean absolute difference to `target`, which broadcasts.
+    /// The mean absolute difference to `target`, which broadcasts to this tensor.
     #[track_caller]
     pub fn l1_loss(&self, target: &Tensor) -> Tensor {
         self.l1_loss_with(target, Reduction::Mean)
     }
 
-    /// As [`l1_loss`](Self::l1_loss), with another reduction. Without a mean it takes integers too,
-    /// whose differences wrap.
+    /// As [`l1_loss`](Self::l1_loss), with another reduction. Without a mean it takes integers too.
     #[track_caller]
     pub fn l1_loss_with(&self, target: &Tensor, reduction: Reduction) -> Tensor {
         loss("l1_loss", self, target, Curve::Absolute, reduction)
     }
 
     /// The mean of `d² / (2 beta)` for differences `d` below `beta`, and of `|d| - beta / 2` for all
-    /// others. Here `beta` is 1. `target` broadcasts.
+    /// others. Here `beta` is 1. `target` broadcasts to this tensor.
     #[track_caller]
     pub fn smooth_l1_loss(&self, target: &Tensor) -> Tensor {
         self.smooth_l1_loss_with(target, SmoothL1Options::new())
@@ -136,7 +172,7 @@ impl Tensor {
     }
 
     /// The mean of `d² / 2` for differences `d` below `delta`, and of `delta * (|d| - delta / 2)` for
-    /// all others. Here `delta` is 1. `target` broadcasts.
+    /// all others. Here `delta` is 1. `target` broadcasts to this tensor.
     ///
     /// ```
     /// # use railgrad::Tensor;

@@ -9,10 +9,12 @@ pub use distance::{HuberOptions, SmoothL1Options};
 pub use probability::{BceOptions, KlDivOptions};
 
 use super::floats::check_floats;
+use super::reduce::{Reduced, sum_divided};
 use crate::Tensor;
 use crate::args::{arg, common_dtype};
 use crate::backend::dtype::computing;
-use crate::backend::{DType, Result, shape};
+use crate::backend::{DType, Result, ensure, shape};
+use crate::failure::Outcome;
 
 /// How a loss combines its terms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,9 +38,31 @@ impl Reduction {
             Self::None => losses,
             Self::Mean => losses.mean(),
             Self::Sum => losses.sum(),
-            Self::BatchMean => losses.sum() / losses.dims().first().map_or(1, |&size| size),
+            Self::BatchMean => {
+                total_over(&losses, losses.dims().first().map_or(1, |&size| size) as f64)
+            }
         }
     }
+}
+
+/// The sum of `losses` divided by `count`, even if the sum alone would overflow.
+#[track_caller]
+fn total_over(losses: &Tensor, count: f64) -> Tensor {
+    let all = Reduced::new(losses, &[], false).or_panic();
+    sum_divided(losses, all, count).or_panic()
+}
+
+/// Refuses a target that would expand the input: `[n]` against `[n, 1]` would compare every pair.
+fn check_target(x: &Tensor, target: &Tensor) -> Result<()> {
+    let expanded = shape::broadcast(x.dims(), target.dims())?;
+    ensure!(
+        shape::same(&expanded, x.dims()),
+        Shape,
+        "a target of shape {} would expand the input of shape {} to {expanded:?}; reshape one of them",
+        target.shape(),
+        x.shape()
+    );
+    Ok(())
 }
 
 #[track_caller]
@@ -49,11 +73,11 @@ fn weighted(losses: Tensor, weight: Option<&Tensor>) -> Tensor {
     }
 }
 
-/// The input and the target in the dtype that they compute in, and the dtype of their loss. They
-/// must broadcast, and one must be of floats.
+/// The input and the target in the dtype that they compute in, and the dtype of their loss. One
+/// must be of floats.
 #[track_caller]
 fn operands(x: &Tensor, target: &Tensor) -> Result<([Tensor; 2], DType)> {
-    shape::broadcast(x.dims(), target.dims())?;
+    check_target(x, target)?;
     let dtype = common_dtype(&[arg(x), arg(target)])?;
     if !dtype.is_float() {
         check_floats([x])?;

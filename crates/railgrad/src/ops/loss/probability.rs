@@ -161,7 +161,7 @@ impl Tensor {
     }
 
     /// The mean of `t * (ln(t) - x)` over these log-probabilities `x` and the probabilities `t` of
-    /// `target`, which broadcasts. [`Reduction::BatchMean`] makes it the Kullback-Leibler divergence.
+    /// `target`, which broadcasts to them. [`Reduction::BatchMean`] makes it the Kullback-Leibler divergence.
     #[track_caller]
     pub fn kl_div(&self, target: &Tensor) -> Tensor {
         self.kl_div_with(target, KlDivOptions::new())
@@ -176,11 +176,6 @@ impl Tensor {
             true => target.exp() * (target - x),
             false => (target.eq(0).where_cond(1, &target).log() - x) * target,
         };
-        let loss = match options.reduction {
-            // The batch is the input's, even if the target has more dims.
-            Reduction::BatchMean => terms.sum() / self.dims().first().map_or(1, |&size| size),
-            reduction => reduction.apply(terms),
-        };
-        loss.to_dtype(dtype)
+        options.reduction.apply(terms).to_dtype(dtype)
     }
 }

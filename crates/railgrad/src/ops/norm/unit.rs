@@ -2,10 +2,11 @@
 
 use crate::args::{arg, common_dtype, lenient_dim_of};
 use crate::backend::dtype::computing;
+use crate::backend::statistics::{HEADROOM, any};
 use crate::backend::{Result, ensure, shape};
 use crate::failure::Outcome;
 use crate::ops::floats::check_floats;
-use crate::ops::statistics::widened;
+use crate::ops::widen::widened;
 use crate::{Dim, Tensor};
 
 /// The options of [`Tensor::normalize_with`].
@@ -66,6 +67,18 @@ impl CosineOptions {
     }
 }
 
+/// The vectors of `x` along `dim` and their norms. Those too long to measure are shortened first.
+#[track_caller]
+fn measured(x: Tensor, order: f64, dim: usize) -> [Tensor; 2] {
+    let length = x.vector_norm_dims(order, dim, true);
+    if !any(length.array(), f64::is_infinite) {
+        return [x, length];
+    }
+    let x = x / length.isinf().where_cond(HEADROOM, 1.0);
+    let length = x.vector_norm_dims(order, dim, true);
+    [x, length]
+}
+
 #[track_caller]
 fn cosine_similarity(a: &Tensor, b: &Tensor, dim: i64, eps: f64) -> Result<Tensor> {
     let (dims, dtype) = (shape::broadcast(a.dims(), b.dims())?, common_dtype(&[arg(a), arg(b)])?);
@@ -77,8 +90,7 @@ fn cosine_similarity(a: &Tensor, b: &Tensor, dim: i64, eps: f64) -> Result<Tenso
         let mut own = dims.clone();
         let sizes = std::iter::repeat_n(&1, dims.len() - x.rank()).chain(x.dims());
         sizes.enumerate().filter(|&(at, _)| at != dim).for_each(|(at, &size)| own[at] = size);
-        let x = x.to_dtype(wide).expand(own);
-        let length = x.norm_dims(dim, true);
+        let [x, length] = measured(x.to_dtype(wide).expand(own), 2.0, dim);
         // As in PyTorch, the gradient does not see that a length was raised.
         let lift = (eps - length.detach()).relu();
         x / (length + lift)
@@ -107,9 +119,8 @@ impl Tensor {
         if self.numel() == 0 {
             return self.clone();
         }
-        let x = widened(self);
-        (&x / x.vector_norm_dims(options.p, dim, true).clamp_min(options.eps))
-            .to_dtype(self.dtype())
+        let [x, length] = measured(widened(self), options.p, dim);
+        (x / length.clamp_min(options.eps)).to_dtype(self.dtype())
     }
 
     /// The cosine of the angle between the vectors along `dim` of this and `other`, which broadcast.

@@ -1,0 +1,115 @@
+//! The one place that admits a plain number to a dtype.
+//!
+//! A cast wraps or overflows without a word. So an op that stores a number calls [`admit`] first,
+//! and one that only compares with it asks for its [`place`].
+
+use super::Arg;
+use crate::backend::{DType, Result, Scalar, bf16, ensure, f16};
+use std::ops::RangeInclusive;
+
+/// Where a number lies, seen from the values of a dtype.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    Below,
+    /// Among them, once it is rounded to a float or truncated to an integer.
+    Inside,
+    Above,
+    /// NaN, which no integer is above or below.
+    Unordered,
+}
+
+/// The values of an integer dtype or of bools; `None` for floats.
+pub(crate) fn integers_of(dtype: DType) -> Option<RangeInclusive<i128>> {
+    let count = 1i128 << (8 * dtype.size());
+    match dtype {
+        _ if dtype.is_float() => None,
+        DType::Bool => Some(0..=1),
+        DType::U8 | DType::U16 | DType::U32 | DType::U64 => Some(0..=count - 1),
+        _ => Some(-count / 2..=count / 2 - 1),
+    }
+}
+
+/// `number` as an integer with all its digits. A float is made whole by `round`, and saturates.
+pub(crate) fn whole(number: Scalar, round: fn(f64) -> f64) -> i128 {
+    match number {
+        Scalar::Float(x) => round(x) as i128,
+        Scalar::Huge(x) => x.into(),
+        _ => number.to::<i64>().into(),
+    }
+}
+
+/// Whether `number` is finite and has no fraction.
+pub(crate) fn is_whole(number: Scalar) -> bool {
+    number.to::<f64>().fract() == 0.0
+}
+
+#[inline]
+pub(crate) fn place(number: Scalar, dtype: DType) -> Place {
+    let value: f64 = number.to();
+    let is_inside = match dtype {
+        DType::F64 => true,
+        DType::F32 => number.to::<f32>().is_finite() || !value.is_finite(),
+        DType::BF16 => number.to::<bf16>().is_finite() || !value.is_finite(),
+        DType::F16 => number.to::<f16>().is_finite() || !value.is_finite(),
+        _ if value.is_nan() => return Place::Unordered,
+        _ => integers_of(dtype).is_some_and(|all| all.contains(&whole(number, f64::trunc))),
+    };
+    match is_inside {
+        true => Place::Inside,
+        false if value < 0.0 => Place::Below,
+        false => Place::Above,
+    }
+}
+
+/// Refuses a number that a tensor of `dtype` cannot store. Bools store whether it is not zero.
+#[inline]
+pub(crate) fn admit(number: Scalar, dtype: DType) -> Result<()> {
+    let fits = match place(number, dtype) {
+        Place::Inside => true,
+        Place::Below | Place::Above => dtype == DType::Bool,
+        Place::Unordered => false,
+    };
+    ensure!(fits, Value, "the number {} does not fit {dtype}", spelled(number));
+    Ok(())
+}
+
+/// Refuses a factor or a term that arithmetic in `dtype` would have to truncate. A whole one wraps,
+/// as that arithmetic does.
+pub(crate) fn admit_to_arithmetic(number: Scalar, dtype: DType) -> Result<()> {
+    if dtype.is_float() || !number.dtype().is_float() {
+        return Ok(());
+    }
+    ensure!(is_whole(number), Value, "{dtype} needs a whole number, not {}", spelled(number));
+    admit(number, dtype)
+}
+
+/// With an exponent, where a float would run to many digits.
+fn spelled(number: Scalar) -> String {
+    match number {
+        Scalar::Float(x) => format!("{x:?}"),
+        _ => number.to_string(),
+    }
+}
+
+impl Arg<'_> {
+    /// The one number that an op in `dtype` has to cast: a plain one, or the element of a 0-d tensor
+    /// of another dtype, which promotion treats alike.
+    #[inline]
+    pub(crate) fn number_for(&self, dtype: DType) -> Option<Scalar> {
+        let tensor = match self {
+            Self::Number(number) => return Some(*number),
+            _ => self.tensor().filter(|tensor| tensor.dtype() != dtype && tensor.rank() == 0)?,
+        };
+        Some(match tensor.dtype() {
+            DType::U64 => tensor.item::<u64>().into(),
+            own if own.is_float() => tensor.item::<f64>().into(),
+            _ => tensor.item::<i64>().into(),
+        })
+    }
+
+    /// [`admit`] of the operand's [`number_for`](Self::number_for) `dtype`, if it has one.
+    #[inline]
+    pub(crate) fn admit(&self, dtype: DType) -> Result<()> {
+        self.number_for(dtype).map_or(Ok(()), |number| admit(number, dtype))
+    }
+}

@@ -1,0 +1,41 @@
+//! The one place that lifts halves to `f32`, for work of several steps.
+//!
+//! Each step in a half type would round, and could leave its narrow range although the last result
+//! fits. A backward rule need not narrow what it gives: the engine does, once, after any sum over
+//! broadcast dims.
+
+use crate::{DType, Tensor};
+
+pub(super) fn is_half(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16)
+}
+
+/// A half as `f32`, and any other tensor as it is.
+#[inline]
+#[track_caller]
+pub(super) fn widen(x: Tensor) -> Tensor {
+    if is_half(x.dtype()) { x.to_dtype(DType::F32) } else { x }
+}
+
+/// [`widen`] of a tensor that is still needed.
+#[track_caller]
+pub(super) fn widened(x: &Tensor) -> Tensor {
+    widen(x.clone())
+}
+
+/// A backward rule that gets the gradient and the saved tensors widened.
+pub(super) fn lifted<const N: usize, const K: usize, G>(
+    rule: impl Fn(Tensor, [Tensor; K], [bool; N]) -> G,
+) -> impl Fn(Tensor, [Tensor; K], [bool; N]) -> G {
+    move |grad, mut saved, needs| {
+        widen_all(&mut saved);
+        rule(widen(grad), saved, needs)
+    }
+}
+
+/// It stands apart from the rules, so that it is not compiled again for each.
+fn widen_all(tensors: &mut [Tensor]) {
+    for tensor in tensors.iter_mut().filter(|tensor| is_half(tensor.dtype())) {
+        *tensor = widened(tensor);
+    }
+}

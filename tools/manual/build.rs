@@ -10,7 +10,7 @@ fn main() {
     let docs = fs::read_dir(format!("{root}/docs")).unwrap();
     let docs = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
     let mut pages: Vec<String> = docs.filter(|page| page.ends_with(".md")).collect();
-    pages.extend(["README.md".into(), "CONTRIBUTING.md".into()]);
+    pages.extend(["README.md".into(), "CONTRIBUTING.md".into(), "CHANGELOG.md".into()]);
     pages.sort();
 
     let (mut modules, mut list) = (String::new(), String::new());

@@ -30,14 +30,15 @@ def check_checksum(path: Path) -> None:
     def counted(text: str) -> bytes:
         return f"{len(text.encode())}:{text}".encode()
 
-    with safe_open(path, "np") as file:
+    with safe_open(path, "pt") as file:
         metadata = file.metadata()
         stored = metadata.pop("railgrad.checksum")
         contents = [counted(text) for entry in sorted(metadata.items()) for text in entry]
         for key in sorted(file.keys()):
             entry = file.get_slice(key)
             form = f"{entry.get_dtype()}{entry.get_shape()}".encode()
-            contents += [counted(key), form, file.get_tensor(key).tobytes()]
+            data = file.get_tensor(key).flatten().view(torch.uint8).numpy().tobytes()
+            contents += [counted(key), form, data]
     assert f"{zlib.crc32(b''.join(contents)):08x}" == stored
 
 
@@ -48,7 +49,8 @@ def main() -> None:
         for name in LAYERS:
             check_layer(name, Path(folder))
     check_checksum(DATA / "checkpoint_v1.safetensors")
-    print(f"{len(LAYERS)} layers load into PyTorch and agree; the checkpoint's checksum holds")
+    check_checksum(DATA / "checkpoint_v2.safetensors")
+    print(f"{len(LAYERS)} layers load into PyTorch and agree; the checkpoints' checksums hold")
 
 
 if __name__ == "__main__":

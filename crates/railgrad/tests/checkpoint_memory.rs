@@ -22,7 +22,7 @@ fn peak_and_grads(run: fn(&[nn::Linear], Tensor) -> Tensor) -> (usize, Vec<Vec<f
 fn checkpoints_more_than_halve_the_peak_of_32_layers_and_change_no_gradient() {
     let (plain_peak, plain_grads) = peak_and_grads(|layers, x| forward(layers, &x));
     let (peak, grads) = peak_and_grads(|layers, x| {
-        let blocks = layers.chunks(4).map(<[_]>::to_vec);
+        let blocks = layers.chunks(4).map(|block| Vec::from_iter(block.iter().map(Module::share)));
         blocks.fold(x, |x, block| checkpoint(move |x| forward(&block, &x[0]), &[&x]))
     });
     println!("peak: {plain_peak} bytes plain, {peak} with checkpoints");

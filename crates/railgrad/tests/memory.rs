@@ -114,6 +114,32 @@ fn an_exhausted_allocator_is_an_error() {
 }
 
 #[test]
+fn a_step_that_runs_out_of_memory_changes_nothing() {
+    use railgrad::prelude::*;
+    static SMALL: Counting = Counting::new(40_100);
+    let _turn = turn();
+    let mut failures = 0;
+    for limit in (0..40_000).step_by(1000) {
+        let dtypes = [DType::F32, DType::BF16, DType::F64, DType::F16];
+        let params = dtypes.map(|dtype| nn::Param::new(Tensor::ones_with([250], dtype)));
+        params.iter().for_each(|param| param.set_grad(param.get().ones_like()));
+        let mut optimizer = optim::Adam::new(params.parameters(), 0.5);
+        let before = [params.state_dict(), optimizer.state_dict()];
+        // What is set aside here is out of the step's reach.
+        let _aside = with_allocator(&SMALL, || Tensor::ones([(40_000 - limit) / 4]));
+        let step = std::panic::AssertUnwindSafe(|| with_allocator(&SMALL, || optimizer.step()));
+        let failed = std::panic::catch_unwind(step).is_err();
+        for (now, before) in [params.state_dict(), optimizer.state_dict()].iter().zip(&before) {
+            let is_same =
+                |(key, value): (_, &Tensor)| before.get(key).is_some_and(|old| old.equal(value));
+            assert_eq!(now.iter().all(is_same), failed, "with {limit} bytes");
+        }
+        failures += usize::from(failed);
+    }
+    assert!((10..40).contains(&failures), "{failures}");
+}
+
+#[test]
 fn stats_follow_tensors_into_the_cache_and_out_of_it() {
     let _turn = turn();
     memory::empty_cache();

@@ -14,7 +14,7 @@ fn turn() -> MutexGuard<'static, ()> {
 fn trainer(inputs: usize, hidden: usize) -> ([nn::Linear; 2], impl FnMut(usize)) {
     let layers = [nn::Linear::new(inputs, hidden), nn::Linear::new(hidden, 10)];
     let (mut optimizer, [first, second]) =
-        (optim::AdamW::new(layers.parameters(), 1e-3), layers.clone());
+        (optim::AdamW::new(layers.parameters(), 1e-3), layers.share());
     (layers, move |batch| {
         let logits = second.forward(&first.forward(&Tensor::randn([batch, inputs])).tanh());
         logits.cross_entropy(&Tensor::randint(0, 10, [batch])).backward(None);

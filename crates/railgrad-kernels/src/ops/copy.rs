@@ -73,6 +73,16 @@ pub fn cast(array: &Array, dtype: DType) -> Result<Array> {
     unsafe { Map::new([array.into()], dtype).run([from], dtype, &casting(from, dtype)) }
 }
 
+/// Casts `source` over the elements of `target`, which has its shape. It allocates nothing.
+///
+/// # Panics
+/// If `target` is not writable.
+pub(crate) fn cast_over(source: &Array, target: &mut Array) {
+    assert!(target.is_writable() && source.dims() == target.dims());
+    // SAFETY: `target` is exclusively borrowed, shares no memory, and has the shape of `source`.
+    unsafe { copy_to(source, target.buffer().start(), target.dtype(), target.layout(), false) }
+}
+
 /// `array` itself if it is of `dtype`, and else its [`cast`].
 #[inline]
 pub fn into_dtype(array: Array, dtype: DType) -> Result<Array> {

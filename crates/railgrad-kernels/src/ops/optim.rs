@@ -1,6 +1,6 @@
 //! Optimizer steps: one pass over each parameter, and one fork for all of them.
 
-use super::copy::{arrange_like, cast, into_dtype};
+use super::copy::{arrange_like, cast, cast_over};
 use crate::array::Array;
 use crate::dtype::{DType, computing};
 use crate::number::Float;
@@ -92,10 +92,10 @@ impl Formula<2> for Adam {
     #[inline(always)]
     fn apply<T: Float>(self, isa: impl Isa, param: T, grad: T, state: [T; 2]) -> (T, [T; 2]) {
         let mean = running_mean(isa, state[0], grad, self.betas.0);
-        let square = running_square(isa, state[1], grad, self.betas.1);
+        let square = running_square(isa, state[1], grad, self.betas.1, self.eps);
         let denominator = square.sqrt().fma(isa, T::of(self.root_scale), T::of(self.eps));
         let shrunk = param * T::of(self.shrink);
-        ((mean / denominator).fma(isa, T::of(-self.step_size), shrunk), [mean, square])
+        (quotient(mean, denominator).fma(isa, T::of(-self.step_size), shrunk), [mean, square])
     }
 }
 
@@ -108,13 +108,17 @@ impl<const CENTERED: bool, const N: usize> Formula<N> for Rms<CENTERED> {
     fn apply<T: Float>(self, isa: impl Isa, param: T, grad: T, mut state: [T; N]) -> (T, [T; N]) {
         let RmsProp { lr, alpha, eps, momentum } = self.0;
         let (square, mut rest) = state.split_first_mut().expect("a mean square");
-        *square = running_square(isa, *square, grad, alpha);
+        *square = running_square(isa, *square, grad, alpha, eps);
         let mut variance = *square;
         if CENTERED && let Some(mean) = rest.split_off_first_mut() {
             *mean = running_mean(isa, *mean, grad, alpha);
+            // Under a steady gradient the difference is all rounding error, and may be negative.
+            let noise = *square
+                * T::of(if T::DTYPE == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON });
             variance = mean.fma(isa, -*mean, variance);
+            variance = if variance < noise { noise } else { variance };
         }
-        let mut direction = grad / (variance.sqrt() + T::of(eps));
+        let mut direction = quotient(grad, variance.sqrt() + T::of(eps));
         if let [velocity] = rest {
             *velocity = flushed(velocity.fma(isa, T::of(momentum), direction));
             direction = *velocity;
@@ -129,8 +133,18 @@ fn running_mean<T: Float>(isa: impl Isa, mean: T, x: T, decay: f64) -> T {
 }
 
 #[inline(always)]
-fn running_square<T: Float>(isa: impl Isa, square: T, x: T, decay: f64) -> T {
-    flushed((x * T::of(1.0 - decay)).fma(isa, x, square * T::of(decay)))
+fn running_square<T: Float>(isa: impl Isa, square: T, x: T, decay: f64, eps: f64) -> T {
+    let square = (x * T::of(1.0 - decay)).fma(isa, x, square * T::of(decay));
+    if eps < LEAST_HIDING_EPS { square } else { flushed(square) }
+}
+
+/// An `eps` from here on hides the root of a subnormal mean square.
+const LEAST_HIDING_EPS: f64 = 1e-12;
+
+/// With an `eps` of 0, a gradient that is 0 or whose square underflows gives no step.
+#[inline(always)]
+fn quotient<T: Float>(x: T, denominator: T) -> T {
+    if denominator == T::ZERO { T::ZERO } else { x / denominator }
 }
 
 /// Zero for a subnormal. The state of a dead unit decays into that range and would stay there,
@@ -145,6 +159,8 @@ fn flushed<T: Float>(x: T) -> T {
 pub struct Update<'a> {
     /// Of a float dtype. If it is dense it keeps its layout, and if not shared its memory too.
     pub param: &'a mut Array,
+    /// For a half parameter, the `f32` values that take the step, and that it is then rounded from.
+    pub master: Option<&'a mut Array>,
     /// Its gradient.
     pub grad: Array,
     /// Kept in the parameter's layout, and in the dtype that it computes in.
@@ -155,45 +171,41 @@ pub struct Update<'a> {
     pub rule: Rule,
 }
 
-/// Applies all `updates`.
+/// Applies all `updates`, or none of them.
 pub fn step(updates: &mut [Update]) -> Result<()> {
-    // Half parameters take the step in a wide copy.
-    let mut widened = Vec::with_capacity(updates.len());
-    for Update { param, grad, state, .. } in &mut *updates {
+    // All that allocates comes first, and changes no value.
+    for Update { param, master, grad, state, .. } in &mut *updates {
         let dtype = computing(param.dtype())?;
+        assert_eq!(master.is_some(), param.dtype() != dtype);
         if !param.layout().is_dense() {
             arrange_like(param, &param.layout().clone(), param.dtype())?;
         }
-        widened.push((param.dtype() != dtype).then(|| cast(param, dtype)).transpose()?);
-        for array in state.iter_mut().flatten().chain([grad]) {
+        for array in state.iter_mut().flatten().chain(master.as_deref_mut()).chain([grad]) {
             assert_eq!(array.dims(), param.dims());
             arrange_like(array, param.layout(), dtype)?;
         }
-        for array in state.iter_mut().flatten().chain([&mut **param]) {
-            if array.dtype() == dtype && !array.buffer().is_unique() {
-                *array = cast(array, dtype)?;
+        for array in state.iter_mut().flatten().chain(master.as_deref_mut()).chain([&mut **param]) {
+            if !array.buffer().is_unique() {
+                *array = cast(array, array.dtype())?;
             }
         }
     }
-    step_as::<f32>(updates, &mut widened);
-    step_as::<f64>(updates, &mut widened);
-    for (update, wide) in updates.iter_mut().zip(widened) {
-        if let Some(wide) = wide {
-            *update.param = into_dtype(wide, update.param.dtype())?;
-        }
+    step_as::<f32>(updates);
+    step_as::<f64>(updates);
+    for Update { param, master, .. } in updates {
+        master.iter().for_each(|master| cast_over(master, param));
     }
     Ok(())
 }
 
 /// Applies those of `updates` that compute in `T`.
-fn step_as<T: Float>(updates: &mut [Update], widened: &mut [Option<Array>]) {
+fn step_as<T: Float>(updates: &mut [Update]) {
     let (mut pieces, mut total) = (Vec::new(), 0);
-    for (Update { param, grad, state, weight_decay, rule }, wide) in updates.iter_mut().zip(widened)
-    {
+    for Update { param, master, grad, state, weight_decay, rule } in updates {
         let Some(memory) = grad.buffer().as_slice::<T>() else { continue };
         let grads = memory[stretch(grad)].chunks(COSTLY_GRAIN);
         let mut state = state.each_mut().map(|array| array.as_mut().map(chunks));
-        for (param, grad) in chunks(wide.as_mut().unwrap_or(param)).zip(grads) {
+        for (param, grad) in chunks(master.as_deref_mut().unwrap_or(param)).zip(grads) {
             let state = state.each_mut().map(|chunks| chunks.as_mut()?.next());
             pieces.push((&*rule, Piece { param, grad, weight_decay: *weight_decay }, state));
         }

@@ -65,7 +65,7 @@ fn run(options: &Options) -> Outcome<()> {
         alphabet.len(),
         model.num_parameters()
     );
-    let losses = train(&mut model, &training, options)?;
+    let losses = train(&mut model, &training, &String::from_iter(&alphabet), options)?;
     if let Some(path) = &options.plot {
         std::fs::write(path, curve::svg(&losses))
             .map_err(|error| format!("{}: {error}", path.display()))?;
@@ -98,7 +98,7 @@ fn read(path: &Path) -> Outcome<(Vec<char>, Tensor)> {
 }
 
 /// Trains up to `options.steps`, and gives the loss of every step since the run began.
-fn train(model: &mut Gpt, text: &Tensor, options: &Options) -> Outcome<Vec<f32>> {
+fn train(model: &mut Gpt, text: &Tensor, alphabet: &str, options: &Options) -> Outcome<Vec<f32>> {
     let (matrices, others): (Vec<_>, Vec<_>) =
         model.parameters().into_iter().partition(|param| param.get().rank() == 2);
     let decay = Schedule::cosine(options.steps.saturating_sub(WARM_UP).max(1), 1e-4);
@@ -111,6 +111,11 @@ fn train(model: &mut Gpt, text: &Tensor, options: &Options) -> Outcome<Vec<f32>>
     let mut losses = Vec::new();
     if let Some(path) = options.checkpoint.as_ref().filter(|path| path.exists()) {
         let checkpoint = Checkpoint::load(path)?;
+        // The model knows a character only by its place in the alphabet.
+        if checkpoint.metadata("alphabet").is_some_and(|known| known != alphabet) {
+            let path = path.display();
+            return Err(format!("{path} was trained on a text with another alphabet").into());
+        }
         checkpoint.restore(model, &mut optimizer)?;
         losses = checkpoint
             .metadata("losses")
@@ -139,6 +144,7 @@ fn train(model: &mut Gpt, text: &Tensor, options: &Options) -> Outcome<Vec<f32>>
             if let Some(path) = &options.checkpoint {
                 let history: Vec<_> = losses.iter().map(f32::to_string).collect();
                 Checkpoint::capture(model, &optimizer)
+                    .with_metadata("alphabet", alphabet)
                     .with_metadata("losses", history.join(" "))
                     .save(path)?;
             }

@@ -1,6 +1,7 @@
 //! Passes over a dataset: their order, their batches and their random numbers.
 
 use super::Dataset;
+use super::progress::{Identity, Position, Progress};
 use super::shard::{Ranks, Share};
 use super::worker::Worker;
 use crate::autograd::{is_grad_enabled, with_grad_mode};
@@ -11,7 +12,6 @@ use std::fmt;
 use std::iter::FusedIterator;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Cuts a [`Dataset`] into batches. Each `for` loop over a reference to it is one epoch.
 ///
@@ -26,7 +26,7 @@ pub struct DataLoader<D: Dataset> {
     shuffle: bool,
     drop_last: bool,
     seed: Option<u64>,
-    next_epoch: AtomicUsize,
+    progress: Arc<Progress>,
     prefetch: Option<Prefetch<D>>,
     pub(crate) ranks: Option<Box<dyn Ranks>>,
 }
@@ -50,7 +50,7 @@ impl<D: Dataset> DataLoader<D> {
             shuffle: false,
             drop_last: false,
             seed: None,
-            next_epoch: AtomicUsize::new(0),
+            progress: Arc::default(),
             prefetch: None,
             ranks: None,
         }
@@ -77,6 +77,7 @@ impl<D: Dataset> DataLoader<D> {
     }
 
     /// Makes each epoch depend only on `seed` and its number, and leave the thread's generator alone.
+    /// A checkpoint holds that number, and [`iter`](Self::iter) goes on from it.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
     }
@@ -111,9 +112,20 @@ impl<D: Dataset> DataLoader<D> {
     }
 
     /// The batches of the next epoch.
+    ///
+    /// # Panics
+    /// If the loader has a seed, and a checkpoint was restored that does not tell which epoch is next,
+    /// such as one taken in mid-epoch. Call [`epoch`](Self::epoch) then.
     #[track_caller]
     pub fn iter(&self) -> Batches<D> {
-        self.epoch(self.next_epoch.load(Ordering::Relaxed))
+        let restored = self.identity().map_or(Ok(None), |own| self.progress.restored(own));
+        let position =
+            restored.or_panic_in("DataLoader").unwrap_or_else(|| *self.progress.position());
+        self.epoch(position.next_epoch as usize)
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        self.seed.map(|seed| Identity { seed, samples: self.samples as u64 })
     }
 
     /// The batches of the epoch with this number, from 0; [`iter`](Self::iter) then counts on from
@@ -122,7 +134,11 @@ impl<D: Dataset> DataLoader<D> {
     /// Skipped batches are never made, so `loader.epoch(n).skip(k)` resumes in mid-epoch at no cost.
     #[track_caller]
     pub fn epoch(&self, number: usize) -> Batches<D> {
-        self.next_epoch.store(number.wrapping_add(1), Ordering::Relaxed);
+        if let Some(identity) = self.identity() {
+            self.progress.enlist(identity);
+        }
+        let next_epoch = (number as u64).wrapping_add(1);
+        *self.progress.position() = Position { next_epoch, batches_left: self.len() as u64 };
         let seed = self.seed.map_or_else(draw_seed, |seed| nth_seed(seed, number as u64));
         let plan = [
             ("the number of samples", self.samples),
@@ -149,6 +165,8 @@ impl<D: Dataset> DataLoader<D> {
             left: 0..self.len(),
             prefetch: self.prefetch,
             worker: None,
+            progress: self.progress.clone(),
+            next_epoch,
         }
     }
 }
@@ -220,6 +238,9 @@ pub struct Batches<D: Dataset> {
     prefetch: Option<Prefetch<D>>,
     /// Its next item is the first of `left`. It starts when a batch is first asked for.
     worker: Option<Worker<D::Batch>>,
+    /// The loader's, which follows this epoch until another starts.
+    progress: Arc<Progress>,
+    next_epoch: u64,
 }
 
 impl<D: Dataset> Batches<D> {
@@ -234,13 +255,22 @@ impl<D: Dataset> Batches<D> {
     pub fn counted(self) -> Counted<D> {
         Counted(self)
     }
+
+    fn report(&self) {
+        let mut position = self.progress.position();
+        if position.next_epoch == self.next_epoch {
+            position.batches_left = self.left.len() as u64;
+        }
+    }
 }
 
 impl<D: Dataset> Iterator for Batches<D> {
     type Item = D::Batch;
 
     fn next(&mut self) -> Option<D::Batch> {
-        let number = self.left.next()?;
+        let number = self.left.next();
+        self.report();
+        let number = number?;
         let worker = self.worker.take().or_else(|| {
             let (ahead, start) = self.prefetch?;
             start(self.epoch.clone(), number..self.left.end, ahead)

@@ -10,6 +10,7 @@
 
 mod dataset;
 mod loader;
+pub(crate) mod progress;
 pub(crate) mod shard;
 mod worker;
 

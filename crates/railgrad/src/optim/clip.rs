@@ -30,7 +30,7 @@ fn clip(mut params: Vec<Param>, max_norm: f64) -> f64 {
     let mut seen = HashSet::new();
     params.retain(|param| param.requires_grad() && seen.insert(param.0.id()));
     let grads = params.iter().filter_map(Param::grad);
-    let norm = grads.fold(0.0, |sum, grad| sum + norm_of(&grad).powi(2)).sqrt();
+    let norm = grads.fold(0.0, |norm: f64, grad| joined(norm, norm_of(&grad)));
     let scale = max_norm / (norm + EPS);
     if scale < 1.0 || scale.is_nan() {
         for param in params {
@@ -38,6 +38,11 @@ fn clip(mut params: Vec<Param>, max_norm: f64) -> f64 {
         }
     }
     norm
+}
+
+/// The norm of two parts together. Unlike `hypot` alone, it keeps a NaN beside an infinity.
+fn joined(a: f64, b: f64) -> f64 {
+    if a.is_nan() || b.is_nan() { f64::NAN } else { a.hypot(b) }
 }
 
 /// Exploding gradients are what clipping is for, so their squares must not overflow.

@@ -3,11 +3,12 @@
 use super::group::{ParamGroup, Setting, Settings};
 use super::method::Method;
 use super::schedule::Schedule;
-use crate::backend::dtype::computing;
-use crate::backend::optim::{State, Update, step};
-use crate::backend::{Array, Result, copy, ensure};
+use super::slot::{History, Slot};
+use crate::Tensor;
+use crate::backend::optim::{Rule, Update, step};
+use crate::backend::{Array, Result, ensure};
 use crate::failure::Outcome;
-use crate::nn::Param;
+use crate::nn::{Param, write_all};
 use std::collections::HashSet;
 use std::fmt;
 
@@ -15,6 +16,8 @@ pub(super) struct Engine {
     pub method: Method,
     /// The first has no settings of its own, so it holds the optimizer's.
     pub groups: Vec<Group>,
+    /// The parameters of all groups.
+    ids: HashSet<usize>,
     pub schedule: Option<Schedule>,
     /// The calls of `step` so far: the position in the schedule.
     pub steps: u64,
@@ -25,50 +28,48 @@ pub(super) struct Group {
     pub settings: Settings,
     /// The settings that do not follow the optimizer's.
     own: Vec<Setting>,
+    pub rescaling: Option<Rescaling>,
     pub slots: Vec<Slot>,
 }
 
-#[derive(Clone)]
-pub(super) struct Slot {
-    pub param: Param,
-    /// The steps that this parameter has taken since its state began.
-    pub steps: u64,
-    pub state: State,
+/// What `set_lr` has multiplied a group's rates by. It is kept as a fraction so that the rate of the
+/// step for which it was set is exact.
+#[derive(Clone, Copy)]
+pub(super) struct Rescaling {
+    pub lr: f64,
+    /// The rate that `lr` replaced, before any rescaling. It is not 0.
+    pub replaced: f64,
 }
 
-impl Slot {
-    pub fn new(param: Param) -> Self {
-        Self { param, steps: 0, state: State::default() }
-    }
+/// A parameter that is about to take a step.
+struct Active<'a> {
+    param: &'a Param,
+    history: &'a mut History,
+    /// Where the step needs another history, that one. It takes over only if all goes well.
+    next: Option<History>,
+    grad: Array,
+    plan: &'a Plan,
+}
 
-    /// Makes the state what a step with `grad` needs.
-    fn prepare(&mut self, in_use: [bool; 3], grad: &Array) -> Result<()> {
-        for (array, in_use) in self.state.iter_mut().zip(in_use) {
-            // A parameter that was given another shape starts afresh.
-            array.take_if(|array| !in_use || array.dims() != grad.dims());
-        }
-        if self.state[0].is_none() {
-            self.steps = 0;
-        }
-        for (array, in_use) in self.state.iter_mut().zip(in_use) {
-            if in_use && array.is_none() {
-                *array = Some(copy::full(grad.dims(), 0.into(), computing(grad.dtype())?)?);
-            }
-        }
-        Ok(())
-    }
+/// A group's next step.
+struct Plan {
+    settings: Settings,
+    state_in_use: [bool; 3],
 }
 
 impl Engine {
     #[track_caller]
     pub fn new(method: Method, params: ParamGroup, lr: f64) -> Self {
-        let mut engine = Self { method, groups: Vec::new(), schedule: None, steps: 0 };
-        engine.add_group(params).or_panic_in(method.name());
+        let name = method.name();
+        assert!(!params.params.is_empty(), "{name}: there are no parameters to optimize");
+        let mut engine =
+            Self { method, groups: Vec::new(), ids: HashSet::new(), schedule: None, steps: 0 };
+        engine.add_group(params).or_panic_in(name);
         engine.set(Setting::Lr, lr);
         engine
     }
 
-    pub fn add_group(&mut self, ParamGroup { mut params, overrides }: ParamGroup) -> Result<()> {
+    pub fn add_group(&mut self, ParamGroup { params, overrides }: ParamGroup) -> Result<()> {
         let first = self.groups.first();
         let mut settings = first.map_or(self.method.default_settings(), |first| first.settings);
         for &(setting, value) in &overrides {
@@ -76,17 +77,15 @@ impl Engine {
             ensure!(is_known, Value, "there is no setting {} for a group to set", setting.name());
             settings[setting] = value;
         }
-        let mut seen = HashSet::new();
-        params.retain(|param| seen.insert(param.0.id()));
-        for Slot { param, .. } in self.slots() {
-            ensure!(!seen.contains(&param.0.id()), Value, "{param:?} is in two groups");
+        for param in &params {
+            ensure!(!self.ids.contains(&param.0.id()), Value, "{param:?} is in two groups");
         }
-        let own = overrides.into_iter().map(|(setting, _)| setting).collect();
-        self.groups.push(Group {
-            settings,
-            own,
-            slots: params.into_iter().map(Slot::new).collect(),
-        });
+        let own: Vec<_> = overrides.into_iter().map(|(setting, _)| setting).collect();
+        let rescaling =
+            first.and_then(|first| first.rescaling).filter(|_| !own.contains(&Setting::Lr));
+        let params = params.into_iter().filter(|param| self.ids.insert(param.0.id()));
+        let slots = params.map(|param| Slot { param, history: History::default() }).collect();
+        self.groups.push(Group { settings, own, rescaling, slots });
         Ok(())
     }
 
@@ -98,17 +97,50 @@ impl Engine {
         followers.for_each(|group| group.settings[setting] = value);
     }
 
-    #[track_caller]
-    pub fn set_lr(&mut self, group: usize, lr: f64) {
-        self.check_group(group).or_panic_in(self.method.name());
-        self.groups[group].settings[Setting::Lr] =
-            Setting::Lr.checked(lr).or_panic_in(self.method.name());
+    /// Makes `lr` the rate of the first group's next step, and scales the others' alike.
+    pub fn set_lr(&mut self, lr: f64) -> Result<()> {
+        let rates = (0..self.groups.len()).map(|group| self.lr(group));
+        let rates = rates.collect::<Result<Vec<_>>>()?;
+        let first_base = self.groups[0].settings[Setting::Lr];
+        let rate_of = |(group, &rate): (&Group, &f64)| match () {
+            () if rates[0] > 0.0 => lr * (rate / rates[0]),
+            // A rate of 0 has no ratios, so they are those with which the groups were made.
+            () if first_base > 0.0 => lr * (group.settings[Setting::Lr] / first_base),
+            () if group.own.contains(&Setting::Lr) => rate,
+            () => lr,
+        };
+        let rates: Vec<_> = self.groups.iter().zip(&rates).map(rate_of).collect();
+        self.set_rates(rates.into_iter().enumerate())
     }
 
-    #[track_caller]
-    pub fn lr(&self, group: usize) -> f64 {
-        self.check_group(group).or_panic_in(self.method.name());
-        self.scheduled(group).or_panic_in(self.method.name())[Setting::Lr]
+    /// Gives each of these groups that rate for its next step, or changes nothing.
+    pub fn set_rates(&mut self, rates: impl IntoIterator<Item = (usize, f64)>) -> Result<()> {
+        let mut changes = Vec::new();
+        for (group, lr) in rates {
+            if Setting::Lr.checked(lr)? == self.lr(group)? {
+                continue;
+            }
+            let base = self.groups[group].settings[Setting::Lr];
+            let base = if base == 0.0 { lr } else { base };
+            let (replaced, _) = self.scheduled(base)?;
+            ensure!(
+                replaced > 0.0,
+                Value,
+                "the schedule's rate is 0 at step {}, so no multiple of it is {lr}",
+                self.steps
+            );
+            changes.push((group, base, Rescaling { lr, replaced }));
+        }
+        for (group, base, rescaling) in changes {
+            self.groups[group].settings[Setting::Lr] = base;
+            self.groups[group].rescaling = Some(rescaling);
+        }
+        Ok(())
+    }
+
+    pub fn lr(&self, group: usize) -> Result<f64> {
+        self.check_group(group)?;
+        Ok(self.next_settings(&self.groups[group])?[Setting::Lr])
     }
 
     fn check_group(&self, group: usize) -> Result<()> {
@@ -121,53 +153,85 @@ impl Engine {
         self.groups.iter().flat_map(|group| &group.slots)
     }
 
-    /// The settings of a group for the next step.
-    fn scheduled(&self, group: usize) -> Result<Settings> {
-        let mut settings = self.groups[group].settings;
-        if let Some(schedule) = &self.schedule {
-            let (lr, momentum) = schedule.at(self.steps, settings[Setting::Lr]);
-            settings[Setting::Lr] = Setting::Lr.checked(lr).in_op("the schedule")?;
-            let cycled = self.method.momentum();
-            settings[cycled] = momentum.unwrap_or(settings[cycled]);
-        }
+    /// The schedule's rate for the next step of a group whose own is `lr`, and perhaps a momentum.
+    fn scheduled(&self, lr: f64) -> Result<(f64, Option<f64>)> {
+        let Some(schedule) = &self.schedule else { return Ok((lr, None)) };
+        let (lr, momentum) = schedule.at(self.steps, lr);
+        Ok((Setting::Lr.checked(lr).in_op("the schedule")?, momentum))
+    }
+
+    fn next_settings(&self, group: &Group) -> Result<Settings> {
+        let mut settings = group.settings;
+        let (scheduled, momentum) = self.scheduled(settings[Setting::Lr])?;
+        let rescaled = |Rescaling { lr, replaced }| lr * (scheduled / replaced);
+        settings[Setting::Lr] = group.rescaling.map_or(scheduled, rescaled);
+        let cycled = self.method.momentum();
+        settings[cycled] = momentum.unwrap_or(settings[cycled]);
         Ok(settings)
     }
 
+    /// Steps every parameter that has a gradient, or else none.
+    #[track_caller]
     pub fn step(&mut self) -> Result<()> {
         let method = self.method;
-        // Every group is checked before any changes.
-        let plans = (0..self.groups.len()).map(|group| {
-            let settings = self.scheduled(group)?;
-            Ok((method.state_in_use(&settings)?, settings))
+        let plans = self.groups.iter().map(|group| {
+            let settings = self.next_settings(group)?;
+            Ok(Plan { state_in_use: method.state_in_use(&settings)?, settings })
         });
         let plans = plans.collect::<Result<smallvec::SmallVec<[_; 2]>>>()?;
-        let mut active = Vec::with_capacity(self.slots().count());
-        for (group, (in_use, settings)) in self.groups.iter_mut().zip(plans) {
-            // Parameters nearly always have the same count of steps, and so the same rule.
-            let mut known = None;
-            for slot in &mut group.slots {
-                let grad = slot.param.with_grad(|grad, is_learned| {
+        let mut active = Vec::with_capacity(self.ids.len());
+        for (group, plan) in self.groups.iter_mut().zip(&plans) {
+            for Slot { param, history } in &mut group.slots {
+                let grad = param.with_grad(|grad, is_learned| {
                     grad.as_ref().filter(|_| is_learned).map(|grad| grad.array().clone())
                 });
-                let Some(grad) = grad else { continue };
-                slot.prepare(in_use, &grad)?;
-                slot.steps += 1;
-                known.take_if(|(steps, _)| *steps != slot.steps);
-                let (_, rule) =
-                    *known.get_or_insert_with(|| (slot.steps, method.rule(&settings, slot.steps)));
-                active.push((slot.param.0.write(), Some(grad), &mut slot.state, rule));
+                active.extend(grad.map(|grad| Active { param, history, next: None, grad, plan }));
             }
         }
-        let updates = active.iter_mut().map(|(value, grad, state, (rule, weight_decay))| Update {
-            param: value.array_mut(),
-            grad: grad.take().expect("taken once"),
-            state,
-            weight_decay: *weight_decay,
-            rule: *rule,
-        });
-        step(&mut updates.collect::<Vec<_>>())?;
+
+        let mut values = write_all(active.iter().map(|active| &*active.param.0));
+        let mut updates = Vec::with_capacity(active.len());
+        let mut rules = Rules { method, last: None };
+        for (Active { history, next, grad, plan, .. }, value) in active.iter_mut().zip(&mut values)
+        {
+            let value: &mut Tensor = value;
+            if !history.is_ready(plan.state_in_use, value) {
+                *next = Some(history.made_ready(plan.state_in_use, value)?);
+            }
+            let history = next.as_mut().unwrap_or(history);
+            let (rule, weight_decay) = rules.of(plan, history.next_step());
+            updates.push(Update {
+                param: value.array_mut(),
+                master: history.master.as_mut(),
+                grad: grad.clone(),
+                state: &mut history.state,
+                weight_decay,
+                rule,
+            });
+        }
+        step(&mut updates)?;
+
+        for Active { history, next, .. } in active {
+            if let Some(next) = next {
+                *history = next;
+            }
+            history.steps = history.next_step();
+        }
         self.steps += 1;
         Ok(())
+    }
+}
+
+/// Remembers the last rule, since the parameters of a group nearly always have the same.
+struct Rules<'a> {
+    method: Method,
+    last: Option<(&'a Plan, u64, (Rule, f64))>,
+}
+
+impl<'a> Rules<'a> {
+    fn of(&mut self, plan: &'a Plan, step: u64) -> (Rule, f64) {
+        self.last.take_if(|(known, at, _)| !std::ptr::eq(*known, plan) || *at != step);
+        self.last.get_or_insert_with(|| (plan, step, self.method.rule(&plan.settings, step))).2
     }
 }
 

@@ -24,6 +24,7 @@ mod group;
 mod method;
 mod optimizers;
 mod schedule;
+mod slot;
 mod state;
 
 pub use clip::clip_grad_norm;
@@ -45,7 +46,8 @@ pub trait Optimizer {
     /// The parameters, group by group.
     fn parameters(&self) -> Vec<Param>;
 
-    /// Updates each parameter that has a gradient and is not frozen, in place.
+    /// Updates each parameter that has a gradient and is not frozen, in place. A built-in
+    /// optimizer that fails, for lack of memory too, changes nothing.
     fn step(&mut self);
 
     /// Drops the gradient of each parameter.
@@ -56,7 +58,11 @@ pub trait Optimizer {
     /// The learning rate that the next step will use for the first group.
     fn lr(&self) -> f64;
 
-    /// Sets the learning rate of every group. A schedule goes on to work from this rate.
+    /// Makes [`lr`](Self::lr) give this rate, and scales the other groups' rates alike, so that their
+    /// ratios stay. The later rates of a schedule are scaled by the same factor.
+    ///
+    /// # Panics
+    /// If `lr` is negative or not finite, or the schedule's rate is 0 at this step and `lr` is not.
     fn set_lr(&mut self, lr: f64);
 
     /// A snapshot of the settings, and of all that earlier steps have left.

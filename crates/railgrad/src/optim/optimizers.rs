@@ -18,7 +18,8 @@ macro_rules! optimizers {
     )+) => {$(
         $(#[$doc])*
         ///
-        /// A step is one fused pass over each parameter. A setting out of its range panics.
+        /// A step is one fused pass over each parameter. A setting out of its range panics. An
+        /// `f16` or `bf16` parameter is rounded from `f32` master values, in which small steps add up.
         #[derive(Debug)]
         #[must_use]
         pub struct $name(Engine);
@@ -26,6 +27,9 @@ macro_rules! optimizers {
         impl $name {
             /// An optimizer with the learning rate `lr`, and else PyTorch's defaults. A parameter
             /// that is given twice is stepped once.
+            ///
+            /// # Panics
+            /// If there are no parameters.
             #[track_caller]
             pub fn new(params: impl IntoIterator<Item = Param>, lr: f64) -> Self {
                 Self(Engine::new(Method::$name, ParamGroup::new(params), lr))
@@ -65,13 +69,13 @@ macro_rules! optimizers {
             /// The learning rate that the next step will use for a group.
             #[track_caller]
             pub fn group_lr(&self, group: usize) -> f64 {
-                self.0.lr(group)
+                self.0.lr(group).or_panic_in(self.name())
             }
 
             /// As [`set_lr`](Optimizer::set_lr), for one group.
             #[track_caller]
             pub fn set_group_lr(&mut self, group: usize, lr: f64) {
-                self.0.set_lr(group, lr);
+                self.0.set_rates([(group, lr)]).or_panic_in(self.name());
             }
         }
 
@@ -96,14 +100,12 @@ macro_rules! optimizers {
 
             #[track_caller]
             fn lr(&self) -> f64 {
-                self.0.lr(0)
+                self.group_lr(0)
             }
 
             #[track_caller]
             fn set_lr(&mut self, lr: f64) {
-                for group in 0..self.0.groups.len() {
-                    self.0.set_lr(group, lr);
-                }
+                self.0.set_lr(lr).or_panic_in(self.name());
             }
 
             fn state_dict(&self) -> StateDict {

@@ -12,6 +12,7 @@ type Curve = dyn Fn(u64, f64) -> (f64, Option<f64>) + Send + Sync;
 /// It has no state: it is a function of each group's own rate and of the optimizer's count of steps.
 /// So there is nothing to advance, and a run that is restored from a checkpoint goes on at the same
 /// point of the schedule. For a rate that changes by the epoch, multiply by the batches in one.
+/// A rate or a factor that is negative or not finite panics.
 ///
 /// ```
 /// # use railgrad::optim::Schedule;
@@ -39,7 +40,10 @@ impl Schedule {
 
     /// Goes evenly from `start_factor` of the rate to `end_factor` of it after `steps`, and stays:
     /// PyTorch's `LinearLR`.
+    #[track_caller]
     pub fn linear(start_factor: f64, end_factor: f64, steps: usize) -> Self {
+        check("Schedule::linear: start_factor", start_factor);
+        check("Schedule::linear: end_factor", end_factor);
         let factor = move |step: usize| {
             let done = if step < steps { step as f64 / steps as f64 } else { 1.0 };
             start_factor + (end_factor - start_factor) * done
@@ -55,6 +59,7 @@ impl Schedule {
     #[track_caller]
     pub fn step(step_size: usize, gamma: f64) -> Self {
         assert!(step_size > 0, "Schedule::step: step_size must be at least 1");
+        check("Schedule::step: gamma", gamma);
         Self::from_fn(move |step| gamma.powf((step / step_size) as f64))
     }
 
@@ -66,6 +71,7 @@ impl Schedule {
     #[track_caller]
     pub fn cosine(steps: usize, min_lr: f64) -> Self {
         assert!(steps > 0, "Schedule::cosine: steps must be at least 1");
+        check("Schedule::cosine: min_lr", min_lr);
         Self::endless(move |step, lr| (anneal(lr, min_lr, step as f64 / steps as f64), None))
             .take(steps)
     }
@@ -73,15 +79,21 @@ impl Schedule {
     /// PyTorch's `OneCycleLR`, with the optimizer's rate as the peak. The rate rises and then falls
     /// along cosines, while the momentum (Adam's first beta) falls and then rises. Past
     /// `total_steps`, both stay as they ended.
+    ///
+    /// # Panics
+    /// If `total_steps` is 0.
+    #[track_caller]
     pub fn one_cycle(total_steps: usize) -> Self {
         Self::one_cycle_with(total_steps, OneCycleOptions::new())
     }
 
     /// As [`one_cycle`](Self::one_cycle), with options.
+    #[track_caller]
     pub fn one_cycle_with(total_steps: usize, options: OneCycleOptions) -> Self {
+        assert!(total_steps > 0, "Schedule::one_cycle: total_steps must be at least 1");
         let OneCycleOptions { pct_start, div_factor, final_div_factor, momentum, cycle_momentum } =
             options;
-        let (peak, last) = (pct_start * total_steps as f64 - 1.0, total_steps.max(1) as f64 - 1.0);
+        let (peak, last) = (pct_start * total_steps as f64 - 1.0, total_steps as f64 - 1.0);
         let curve = move |step: u64, max_lr: f64| {
             let (step, first_lr) = ((step as f64).min(last), max_lr / div_factor);
             let between = |start: f64, top: f64, end: f64| match step {
@@ -135,6 +147,12 @@ impl fmt::Debug for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Schedule").field("len", &self.len).finish_non_exhaustive()
     }
+}
+
+#[track_caller]
+fn check(what: &str, value: f64) {
+    let is_rate = (0.0..f64::INFINITY).contains(&value);
+    assert!(is_rate, "{what} must be finite and at least 0, but is {value}");
 }
 
 /// From `start` to `end` along half a cosine wave, as `done` goes from 0 to 1.

@@ -1,10 +1,16 @@
 //! An optimizer's settings and state as named tensors. `docs/training.md` lists the keys.
 
-use super::engine::{Engine, Slot};
-use crate::backend::{ensure, error};
+use super::engine::{Engine, Rescaling};
+use super::group::Setting;
+use super::slot::{History, Slot};
+use crate::backend::{Array, ensure, error};
 use crate::failure::Outcome;
 use crate::nn::StateDict;
 use crate::{DType, Result, Tensor};
+
+/// The keys of a group's [`Rescaling`].
+const RESCALING: [&str; 2] = ["set_lr", "replaced_lr"];
+const MASTER: &str = "master";
 
 impl Engine {
     pub fn state_dict(&self) -> StateDict {
@@ -17,11 +23,20 @@ impl Engine {
                 let value = Tensor::full_with([], group.settings[setting], DType::F64);
                 state.insert(format!("groups.{g}.{}", setting.name()), value);
             }
+            if let Some(Rescaling { lr, replaced }) = group.rescaling {
+                for (name, value) in RESCALING.into_iter().zip([lr, replaced]) {
+                    state.insert(
+                        format!("groups.{g}.{name}"),
+                        Tensor::full_with([], value, DType::F64),
+                    );
+                }
+            }
         }
-        for (p, slot) in self.slots().enumerate() {
-            state.insert(format!("state.{p}.step"), count(slot.steps));
-            let dims = slot.param.signature().dims;
-            for (name, array) in self.method.state_names().iter().zip(&slot.state) {
+        for (p, Slot { param, history }) in self.slots().enumerate() {
+            state.insert(format!("state.{p}.step"), count(history.steps));
+            let dims = param.signature().dims;
+            let arrays = self.method.state_names().iter().zip(&history.state);
+            for (name, array) in arrays.chain([(&MASTER, &history.master)]) {
                 // State that is left from an earlier shape will never be used.
                 if let Some(array) = array.as_ref().filter(|array| *array.dims() == *dims) {
                     state.insert(format!("state.{p}.{name}"), Tensor::from_array(array.clone()));
@@ -47,17 +62,16 @@ impl Engine {
                 let value = unread.scalar(&format!("groups.{g}.{}", setting.name()))?.item();
                 group.settings[setting] = setting.checked(value).in_op(&format!("group {g}"))?;
             }
+            group.rescaling = unread.rescaling(g)?;
         }
-        for (p, slot) in groups.iter_mut().flat_map(|group| &mut group.slots).enumerate() {
-            *slot = Slot::new(slot.param.clone());
-            slot.steps = unread.count(&format!("state.{p}.step"))?;
-            let dims = slot.param.signature().dims;
-            for (name, array) in self.method.state_names().iter().zip(&mut slot.state) {
-                let key = format!("state.{p}.{name}");
-                let Some(given) = unread.0.remove(&key) else { continue };
-                let shape = given.shape();
-                ensure!(*shape.dims() == *dims, Shape, "{key} is {shape} but should be {dims:?}");
-                *array = Some(given.into_array());
+        let slots = groups.iter_mut().flat_map(|group| &mut group.slots);
+        for (p, Slot { param, history }) in slots.enumerate() {
+            *history =
+                History { steps: unread.count(&format!("state.{p}.step"))?, ..History::default() };
+            let dims = param.signature().dims;
+            let arrays = self.method.state_names().iter().zip(&mut history.state);
+            for (name, array) in arrays.chain([(&MASTER, &mut history.master)]) {
+                *array = unread.array(&format!("state.{p}.{name}"), &dims)?;
             }
         }
         let steps = unread.count("steps")?;
@@ -76,6 +90,26 @@ impl Unread {
         let value = self.0.remove(key).ok_or_else(|| error!(Value, "missing key: {key}"))?;
         ensure!(value.rank() == 0, Shape, "{key} is {} but should be []", value.shape());
         Ok(value)
+    }
+
+    fn array(&mut self, key: &str, dims: &[usize]) -> Result<Option<Array>> {
+        let Some(given) = self.0.remove(key) else { return Ok(None) };
+        let (shape, dtype) = (given.shape(), given.dtype());
+        ensure!(shape.dims() == dims, Shape, "{key} is {shape} but should be {dims:?}");
+        ensure!(dtype.is_float(), DType, "{key} should be of floats, but is {dtype}");
+        Ok(Some(given.into_array()))
+    }
+
+    fn rescaling(&mut self, group: usize) -> Result<Option<Rescaling>> {
+        let keys = RESCALING.map(|name| format!("groups.{group}.{name}"));
+        if !self.0.contains_key(&keys[0]) {
+            return Ok(None);
+        }
+        let [lr, replaced] =
+            keys.map(|key| Setting::Lr.checked(self.scalar(&key)?.item()).in_op(&key));
+        let rescaling = Rescaling { lr: lr?, replaced: replaced? };
+        ensure!(rescaling.replaced > 0.0, Value, "group {group} replaces a rate of 0");
+        Ok(Some(rescaling))
     }
 
     fn count(&mut self, key: &str) -> Result<u64> {

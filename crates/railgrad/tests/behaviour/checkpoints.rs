@@ -77,7 +77,7 @@ fn a_replay_finds_the_model_as_the_first_run_did_and_leaves_it_as_it_is() {
         manual_seed(5);
         let model = nn::Sequential::new().then(nn::Linear::new(3, 3)).then(nn::BatchNorm::new(3));
         let mut model = model.then(nn::Dropout::new(0.3));
-        let (shared, x) = (model.clone(), Tensor::randn([6, 3]).with_requires_grad());
+        let (shared, x) = (model.share(), Tensor::randn([6, 3]).with_requires_grad());
         let inner: Block = Arc::new(move |x| shared.forward(&x[0]).tanh());
         let y = call(Arc::new(move |x| call(inner.clone(), &inner(x)).sin()), &x);
         change(&mut model);
@@ -95,7 +95,7 @@ fn a_replay_finds_the_model_as_the_first_run_did_and_leaves_it_as_it_is() {
 #[test]
 fn a_step_after_the_backward_pass_still_finds_its_parameter_unshared() {
     let layer = nn::Linear::new(3, 3);
-    let (shared, address) = (layer.clone(), layer.weight.get().as_ptr());
+    let (shared, address) = (layer.share(), layer.weight.get().as_ptr());
     let y = checkpoint(move |x| shared.forward(&x[0]).tanh(), &[&Tensor::ones([2, 3])]);
     y.backward(None);
     optim::Sgd::new(layer.parameters(), 0.1).step();

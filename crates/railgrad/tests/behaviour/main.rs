@@ -2,6 +2,7 @@
 
 mod anomalies;
 mod attention;
+mod cells;
 mod checkpoints;
 mod decoding;
 mod einsum;

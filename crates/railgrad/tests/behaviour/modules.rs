@@ -115,6 +115,28 @@ fn share_keeps_the_cells_and_a_deep_copy_only_the_ties() {
 }
 
 #[test]
+fn generic_recursive_and_uncopyable_modules_derive() {
+    #[derive(Module)]
+    struct Chain(Param, Option<Box<Chain>>);
+    #[derive(Module)]
+    struct Opaque(Box<dyn Layer>, #[module(skip)] std::sync::Mutex<u8>);
+    #[derive(Clone, Module)]
+    struct Stateless(#[module(skip)] f64);
+    #[derive(Module)]
+    struct Wrapper<L, F>(L, #[module(skip)] F);
+
+    let param = || Param::new(Tensor::ones([1]));
+    let chain =
+        Wrapper(Chain(param(), Some(Box::new(Chain(param(), None)))), Stateless(2.0).clone());
+    let [own, shared, copied] =
+        [&chain, &chain.share(), &chain.deep_copy()].map(Module::parameters);
+    assert!(own[1].is_tied_to(&shared[1]) && !own[1].is_tied_to(&copied[1]));
+    assert_eq!(chain.deep_copy().1.0, 2.0);
+    let opaque = Opaque(Box::new(Linear::new(1, 1)), Default::default());
+    assert!(opaque.num_parameters() == 2 && opaque.1.lock().is_ok());
+}
+
+#[test]
 fn a_frozen_parameter_is_neither_tracked_nor_stepped() {
     let mut layer = Linear::new(2, 1);
     let mut optimizer = optim::AdamW::new(layer.parameters(), 0.1);

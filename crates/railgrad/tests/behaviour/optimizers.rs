@@ -48,7 +48,8 @@ fn adam_goes_on_from_its_state_as_pytorch_does() {
 #[test]
 fn every_kind_resumes_exactly() {
     for kind in 0..7 {
-        let params = [[9, 5], [0, 2]].map(|dims| Param::new(Tensor::randn(dims)));
+        let params = [([9, 5], DType::F32), ([0, 2], DType::F32), ([9, 5], DType::BF16)]
+            .map(|(dims, dtype)| Param::new(Tensor::randn_with(dims, dtype)));
         let unbroken = &mut each_kind(&params)[kind];
         descend(unbroken.as_mut(), 3);
         let (copies, state) = (params.deep_copy(), unbroken.state_dict());
@@ -120,20 +121,30 @@ fn state_that_does_not_fit_is_refused_and_changes_nothing() {
 fn mistaken_settings_panic_at_the_callers_line() {
     let param = Param::new(Tensor::ones([2]));
     let sgd = || Sgd::new([param.clone()], 0.1);
-    assert!(panic_of(|| Sgd::new([], -1.0)).starts_with("Sgd: lr must be"));
-    assert!(panic_of(|| Adam::new([], 0.1).betas(0.9, 1.0)).contains("beta2 must be in [0, 1)"));
+    assert!(panic_of(|| Sgd::new([param.clone()], -1.0)).starts_with("Sgd: lr must be"));
+    assert!(
+        panic_of(|| Adam::new([param.clone()], 0.1).betas(0.9, 1.0))
+            .contains("beta2 must be in [0, 1)")
+    );
     assert!(panic_of(|| sgd().nesterov(true).step()).contains("nesterov needs a momentum"));
     assert!(panic_of(|| sgd().group(ParamGroup::new([param.tied()]))).contains("two groups"));
     assert!(panic_of(|| sgd().group(ParamGroup::new([]).eps(0.1))).contains("no setting eps"));
     assert!(panic_of(|| sgd().group_lr(1)).contains("no group 1"));
     assert!(panic_of(|| sgd().schedule(Schedule::from_fn(|_| -1.0)).step()).contains("schedule"));
     assert!(panic_of(|| Schedule::step(1, 0.5).then(Schedule::warm_up(1))).contains("endless"));
+    assert!(panic_of(|| Sgd::new([], 0.1)).contains("no parameters"));
+    assert!(panic_of(|| Schedule::step(1, f64::NAN)).contains("gamma must be finite"));
+    assert!(panic_of(|| Schedule::linear(1.0, -1.0, 5)).contains("end_factor must be"));
+    assert!(panic_of(|| Schedule::cosine(5, f64::INFINITY)).contains("min_lr must be"));
+    assert!(panic_of(|| Schedule::one_cycle(0)).contains("total_steps must be"));
+    assert!(panic_of(|| nn::BatchNorm::new(1).momentum(9.0)).contains("momentum must be"));
+    assert!(panic_of(|| nn::LayerNorm::new(1).eps(-1e-5)).contains("eps must be"));
 }
 
 #[test]
 fn short_schedules_and_steps_past_the_end_have_finite_rates() {
     for steps in 0..12 {
-        let one_cycle = Schedule::one_cycle(steps);
+        let one_cycle = Schedule::one_cycle(steps.max(1));
         assert_eq!(one_cycle.lr_at(99, 1.0), one_cycle.lr_at(steps.saturating_sub(1), 1.0));
         for schedule in [one_cycle, Schedule::warm_up(steps), Schedule::linear(0.5, 1.0, steps)] {
             assert!((0..20).all(|step| (1e-6..=1.0).contains(&schedule.lr_at(step, 1.0))));
@@ -143,7 +154,9 @@ fn short_schedules_and_steps_past_the_end_have_finite_rates() {
 
 #[test]
 fn clipping_counts_a_tie_once_and_survives_huge_gradients() {
-    for (dtype, unit) in [(DType::F32, 1.0), (DType::F32, 1e30), (DType::F16, 15_000.0)] {
+    for (dtype, unit) in
+        [(DType::F32, 1.0), (DType::F32, 1e30), (DType::F64, 1e200), (DType::F16, 15_000.0)]
+    {
         let params = [3.0, 4.0].map(|grad: f64| {
             let param = Param::new(Tensor::ones_with([1], dtype));
             param.set_grad(Tensor::full_with([1], grad * unit, dtype));
@@ -156,4 +169,97 @@ fn clipping_counts_a_tie_once_and_survives_huge_gradients() {
         clip_grad_norm(all, 1.0);
         assert!((grads().value() - 0.8).abs() < 1e-3, "{dtype} {unit}");
     }
+}
+
+#[test]
+fn a_half_parameter_is_the_rounding_of_its_f32_twin() {
+    for (kind, dtype) in (0..7).flat_map(|kind| [(kind, DType::BF16), (kind, DType::F16)]) {
+        let start = Tensor::randn_with([3, 5], dtype).t();
+        let params = [start.clone(), start.to_dtype(DType::F32)].map(Param::new);
+        let optimizer = &mut each_kind(&params)[kind];
+        optimizer.set_lr(1e-4);
+        for _ in 0..100 {
+            params.iter().for_each(|param| param.set_grad(param.get().ones_like()));
+            optimizer.step();
+        }
+        let [half, wide] = params.map(|param| param.get());
+        assert!(half.equal(&wide.to_dtype(dtype)) && !half.equal(&start), "kind {kind}, {dtype}");
+    }
+}
+
+#[test]
+fn a_write_to_a_half_parameter_replaces_only_its_own_master_values() {
+    let param = Param::new(Tensor::ones_with([2], DType::BF16));
+    let mut optimizer = Sgd::new([param.clone()], 1.0 / 1024.0);
+    param.set_grad(param.get().ones_like());
+    optimizer.step();
+    param.update(|value| value.set(&[0], 4.0));
+    optimizer.step();
+    assert_eq!(optimizer.state_dict()["state.0.master"].data(), [4095.0 / 1024.0, 1022.0 / 1024.0]);
+}
+
+#[test]
+fn set_lr_sets_what_lr_gives_and_keeps_the_ratios() {
+    let params = || [Param::new(Tensor::ones([1]))];
+    let sgd = |lr| Sgd::new(params(), lr).group(ParamGroup::new(params()).lr(0.25));
+    let schedules = || [Schedule::step(1, 0.7), Schedule::cosine(9, 0.1), Schedule::one_cycle(9)];
+    for (schedule, same) in schedules().into_iter().zip(schedules()) {
+        let [mut optimizer, mut unchanged] = [schedule, same].map(|own| sgd(1.0).schedule(own));
+        (0..2).for_each(|_| [&mut optimizer, &mut unchanged].into_iter().for_each(Sgd::step));
+        let factor = 0.003 / optimizer.lr();
+        optimizer.set_lr(0.003);
+        assert_eq!(optimizer.lr(), 0.003);
+        let state = optimizer.state_dict();
+        optimizer.set_lr(9.0);
+        optimizer.load_state_dict(&state).unwrap();
+        for group in [0, 1, 0, 1] {
+            assert!(
+                (optimizer.group_lr(group) / unchanged.group_lr(group) / factor - 1.0).abs()
+                    < 1e-12
+            );
+            [&mut optimizer, &mut unchanged].into_iter().for_each(Sgd::step);
+        }
+    }
+
+    let rates = |optimizer: &Sgd| [optimizer.lr(), optimizer.group_lr(1)];
+    let mut optimizer = sgd(1.0);
+    optimizer.set_lr(0.0);
+    assert_eq!(rates(&optimizer), [0.0, 0.0]);
+    optimizer.set_lr(2.0);
+    assert_eq!(rates(&optimizer), [2.0, 0.5]);
+    let mut optimizer = sgd(0.0);
+    optimizer.set_lr(2.0);
+    assert_eq!(rates(&optimizer), [2.0, 0.25]);
+    let mut optimizer = sgd(1.0).schedule(Schedule::linear(0.0, 1.0, 5));
+    optimizer.set_lr(0.0);
+    assert!(panic_of(|| optimizer.set_lr(0.1)).contains("the schedule's rate is 0"));
+}
+
+#[test]
+fn a_steady_or_tiny_gradient_gives_a_step_of_a_sound_size() {
+    let param = Param::new(Tensor::zeros([64]));
+    let mut optimizer = RmsProp::new([param.clone()], 1e-3).alpha(0.9).centered(true);
+    param.set_grad(Tensor::linspace(0.1, 3.0, 64));
+    (0..200).for_each(|_| optimizer.step());
+    // In exact arithmetic, where the variance goes on falling, they reach -735.
+    assert!(param.get().min().value() > -735.0 && param.get().max().value() < 0.0);
+
+    for (kind, step) in [(0, 0.1), (1, 1.0)] {
+        let param = Param::new(Tensor::ones([3]));
+        param.set_grad(Tensor::from([1e-18, 1e-30, 0.0]));
+        match kind {
+            0 => Adam::new([param.clone()], 0.1).eps(0.0).step(),
+            _ => RmsProp::new([param.clone()], 0.1).eps(0.0).step(),
+        }
+        param.get().assert_close(&Tensor::from([1.0 - step, 1.0, 1.0]));
+    }
+}
+
+#[test]
+fn an_optimizer_takes_a_group_for_each_of_100_000_parameters() {
+    let value = Tensor::ones([1]);
+    let group = |_| ParamGroup::new([Param::new(value.clone())]).lr(0.5);
+    let optimizer =
+        (0..100_000).map(group).fold(Sgd::new([Param::new(value.clone())], 1.0), Sgd::group);
+    assert_eq!((optimizer.parameters().len(), optimizer.group_lr(100_000)), (100_001, 0.5));
 }

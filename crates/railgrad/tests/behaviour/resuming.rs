@@ -1,11 +1,12 @@
 //! Checkpoints: exact resumption, damage, mismatches and old files.
 
 use crate::modules::same_state;
+use crate::support::panic_of;
 use railgrad::data::DataLoader;
 use railgrad::nn::{BatchNorm, Dropout, Linear, Sequential};
 use railgrad::optim::{Adam, AdamW, ParamGroup, RmsProp, Schedule, Sgd};
 use railgrad::prelude::*;
-use railgrad::{Checkpoint, ErrorKind, Generator, io, manual_seed};
+use railgrad::{Checkpoint, ErrorKind, Generator, StateDict, io, manual_seed};
 use std::fs;
 use std::ops::Range;
 
@@ -131,7 +132,7 @@ fn plain_weights_and_later_versions_are_told_apart_from_damage() {
     let error = Checkpoint::load(&path).unwrap_err().to_string();
     assert!(error.contains("run.safetensors") && error.contains("no checkpoint"), "{error}");
     let (tensors, mut metadata) = io::safetensors::load(VERSION_1).unwrap();
-    metadata.insert("railgrad.version".into(), "2".into());
+    metadata.insert("railgrad.version".into(), "3".into());
     io::safetensors::save(&path, &tensors, &metadata).unwrap();
     assert_eq!(Checkpoint::load(&path).unwrap_err().kind(), ErrorKind::Unsupported);
 }
@@ -158,4 +159,195 @@ fn a_restore_into_the_wrong_place_names_the_difference_and_changes_nothing() {
         assert!(same_state(&model.state_dict(), &before.0));
         assert!(same_state(&optimizer.state_dict(), &before.1) && Generator::current() == before.2);
     }
+}
+
+fn seeded() -> DataLoader<Tensor> {
+    DataLoader::new(Tensor::arange(0, 12, 1)).batch_size(4).shuffle(true).seed(7)
+}
+
+fn order(batches: impl IntoIterator<Item = Tensor>) -> Vec<i64> {
+    batches.into_iter().flat_map(|batch| batch.to_vec::<i64>()).collect()
+}
+
+#[test]
+fn a_seeded_loader_goes_on_with_the_next_epoch() {
+    let epochs = Vec::from_iter((0..4).map(|number| order(seeded().epoch(number))));
+    let (mut model, mut optimizer) = start(2);
+    let live = seeded();
+    (0..2).for_each(|number| assert_eq!(order(&live), epochs[number]));
+    let checkpoint = Checkpoint::capture(&model, &optimizer);
+    assert_eq!(order(&live), epochs[2]);
+
+    // A rollback, and then a new start, whose own checkpoint comes before its first epoch.
+    checkpoint.restore(&mut model, &mut optimizer).unwrap();
+    assert_eq!(order(&live), epochs[2]);
+    checkpoint.restore(&mut model, &mut optimizer).unwrap();
+    Checkpoint::capture(&model, &optimizer).restore(&mut model, &mut optimizer).unwrap();
+    let resumed = seeded().prefetch(1);
+    assert_eq!(order(&seeded().seed(8)), order(seeded().seed(8).epoch(0)));
+    assert_eq!([order(&resumed), order(&resumed)], epochs[2..]);
+
+    // Another run is not touched, whether or not the restored one has taken up its position.
+    assert_eq!(order(&seeded()), epochs[0]);
+    checkpoint.restore(&mut model, &mut optimizer).unwrap();
+    drop((model, optimizer));
+    assert_eq!(order(&seeded()), epochs[0]);
+}
+
+#[test]
+fn a_seeded_loader_refuses_to_guess_its_epoch() {
+    let (mut model, mut optimizer) = start(2);
+    let first = seeded();
+    let mut batches = first.iter();
+    batches.next().unwrap();
+    let mid_epoch = Checkpoint::capture(&model, &optimizer);
+    batches.for_each(drop);
+    let second = seeded();
+    (0..2).for_each(|_| second.iter().for_each(drop));
+    let twins = Checkpoint::capture(&model, &optimizer);
+    for checkpoint in [mid_epoch, twins, Checkpoint::load(VERSION_1).unwrap()] {
+        checkpoint.restore(&mut model, &mut optimizer).unwrap();
+        Checkpoint::capture(&model, &optimizer).restore(&mut model, &mut optimizer).unwrap();
+        let loader = seeded();
+        for _ in 0..2 {
+            assert!(panic_of(|| loader.iter()).contains("`loader.epoch(n)"));
+        }
+        assert_eq!(loader.epoch(1).skip(1).count(), 2);
+        assert_eq!(order(&loader), order(seeded().epoch(2)));
+    }
+}
+
+/// Two networks, one in a half dtype, each with its optimizer.
+struct Gan {
+    generator: Linear,
+    critic: Linear,
+    adam: Adam,
+    sgd: Sgd,
+    loader: DataLoader<Tensor>,
+}
+
+impl Gan {
+    fn new() -> Self {
+        let generator = Linear::new(1, 2);
+        let mut critic = Linear::new(2, 1);
+        critic.to_dtype(DType::BF16);
+        let adam = Adam::new(generator.parameters(), 0.01).schedule(Schedule::step(2, 0.9));
+        let sgd = Sgd::new(critic.parameters(), 1e-4).momentum(0.5);
+        Self { generator, critic, adam, sgd, loader: seeded() }
+    }
+
+    fn train_an_epoch(&mut self) {
+        for x in &self.loader {
+            let fake = self.generator.forward(&(x.unsqueeze(1) + Tensor::randn([4, 1])));
+            self.critic.forward(&fake).square().mean().backward(None);
+            for optimizer in [&mut self.adam as &mut dyn Optimizer, &mut self.sgd] {
+                optimizer.step();
+                optimizer.zero_grad();
+            }
+        }
+        self.adam.set_lr(self.adam.lr() / 3.0);
+    }
+
+    fn capture(&self) -> Checkpoint {
+        Checkpoint::capture_all(
+            &[("generator", &self.generator), ("critic", &self.critic)],
+            &[("adam", &self.adam), ("sgd", &self.sgd)],
+        )
+    }
+
+    fn restore(&mut self, checkpoint: &Checkpoint) -> railgrad::Result<()> {
+        checkpoint.restore_all(
+            &mut [("critic", &mut self.critic), ("generator", &mut self.generator)],
+            &mut [("adam", &mut self.adam), ("sgd", &mut self.sgd)],
+        )
+    }
+
+    fn has_the_state(&self, states: &[StateDict; 4]) -> bool {
+        self.states().iter().zip(states).all(|(own, other)| same_state(own, other))
+    }
+
+    fn states(&self) -> [StateDict; 4] {
+        let Self { generator, critic, adam, sgd, .. } = self;
+        [generator.state_dict(), critic.state_dict(), adam.state_dict(), sgd.state_dict()]
+    }
+}
+
+#[test]
+fn several_modules_and_optimizers_resume_bit_for_bit() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.ckpt");
+    let mut unbroken = Gan::new();
+    (0..2).for_each(|_| unbroken.train_an_epoch());
+    unbroken.capture().save(&path).unwrap();
+    let critic = unbroken.critic.state_dict();
+    (0..2).for_each(|_| unbroken.train_an_epoch());
+
+    let checkpoint = Checkpoint::load(&path).unwrap();
+    assert!(same_state(&checkpoint.weights_of("critic").unwrap(), &critic));
+    assert!(
+        checkpoint.weights().contains_key("generator.bias")
+            && checkpoint.weights_of("sgd").is_none()
+    );
+    let mut resumed = Gan::new();
+    resumed.generator.forward(&Tensor::ones([1])).backward(None);
+    resumed.restore(&checkpoint).unwrap();
+    (0..2).for_each(|_| resumed.train_an_epoch());
+    assert!(resumed.has_the_state(&unbroken.states()));
+}
+
+#[test]
+fn a_restore_of_several_parts_takes_all_or_none() {
+    let mut trained = Gan::new();
+    trained.train_an_epoch();
+    trained.critic.to_dtype(DType::F32);
+    trained.train_an_epoch();
+    let checkpoint = trained.capture();
+
+    let mut run = Gan::new();
+    let before = run.states();
+    let error = run.restore(&checkpoint).unwrap_err().to_string();
+    assert!(
+        error.contains("critic.weight from f32 to bf16") && run.has_the_state(&before),
+        "{error}"
+    );
+    let error = checkpoint.restore(&mut run.generator, &mut run.adam).unwrap_err().to_string();
+    assert!(
+        error.contains(r#"modules {"critic", "generator"}, but was given {"model"}"#),
+        "{error}"
+    );
+
+    run.critic.to_dtype(DType::F32);
+    run.sgd =
+        Sgd::new([run.critic.weight.tied()], 0.1).group(ParamGroup::new(run.critic.bias.clone()));
+    let before = run.states();
+    let error = run.restore(&checkpoint).unwrap_err().to_string();
+    assert!(
+        error.contains("sgd: ") && error.contains("1 groups") && run.has_the_state(&before),
+        "{error}"
+    );
+
+    let Gan { critic, sgd, .. } = &run;
+    assert!(
+        panic_of(|| Checkpoint::capture_all(&[("a", critic)], &[("a", sgd)])).contains("two parts")
+    );
+    assert!(panic_of(|| Checkpoint::capture_all(&[("a.b", critic)], &[])).contains("a dot"));
+}
+
+/// The file is never written again.
+#[test]
+fn every_tensor_of_the_version_2_file_is_restored_exactly() {
+    let path = VERSION_1.replace("_v1.", "_v2.");
+    let checkpoint = Checkpoint::load(&path).unwrap();
+    let mut run = Gan::new();
+    run.restore(&checkpoint).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    run.capture().save(folder.path().join("again.safetensors")).unwrap();
+    let [stored, again] =
+        [path.into(), folder.path().join("again.safetensors")].map(|path| io::load(path).unwrap());
+    assert!(same_state(&stored, &again));
+    assert!(
+        ["sgd.state.0.master", "adam.groups.0.set_lr"].iter().all(|key| stored.contains_key(*key))
+    );
+    assert_eq!(checkpoint.metadata("époque"), Some("2"));
+    assert_eq!(order(&run.loader), order(seeded().epoch(2)));
 }

@@ -29,11 +29,14 @@ struct Twin {
     call: Rc<dyn Fn(&Tensor) -> Tensor>,
 }
 
-fn called<L: Module + Clone + 'static>(layer: L, call: fn(&L, &Tensor) -> Tensor) -> Twin {
-    Twin { layer: Box::new(layer.clone()), call: Rc::new(move |x| call(&layer, x)) }
+fn called<L: Module + railgrad::nn::Share + 'static>(
+    layer: L,
+    call: fn(&L, &Tensor) -> Tensor,
+) -> Twin {
+    Twin { layer: Box::new(layer.share()), call: Rc::new(move |x| call(&layer, x)) }
 }
 
-fn plain<L: Layer + Clone + 'static>(layer: L) -> Twin {
+fn plain<L: Layer + railgrad::nn::Share + 'static>(layer: L) -> Twin {
     called(layer, L::forward)
 }
 

@@ -51,6 +51,7 @@ table! {
     reshape: [normal([2, 3, 2])] => |[x]| x.reshape((-1, 4)).unsqueeze(1).tanh().squeeze().flatten();
     other_reshapes: [normal([2, 3, 2])] => |[x]| x.view((1, 3, 2, 2)).tanh().squeeze_dims(0).flatten_dims(0, 1);
     permute: [normal([2, 3, 4])] => |[x]| x.permute([2, 0, 1]).tanh().transpose(0, 1).contiguous();
+    copy: [normal([2, 3])] => |[x]| x.copy().square();
     expand: [normal([3, 1])] => |[x]| x.expand([2, -1, 2]).tanh();
     narrow_and_select: [normal([3, 4])] => |[x]| x.narrow(1, 1, 2) * x.select(1, -1).unsqueeze(1) + x.sum();
     pieces: [normal([4, 3])] => |[x]| {

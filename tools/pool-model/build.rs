@@ -2,7 +2,7 @@
 
 use std::{env, fs, path::Path};
 
-const SOURCE: &str = "../../crates/railgrad-kernels/src/threads.rs";
+const SOURCE: &str = "../../crates/railgrad-kernels/src/threads/pool.rs";
 
 /// The one change to the code: every spin would be another step to interleave.
 const SPINS: [&str; 2] = ["const SPINS_PER_YIELD: u32 = 128;", "const SPINS_PER_YIELD: u32 = 1;"];

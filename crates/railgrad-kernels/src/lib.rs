@@ -7,6 +7,7 @@ pub mod array;
 pub mod buffer;
 pub mod dtype;
 pub mod element;
+pub mod epilogue;
 pub mod error;
 pub mod gemm;
 pub mod layout;
@@ -24,5 +25,6 @@ pub mod threads;
 pub mod view;
 
 mod convert;
+mod cpu;
 #[cfg(test)]
 mod testing;

@@ -6,7 +6,7 @@ use crate::dtype::DType::{self, *};
 use crate::element::{Cast, Element};
 use crate::layout::Layout;
 use crate::simd::{self, LEVELS};
-use crate::{threads, with_element};
+use crate::{cpu, threads, with_element};
 use std::sync::{Mutex, PoisonError};
 
 pub const DTYPES: [DType; 13] = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64];
@@ -28,6 +28,17 @@ pub fn at_every_level(mut test: impl FnMut()) {
         test();
     }
     simd::cap_level(before);
+}
+
+/// As [`at_every_level`], and at each with every tuning, so that any host takes every path.
+pub fn at_every_tuning(mut test: impl FnMut()) {
+    at_every_level(|| {
+        for position in 0..cpu::TUNINGS.len() {
+            println!("with tuning {}", cpu::swap(position));
+            test();
+        }
+        cpu::swap(cpu::detected());
+    });
 }
 
 /// Runs `test` on 1, 2 and 7 threads, and checks that it gives the same each time.

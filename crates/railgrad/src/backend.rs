@@ -1,7 +1,8 @@
-//! The only module that names `railgrad-kernels`: the seam at which another device would come in.
+//! The names that this crate takes from `railgrad-kernels`. No other module names that crate.
 
 pub use railgrad_kernels::dtype::DType;
 pub use railgrad_kernels::element::{Element, bf16, f16};
+pub use railgrad_kernels::epilogue::Activation;
 pub use railgrad_kernels::error::{Error, ErrorKind, Result};
 pub use railgrad_kernels::scalar::Scalar;
 pub use railgrad_kernels::shape::{Shape, Sizes};

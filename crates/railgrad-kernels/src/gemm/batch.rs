@@ -1,9 +1,10 @@
 //! A product with any batch dims, and the blocks of it that threads get.
 
 use super::product::{Matrix, Product};
-use super::tasks::{self, Edge, part, try_for_each};
+use super::tasks::{self, Edge};
 use crate::array::Array;
 use crate::error::Result;
+use crate::threads::{ranges::part, try_for_each};
 use smallvec::SmallVec;
 
 /// A size, and the strides along it of `a`, `b`, the addend and `c`.

@@ -5,10 +5,11 @@
 
 use super::kernels::multiply_add;
 use super::product::Product;
+use crate::cpu::tuning;
 use crate::element::Element;
 use crate::number::Float;
 use crate::simd::access::{load, prefetch};
-use crate::simd::{Isa, Vector, is_amd};
+use crate::simd::{Isa, Vector};
 
 /// The columns of `b` that are read side by side: enough sums to hide the latency of an addition.
 const DOT_COLS: usize = 4;
@@ -35,7 +36,7 @@ const MAX_SUMS: usize = 16;
 pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Product) {
     let Product { items, rows, cols, .. } = *product;
     let height = if I::REGISTERS > MAX_SUMS { 4 } else { ONE_PASS_ROWS };
-    let is_wide = cols >= LONE_ROW_COLS * LONE_ROW_COLS && !is_amd();
+    let is_wide = cols >= LONE_ROW_COLS * LONE_ROW_COLS && tuning().wide_gemv;
     let cuts = [0, rows - rows % height, rows];
     for &[start, end] in cuts.array_windows().filter(|[start, end]| start < end) {
         let kernel = match end - start {
@@ -58,7 +59,7 @@ unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usi
     product: &Product,
 ) {
     let (gap, column) = (product.cols.div_ceil(COLS), product.depth * size_of::<S>());
-    let is_near = COLS == LONE_ROW_COLS || I::REGISTERS <= MAX_SUMS && is_amd();
+    let is_near = COLS == LONE_ROW_COLS || I::REGISTERS <= MAX_SUMS && tuning().near_gemv_prefetch;
     let mut ahead = if is_near { NEAR_BYTES_AHEAD } else { BYTES_AHEAD };
     if (1..ahead).contains(&column) {
         ahead = ahead.div_ceil(column).wrapping_mul(product.b.col_stride * size_of::<S>());

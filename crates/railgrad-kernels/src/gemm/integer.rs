@@ -1,9 +1,10 @@
 //! Products of integers, which wrap.
 
-use super::product::{Matrix, Product, spans};
-use super::scratch::Scratch;
+use super::product::{Matrix, Product};
 use super::tasks::Edge;
 use crate::element::{Cast, Element};
+use crate::memory::scratch::Scratch;
+use crate::threads::ranges::spans;
 use crate::{error::Result, vectorize};
 
 /// The terms and columns of the block of `b` that is copied to stay in cache.

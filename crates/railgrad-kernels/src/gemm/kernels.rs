@@ -1,12 +1,12 @@
 //! The inner loops of one instruction set behind one pointer, so that all above is compiled once.
 
-use super::lookahead::Lookahead;
 use super::product::{Matrix, Product};
 use super::{dots, pack, sparse, tiles};
 use crate::dispatch;
 use crate::dtype::DType;
 use crate::element::{Element, bf16, f16};
 use crate::number::Float;
+use crate::simd::prefetch::Prefetcher;
 use crate::simd::{Isa, Vector};
 
 /// The inner loops for sums in `T`. What one set has packed, only the same set can read.
@@ -32,7 +32,7 @@ pub(crate) trait Kernels<T>: Sync {
     /// # Safety
     /// It is valid and all in `T`, except that `b` is as `from` of [`Kernels::pack`]. `b` is in
     /// panels, and `c` and the addend have contiguous rows.
-    unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Lookahead);
+    unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Prefetcher);
 
     /// Computes a product as dot products, with vectors along the terms.
     ///
@@ -50,7 +50,7 @@ pub(crate) trait Kernels<T>: Sync {
     ///
     /// # Safety
     /// As for [`Kernels::tiles`], with a packed `b`. The rows of `a` are contiguous.
-    unsafe fn sparse(&self, _product: &Product, _panel_stride: usize, _next: &mut Lookahead) {
+    unsafe fn sparse(&self, _product: &Product, _panel_stride: usize, _next: &mut Prefetcher) {
         unreachable!("these kernels skip no zeros")
     }
 }
@@ -87,7 +87,7 @@ impl<I: Isa, T: Float> Kernels<T> for I {
         unsafe { reading!(from.dtype, pack::pack)(*self, sizes, from, to, panel_stride) }
     }
 
-    unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Lookahead) {
+    unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Prefetcher) {
         // SAFETY: the caller's promise.
         unsafe { reading!(product.b.dtype, tiles::multiply)(*self, product, panel_stride, next) }
     }
@@ -101,7 +101,7 @@ impl<I: Isa, T: Float> Kernels<T> for I {
         sparse::exists::<I, T>()
     }
 
-    unsafe fn sparse(&self, product: &Product, panel_stride: usize, next: &mut Lookahead) {
+    unsafe fn sparse(&self, product: &Product, panel_stride: usize, next: &mut Prefetcher) {
         if const { !sparse::exists::<I, T>() } {
             unreachable!("these kernels skip no zeros")
         }

@@ -11,16 +11,14 @@ mod blocking;
 mod dots;
 mod integer;
 pub(crate) mod kernels;
-pub(crate) mod lookahead;
 mod pack;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
 pub(crate) mod plan;
 pub(crate) mod product;
-pub(crate) mod scratch;
 mod slabs;
 mod sparse;
-pub(crate) mod tasks;
+mod tasks;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tiles;
@@ -183,14 +181,15 @@ unsafe fn in_segments<T: Float>(
     let sums = Matrix::row_major(buffer.start().cast::<T>(), segments, len);
     let multiply_segment = |segment, threads| {
         let mut batch = batch.clone();
-        batch.first = batch.first.terms(tasks::part(depth, 64, segments, segment), None);
+        batch.first =
+            batch.first.terms(crate::threads::ranges::part(depth, 64, segments, segment), None);
         batch.first.c.start = sums.starting_at(0, segment, 0).start;
         batch.first.c.dtype = T::DTYPE;
         multiply(&batch, threads)
     };
     // Threads share the segments if that comes out even enough, or if there is nothing else to share.
     match segments.is_multiple_of(threads) || segments >= 4 * threads || len <= FEW_SUMS {
-        true => tasks::try_for_each(segments, |segment| multiply_segment(segment, 1))?,
+        true => crate::threads::try_for_each(segments, |segment| multiply_segment(segment, 1))?,
         false => (0..segments).try_for_each(|segment| multiply_segment(segment, threads))?,
     }
     let mut one = T::ONE;

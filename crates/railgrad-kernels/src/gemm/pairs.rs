@@ -4,13 +4,13 @@
 //! of `f32` with half the depth. Only the multiplication knows better, and calls them `u32`.
 
 use super::kernels::Kernels;
-use super::lookahead::Lookahead;
 use super::product::{Matrix, Product};
 use super::{dots, tiles};
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::element::bf16;
 use crate::error::Result;
+use crate::simd::prefetch::Prefetcher;
 use crate::simd::x86::Bf16Pairs;
 use crate::strided::{Map, map};
 
@@ -72,7 +72,7 @@ impl Kernels<f32> for Bf16Pairs {
         unsafe { Kernels::<f32>::pack(&self.isa(), sizes, from, to, panel_stride) }
     }
 
-    unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Lookahead) {
+    unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Prefetcher) {
         // SAFETY: the caller's promise, and `self` proves that the CPU multiplies pairs.
         unsafe { tiles::multiply::<_, f32, u32>(self.isa(), product, panel_stride, next) }
     }

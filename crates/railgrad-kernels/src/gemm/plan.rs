@@ -2,15 +2,16 @@
 
 use super::blocking::{Blocking, LOOKAHEAD_ROWS};
 use super::kernels::{self, Kernels};
-use super::lookahead::Lookahead;
-use super::product::{Matrix, Product, spans};
-use super::scratch::Scratch;
+use super::product::{Matrix, Product};
 use super::sparse;
 use super::tasks::Edge;
 use super::tiles::{STEP_VECTORS, TILE_ROWS};
 use crate::convert::converter;
 use crate::error::Result;
+use crate::memory::scratch::Scratch;
 use crate::number::Float;
+use crate::simd::prefetch::Prefetcher;
+use crate::threads::ranges::spans;
 
 /// The most rows and columns of `c` that wait in `f32` to be rounded to halves. More rows share a
 /// packed `b`, and more columns a packed `a`.
@@ -92,7 +93,7 @@ impl<T: Float> Plan<T> {
             if !self.is_direct(product) {
                 return self.multiply_unrounded(product);
             }
-            self.kernels.tiles(product, self.width, &mut Lookahead::default());
+            self.kernels.tiles(product, self.width, &mut Prefetcher::default());
         }
         Ok(())
     }
@@ -161,7 +162,7 @@ impl<T: Float> Plan<T> {
             let mut slab = self.slab(product, corner);
             // SAFETY: a part of a valid product, and `b_len` covers the panels of each item.
             let panel_stride = unsafe { self.pack_b(&mut slab, packed_b) };
-            let mut next = Lookahead::default();
+            let mut next = Prefetcher::default();
             for rows in spans(slab.rows, rows) {
                 let steps = |rows: usize| {
                     let tiles = rows.div_ceil(TILE_ROWS) * slab.cols.div_ceil(self.width);
@@ -171,12 +172,12 @@ impl<T: Float> Plan<T> {
                 match next_corner.filter(|_| self.blocking.looks_ahead && rows.end > late) {
                     Some(corner) if rows.contains(&late) => {
                         let Product { b, depth, cols, .. } = self.slab(product, corner);
-                        next = Lookahead::new(&b, [depth, cols], steps(slab.rows - rows.start));
+                        next = b.prefetcher([depth, cols], steps(slab.rows - rows.start));
                     }
                     None if self.blocking.a_is_far => {
                         let (a, left) = (slab.a.starting_at(0, rows.end, 0), slab.rows - rows.end);
                         let sizes = [left.min(rows.len()), slab.depth];
-                        next = Lookahead::new(&a, sizes, steps(rows.len()));
+                        next = a.prefetcher(sizes, steps(rows.len()));
                     }
                     _ => {}
                 }
@@ -241,7 +242,7 @@ impl<T: Float> Plan<T> {
         block: &mut Product,
         packed_a: *mut T,
         panel_stride: usize,
-        next: &mut Lookahead,
+        next: &mut Prefetcher,
     ) {
         let Product { items, rows, cols, depth, c, .. } = *block;
         let pack = |sizes, from: &Matrix, to: &Matrix| {

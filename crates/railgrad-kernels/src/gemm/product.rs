@@ -2,6 +2,7 @@
 
 use crate::dtype::DType;
 use crate::element::Element;
+use crate::simd::prefetch::Prefetcher;
 use std::ops::Range;
 
 /// Where a stack of matrices lies. Its sizes are those of the [`Product`] that it is part of.
@@ -52,6 +53,18 @@ impl Matrix {
     #[inline(always)]
     pub(crate) fn transposed(self) -> Self {
         Self { row_stride: self.col_stride, col_stride: self.row_stride, ..self }
+    }
+
+    /// What prefetches the first `[rows, cols]` over so many `steps`.
+    pub(crate) fn prefetcher(&self, [rows, cols]: [usize; 2], steps: usize) -> Prefetcher {
+        let (runs, len, stride) = match (self.row_stride, self.col_stride) {
+            (stride, 1) if stride == cols => (1, rows * cols, 0),
+            (stride, 1) => (rows, cols, stride),
+            (1, stride) => (cols, rows, stride),
+            _ => return Prefetcher::default(),
+        };
+        let size = self.dtype.size();
+        Prefetcher::new(self.start, runs, len * size, stride * size, steps)
     }
 
     /// Whether vectors of `T` can be loaded along the rows, which have `cols` elements.
@@ -132,13 +145,4 @@ impl Product {
             ..*self
         }
     }
-}
-
-/// Consecutive ranges of at most `step` that cover `0..len`; one empty range if `len` is 0.
-#[inline(always)]
-pub(crate) fn spans(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
-    let next = move |last: &Range<usize>| {
-        (last.end < len).then(|| last.end..last.end + step.min(len - last.end))
-    };
-    std::iter::successors(Some(0..step.min(len)), next)
 }

@@ -6,11 +6,13 @@
 //! the slabs are added in the order of a single thread, so no bit depends on this.
 
 use super::plan::Plan;
-use super::product::{Matrix, Product, spans};
-use super::tasks::{self, part, try_for_each};
+use super::product::{Matrix, Product};
+use super::tasks::{self};
 use crate::buffer::Buffer;
 use crate::number::Float;
 use crate::strided::GRAIN;
+use crate::threads::ranges::spans;
+use crate::threads::{ranges::part, try_for_each};
 use crate::{error::Result, threads};
 
 /// The most elements of the sums that wait to be added. More would leave the cache.

@@ -6,12 +6,13 @@
 //! the tiles, so the sums are the same, but for the sign of one that underflows to zero.
 
 use super::blocking::TILE_DEPTH;
-use super::lookahead::Lookahead;
-use super::product::{Product, spans};
+use super::product::Product;
 use super::tiles::{self, panel_cols};
 use crate::dtype::DType;
 use crate::number::Float;
+use crate::simd::prefetch::Prefetcher;
 use crate::simd::{Isa, Vector};
+use crate::threads::ranges::spans;
 use std::mem::MaybeUninit;
 
 /// The vectors in a row of a chunk: enough sums to hide the latency of an addition.
@@ -67,7 +68,7 @@ pub(super) unsafe fn multiply<I: Isa, T: Float>(
     isa: I,
     product: &Product,
     panel_stride: usize,
-    next: &mut Lookahead,
+    next: &mut Prefetcher,
 ) {
     let Product { items, rows, cols, .. } = *product;
     let whole = cols - cols % (VECTORS * T::Vector::<I>::LANES);
@@ -94,7 +95,7 @@ unsafe fn cover<I: Isa, T: Float>(
     isa: I,
     Product { rows, cols, depth, a, b, addend, c, .. }: Product,
     panel_stride: usize,
-    next: &mut Lookahead,
+    next: &mut Prefetcher,
 ) {
     let (lanes, width) = (T::Vector::<I>::LANES, panel_cols::<I, T>());
     let zero = T::Vector::<I>::splat(isa, T::ZERO);

@@ -1,9 +1,7 @@
 //! Into how many tasks a product is cut, and along which dims. No result depends on that.
 
 use super::product::Product;
-use crate::{error::Result, threads};
-use std::ops::Range;
-use std::sync::OnceLock;
+use crate::threads::ranges::part;
 
 // Work and costs are counted in multiplications.
 
@@ -100,35 +98,4 @@ pub(super) fn grid(sizes: [usize; 2], edges: [Edge; 2], parts: usize) -> [usize;
     };
     let grids = (1..=parts.min(grains[1])).map(|cols| [(parts / cols).min(grains[0]), cols]);
     grids.min_by_key(cost).unwrap_or([1, 1])
-}
-
-/// The `nth` of `parts` nearly equal ranges of `0..len` that start at multiples of `grain`.
-/// The first is a longest, and the other long ones are spread out so that all threads get as many.
-pub(crate) fn part(len: usize, grain: usize, parts: usize, nth: usize) -> Range<usize> {
-    let grains = len.div_ceil(grain);
-    let longer = |nth: usize| (grains % parts * nth).div_ceil(parts);
-    let start = |nth: usize| len.min((grains / parts * nth + longer(nth)) * grain);
-    start(nth)..start(nth + 1)
-}
-
-/// As [`threads::for_each`], for work that can fail.
-pub(crate) fn try_for_each(tasks: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
-    let failure = OnceLock::new();
-    threads::for_each(tasks, |task| _ = work(task).map_err(|error| failure.set(error)));
-    failure.into_inner().map_or(Ok(()), Err)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::part;
-
-    #[test]
-    fn both_halves_of_the_parts_are_equally_long_and_the_first_is_a_longest() {
-        for (len, half) in (0..80).flat_map(|len| (1..9).map(move |half| (len, half))) {
-            let parts = Vec::from_iter((0..2 * half).map(|nth| part(len, 1, 2 * half, nth)));
-            assert!(parts.iter().cloned().flatten().eq(0..len));
-            assert!(parts.iter().all(|part| part.len() <= parts[0].len()));
-            assert_eq!(parts[half].start, len.div_ceil(2));
-        }
-    }
 }

@@ -3,13 +3,13 @@
 //! Elements of `a` are broadcast one by one, so `a` may have any strides and is seldom packed.
 
 use super::kernels::multiply_add;
-use super::lookahead::Lookahead;
 use super::product::{Matrix, Product};
 use crate::dtype::DType;
 use crate::element::Element;
 use crate::memory::ALIGN;
 use crate::number::Float;
 use crate::simd::access::{load, prefetch, store};
+use crate::simd::prefetch::Prefetcher;
 use crate::simd::{Isa, Vector, opaque};
 use std::ops::Range;
 
@@ -52,7 +52,7 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(
     isa: I,
     product: &Product,
     panel_stride: usize,
-    next: &mut Lookahead,
+    next: &mut Prefetcher,
 ) {
     let Product { items, rows, cols, .. } = *product;
     let (lanes, width) = (T::Vector::<I>::LANES, panel_cols::<I, T>());
@@ -104,7 +104,7 @@ fn row_cuts<I: Isa, T: Float, S: Element>(rows: usize) -> [(Range<usize>, usize)
 #[inline(always)]
 fn of_height<I: Isa, T: Float, S: Element, const VECTORS: usize, const MASKED: bool>(
     rows: usize,
-) -> unsafe fn(I, &Product, usize, &mut Lookahead) {
+) -> unsafe fn(I, &Product, usize, &mut Prefetcher) {
     // Halves are read in place for a few rows only, and those go one by one.
     if const { size_of::<S>() < size_of::<T>() } {
         cover::<I, T, S, 1, VECTORS, MASKED>
@@ -142,7 +142,7 @@ unsafe fn cover<
     isa: I,
     product: &Product,
     panel_stride: usize,
-    next: &mut Lookahead,
+    next: &mut Prefetcher,
 ) {
     isa.run(
         #[inline(always)]
@@ -215,7 +215,7 @@ impl<T: Float, S: Element> Tile<T, S> {
     unsafe fn compute<I: Isa, const ROWS: usize, const VECTORS: usize>(
         &self,
         isa: I,
-        next: &mut Lookahead,
+        next: &mut Prefetcher,
     ) {
         let Self { mut depth, last_len, ahead, a, a_step, mut b, addend, c } = *self;
         let (lanes, zero) = (T::Vector::<I>::LANES, T::Vector::<I>::splat(isa, T::ZERO));

@@ -12,6 +12,7 @@
 
 mod coefficients;
 mod exponential;
+mod gates;
 mod gaussian;
 mod hyperbolic;
 mod logarithm;
@@ -22,6 +23,7 @@ mod tests;
 mod trigonometric;
 
 pub use exponential::{exp, exp_m1, exp_nonpositive, exp_weight, exp2, sigmoid};
+pub use gates::{GELU_CUBIC, gelu_gate, mish_gate, ramp};
 pub use gaussian::{erf, gelu, gelu_near, gelu_slope, is_gelu_near, normal_cdf};
 pub use hyperbolic::{acosh, asinh, atanh, cosh, sinh, tanh};
 pub use logarithm::{ln, ln_1p, log2, log10, logaddexp};

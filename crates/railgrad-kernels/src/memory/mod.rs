@@ -2,6 +2,7 @@
 
 mod cache;
 pub(crate) mod sanitizer;
+pub(crate) mod scratch;
 
 use cache::{Block, Cache};
 use std::alloc::{self, GlobalAlloc, Layout};

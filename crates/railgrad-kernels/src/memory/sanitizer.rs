@@ -26,8 +26,8 @@ pub(crate) fn confine(start: *const u8, bytes: usize, used: Range<usize>) {
 #[cfg(all(test, address_sanitizer))]
 mod tests {
     use crate::buffer::Buffer;
-    use crate::gemm::scratch::Scratch;
     use crate::memory::CACHED_FROM;
+    use crate::memory::scratch::Scratch;
 
     unsafe extern "C" {
         safe fn __asan_address_is_poisoned(address: *const u8) -> i32;

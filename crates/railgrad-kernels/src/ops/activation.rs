@@ -2,15 +2,13 @@
 
 use crate::array::Array;
 use crate::element::Cast;
-use crate::number::{Float, Number, Real};
-use crate::simd::Isa;
+use crate::math::{gelu_gate, mish_gate, ramp};
+use crate::number::{Number, Real};
 use crate::strided::{Input, Map, map};
 use crate::{error::Result, math, with_float};
-use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 use std::hint::select_unpredictable;
 
-/// The `tanh` form of GELU is `x * sigmoid(a x + b x³)`. These are `a` and `b`.
-pub const GELU_CUBIC: [f64; 2] = [SQRT_2 * FRAC_2_SQRT_PI, SQRT_2 * FRAC_2_SQRT_PI * 0.044715];
+pub use crate::math::GELU_CUBIC;
 
 /// Beyond this the slope of the `tanh` form is exactly 0 or 1, and its cubic could only overflow.
 pub const GELU_FLAT_FROM: f64 = 30.0;
@@ -31,25 +29,6 @@ pub enum Activation {
     LeakyRelu { slope: f64 },
     Elu { alpha: f64, scale: f64 },
     Softplus { beta: f64, threshold: f64 },
-}
-
-#[inline(always)]
-fn gelu_gate<T: Real>(isa: impl Isa, x: T) -> T {
-    let [a, b] = GELU_CUBIC;
-    math::sigmoid(isa, x * (x * x).fma(isa, T::of(b), T::of(a)))
-}
-
-/// `tanh(softplus(x))`, from one exponential. It is 1 long before that could overflow.
-#[inline(always)]
-fn mish_gate<T: Float>(isa: impl Isa, x: T) -> T {
-    let (power, two) = (math::exp(isa, x.minimum(T::of(20.0))), T::of(2.0));
-    let excess = power * (power + two);
-    excess / (excess + two)
-}
-
-#[inline(always)]
-fn ramp<T: Float>(x: T) -> T {
-    (x + T::of(3.0)).maximum(T::ZERO).minimum(T::of(6.0))
 }
 
 /// Applies `op` to each element.

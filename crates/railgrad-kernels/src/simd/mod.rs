@@ -11,6 +11,7 @@ mod lockstep;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 pub mod portable;
+pub(crate) mod prefetch;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
@@ -85,15 +86,6 @@ pub(crate) fn cap_level(cap: SimdLevel) -> SimdLevel {
     let level = level.unwrap_or(SimdLevel::Scalar);
     LEVEL.store(level as u8, Relaxed);
     level
-}
-
-/// Whether the CPU is one of AMD's, which alone have SSE4a.
-#[inline]
-pub(crate) fn is_amd() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("sse4a");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
 }
 
 /// An instruction set. A value is the proof that the running CPU has it.

@@ -1,8 +1,9 @@
 //! The vectors of x86-64, and its instructions that have no portable form.
 
 use super::vector::vector;
-use super::{Active, Isa, is_amd};
+use super::{Active, Isa};
 use crate::convert::Convert;
+use crate::cpu::tuning;
 use crate::dtype::DType;
 use std::arch::x86_64::*;
 
@@ -170,9 +171,9 @@ vector! {
 pub(crate) struct Bf16Pairs(Avx512);
 
 impl Bf16Pairs {
-    /// Only where a pair costs what one `f32` does, which is at AMD. Elsewhere nothing is gained.
+    /// Only where a pair costs what one `f32` does. Elsewhere nothing is gained.
     pub(crate) fn get() -> Option<Self> {
-        let is_quick = is_x86_feature_detected!("avx512bf16") && is_amd();
+        let is_quick = is_x86_feature_detected!("avx512bf16") && tuning().quick_bf16_pairs;
         match Active::get() {
             Active::Avx512(isa) if is_quick => Some(Self(isa)),
             _ => None,

@@ -7,10 +7,10 @@ use super::plan::{Plan, Staging};
 use super::stream;
 use super::tile::{self, Place, Transfer};
 use crate::convert::converter;
+use crate::cpu::tuning;
 use crate::dtype::DType;
 use crate::layout::Layout;
 use crate::memory::ALIGN;
-use crate::simd::{SimdLevel, is_amd, simd_level};
 use crate::threads::num_threads;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -49,13 +49,7 @@ impl Run {
     /// A run whose inputs are still to be set.
     #[inline]
     pub(super) fn new(out: *mut u8, len: usize) -> Self {
-        // A line is read before it is written, and stores wait for theirs nearly one by one.
-        // AMD's cores from Zen 4 on fetch those lines by themselves, and are slowed by being asked.
-        let ahead = match is_amd() {
-            true if simd_level() == SimdLevel::Avx512 => 0,
-            true => 2048,
-            false => 1024,
-        };
+        let ahead = tuning().output_prefetch;
         Self { out, inputs: [std::ptr::null(); MAX_INPUTS], steps: [0; MAX_INPUTS], len, ahead }
     }
 }
@@ -174,7 +168,7 @@ impl Transfer {
 
 /// Whether a new output of `bytes` is large enough to be written past the cache.
 pub(crate) fn is_streamed(bytes: usize) -> bool {
-    bytes >= stream::streamed_in_pieces_from()
+    bytes >= tuning().non_temporal_from
 }
 
 /// Runs `body` over all elements of `operands[0]`, the output, in tasks of `grain` or a few.

@@ -1,18 +1,14 @@
 //! Stores that bypass the cache, which spare a huge output the read that precedes each write.
 
+use crate::cpu::tuning;
 use crate::dispatch;
 use crate::memory::ALIGN;
-use crate::simd::{Isa, Vector, access, is_amd};
+use crate::simd::{Isa, Vector, access};
 
 /// The fewest bytes of an output that is streamed. A smaller one, with its inputs, may still be in
 /// the last cache when the next op wants it.
 pub(crate) const STREAMED_FROM: usize =
     if cfg!(target_arch = "x86_64") { 12 << 20 } else { usize::MAX };
-
-/// The same for an output that goes through a [`Piece`]. AMD's last cache beats that detour for longer.
-pub(super) fn streamed_in_pieces_from() -> usize {
-    if is_amd() { STREAMED_FROM.saturating_mul(2) } else { STREAMED_FROM }
-}
 
 /// What is computed between two bursts of stores: so little that reading the inputs overlaps them.
 #[repr(align(64))]
@@ -20,13 +16,14 @@ pub(super) struct Piece {
     _bytes: [u8; 512],
 }
 
-/// The order in which to take `count` pieces: from four places of a long run in turns. Hardware
-/// prefetches along each, so one core has more reads in flight than it would in a single sweep.
-/// AMD's cores are quicker in that single sweep.
+/// The order in which to take `count` pieces: where the tuning says so, from four places in turns.
 #[inline]
 pub(super) fn interleaved(count: usize) -> impl Iterator<Item = usize> {
-    let (shift, quarter) =
-        if count >= 16 && !is_amd() { (2, count.div_ceil(4)) } else { (0, count) };
+    let (shift, quarter) = if count >= 16 && tuning().interleaves_streams {
+        (2, count.div_ceil(4))
+    } else {
+        (0, count)
+    };
     let place = move |turn: usize| (turn & ((1 << shift) - 1)) * quarter + (turn >> shift);
     (0..quarter << shift).map(place).filter(move |&index| index < count)
 }

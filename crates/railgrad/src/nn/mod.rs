@@ -7,6 +7,7 @@ mod cell;
 mod conv;
 mod dropout;
 mod embedding;
+mod epilogue;
 mod kv_cache;
 mod linear;
 mod locks;
@@ -23,6 +24,7 @@ mod transformer;
 mod visit;
 
 pub use crate::StateDict;
+pub use crate::backend::Activation;
 pub use crate::ops::{
     AttentionOptions, AvgPoolOptions, BatchNormOptions, BceOptions, ConvOptions, CosineOptions,
     CrossEntropyOptions, EmbeddingOptions, GeluApproximation, HuberOptions, InterpolateOptions,
@@ -33,6 +35,7 @@ pub use attention::{MaskOptions, MultiheadAttention};
 pub use conv::{Conv1d, Conv2d, ConvTranspose2d};
 pub use dropout::{Dropout, Dropout2d};
 pub use embedding::Embedding;
+pub use epilogue::Epilogue;
 pub use kv_cache::KvCache;
 pub use linear::Linear;
 pub(crate) use locks::write_all;

@@ -199,7 +199,7 @@ fn a_seeded_loader_refuses_to_guess_its_epoch() {
     let (mut model, mut optimizer) = start(2);
     let first = seeded();
     let mut batches = first.iter();
-    batches.next().unwrap();
+    assert!(batches.next().is_some());
     let mid_epoch = Checkpoint::capture(&model, &optimizer);
     batches.for_each(drop);
     let second = seeded();

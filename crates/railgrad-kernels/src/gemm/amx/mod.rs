@@ -7,10 +7,10 @@ mod unit;
 
 use super::batch::Batch;
 use super::blocking::even_step;
-use super::lookahead::Lookahead;
-use super::product::{Matrix, Product, spans};
-use super::scratch::Scratch;
+use super::product::{Matrix, Product};
 use super::tasks::Edge;
+use crate::memory::scratch::Scratch;
+use crate::threads::ranges::spans;
 
 use crate::error::Result;
 use crate::simd::{Vector, access::prefetch, x86::F32x16};
@@ -88,7 +88,7 @@ unsafe fn by_strips(unit: Unit, running: &Running, block: &Product, packed: *mut
             pack::<false>(unit.0, &a.starting_at(0, rows.start, 0), [rows.len(), depth], packed);
             let later = [(block.rows - rows.end).min(STRIP), depth];
             let turns = steps * cols.div_ceil(STRIP);
-            let mut next = Lookahead::new(&a.starting_at(0, rows.end, 0), later, turns);
+            let mut next = a.starting_at(0, rows.end, 0).prefetcher(later, turns);
             for col in (0..cols).step_by(STRIP) {
                 running.clear();
                 for step in 0..steps {

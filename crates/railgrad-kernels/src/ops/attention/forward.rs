@@ -5,10 +5,10 @@ use super::tile::{Lanes, QUERIES, Tile, scale_rows, with_room};
 use super::{Attention, below, lying_like, matrix, rows_of};
 use crate::array::Array;
 use crate::gemm::product::Matrix;
-use crate::gemm::tasks::try_for_each;
 use crate::number::Float;
 use crate::ops::copy;
 use crate::threads::Disjoint;
+use crate::threads::try_for_each;
 use crate::{error::Result, math, vectorize};
 use std::ops::Range;
 

@@ -9,7 +9,7 @@ use super::span::{EARLY, Span};
 use super::{Attention, TILE, below, gather, matrix, position, rows_of};
 use crate::dtype::DType;
 use crate::gemm::product::Matrix;
-use crate::gemm::scratch::Scratch;
+use crate::memory::scratch::Scratch;
 use crate::number::Float;
 use crate::simd::Isa;
 use crate::strided::lines::Rectangle;

@@ -1,12 +1,12 @@
 //! Cuts images into patches, and lays out what a patch's windows read: padded, channels innermost.
 
 use crate::array::Array;
-use crate::gemm::scratch::Scratch;
-use crate::gemm::tasks::part;
 use crate::memory::ALIGN;
+use crate::memory::scratch::Scratch;
 use crate::number::Number;
 use crate::ops::window::steps_inside;
 use crate::strided::tile::{self, Place};
+use crate::threads::ranges::part;
 use crate::{error::Result, shape};
 use std::ops::Range;
 

@@ -5,13 +5,13 @@ use super::pass::Pass;
 use super::upcoming::{Upcoming, region};
 use crate::buffer::Buffer;
 use crate::error::Result;
-use crate::gemm::scratch::Scratch;
-use crate::gemm::tasks::{part, try_for_each};
+use crate::memory::scratch::Scratch;
 use crate::number::Number;
 use crate::shape::sort_dims;
 use crate::strided::GRAIN;
 use crate::strided::tile::{self, Place};
 use crate::threads::num_threads;
+use crate::threads::{ranges::part, try_for_each};
 use std::ops::Range;
 
 /// The fewest multiplications that repay a task.

@@ -2,29 +2,29 @@
 
 use super::band::{Patch, Sweep};
 use crate::array::Array;
-use crate::gemm::lookahead::Lookahead;
 use crate::gemm::product::Matrix;
 use crate::ops::window::steps_inside;
+use crate::simd::prefetch::Prefetcher;
 
 /// The multiplications that are reckoned for a step. It errs high, so that the fetching ends early.
 const STEP_WORK: usize = 1 << 15;
 
 /// The lines that are yet to be asked for, of two arrays.
-pub(super) struct Upcoming([Lookahead; 2]);
+pub(super) struct Upcoming([Prefetcher; 2]);
 
 impl Upcoming {
     /// Those of the `regions` that are given, spread over `work` multiplications.
     pub fn new(regions: [Option<Region>; 2], work: usize) -> Self {
         Self(regions.map(|region| {
-            region.map_or_else(Lookahead::default, |Region(matrix, sizes)| {
-                Lookahead::new(&matrix, sizes, work / STEP_WORK)
+            region.map_or_else(Prefetcher::default, |Region(matrix, sizes)| {
+                matrix.prefetcher(sizes, work / STEP_WORK)
             })
         }))
     }
 
     #[inline(always)]
     pub fn step(&mut self) {
-        self.0.iter_mut().for_each(Lookahead::step);
+        self.0.iter_mut().for_each(Prefetcher::step);
     }
 }
 

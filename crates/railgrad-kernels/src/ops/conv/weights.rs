@@ -6,11 +6,11 @@ use super::tiles::{Addend, Block, Kind, TILE_ROWS, Tiles};
 use super::upcoming::{Upcoming, region};
 use crate::array::Array;
 use crate::error::Result;
-use crate::gemm::tasks::{part, try_for_each};
 use crate::layout::Layout;
 use crate::number::Float;
 use crate::ops::reduce::{Reduction, reduce};
 use crate::threads::num_threads;
+use crate::threads::{ranges::part, try_for_each};
 use std::ops::Range;
 
 /// The most pixels that are summed in one go. Their gradients stay in the second-level cache.

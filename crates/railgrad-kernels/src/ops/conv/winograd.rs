@@ -14,8 +14,8 @@ use super::upcoming::Upcoming;
 use super::weights::{Gradient, Task};
 use crate::array::Array;
 use crate::error::Result;
-use crate::gemm::scratch::Scratch;
 use crate::memory::ALIGN;
+use crate::memory::scratch::Scratch;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

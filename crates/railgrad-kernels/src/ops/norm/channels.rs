@@ -9,12 +9,12 @@ use super::{Affine, Gradients, Norm, Span, Standard};
 use super::{filled, is_channels_last, is_near, moments_around, moments_of_line, zeros};
 use crate::array::Array;
 use crate::dtype::DType;
-use crate::gemm::tasks::try_for_each;
 use crate::number::Float;
 use crate::simd::{Isa, Vector, lanewise};
 use crate::strided::GRAIN;
 use crate::strided::lines::{LineKernel, Lines, reserve, write_lines};
 use crate::threads::Disjoint;
+use crate::threads::try_for_each;
 use crate::{dispatch, error::Result};
 use std::borrow::Cow;
 

@@ -1,15 +1,14 @@
-//! Fetching the next block into the cache a few lines at a time, while this one is multiplied.
+//! Software prefetch of the next block into L2, a few lines at a time, while this one is computed.
 
-use super::product::Matrix;
+use super::access::prefetch;
 use crate::memory::ALIGN as LINE;
-use crate::simd::access::prefetch;
 
 /// The most lines that one step asks for. More would wait for each other, and hold up the sums.
 const MAX_LINES_PER_STEP: usize = 16;
 
 /// The cache lines of a block that are yet to be asked for. The default has none.
 #[derive(Default)]
-pub(crate) struct Lookahead {
+pub(crate) struct Prefetcher {
     lines: usize,
     lines_per_step: usize,
     // A block is runs of contiguous bytes. These are the current run's address and the place in it.
@@ -19,18 +18,17 @@ pub(crate) struct Lookahead {
     run_stride: usize,
 }
 
-impl Lookahead {
-    /// Spreads the first `[rows, cols]` of `matrix` over so many `steps`.
-    pub(crate) fn new(matrix: &Matrix, [rows, cols]: [usize; 2], steps: usize) -> Self {
-        let (runs, len, stride) = match (matrix.row_stride, matrix.col_stride) {
-            (stride, 1) if stride == cols => (1, rows * cols, 0),
-            (stride, 1) => (rows, cols, stride),
-            (1, stride) => (cols, rows, stride),
-            _ => return Self::default(),
-        };
-        let (run, run_stride) = (matrix.start.cast_const(), stride * matrix.dtype.size());
+impl Prefetcher {
+    /// Spreads a block over so many `steps`: `runs` of `len` bytes from `run` on, `run_stride` apart.
+    pub(crate) fn new(
+        run: *const u8,
+        runs: usize,
+        len: usize,
+        run_stride: usize,
+        steps: usize,
+    ) -> Self {
         let aligned = (run.addr() | run_stride).is_multiple_of(LINE);
-        let run_len = len * matrix.dtype.size() + if aligned { 0 } else { LINE - 1 };
+        let run_len = len + if aligned { 0 } else { LINE - 1 };
         let lines = runs * run_len.div_ceil(LINE);
         let lines_per_step = lines.div_ceil(steps.max(1)).min(MAX_LINES_PER_STEP);
         Self { lines, lines_per_step, run, offset: 0, run_len, run_stride }

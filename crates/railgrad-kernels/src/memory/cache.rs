@@ -43,14 +43,9 @@ impl Block {
         let start = NonNull::new(unsafe { alloc::alloc(layout) })?;
         #[cfg(target_os = "linux")]
         if layout.size() >= HUGE_PAGE {
-            use std::ffi::{c_int, c_void};
-            unsafe extern "C" {
-                fn madvise(start: *mut c_void, bytes: usize, advice: c_int) -> c_int;
-            }
-            const MADV_HUGEPAGE: c_int = 14;
             // SAFETY: the range is ours and starts on a page. Advice changes no contents, and it
             // does no harm if it is refused.
-            unsafe { madvise(start.as_ptr().cast(), layout.size(), MADV_HUGEPAGE) };
+            unsafe { libc::madvise(start.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
         }
         Some(Self(start, layout))
     }

@@ -1,4 +1,4 @@
-"""Checks the examples against transformers and timm on published models: answers, speed and memory."""
+"""Checks the examples against transformers and timm: answers, tuning, speed, memory."""
 
 import argparse
 import json
@@ -9,6 +9,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +22,16 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import cosine_similarity, cross_entropy, normalize
 
 EXAMPLES = Path(os.environ.get("EXAMPLES", Path(__file__).parents[2] / "target/release/examples"))
+TINY = Path(__file__).parents[2] / "crates/railgrad-models/tests/data"
 REFERENCES = json.loads((Path(__file__).parent / "references.json").read_text())
 GPT2, LLAMA = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 BERT, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 PROMPT, NEW_TOKENS, RUNS = "The night train left the station at", 48, 9
+TEXT, PAIR = "The night train left at ten.", ["The train left.", "a night at the station"]
 
 # A round gives the seconds of one token, or of one call.
 Round = Callable[[], float]
@@ -70,6 +75,10 @@ def check_answers(image: Path) -> None:
 
     check_timm(RESNET, image)
 
+    command = [str(EXAMPLES / "embed"), "--model", RERANKER, PROMPT]
+    refusal = subprocess.run(command, capture_output=True, text=True, check=False).stderr.strip()
+    require("cross-encoder (reranker)" in refusal, f"embed says: {refusal}")
+
 
 def check_timm(name: str, image: Path) -> None:
     (ours, _), model = classified(name, image), of_timm(name)
@@ -95,7 +104,6 @@ def check_relatives(image: Path) -> None:
 
     for name, normalizes in [
         ("google-bert/bert-base-uncased", True),
-        ("dslim/bert-base-NER", True),
         ("intfloat/e5-small-v2", True),
         ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", False),
     ]:
@@ -116,6 +124,76 @@ def check_relatives(image: Path) -> None:
     logits = model(**processor(Image.open(image), return_tensors="pt")).logits
     error = (ours["logits"] - logits).abs().max()
     require(error <= 1e-3, f"{name} is off by {error:.1e}")
+
+
+def loaded_whole(auto: Any, folder: Path) -> Any:
+    """What transformers makes of a folder with no options, which must need nothing else."""
+    model, report = auto.from_pretrained(folder, output_loading_info=True)
+    if any(report.values()):
+        require(False, f"{folder.name} loads with {report}")
+    return model
+
+
+def text_loss(folder: Path) -> Any:
+    ids = hf.AutoTokenizer.from_pretrained(folder)(TEXT, return_tensors="pt")["input_ids"]
+    return loaded_whole(hf.AutoModelForCausalLM, folder)(ids, labels=ids).loss
+
+
+def pair_loss(folder: Path) -> Tensor:
+    model = loaded_whole(
+        getattr(hf, hf.AutoConfig.from_pretrained(folder).architectures[0]), folder
+    )
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
+    states = [model.base_model(**tokenizer(x, return_tensors="pt"))[0] for x in PAIR]
+    return 1 - cosine_similarity(states[0].mean(1), states[1].mean(1))
+
+
+def image_loss(folder: Path, image: Path) -> Tensor:
+    is_timms = "architecture" in json.loads((folder / "config.json").read_text())
+    if is_timms:
+        model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+        prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        x = prepare(Image.open(image))[None]
+    else:
+        model = loaded_whole(hf.AutoModelForImageClassification, folder)
+        processor = hf.AutoImageProcessor.from_pretrained(folder, backend="pil")
+        x = processor(Image.open(image), return_tensors="pt")["pixel_values"]
+    output = model(torch.cat([x, x.flip(3)]))
+    return cross_entropy(output if is_timms else output.logits, torch.tensor([1, 1]))
+
+
+def check_saved(name: str, ours: float, theirs: Tensor) -> None:
+    claim = f"{name} is saved with a loss of {ours:.6f}, and Python finds {theirs.item():.6f}"
+    require(abs(ours - theirs.item()) <= 1e-4, claim)
+
+
+def check_tuning(image: Path) -> None:
+    """Fine-tuning needs no cast, and what is saved has the same loss in Python."""
+    folder = image.with_name("tuned")
+    ours = example("fine_tune", LLAMA, "--save", folder, "text", TEXT)
+    cast = example("fine_tune", LLAMA, "--f32", "text", TEXT)
+    losses = [*ours["losses"], ours["loss"]]
+    same = np.allclose(losses, [*cast["losses"], cast["loss"]], rtol=0, atol=1e-5)
+    claim = (
+        f"{LLAMA} learns as it loads, {np.round(losses, 4)}, and ends at {cast['loss']:.4f} in f32"
+    )
+    require(same and losses[-1] < 0.9 * losses[0], claim)
+    check_saved(LLAMA, ours["loss"], text_loss(folder))
+
+    # Each goes over the one before, whose files must not win. With no step, halves stay halves.
+    tasks: list[tuple[str, list[object], Callable[[Path], Tensor]]] = [
+        ("gpt2 gpt2_old llama llama3", ["text", TEXT], text_loss),
+        ("bert bert_old", ["pair", *PAIR], pair_loss),
+        (
+            "resnet resnet_deep resnet_transformers",
+            ["image", image, "--class", 1, "--classes", 3],
+            partial(image_loss, image=image),
+        ),
+    ]
+    for names, task, loss_of in tasks:
+        for name, steps in product(names.split(), [0, 2]):
+            ours = example("fine_tune", str(TINY / name), "--steps", steps, "--save", folder, *task)
+            check_saved(f"{name} after {steps} steps", ours["loss"], loss_of(folder))
 
 
 def check_memory() -> None:
@@ -202,7 +280,9 @@ def compare_speed(image: Path, rounds: int, only: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checks", nargs="+", choices=["answers", "relatives", "memory", "speed"])
+    parser.add_argument(
+        "checks", nargs="+", choices=["answers", "relatives", "tuning", "memory", "speed"]
+    )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="of each side, whose best counts")
     parser.add_argument("--only", default="", help="the prefixes of the workloads to time")
@@ -219,6 +299,8 @@ def main() -> None:
             check_answers(image)
         if "relatives" in arguments.checks:
             check_relatives(image)
+        if "tuning" in arguments.checks:
+            check_tuning(image)
         if "memory" in arguments.checks:
             check_memory()
         if "speed" in arguments.checks:

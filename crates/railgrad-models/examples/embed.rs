@@ -3,7 +3,6 @@
 mod shared;
 
 use clap::Parser;
-use railgrad::no_grad;
 use railgrad_models::SentenceEncoder;
 use serde_json::json;
 use std::io::{Write, stdout};
@@ -11,7 +10,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Embeds sentences as one padded batch, and prints how near each is to the first.
+/// Embeds sentences, and prints how near each is to the first.
 #[derive(Parser)]
 struct Arguments {
     /// A folder, or a name on Hugging Face.
@@ -33,7 +32,7 @@ struct Arguments {
 
 fn run(Arguments { model, sentences, truncate, runs, json }: Arguments) -> shared::Outcome {
     let encoder = SentenceEncoder::from_pretrained(model)?.truncate(truncate);
-    let (embeddings, seconds) = shared::timed(runs, || no_grad(|| encoder.embed(&sentences)));
+    let (embeddings, seconds) = shared::timed(runs, || encoder.embed(&sentences));
     let (embeddings, mut out) = (embeddings?, stdout().lock());
     let width = embeddings.dim_size(1);
     if json {

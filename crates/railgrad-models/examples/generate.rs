@@ -17,7 +17,7 @@ struct Arguments {
     /// A folder, or a name on Hugging Face.
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: PathBuf,
-    /// The text to continue. No special token is added to it.
+    /// The text to continue. It gets the special tokens that the tokenizer asks for.
     #[arg(long, allow_hyphen_values = true)]
     prompt: String,
     /// The most new tokens.

@@ -1,18 +1,20 @@
 //! BERT (Devlin and others, 2018).
 
 use crate::config::Config;
-use crate::failure::warn;
+use crate::files::Files;
+use crate::origin::Origin;
 use crate::source::Source;
 use crate::transformer::{
     ACTIVATIONS, Activation, computing_dtype, join_heads, look_up, positions, split_heads,
 };
 use crate::weights::Weights;
-use railgrad::Result;
 use railgrad::nn::AttentionOptions;
 use railgrad::prelude::*;
+use railgrad::{Result, StateDict};
+use serde_json::{Value, json};
 use std::path::Path;
 
-/// The models whose encoder is BERT's. All but the first put a head on it, which is not loaded.
+/// The models whose encoder is BERT's. All but the first put a head on it, which is not run.
 const ARCHITECTURES: [&str; 8] = [
     "BertModel",
     "BertForMaskedLM",
@@ -24,8 +26,11 @@ const ARCHITECTURES: [&str; 8] = [
     "BertForTokenClassification",
 ];
 
-/// A BERT encoder, without the head that its checkpoint may have. As a [`Layer`], it maps ids
-/// `[batch, tokens]` without padding to states `[batch, tokens, width]`.
+/// How the names of those heads' tensors start.
+const HEADS: [&str; 3] = ["cls.", "classifier.", "qa_outputs."];
+
+/// A BERT encoder. As a [`Layer`], it maps ids `[batch, tokens]` without padding to states
+/// `[batch, tokens, width]`. A head in its checkpoint is not run, and is kept for saving.
 #[derive(Debug, Module)]
 pub struct Bert {
     #[module(rename = "embeddings.word_embeddings")]
@@ -43,6 +48,11 @@ pub struct Bert {
     /// what it makes of the first token's state.
     #[module(rename = "pooler.dense")]
     pub pooler: Option<nn::Linear>,
+    pub(crate) mode: nn::Mode,
+    #[module(skip)]
+    pub(crate) head: StateDict,
+    #[module(skip)]
+    origin: Origin,
 }
 
 #[derive(Debug, Module)]
@@ -93,16 +103,16 @@ impl Block {
     }
 }
 
-/// The name of a checkpoint's tensor in the encoder, if it is a weight of that.
+/// The name that a checkpoint's tensor has here, if it is a weight.
 fn own_name(name: &str) -> Option<String> {
     let name = name.trim_start_matches("bert.");
-    if ["classifier.weight", "qa_outputs.weight"].contains(&name) {
-        warn(format_args!("the head `{name}` is not loaded, only the encoder under it"));
-    }
-    let is_head = ["cls.", "classifier.", "qa_outputs."].iter().any(|head| name.starts_with(head));
     let is_constant = ["embeddings.position_ids", "embeddings.token_type_ids"].contains(&name);
     let name = name.replace("LayerNorm.gamma", "LayerNorm.weight");
-    (!is_head && !is_constant).then(|| name.replace("LayerNorm.beta", "LayerNorm.bias"))
+    (!is_constant).then(|| name.replace("LayerNorm.beta", "LayerNorm.bias"))
+}
+
+fn names_a_head(architectures: &Value) -> bool {
+    architectures[0].as_str().is_some_and(|name| name != "BertModel")
 }
 
 impl Bert {
@@ -113,6 +123,7 @@ impl Bert {
     }
 
     pub(crate) fn load(source: &Source, mut config: Config) -> Result<Self> {
+        let published = config.to_object();
         config.expect_model("bert", &ARCHITECTURES)?;
         let (vocabulary, types) =
             (config.size("vocab_size", 30522)?, config.size("type_vocab_size", 2)?);
@@ -130,16 +141,20 @@ impl Bert {
             (config.positive("layer_norm_eps", 1e-12)?, config.get("pad_token_id", 0)?);
         let dropout = config.probability("hidden_dropout_prob", 0.1)?;
         let attention_dropout = config.probability("attention_probs_dropout_prob", 0.1)?;
+        let is_tied = config.get("tie_word_embeddings", true)?;
         config.only("position_embedding_type", "absolute")?;
         config.refuse("is_causal is_decoder")?;
         // These concern heads, or are left over from the first release.
         config.skip(
             "classifier_dropout directionality pooler_fc_size pooler_num_attention_heads \
-             pooler_num_fc_layers pooler_size_per_head pooler_type tokenizer_class",
+             pooler_num_fc_layers pooler_size_per_head pooler_type \
+             sbert_ce_default_activation_function sentence_transformers",
         );
         config.finish()?;
 
         let mut weights = Weights::load(source)?.renamed(own_name)?;
+        let tables = ["embeddings.word_embeddings.weight", "cls.predictions.decoder.weight"];
+        let head = weights.take_head(&HEADS, is_tied.then_some(tables));
         let output = |weights: &mut Weights, name: String, inputs: usize| -> Result<Output> {
             Ok(Output {
                 dense: weights.linear(&format!("{name}.dense"), [inputs, width], true)?,
@@ -180,10 +195,36 @@ impl Bert {
             pooler: has_pooler(&weights)
                 .then(|| weights.linear("pooler.dense", [width; 2], true))
                 .transpose()?,
+            mode: nn::Mode::new(),
+            head,
+            origin: Origin::new(published, Files::of_encoder(source)),
         };
         weights.finish()?;
         model.eval();
         Ok(model)
+    }
+
+    /// Writes a folder that loads again, here and in transformers, with the head that the checkpoint
+    /// had; see [Saving](crate#saving).
+    pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let mut config = self.origin.config();
+        let mut weights = self.state_dict();
+        let has = |part: &str| self.head.keys().any(|name| name.starts_with(part));
+        let architecture = match (has("cls.predictions."), has("cls.seq_relationship.")) {
+            _ if self.head.is_empty() => Some("BertModel"),
+            // A config that names a head knows best, since several have the same tensors.
+            _ if config.get("architectures").is_some_and(names_a_head) => None,
+            (true, true) => Some("BertForPreTraining"),
+            (true, false) => Some("BertForMaskedLM"),
+            (false, _) => None,
+        };
+        config.extend(architecture.map(|name| ("architectures".into(), json!([name]))));
+        if !self.head.is_empty() {
+            let encoder =
+                weights.into_iter().map(|(name, tensor)| (format!("bert.{name}"), tensor));
+            weights = encoder.chain(self.head.clone()).collect();
+        }
+        self.origin.save(folder.as_ref(), &weights, config)
     }
 
     /// The number of ids.

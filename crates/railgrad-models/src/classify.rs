@@ -23,9 +23,9 @@ pub struct ImageClassifier {
     /// A list, or an object with the classes as its keys.
     #[module(skip)]
     labels: Value,
-    /// The number of classes that those are for.
+    /// Whether an image may be of several classes at once.
     #[module(skip)]
-    classes: usize,
+    is_multi_label: bool,
 }
 
 /// A class, and how likely it is.
@@ -34,9 +34,9 @@ pub struct ImageClassifier {
 pub struct Prediction {
     /// Its place among the logits.
     pub class: usize,
-    /// Its name, if the config has one. Those of timm's ImageNet models do not.
+    /// Its name, if the config has one and the head has not been replaced. Those of timm's ImageNet models do not.
     pub label: Option<String>,
-    /// The softmax of the logits.
+    /// The softmax of the logits, or the sigmoid of its own where the model is multi-label or has one logit.
     pub probability: f32,
 }
 
@@ -58,15 +58,23 @@ impl ImageClassifier {
         Source::load(model.as_ref(), |source| {
             let config = source.config("config.json")?;
             let (preparation, labels) = settings(source, config.clone())?;
+            let problems =
+                [("single_label_classification", false), ("multi_label_classification", true)];
+            let is_multi_label = config.clone().choice("problem_type", problems[0].0, &problems)?;
             let model = ResNet::load(source, config)?;
-            let (channels, classes) = (model.channels(), model.head.weight.get().dim_size(0));
+            let channels = model.channels();
             ensure!(
                 channels == 3,
                 Unsupported,
                 "preparing images of {channels} channels is not implemented"
             );
-            Ok(Self { model, preparation, labels, classes })
+            Ok(Self { model, preparation, labels, is_multi_label })
         })
+    }
+
+    /// Writes the network and the way that its images are prepared; see [`ResNet::save_pretrained`].
+    pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
+        self.model.save_pretrained(folder)
     }
 
     /// A JPEG or PNG file as the model takes it, `[3, rows, columns]`: upright, in RGB without alpha,
@@ -91,18 +99,28 @@ impl ImageClassifier {
             .map_err(|error| error.context("cannot read the image"))
     }
 
-    /// The `count` likeliest classes of a [prepared](Self::prepare) image, the likeliest first.
+    /// The `count` likeliest classes of a [prepared](Self::prepare) image, the likeliest first. It is
+    /// evaluated in either mode, so the batch norms use their running statistics and keep them.
     ///
     /// # Panics
     /// If the image is not `[3, rows, columns]`.
     #[track_caller]
     pub fn classify(&self, image: &Tensor, count: usize) -> Vec<Prediction> {
         let _untracked = railgrad::autograd::NoGradTrack::new();
-        let logits = self.model.forward(&image.unsqueeze(0)).flatten();
-        let (probabilities, classes) = logits.softmax(0).topk(count.min(logits.numel()));
+        let evaluating = self.model.mode.is_training().then(|| {
+            let mut copy = self.model.deep_copy();
+            copy.eval();
+            copy
+        });
+        let logits =
+            evaluating.as_ref().unwrap_or(&self.model).forward(&image.unsqueeze(0)).flatten();
+        let is_labelled = self.model.has_its_own_head();
+        let are_independent = (self.is_multi_label && is_labelled) || logits.numel() == 1;
+        let probabilities = if are_independent { logits.sigmoid() } else { logits.softmax(0) };
+        let (probabilities, classes) = probabilities.topk(count.min(logits.numel()));
         let prediction = |(class, probability): (i64, f32)| {
             let label = self.labels.get(class as usize).or(self.labels.get(class.to_string()));
-            let label = label.and_then(Value::as_str).filter(|_| logits.numel() == self.classes);
+            let label = label.and_then(Value::as_str).filter(|_| is_labelled);
             Prediction { class: class as usize, label: label.map(String::from), probability }
         };
         classes.to_vec().into_iter().zip(probabilities.to_vec()).map(prediction).collect()

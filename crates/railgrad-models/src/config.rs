@@ -1,34 +1,35 @@
 //! A JSON object of settings, each of which is taken out as it is read, so that none goes unnoticed.
 
 use crate::failure::{ensure, error, warn};
+use crate::json::{self, Object};
 use railgrad::{Error, Result};
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use std::fmt::Display;
 
 /// The largest size that a setting may give. No product of two overflows, and no model comes near.
 const MAX_SIZE: usize = 1 << 24;
 
 /// What transformers writes for any model, and which leaves the network as it is.
-const BOOKKEEPING: &str = "bos_token_id chunk_size_feed_forward decoder_start_token_id do_sample \
-    dtype early_stopping eos_token_id eos_token_ids finetuning_task gradient_checkpointing id2label \
-    initializer_range label2id length_penalty max_length min_length no_repeat_ngram_size \
-    num_beam_groups num_beams num_labels num_return_sequences output_attentions \
+const BOOKKEEPING: &str = "attn_implementation auto_map bos_token_id chunk_size_feed_forward \
+    decoder_start_token_id do_sample dtype early_stopping eos_token_id eos_token_ids finetuning_task \
+    gradient_checkpointing id2label initializer_range label2id length_penalty max_length min_length \
+    no_repeat_ngram_size num_beam_groups num_beams num_labels num_return_sequences output_attentions \
     output_hidden_states output_past pad_token_id problem_type repetition_penalty return_dict \
-    task_specific_params temperature tie_word_embeddings top_k top_p torch_dtype torchscript \
-    transformers.js_config transformers_version typical_p use_bfloat16 use_cache";
+    sep_token_id task_specific_params temperature tie_word_embeddings tokenizer_class top_k top_p \
+    torch_dtype torchscript transformers.js_config transformers_version typical_p use_bfloat16 use_cache";
 
 /// What changes some model's answer, and is implemented for none here.
-const UNIMPLEMENTED: &str = "add_cross_attention alibi attention_window attn_logit_softcapping \
-    auto_map clip_qkv final_logit_softcapping is_encoder_decoder layer_types num_local_experts \
-    pruned_heads quantization_config rope_interleaved rope_parameters rope_scaling sliding_window \
-    use_sliding_window";
+const UNIMPLEMENTED: &str = "add_cross_attention alibi attention_chunk_size attention_window \
+    attn_logit_softcapping clip_qkv final_logit_softcapping is_encoder_decoder kv_sharing_modes \
+    num_local_experts per_layer_config pruned_heads quantization_config rope_interleaved \
+    rope_parameters rope_scaling sliding_window transformers_weights use_sliding_window";
 
 #[derive(Clone)]
 pub(crate) struct Config {
     /// The file, and the object in it.
     place: String,
-    entries: Map<String, Value>,
+    entries: Object,
 }
 
 impl Config {
@@ -37,6 +38,11 @@ impl Config {
             Value::Object(entries) => Ok(Self { place: place.to_string(), entries }),
             _ => Err(error!(Format, "{place}: expected a JSON object")),
         }
+    }
+
+    /// The settings that have not been read.
+    pub fn to_object(&self) -> Object {
+        self.entries.clone()
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -77,7 +83,10 @@ impl Config {
     }
 
     pub fn positive(&mut self, key: &str, default: f64) -> Result<f64> {
-        let value = self.get(key, default)?;
+        let Some(given) = self.optional(key)? else { return Ok(default) };
+        let value = json::number(&given).ok_or_else(|| {
+            self.invalid(format_args!("`{key}` must be a number, but is {given}"))
+        })?;
         self.check(value > 0.0, format_args!("`{key}` must be positive, but is {value}"))?;
         Ok(value)
     }
@@ -109,7 +118,7 @@ impl Config {
 
     /// The same, with an empty one in place of none.
     pub fn section_or_empty(&mut self, key: &str) -> Result<Self> {
-        let empty = Self { place: self.place.clone(), entries: Map::new() };
+        let empty = Self { place: self.place.clone(), entries: Object::new() };
         Ok(self.section(key)?.unwrap_or(empty))
     }
 
@@ -144,6 +153,12 @@ impl Config {
         keys.split(' ').for_each(|key| _ = self.entries.remove(key));
     }
 
+    /// Refuses all that has not been read, unless it is switched off.
+    pub fn refuse_the_rest(mut self) -> Result<()> {
+        self.entries.retain(|_, value| !is_off(value));
+        self.finish_strictly()
+    }
+
     /// Refuses all that has not been read.
     pub fn finish_strictly(self) -> Result<()> {
         let keys: Vec<_> = self.entries.keys().map(|key| format!("`{key}`")).collect();
@@ -160,6 +175,13 @@ impl Config {
     /// Ends the reading of a model's settings. Python passes over the keys that it does not know, and
     /// published files are full of those, so they get a warning and no error.
     pub fn finish(mut self) -> Result<()> {
+        let layers: Vec<String> = self.get("layer_types", Vec::new())?;
+        if let Some(other) = layers.iter().find(|&kind| kind != "full_attention") {
+            return Err(self.unimplemented("layer_types", other, "full_attention"));
+        }
+        if !layers.is_empty() || self.entries.get("use_sliding_window") == Some(&false.into()) {
+            self.skip("max_window_layers sliding_window use_sliding_window");
+        }
         self.refuse(UNIMPLEMENTED)?;
         self.skip(BOOKKEEPING);
         self.warn_of_the_rest();

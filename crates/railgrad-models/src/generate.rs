@@ -1,7 +1,9 @@
 //! Continuing a text, token by token.
 
 use crate::config::Config;
-use crate::failure::ensure;
+use crate::failure::{ensure, error};
+use crate::folder::Folder;
+use crate::json::Object;
 use crate::sampling::Sampler;
 use crate::screen::{Factors, Screen};
 use crate::source::Source;
@@ -21,6 +23,13 @@ const PROMPT_CHUNK: usize = 256;
 /// The most new tokens that room is made for ahead. A text that ends early wastes the rest.
 const RESERVED_TOKENS: usize = 1024;
 
+/// The settings of generation that are the caller's choice, or that leave a greedy text as it is.
+const CALLERS_SETTINGS: &str = "assistant_confidence_threshold assistant_lookbehind cache_config \
+    cache_implementation compile_config disable_compile epsilon_cutoff eta_cutoff low_memory \
+    max_cache_len max_new_tokens max_time min_p num_assistant_tokens num_assistant_tokens_schedule \
+    output_logits output_scores prefill_chunk_size prompt_lookup_num_tokens remove_invalid_values \
+    renormalize_logits return_dict_in_generate target_lookbehind top_h";
+
 /// A network that predicts the next token. As a [`Layer`], it maps ids `[batch, tokens]` to logits
 /// `[batch, tokens, vocabulary]`, in which padding on the right changes no earlier token's.
 pub trait LanguageModel: Layer + Send + Sync {
@@ -34,11 +43,20 @@ pub trait LanguageModel: Layer + Send + Sync {
     fn layers(&self) -> usize;
 
     /// The logits `[batch, vocabulary]` of the token after ids `[batch, tokens]`, which follow those
-    /// that the `caches` have seen, and are added to them.
+    /// that the `caches` have seen, and are added to them. This crate's networks drop nothing out
+    /// here, in either mode.
     ///
     /// # Panics
     /// If there is not one cache for each layer, or no id, or the tokens do not fit the context.
     fn next_logits(&self, ids: &Tensor, caches: &mut [KvCache]) -> Tensor;
+
+    /// Writes the network and its config to a folder, for [`TextGenerator::save_pretrained`].
+    ///
+    /// # Errors
+    /// Always, unless it is implemented.
+    fn save_pretrained(&self, _folder: &Path) -> Result<()> {
+        Err(error!(Unsupported, "this `LanguageModel` does not implement `save_pretrained`"))
+    }
 
     /// What [`next_logits`](Self::next_logits) would multiply last. Only this crate can give that.
     #[doc(hidden)]
@@ -57,6 +75,8 @@ pub struct TextGenerator {
     /// The tokens that end a text.
     pub end_tokens: Vec<i64>,
     repetition_penalty: f64,
+    /// What `generation_config.json` had, for saving.
+    published: Object,
     screen: Screen,
 }
 
@@ -68,7 +88,7 @@ fn check_settings(settings: &mut Config) -> Result<()> {
     settings.only("forced_bos_token_id", Value::Null)?;
     settings.only("forced_eos_token_id", Value::Null)?;
     settings.refuse(
-        "bad_words_ids begin_suppress_tokens dola_layers encoder_no_repeat_ngram_size \
+        "bad_words_ids begin_suppress_tokens constraints dola_layers encoder_no_repeat_ngram_size \
          exponential_decay_length_penalty force_words_ids min_length min_new_tokens \
          no_repeat_ngram_size penalty_alpha sequence_bias stop_strings suppress_tokens \
          token_healing watermarking_config",
@@ -94,6 +114,7 @@ impl TextGenerator {
             tokenizer,
             end_tokens: end_tokens.into(),
             repetition_penalty: 1.0,
+            published: Object::new(),
             screen: Screen::default(),
         }
     }
@@ -110,12 +131,14 @@ impl TextGenerator {
         let is_llama = config.family(&["gpt2", "llama"], "generate text")? == "llama";
         let own = source.optional_config("generation_config.json")?;
         let (has_own, mut settings) = (own.is_some(), own.unwrap_or(config.clone()));
+        let mut published = settings.to_object();
+        published.retain(|key, _| has_own || key.ends_with("_token_id"));
         check_settings(&mut settings)?;
         let repetition_penalty = settings.positive("repetition_penalty", 1.0)?;
         let end_tokens =
             end_tokens(&mut settings)?.or(end_tokens(&mut config)?).unwrap_or_default();
         if has_own {
-            settings.skip("cache_implementation max_new_tokens");
+            settings.skip(CALLERS_SETTINGS);
             settings.finish()?;
         }
         let tokenizer = Tokenizer::load(source)?;
@@ -123,19 +146,33 @@ impl TextGenerator {
             true => Box::new(Llama::load(source, config)?),
             false => Box::new(Gpt2::load(source, config)?),
         };
-        Ok(Self { model, tokenizer, end_tokens, repetition_penalty, screen: Screen::default() })
+        let screen = Screen::default();
+        Ok(Self { model, tokenizer, end_tokens, repetition_penalty, published, screen })
     }
 
-    /// The tokens that follow `prompt`, to which no special token is added. Each is computed when it
-    /// is asked for.
+    /// Writes the network, the tokenizer and the end tokens to a folder; see [Saving](crate#saving).
+    pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let folder = folder.as_ref();
+        self.model.save_pretrained(folder)?;
+        self.tokenizer.save_pretrained(folder)?;
+        let mut settings = self.published.clone();
+        settings.insert("eos_token_id".into(), self.end_tokens.clone().into());
+        settings.insert("repetition_penalty".into(), self.repetition_penalty.into());
+        // With this, transformers would prefer what config.json says.
+        settings.remove("_from_model_config");
+        Folder::save(folder, |folder| folder.write_json("generation_config.json", &settings.into()))
+    }
+
+    /// The tokens that follow `prompt`, each computed when it is asked for. The prompt gets the special
+    /// tokens that the tokenizer asks for, such as Llama's BOS, but no second BOS if it starts with one.
     ///
     /// # Errors
     /// If the prompt is empty or past the context, or an option is out of range.
     pub fn generate(&self, prompt: &str, options: GenerateOptions) -> Result<Generation<'_>> {
-        self.generate_from_ids(&self.tokenizer.encode(prompt)?, options)
+        self.generate_from_ids(&self.tokenizer.encode_prompt(prompt)?, options)
     }
 
-    /// As [`generate`](Self::generate), for a prompt of ids.
+    /// As [`generate`](Self::generate), for a prompt of ids, to which nothing is added.
     pub fn generate_from_ids(
         &self,
         prompt: &[i64],

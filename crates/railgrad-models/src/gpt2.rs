@@ -2,6 +2,8 @@
 
 use crate::LanguageModel;
 use crate::config::Config;
+use crate::files::Files;
+use crate::origin::Origin;
 use crate::screen::Factors;
 use crate::source::Source;
 use crate::transformer::{
@@ -28,6 +30,8 @@ pub struct Gpt2 {
     #[module(rename = "transformer.ln_f")]
     norm: nn::LayerNorm,
     lm_head: nn::Linear,
+    #[module(skip)]
+    origin: Origin,
 }
 
 #[derive(Debug, Module)]
@@ -63,7 +67,7 @@ impl Projection {
     fn load(weights: &mut Weights, name: &str, dims: [usize; 2]) -> Result<Self> {
         // One token is multiplied fastest by a weight whose inputs lie side by side.
         let weight =
-            Param::new(weights.matrix(&format!("{name}.weight"), dims)?.t().contiguous().t());
+            Param::widening(weights.matrix(&format!("{name}.weight"), dims)?.t().contiguous().t());
         Ok(Self { weight, bias: weights.vector(&format!("{name}.bias"), dims[1])? })
     }
 
@@ -76,12 +80,14 @@ impl Block {
     fn forward(&self, x: Tensor, cache: Option<&mut KvCache>) -> Tensor {
         let qkv = split_heads(&self.qkv.forward(&self.ln_1.forward(&x)), self.head_size);
         let qkv = qkv.chunk(3, 1).try_into().expect("three times the heads");
-        let options =
-            AttentionOptions::new().scale(self.scale).dropout(self.attention_dropout.probability());
-        let x =
-            x + self.dropout.forward(&self.attended.forward(&attend_causally(qkv, cache, options)));
+        let is_decoding = cache.is_some();
+        let drop_out = |x| if is_decoding { x } else { self.dropout.forward(&x) };
+        let options = AttentionOptions::new().scale(self.scale);
+        let attended = attend_causally(qkv, cache, options, &self.attention_dropout);
+        let x = x + drop_out(self.attended.forward(&attended));
+        drop(attended);
         let inner = (self.activation)(&self.up.forward(&self.ln_2.forward(&x)));
-        x + self.dropout.forward(&self.down.forward(&inner))
+        x + drop_out(self.down.forward(&inner))
     }
 }
 
@@ -92,11 +98,19 @@ impl Gpt2 {
     }
 
     pub(crate) fn load(source: &Source, mut config: Config) -> Result<Self> {
+        let published = config.to_object();
         config.expect_model("gpt2", &["GPT2LMHeadModel", "GPT2Model"])?;
-        let (vocabulary, context) =
-            (config.size("vocab_size", 50257)?, config.size("n_positions", 1024)?);
-        let (width, heads) = (config.size("n_embd", 768)?, config.size("n_head", 12)?);
-        let (layers, inner) = (config.size("n_layer", 12)?, config.size("n_inner", 4 * width)?);
+        let vocabulary = config.size("vocab_size", 50257)?;
+        // The names that other models use are accepted too, and win.
+        let mut size = |own: &str, common: &str, default| {
+            let size = config.size(own, default)?;
+            config.size(common, size)
+        };
+        let context = size("n_positions", "max_position_embeddings", 1024)?;
+        let width = size("n_embd", "hidden_size", 768)?;
+        let heads = size("n_head", "num_attention_heads", 12)?;
+        let layers = size("n_layer", "num_hidden_layers", 12)?;
+        let inner = config.size("n_inner", 4 * width)?;
         config.check(width.is_multiple_of(heads), "`n_head` does not divide `n_embd`")?;
         let activation = config.choice("activation_function", "gelu_new", ACTIVATIONS)?;
         let eps = config.positive("layer_norm_epsilon", 1e-5)?;
@@ -142,9 +156,17 @@ impl Gpt2 {
         let positions = weights.embedding("wpe", [context, width], None)?;
         let norm = weights.layer_norm("ln_f", width, eps)?;
         weights.finish()?;
-        let mut model = Self { tokens, positions, dropout, blocks, norm, lm_head };
+        let origin = Origin::new(published, Files::of_language_model(source));
+        let mut model = Self { tokens, positions, dropout, blocks, norm, lm_head, origin };
         model.eval();
         Ok(model)
+    }
+
+    /// Writes a folder that loads again, here and as transformers' `GPT2LMHeadModel`; see
+    /// [Saving](crate#saving).
+    pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let ends = (&self.tokens, &self.lm_head);
+        self.origin.save_language_model(folder.as_ref(), "GPT2LMHeadModel", self.state_dict(), ends)
     }
 
     /// What the head is given, `[batch, tokens, width]`, for ids `[batch, tokens]`.
@@ -163,7 +185,8 @@ impl Gpt2 {
         let (dtype, at) =
             (computing_dtype(&self.norm.weight), positions("Gpt2", ids, past, self.context()));
         let x = look_up(&self.tokens, ids, dtype) + look_up(&self.positions, &at, dtype);
-        let (x, mut caches) = (self.dropout.forward(&x), caches.iter_mut());
+        let x = if caches.is_empty() { self.dropout.forward(&x) } else { x };
+        let mut caches = caches.iter_mut();
         self.norm.forward(&self.blocks.iter().fold(x, |x, block| block.forward(x, caches.next())))
     }
 }
@@ -191,6 +214,10 @@ impl LanguageModel for Gpt2 {
     #[track_caller]
     fn next_logits(&self, ids: &Tensor, caches: &mut [KvCache]) -> Tensor {
         self.lm_head.forward(&self.next_state(ids, caches))
+    }
+
+    fn save_pretrained(&self, folder: &Path) -> Result<()> {
+        Self::save_pretrained(self, folder)
     }
 
     fn next_factors(&self, ids: &Tensor, caches: &mut [KvCache]) -> Option<Factors> {

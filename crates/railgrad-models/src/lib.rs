@@ -23,11 +23,21 @@
 //! the cache that Python uses, resume after an interruption, and serve offline afterwards.
 //!
 //! A setting that would change the answer and is not implemented is an `Err`, and so are weights
-//! that are missing, misshapen or left over. A setting that is unknown gets a warning on stderr.
+//! that are missing, misshapen or left over. A setting that Python passes over too, such as a
+//! misspelt one, gets a warning on stderr.
 //!
 //! A network is a [`Module`](railgrad::nn::Module) with the checkpoint's names, and comes in
-//! evaluation mode. Matrices of `f16` or `bf16` stay so, and are computed with in `f32`; to
-//! fine-tune those, call `to_dtype(DType::F32)` first.
+//! evaluation mode. Matrices of `f16` or `bf16` stay so, and are computed with in `f32`, until
+//! `train()` widens those that are not frozen.
+//!
+//! # Saving
+//!
+//! Each `save_pretrained` writes a folder that loads again with the same outputs, here and in
+//! transformers, timm or sentence-transformers. It has `model.safetensors`, a `config.json` with the
+//! present dtype and architecture, and the tokenizer's and other settings that the model came with.
+//!
+//! It replaces the model that is in the folder, with its shards, and leaves all other files. A folder
+//! in the cache of downloads is refused, and a link is replaced and not followed.
 
 #![forbid(unsafe_code)]
 
@@ -36,12 +46,16 @@ mod classify;
 mod config;
 mod embed;
 mod failure;
+mod files;
+mod folder;
 mod generate;
 mod gpt2;
 #[cfg(feature = "hub")]
 mod hub;
 mod image;
+mod json;
 mod llama;
+mod origin;
 mod resnet;
 mod sampling;
 mod screen;

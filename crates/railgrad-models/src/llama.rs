@@ -2,6 +2,8 @@
 
 use crate::LanguageModel;
 use crate::config::Config;
+use crate::files::Files;
+use crate::origin::Origin;
 use crate::screen::Factors;
 use crate::source::Source;
 use crate::transformer::{
@@ -27,6 +29,8 @@ pub struct Llama {
     #[module(rename = "model.norm")]
     norm: nn::RmsNorm,
     lm_head: nn::Linear,
+    #[module(skip)]
+    origin: Origin,
     #[module(skip)]
     context: usize,
 }
@@ -75,11 +79,12 @@ impl Attention {
     ) -> Tensor {
         let [q, k, v] = [&self.q_proj, &self.k_proj, &self.v_proj]
             .map(|projection| split_heads(&projection.forward(x), self.head_size));
-        let options = AttentionOptions::new().enable_gqa(true).dropout(self.dropout.probability());
+        let options = AttentionOptions::new().enable_gqa(true);
         self.o_proj.forward(&attend_causally(
             [q.rotary(cos, sin), k.rotary(cos, sin), v],
             cache,
             options,
+            &self.dropout,
         ))
     }
 }
@@ -148,6 +153,7 @@ impl Llama {
     }
 
     pub(crate) fn load(source: &Source, mut config: Config) -> Result<Self> {
+        let published = config.to_object();
         config.expect_model("llama", &["LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel"])?;
         let (vocabulary, width) =
             (config.size("vocab_size", 32000)?, config.size("hidden_size", 4096)?);
@@ -225,9 +231,22 @@ impl Llama {
             weights.table_and_head("embed_tokens", [vocabulary, width], padding, is_tied)?;
         let norm = weights.rms_norm("norm", width, eps)?;
         weights.finish()?;
-        let mut model = Self { tokens, rotary, blocks, norm, lm_head, context };
+        let origin = Origin::new(published, Files::of_language_model(source));
+        let mut model = Self { tokens, rotary, blocks, norm, lm_head, origin, context };
         model.eval();
         Ok(model)
+    }
+
+    /// Writes a folder that loads again, here and as transformers' `LlamaForCausalLM`; see
+    /// [Saving](crate#saving).
+    pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let ends = (&self.tokens, &self.lm_head);
+        self.origin.save_language_model(
+            folder.as_ref(),
+            "LlamaForCausalLM",
+            self.state_dict(),
+            ends,
+        )
     }
 
     /// What the head is given, `[batch, tokens, width]`, for ids `[batch, tokens]`.
@@ -275,6 +294,10 @@ impl LanguageModel for Llama {
     #[track_caller]
     fn next_logits(&self, ids: &Tensor, caches: &mut [KvCache]) -> Tensor {
         self.lm_head.forward(&self.next_state(ids, caches))
+    }
+
+    fn save_pretrained(&self, folder: &Path) -> Result<()> {
+        Self::save_pretrained(self, folder)
     }
 
     fn next_factors(&self, ids: &Tensor, caches: &mut [KvCache]) -> Option<Factors> {

@@ -1,6 +1,9 @@
 //! ResNet (He and others, 2015) and its wide, grouped and deep-stemmed kin, from timm or transformers.
 
 use crate::config::Config;
+use crate::files::Files;
+use crate::json::Object;
+use crate::origin::Origin;
 use crate::source::Source;
 use crate::weights::Weights;
 use railgrad::Result;
@@ -16,7 +19,11 @@ pub struct ResNet {
     blocks: Vec<Block>,
     /// The last layer. Replace it to learn other classes.
     pub head: nn::Linear,
+    /// The weight of the head that the config's labels are for, and its classes.
+    labelled: (Param, usize),
     family: Family,
+    pub(crate) mode: nn::Mode,
+    origin: Origin,
 }
 
 #[derive(Debug)]
@@ -93,6 +100,26 @@ impl Family {
             Self::Timm => "fc",
             Self::Transformers => "classifier.1",
         }
+    }
+
+    /// Makes a `config` describe a new head of so many `classes`, which have no names.
+    fn relabel(self, config: &mut Object, classes: usize) {
+        let of_old_head = "_num_labels id2label label2id label_descriptions label_names \
+            label_offset num_labels problem_type";
+        let (key, sections): (_, &[_]) = match self {
+            Self::Timm => ("num_classes", &["model_args", "pretrained_cfg"]),
+            Self::Transformers => ("num_labels", &[]),
+        };
+        let forget =
+            |object: &mut Object| of_old_head.split(' ').for_each(|key| _ = object.remove(key));
+        for &name in sections {
+            if let Some(section) = config.get_mut(name).and_then(|it| it.as_object_mut()) {
+                forget(section);
+                section.entry(key).and_modify(|old| *old = classes.into());
+            }
+        }
+        forget(config);
+        config.insert(key.into(), classes.into());
     }
 
     fn of_transformers(name: &str) -> [String; 2] {
@@ -314,6 +341,7 @@ impl ResNet {
     }
 
     pub(crate) fn load(source: &Source, config: Config) -> Result<Self> {
+        let published = config.to_object();
         let plan = if config.has("architecture") {
             Plan::of_timm(config)
         } else {
@@ -339,9 +367,41 @@ impl ResNet {
         }
         let head = weights.linear(family.head(), [channels, plan.classes], true)?;
         weights.finish()?;
-        let mut model = Self { stem, blocks, head, family };
+        let mut files = Files::default();
+        if matches!(family, Family::Transformers) {
+            files.keep(source, "preprocessor_config.json");
+        }
+        let labelled = (head.weight.tied(), plan.classes);
+        let origin = Origin::new(published, files);
+        let mut model =
+            Self { stem, blocks, head, labelled, family, mode: nn::Mode::new(), origin };
         model.eval();
         Ok(model)
+    }
+
+    /// Writes a folder that loads again, here and in timm or transformers, whichever it came from; see
+    /// [Saving](crate#saving). A replaced head is saved with its own number of classes, and no labels.
+    pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let mut config = self.origin.config();
+        let mut weights = self.state_dict();
+        let head = self.head.weight.get();
+        let classes = head.dim_size(0);
+        if !self.has_its_own_head() {
+            self.family.relabel(&mut config, classes);
+        }
+        if matches!(self.family, Family::Transformers) {
+            config.insert("architectures".into(), ["ResNetForImageClassification"].into());
+        }
+        // Python's heads always have a bias.
+        let bias = weights.entry(format!("{}.bias", self.family.head()));
+        bias.or_insert_with(|| Tensor::zeros_with([classes], head.dtype()));
+        self.origin.save(folder.as_ref(), &weights, config)
+    }
+
+    /// Whether the head is the one that was loaded, tuned or not.
+    pub(crate) fn has_its_own_head(&self) -> bool {
+        let (weight, classes) = &self.labelled;
+        self.head.weight.is_tied_to(weight) && weight.get().dim_size(0) == *classes
     }
 
     /// The channels of the images that it takes.
@@ -374,13 +434,21 @@ impl Module for ResNet {
             visitor.child(&names[1], norm);
         }
         visitor.child(self.family.head(), &self.head);
+        visitor.child("mode", &self.mode);
     }
 }
 
 impl Share for ResNet {
     fn share_fields(&self) -> Self {
-        let stem = self.stem.share_fields();
-        Self { stem, blocks: self.blocks.share_fields(), head: self.head.share(), ..*self }
+        Self {
+            stem: self.stem.share_fields(),
+            blocks: self.blocks.share_fields(),
+            head: self.head.share(),
+            labelled: self.labelled.clone(),
+            family: self.family,
+            mode: self.mode.clone(),
+            origin: self.origin.clone(),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::config::Config;
 use crate::failure::{ensure, error, in_file};
+use crate::json;
 use railgrad::Result;
 use serde_json::Value;
 use std::path::{Component, Path, PathBuf};
@@ -9,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 pub(crate) enum Source {
     Folder(PathBuf),
     #[cfg(feature = "hub")]
-    Hub(crate::hub::Snapshot),
+    Hub(Box<crate::hub::Snapshot>),
 }
 
 impl Source {
@@ -43,7 +44,15 @@ impl Source {
             ensure!(stays, Format, "the file `{name}` lies outside the model's folder");
         }
         match self {
-            Self::Folder(folder) => Ok(first_in(folder, names)),
+            Self::Folder(folder) => {
+                // To pass over a link that leads nowhere, as in a copy of a snapshot, would change the answer.
+                let mut paths = names.iter().map(|&name| (name, folder.join(name)));
+                let found = paths.find(|(_, path)| path.symlink_metadata().is_ok());
+                if let Some((name, path)) = &found {
+                    ensure!(path.is_file(), Io, "{name} is a broken link, or not a file");
+                }
+                Ok(found)
+            }
             #[cfg(feature = "hub")]
             Self::Hub(snapshot) => snapshot.first_of(names),
         }
@@ -71,11 +80,6 @@ impl Source {
     }
 }
 
-/// The first of `names` that is a file in `folder`, with its path.
-pub(crate) fn first_in<'a>(folder: &Path, names: &[&'a str]) -> Option<(&'a str, PathBuf)> {
-    names.iter().map(|&name| (name, folder.join(name))).find(|(_, path)| path.is_file())
-}
-
 /// The text of a file, without a byte order mark.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let mut text = std::fs::read_to_string(path).map_err(in_file(path))?;
@@ -84,6 +88,5 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 }
 
 fn read_json(name: &str, path: &Path) -> Result<Value> {
-    serde_json::from_str(&read_text(path)?)
-        .map_err(|cause| error!(Format, "{name} is not JSON: {cause}"))
+    json::parse(&read_text(path)?).map_err(|cause| error!(Format, "{name} is not JSON: {cause}"))
 }

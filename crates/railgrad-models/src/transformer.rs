@@ -59,11 +59,14 @@ pub(crate) fn join_heads(x: &Tensor) -> Tensor {
 }
 
 /// Attention of each token to itself and all before it, those in the `cache` too, with its heads joined.
+/// A pass through a cache is decoding, which drops nothing out in either mode.
 pub(crate) fn attend_causally(
     [q, k, v]: [Tensor; 3],
     cache: Option<&mut KvCache>,
     options: AttentionOptions,
+    dropout: &nn::Dropout,
 ) -> Tensor {
+    let options = if cache.is_some() { options } else { options.dropout(dropout.probability()) };
     let (k, v) = match cache {
         Some(cache) => cache.append(&k, &v),
         None => (k, v),

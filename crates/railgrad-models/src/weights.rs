@@ -7,12 +7,23 @@ use railgrad::{DType, Result, StateDict, Tensor, io};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The files that may hold the weights, in the order in which they are looked for.
-const FILES: [&str; 4] = [
+pub(crate) const FILES: [&str; 4] = [
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 ];
+
+/// Whether a file holds weights, or a shard of them, in a form other than the first of [`FILES`].
+pub(crate) fn is_superseded(name: &str) -> bool {
+    let is_shard = |(start, end): &(&str, &str)| {
+        let numbers = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+        let numbers = numbers.and_then(|numbers| numbers.split_once("-of-"));
+        numbers.is_some_and(|(nth, count)| nth.parse::<u32>().and(count.parse::<u32>()).is_ok())
+    };
+    FILES[1..].contains(&name)
+        || [("model-", ".safetensors"), ("pytorch_model-", ".bin")].iter().any(is_shard)
+}
 
 pub(crate) struct Weights(StateDict);
 
@@ -46,6 +57,19 @@ impl Weights {
         self.0.contains_key(name)
     }
 
+    /// Takes the tensors of a head that is not run, whose names start with one of `prefixes`. A copy
+    /// of the `tied` table under the head's name is dropped, so that it stays tied when that is tuned.
+    pub fn take_head(&mut self, prefixes: &[&str], tied: Option<[&str; 2]>) -> StateDict {
+        if let Some([table, copy]) = tied
+            && let (Some(table), Some(tensor)) = (self.0.get(table), self.0.get(copy))
+            && table.equal(tensor)
+        {
+            self.0.remove(copy);
+        }
+        let is_head = |name: &String| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        self.0.extract_if(.., |name, _| is_head(name)).collect()
+    }
+
     /// The tensor of that name, in the file's dtype.
     fn take(&mut self, name: &str, dims: &[usize]) -> Result<Tensor> {
         let tensor =
@@ -70,6 +94,7 @@ impl Weights {
     }
 
     /// A large weight, which stays in halves: that halves the memory, and the time to read it.
+    /// Hold it in a [`Param::widening`], since halves would round most of a training step away.
     pub fn matrix(&mut self, name: &str, dims: [usize; 2]) -> Result<Tensor> {
         let tensor = self.take(name, &dims)?;
         Ok(if tensor.dtype() == DType::F64 { tensor.to_dtype(DType::F32) } else { tensor })
@@ -91,7 +116,7 @@ impl Weights {
         [inputs, outputs]: [usize; 2],
         biased: bool,
     ) -> Result<nn::Linear> {
-        let weight = Param::new(self.matrix(&format!("{name}.weight"), [outputs, inputs])?);
+        let weight = Param::widening(self.matrix(&format!("{name}.weight"), [outputs, inputs])?);
         let bias = biased.then(|| self.vector(&format!("{name}.bias"), outputs)).transpose()?;
         Ok(nn::Linear::from_params(weight, bias))
     }
@@ -103,7 +128,7 @@ impl Weights {
         dims: [usize; 2],
         padding: Option<i64>,
     ) -> Result<nn::Embedding> {
-        let table = Param::new(self.matrix(&format!("{name}.weight"), dims)?);
+        let table = Param::widening(self.matrix(&format!("{name}.weight"), dims)?);
         let padding = padding.filter(|id| (-(dims[0] as i64)..dims[0] as i64).contains(id));
         let options =
             padding.into_iter().fold(EmbeddingOptions::new(), EmbeddingOptions::padding_idx);

@@ -15,7 +15,7 @@ pub fn exit(outcome: Outcome) -> ExitCode {
 }
 
 /// What `call` gives, and the median of its seconds over so many `runs`.
-#[allow(dead_code, reason = "`generate` times its tokens instead")]
+#[allow(dead_code, reason = "not every example times a call")]
 pub fn timed<T>(runs: NonZeroUsize, call: impl Fn() -> T) -> (T, f64) {
     let mut seconds = Vec::new();
     loop {

@@ -1,19 +1,19 @@
 //! The requests that the hub answers.
 
-use super::{Variables, is_on, is_word};
+use super::{Variables, is_on, is_word, retry};
 use crate::failure::{ensure, error};
 use railgrad::{Error, Result};
-use std::fmt::Display;
-use std::io::Read;
+use serde_json::Value;
+use std::fmt;
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
-use ureq::config::RedirectAuthHeaders;
-use ureq::http::{Response, StatusCode};
+use ureq::http::{Method, Request, Response, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body, Proxy, RequestBuilder};
+use ureq::{Agent, Body, Proxy};
 
-/// The most redirects that are followed within the hub, as for a model that was renamed.
-const MAX_REDIRECTS: usize = 5;
+/// The most redirects that are followed, as for a model that was renamed.
+const MAX_REDIRECTS: usize = 10;
 
 /// How long an answer, or the next bytes of one, may take by default.
 const TIMEOUT_SECONDS: u32 = 10;
@@ -22,10 +22,13 @@ const TIMEOUT_SECONDS: u32 = 10;
 pub(super) struct Client {
     agent: Agent,
     endpoint: String,
+    /// The endpoint in messages, without the password that it may have.
+    title: String,
     token: Option<String>,
     /// For a question about a file, and for each read of a download.
     timeouts: [Duration; 2],
-    pub shows_progress: bool,
+    shows_progress: bool,
+    pub makes_symlinks: bool,
 }
 
 /// A file on the hub.
@@ -38,8 +41,29 @@ pub(super) struct Remote {
     pub size: u64,
 }
 
-fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+pub(super) fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
+}
+
+/// The scheme, host and port that an address opens with.
+fn origin(url: &str) -> &str {
+    let host = url.find("://").map_or(0, |at| at + 3);
+    &url[..url[host..].find(['/', '?', '#']).map_or(url.len(), |len| host + len)]
+}
+
+/// The address that the `response` for `url` redirects to, if it does.
+fn redirection(url: &str, response: &Response<Body>) -> Option<String> {
+    let target = header(response, "location").filter(|_| response.status().is_redirection())?;
+    let base = if origin(target).contains("://") && !target.starts_with('/') {
+        ""
+    } else if target.starts_with("//") {
+        &url[..url.find("//")?]
+    } else if target.starts_with('/') {
+        origin(url)
+    } else {
+        &url[..=url.split('?').next()?.rfind('/')?]
+    };
+    Some(format!("{base}{target}"))
 }
 
 /// Whether the CPU has the instructions without which the cryptography panics.
@@ -64,64 +88,103 @@ impl Client {
             .tls_config(tls.build())
             .proxy(proxy)
             .http_status_as_error(false)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            .max_redirects(0)
             .user_agent(concat!("railgrad-models/", env!("CARGO_PKG_VERSION")));
         let timeout =
             |name| variables(name).and_then(|text| text.parse().ok()).unwrap_or(TIMEOUT_SECONDS);
         let endpoint = variables("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
+        let endpoint = endpoint.trim_end_matches('/');
         Self {
             agent: config.build().into(),
-            endpoint: endpoint.trim_end_matches('/').into(),
+            endpoint: endpoint.into(),
+            title: endpoint.rsplit('@').next().unwrap_or(endpoint).into(),
             token: token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()),
             timeouts: ["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"]
                 .map(|name| Duration::from_secs(timeout(name).into())),
             shows_progress: !is_on(variables, "HF_HUB_DISABLE_PROGRESS_BARS"),
+            makes_symlinks: !is_on(variables, "HF_HUB_DISABLE_SYMLINKS"),
         }
     }
 
-    fn with_headers<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+    /// Tells of progress, unless that is switched off.
+    pub fn show(&self, text: fmt::Arguments) {
+        if self.shows_progress {
+            _ = io::stderr().write_fmt(text);
+        }
+    }
+
+    /// Whether an address has the hub's scheme, host and port. No other is given the token.
+    fn is_own(&self, url: &str) -> bool {
+        origin(url).eq_ignore_ascii_case(origin(&self.endpoint))
+    }
+
+    /// One request, for the bytes from `start` on.
+    fn send(&self, method: &Method, url: &str, start: u64) -> Result<Response<Body>, ureq::Error> {
         // Sizes and ranges are those of the file itself only if it is not compressed.
-        let request = request.header("accept-encoding", "identity");
-        self.token.iter().fold(request, |request, token| {
-            request.header("authorization", format!("Bearer {token}"))
-        })
+        let mut request =
+            Request::builder().method(method).uri(url).header("accept-encoding", "identity");
+        if let Some(token) = self.token.as_ref().filter(|_| self.is_own(url)) {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        if start > 0 {
+            request = request.header("range", format!("bytes={start}-"));
+        }
+        let config = self.agent.configure_request(request.body(())?);
+        let [whole, each] = self.timeouts.map(Some);
+        let config = match *method {
+            Method::HEAD => config.timeout_global(whole),
+            _ => config.timeout_resolve(each).timeout_connect(each).timeout_per_read(each),
+        };
+        self.agent.run(config.build())
     }
 
-    fn unreachable(&self, cause: impl Display) -> Error {
-        error!(Io, "the network gives no connection to {} ({cause})", self.endpoint)
-    }
-
-    /// The hub's own headers for a file, and the address that gave them. A redirect to another
-    /// server is not followed: that one's headers describe its storage.
-    fn head(&self, model: &str, revision: &str, file: &str) -> Result<(String, Response<Body>)> {
-        ensure!(
-            can_encrypt() || !self.endpoint.starts_with("https:"),
-            Unsupported,
-            "this CPU lacks the instructions that downloads need; fetch the model another way, and give its folder"
-        );
-        let revision = revision.replace('/', "%2F");
-        let mut url = format!("{}/{model}/resolve/{revision}/{file}", self.endpoint);
-        let origin = url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
+    /// The answer for `url`, once the server is not busy, and the address that gave it. A question
+    /// about a file is not followed to its storage, whose headers are not the hub's.
+    fn ask(&self, method: Method, mut url: String, start: u64) -> Result<(String, Response<Body>)> {
+        let hub = &self.title;
         for _ in 0..=MAX_REDIRECTS {
-            let request = self.with_headers(self.agent.head(&url)).config();
-            let request = request.max_redirects(0).timeout_global(Some(self.timeouts[0])).build();
-            let response = request.call().map_err(|cause| self.unreachable(cause))?;
-            let target = header(&response, "location")
-                .map(|target| target.strip_prefix(&origin).unwrap_or(target));
-            match target
-                .filter(|target| target.starts_with('/') && response.status().is_redirection())
-            {
-                Some(path) if header(&response, "x-linked-size").is_none() => {
-                    url = format!("{origin}{path}")
-                }
+            ensure!(
+                can_encrypt() || !url.starts_with("https:"),
+                Unsupported,
+                "this CPU lacks the instructions that downloads need; fetch the model another way, and give its folder"
+            );
+            let announce = |status, wait: Duration| {
+                self.show(format_args!("{hub} answers {status}; trying again in {wait:.1?}\n"));
+            };
+            let response = retry::while_busy(|| self.send(&method, &url, start), announce)
+                .map_err(|cause| {
+                    error!(Io, "the network gives no connection to {hub} ({cause})")
+                })?;
+            let is_stored =
+                |target: &str| !self.is_own(target) || header(&response, "x-linked-size").is_some();
+            match redirection(&url, &response) {
+                Some(target) if method != Method::HEAD || !is_stored(&target) => url = target,
                 _ => return Ok((url, response)),
             }
         }
-        Err(error!(Io, "{} redirects without end", self.endpoint))
+        Err(error!(Io, "{hub} redirects without end"))
+    }
+
+    fn head(&self, model: &str, revision: &str, file: &str) -> Result<(String, Response<Body>)> {
+        let revision = revision.replace('/', "%2F");
+        self.ask(Method::HEAD, format!("{}/{model}/resolve/{revision}/{file}", self.endpoint), 0)
+    }
+
+    /// Whether the hub gives its list of a commit's files, and `file` is not in it.
+    fn is_unlisted(&self, model: &str, commit: &str, file: &str) -> bool {
+        let url = format!("{}/api/models/{model}/revision/{commit}", self.endpoint);
+        let read = || {
+            let (_, response) = self.ask(Method::GET, url, 0).ok()?;
+            let info: Value =
+                serde_json::from_slice(&response.into_body().read_to_vec().ok()?).ok()?;
+            let files = info["siblings"].as_array().filter(|_| info["sha"] == commit)?;
+            Some(!files.is_empty() && files.iter().all(|entry| entry["rfilename"] != file))
+        };
+        read().unwrap_or(false)
     }
 
     fn check(&self, status: StatusCode, what: &str) -> Result<()> {
-        let endpoint = &self.endpoint;
+        let endpoint = &self.title;
         match status.as_u16() {
             200..=399 => Ok(()),
             401 | 403 | 404 => Err(error!(
@@ -142,10 +205,7 @@ impl Client {
     }
 
     fn no_hub(&self, header: &str) -> Error {
-        error!(
-            Io,
-            "{} does not answer as the hub does: it gives no valid `{header}`", self.endpoint
-        )
+        error!(Io, "{} does not answer as the hub does: it gives no valid `{header}`", self.title)
     }
 
     /// The commit that a revision of a model is at.
@@ -169,6 +229,18 @@ impl Client {
         );
         let ((url, response), title) = (self.head(model, commit, file)?, format!("{model}/{file}"));
         if response.status() == StatusCode::NOT_FOUND {
+            // Any proxy can answer 404, and the cache remembers an absence for good. Some mirrors drop
+            // the hub's code, and then its list of files has to say so.
+            let code = header(&response, "x-error-code");
+            ensure!(
+                code.map_or_else(
+                    || self.is_unlisted(model, commit, file),
+                    |it| it == "EntryNotFound"
+                ),
+                Io,
+                "{} answers 404 for {title} without saying that the model lacks it (`X-Error-Code: EntryNotFound`); try again, or check the proxy",
+                self.title
+            );
             return Ok(None);
         }
         self.check(response.status(), &title)?;
@@ -185,19 +257,18 @@ impl Client {
         }))
     }
 
-    /// The bytes of a file from `start` on, or from the first if the server cannot skip; it says which.
-    pub fn read(&self, remote: &Remote, start: u64) -> Result<(u64, impl Read + use<>)> {
-        let (mut request, timeout) =
-            (self.with_headers(self.agent.get(&remote.url)), Some(self.timeouts[1]));
-        if start > 0 {
-            request = request.header("range", format!("bytes={start}-"));
-        }
-        let request = request
-            .config()
-            .timeout_resolve(timeout)
-            .timeout_connect(timeout)
-            .timeout_per_read(timeout);
-        let response = request.build().call().map_err(|cause| self.unreachable(cause))?;
+    /// The answer to a request for a file's bytes from `start` on. It is an error if there is none.
+    pub fn request(&self, remote: &Remote, start: u64) -> Result<Response<Body>> {
+        Ok(self.ask(Method::GET, remote.url.clone(), start)?.1)
+    }
+
+    /// The bytes in that answer: from `start` on, or from the first if the server cannot skip; it says which.
+    pub fn read(
+        &self,
+        remote: &Remote,
+        start: u64,
+        response: Response<Body>,
+    ) -> Result<(u64, impl Read + use<>)> {
         self.check(response.status(), &remote.title)?;
         let skips = response.status() == StatusCode::PARTIAL_CONTENT;
         if skips

@@ -1,16 +1,20 @@
 //! One file's way into the cache. It gets its name there only once it is whole and checked.
 
 use super::client::{Client, Remote};
-use super::make_parent;
+use super::{make_parent, retry};
 use crate::failure::{ensure, error, in_file};
+use crate::folder::replace;
 use railgrad::Result;
 use sha2::{Digest, Sha256};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, IsTerminal, Read, Write};
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::thread;
 
 /// The attempts in a row that may bring no new byte, before a download is given up.
-const ATTEMPTS: usize = 3;
+const ATTEMPTS: u32 = 3;
 
 const BUFFER_BYTES: usize = 1 << 18;
 
@@ -25,7 +29,7 @@ pub(super) fn fetch(client: &Client, remote: &Remote, folder: &Path, link: &Path
     [&blob, &lock, link].into_iter().try_for_each(make_parent)?;
     let held = File::create(&lock).map_err(in_file(&lock))?;
     if let Err(TryLockError::WouldBlock) = held.try_lock() {
-        show(client, format_args!("waiting for another download of {}\n", remote.title));
+        client.show(format_args!("waiting for another download of {}\n", remote.title));
         held.lock().map_err(in_file(&lock))?;
     }
     if !blob.is_file() {
@@ -39,14 +43,19 @@ pub(super) fn fetch(client: &Client, remote: &Remote, folder: &Path, link: &Path
     }
     // It may be there still, and lead to a blob that has been deleted.
     _ = fs::remove_file(link);
-    #[cfg(unix)]
-    let linked = {
-        let up = "../".repeat(link.components().count() - folder.components().count() - 1);
-        std::os::unix::fs::symlink(format!("{up}blobs/{}", remote.etag), link)
-    };
-    #[cfg(not(unix))]
-    let linked = fs::hard_link(&blob, link);
-    linked.map_err(in_file(link))
+    let up = "../".repeat(link.components().count() - folder.components().count() - 1);
+    if client.makes_symlinks && symlink(format!("{up}blobs/{}", remote.etag), link).is_ok() {
+        return Ok(());
+    }
+    // Some disks, such as FAT and many network shares, have no links of either kind.
+    fs::hard_link(&blob, link)
+        .or_else(|_| replace(link, File::open(&blob).map_err(in_file(&blob))?))
+}
+
+/// Windows asks for a privilege that few users have.
+#[cfg(not(unix))]
+fn symlink(_: String, _: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// Adds what the `partial` file lacks, and checks it.
@@ -59,7 +68,13 @@ fn complete(client: &Client, remote: &Remote, partial: &Path) -> Result<()> {
     while let start = len(&file)?
         && start < remote.size
     {
-        let outcome = append(client, remote, &mut file, start);
+        let outcome = match client.request(remote, start) {
+            // A refusal is final, since the request has waited for a busy server already.
+            Ok(response) => {
+                append(client, remote, &mut file, client.read(remote, start, response)?)
+            }
+            Err(cause) => Err(cause),
+        };
         let reached = len(&file)?;
         (furthest, attempts) =
             if reached > furthest { (reached, 0) } else { (furthest, attempts + 1) };
@@ -69,6 +84,9 @@ fn complete(client: &Client, remote: &Remote, partial: &Path) -> Result<()> {
                 Io,
                 "{cause}; the next try resumes after {reached} of {} bytes", remote.size
             ));
+        }
+        if attempts > 0 {
+            thread::sleep(retry::backoff(attempts - 1));
         }
     }
     file.sync_all().map_err(in_file(partial))?;
@@ -82,10 +100,14 @@ fn complete(client: &Client, remote: &Remote, partial: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Appends the bytes from `start` on, as far as they come.
-fn append(client: &Client, remote: &Remote, file: &mut File, start: u64) -> Result<()> {
-    let (mut done, reader) = client.read(remote, start)?;
-    if done < start {
+/// Appends the bytes of a `reader` that starts after so many are `done`, as far as they come.
+fn append(
+    client: &Client,
+    remote: &Remote,
+    file: &mut File,
+    (mut done, reader): (u64, impl Read),
+) -> Result<()> {
+    if done < file.metadata()?.len() {
         file.set_len(done)?;
     }
     let (mut reader, mut buffer) = (reader.take(remote.size - done), vec![0; BUFFER_BYTES]);
@@ -115,12 +137,6 @@ fn sha256(path: &Path) -> io::Result<String> {
     Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-fn show(client: &Client, text: std::fmt::Arguments) {
-    if client.shows_progress {
-        _ = io::stderr().write_fmt(text);
-    }
-}
-
 /// One line that is rewritten on a terminal, and a line for each quarter in a log.
 struct Progress<'a> {
     client: &'a Client,
@@ -143,10 +159,9 @@ impl Progress<'_> {
         if self.shown.replace(step) != Some(step) && (*size >= SHOWN_BYTES || done == *size) {
             let [before, after] = if self.is_terminal { ["\r", ""] } else { ["", "\n"] };
             let megabytes = *size as f64 / 1e6;
-            show(
-                self.client,
-                format_args!("{before}downloading {title}: {percent}% of {megabytes:.1} MB{after}"),
-            );
+            self.client.show(format_args!(
+                "{before}downloading {title}: {percent}% of {megabytes:.1} MB{after}"
+            ));
         }
     }
 }
@@ -154,7 +169,7 @@ impl Progress<'_> {
 impl Drop for Progress<'_> {
     fn drop(&mut self) {
         if self.is_terminal {
-            show(self.client, format_args!("\n"));
+            self.client.show(format_args!("\n"));
         }
     }
 }

@@ -6,16 +6,17 @@
 
 mod client;
 mod download;
+mod retry;
 #[cfg(test)]
 mod tests;
 
 use crate::failure::{ensure, error, in_file, warn};
-use crate::source::{Source, first_in, read_text};
+use crate::folder::replace;
+use crate::source::{Source, read_text};
 use client::Client;
 use railgrad::Result;
 use serde_json::Value;
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// Gives the value of an environment variable, unless that is unset or empty.
@@ -56,16 +57,6 @@ fn make_parent(path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).map_err(in_file(parent)))
 }
 
-/// Replaces a small file in one step, since another process may be reading it.
-fn write_note(path: &Path, text: &str) -> Result<()> {
-    make_parent(path)?;
-    let mut file = tempfile::Builder::new()
-        .make_in(path.parent().unwrap_or(path), |path| fs::File::create_new(path))
-        .map_err(in_file(path))?;
-    file.write_all(text.as_bytes()).map_err(in_file(path))?;
-    file.persist(path).map(drop).map_err(|failure| in_file(path)(failure.error))
-}
-
 impl Hub {
     pub fn from_environment() -> Result<Self> {
         Self::new(
@@ -85,13 +76,15 @@ impl Hub {
         let in_home = |name| home.as_ref().map(|home| home.join(name));
         let cache = path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).or(in_home("hub"));
         let saved_token = || read_text(&path("HF_TOKEN_PATH").or(in_home("token"))?).ok();
+        let token =
+            || variables("HF_TOKEN").or(variables("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token);
+        let token = if is_on(variables, "HF_HUB_DISABLE_IMPLICIT_TOKEN") { None } else { token() };
         let is_offline =
             is_on(variables, "HF_HUB_OFFLINE") || is_on(variables, "TRANSFORMERS_OFFLINE");
         Ok(Self {
             cache: cache
                 .ok_or_else(|| error!(Io, "there is no home folder to cache it in; set HF_HOME"))?,
-            client: (!is_offline)
-                .then(|| Client::new(variables, variables("HF_TOKEN").or_else(saved_token), proxy)),
+            client: (!is_offline).then(|| Client::new(variables, token, proxy)),
         })
     }
 
@@ -123,15 +116,11 @@ impl Hub {
                 return Err(cause.context("it is neither a folder nor in the cache"));
             }
         };
-        let loaded = read(&Source::Hub(Snapshot {
-            name: name.into(),
-            commit: commit.clone(),
-            folder,
-            client,
-        }))?;
+        let snapshot = Snapshot { name: name.into(), commit: commit.clone(), folder, client };
+        let loaded = read(&Source::Hub(Box::new(snapshot)))?;
         // Only now, so that an update which is interrupted leaves the old commit for use offline.
         if known.as_ref() != Some(&commit) && commit != revision {
-            write_note(&note, &commit).unwrap_or_else(|cause| {
+            replace(&note, commit.as_bytes()).unwrap_or_else(|cause| {
                 warn(format_args!("cannot keep it for offline use: {cause}"))
             });
         }
@@ -151,7 +140,8 @@ impl Snapshot {
     pub fn first_of<'a>(&self, names: &[&'a str]) -> Result<Option<(&'a str, PathBuf)>> {
         let [files, absent] =
             ["snapshots", ".no_exist"].map(|part| self.folder.join(part).join(&self.commit));
-        if let Some(found) = first_in(&files, names) {
+        let mut paths = names.iter().map(|&name| (name, files.join(name)));
+        if let Some(found) = paths.find(|(_, path)| path.is_file()) {
             return Ok(Some(found));
         }
         let listed = self.listed_files();
@@ -168,7 +158,7 @@ impl Snapshot {
             })?;
             let Some(remote) = client.find(&self.name, &self.commit, name)? else {
                 // A cache that cannot be written only costs this question again.
-                _ = write_note(&absent.join(name), "");
+                _ = replace(&absent.join(name), std::io::empty());
                 continue;
             };
             download::fetch(client, &remote, &self.folder, &files.join(name))?;

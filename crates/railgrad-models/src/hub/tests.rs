@@ -2,11 +2,13 @@
 
 use super::Hub;
 use railgrad::Result;
+use serde_json::json;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fs, thread};
 use tempfile::TempDir;
 
@@ -25,7 +27,14 @@ struct State {
     damages: bool,
     /// The token that it asks for.
     token: Option<&'static str>,
+    /// The answers that it gives first, each once, to a request whose line has that text.
+    faults: Vec<(&'static str, String)>,
+    /// Whether its 404 lacks the hub's code, as that of some mirrors does, and it lists its files.
+    is_mirror: bool,
+    /// The server that has its large files, if that is another.
+    storage: String,
     requests: usize,
+    requests_with_token: usize,
     sent: usize,
 }
 
@@ -59,13 +68,22 @@ impl State {
             .get("range")
             .filter(|_| !self.ignores_ranges)
             .and_then(|range| range[6..range.len() - 1].parse().ok());
+        self.requests_with_token += usize::from(headers.contains_key("authorization"));
+        let fault = self.faults.iter().position(|(text, _)| lines[0].contains(text));
+        let is_listing =
+            self.is_mirror && path == format!("/api/models/owner/name/revision/{commit}");
+        let listing = json!({"sha": commit, "siblings": [{"rfilename": WEIGHTS}]}).to_string();
+        let storage = &self.storage;
         let status = match (file, start) {
+            _ if fault.is_some() => self.faults.remove(fault?).1,
+            _ if is_listing => "200 OK".into(),
             (Some(_), _) if !is_allowed => "401 Unauthorized".into(),
             (Some((_, "config.json")), _) => format!("200 OK\r\nx-repo-commit: {commit}"),
             (Some((_, WEIGHTS)), _) => format!(
-                "302 Found\r\nlocation: /storage\r\nx-linked-size: {LEN}\r\nx-linked-etag: \"{hash}\""
+                "302 Found\r\nlocation: {storage}/storage\r\nx-linked-size: {LEN}\r\nx-linked-etag: \"{hash}\""
             ),
-            (Some(_), _) => "404 Not Found".into(),
+            (Some(_), _) if self.is_mirror => "404 Not Found".into(),
+            (Some(_), _) => "404 Not Found\r\nx-error-code: EntryNotFound".into(),
             _ if path.starts_with("/old/") => {
                 format!("307 Moved\r\nlocation: {}", path.replace("/old/", "/owner/name/"))
             }
@@ -76,8 +94,11 @@ impl State {
             (_, None) => "200 OK".into(),
         };
         body[LEN - 1] ^= u8::from(self.damages);
-        let body =
-            if path == "/storage" && method == "GET" { &body[start.unwrap_or(0)..] } else { &[] };
+        let body = match (method, path) {
+            ("GET", "/storage") if fault.is_none() => &body[start.unwrap_or(0)..],
+            _ if is_listing => listing.as_bytes(),
+            _ => &[],
+        };
         write!(
             stream,
             "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
@@ -190,7 +211,7 @@ fn pythons_list_of_files_tells_offline_which_are_absent() {
     hub.fetch().unwrap();
     hub.state().is_down = true;
     let tree = hub.home.path().join(format!("hub/models--owner--name/trees/{}.json", commit(0)));
-    super::write_note(&tree, r#"{"format_version": 1, "files": {"b.json": {}}}"#).unwrap();
+    super::replace(&tree, &br#"{"format_version": 1, "files": {"b.json": {}}}"#[..]).unwrap();
     assert_fails(
         hub.fetch_with("owner/name", &["a.json", "b.json"], &[]),
         "the cache has no b.json",
@@ -265,4 +286,98 @@ fn names_tokens_and_the_caches_place_are_honoured() {
     for name in ["", "./name", "/name", "a/b/c", "a b", "owner/name@../main"] {
         assert_fails(hub.fetch_with(name, &[WEIGHTS], &[]), "not a model's name");
     }
+}
+
+#[test]
+fn a_bare_404_is_an_error_and_is_not_remembered() {
+    for is_mirror in [false, true] {
+        for fault in ["404 Not Found", "404 Not Found\r\nx-error-code: RevisionNotFound"] {
+            let faults = vec![(WEIGHTS, fault.into())];
+            let hub = Mock::new(State { faults, is_mirror, ..State::default() });
+            assert_fails(hub.fetch(), "404 for owner/name/part/model.bin without saying");
+            let absent = hub.home.path().join("hub/models--owner--name/.no_exist").join(commit(0));
+            assert!(absent.join("absent.json").exists() && !absent.join(WEIGHTS).exists());
+            assert_eq!(hub.fetch().unwrap(), weights(0));
+        }
+    }
+}
+
+#[test]
+fn no_token_is_sent_where_that_is_switched_off() {
+    let hub = Mock::new(State::default());
+    fs::write(hub.home.path().join("token"), "secret").unwrap();
+    let off = ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+    hub.fetch_with("owner/name", &[WEIGHTS], &[off]).unwrap();
+    hub.fetch_with("owner/name", &[WEIGHTS], &[off, ("HF_TOKEN", "secret")]).unwrap();
+    assert_eq!(hub.state().requests_with_token, 0);
+    hub.fetch().unwrap();
+    assert!(hub.state().requests_with_token > 0);
+}
+
+#[test]
+fn the_token_follows_no_redirect_to_another_server() {
+    for scheme in ["http:", ""] {
+        let other = Mock::new(State::default());
+        let storage = other.endpoint.replace("http:", scheme);
+        let hub = Mock::new(State { storage, token: Some("secret"), ..State::default() });
+        let fetched = hub.fetch_with("owner/name", &[WEIGHTS], &[("HF_TOKEN", "secret")]);
+        assert_eq!(fetched.unwrap(), weights(0));
+        let other = other.state();
+        assert_eq!((other.requests, other.requests_with_token), (1, 0));
+    }
+}
+
+#[test]
+fn an_error_does_not_show_a_mirrors_password() {
+    let mut hub = Mock::new(State { is_down: true, ..State::default() });
+    hub.endpoint = hub.endpoint.replace("//", "//user:secret@");
+    let error = hub.fetch().unwrap_err().to_string();
+    assert!(error.contains("127.0.0.1") && !error.contains("secret"), "{error}");
+}
+
+#[test]
+fn a_busy_server_is_asked_again_at_every_step() {
+    let steps = ["config.json", "absent.json", "HEAD /owner/name/resolve/0", "GET /storage"];
+    for status in [408, 429, 500, 503] {
+        let busy = format!("{status} Busy\r\nretry-after: 0");
+        let faults = steps.map(|step| (step, busy.clone())).into();
+        let hub = Mock::new(State { faults, ..State::default() });
+        assert_eq!(hub.fetch().unwrap(), weights(0));
+        assert!(hub.state().faults.is_empty());
+    }
+}
+
+#[test]
+fn a_wait_is_as_long_as_the_server_asks() {
+    let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(3));
+    for (header, milliseconds) in [
+        (format!("\r\nretry-after: {date}"), 1000),
+        ("\r\nretry-after: 1".into(), 1000),
+        (String::new(), 500),
+    ] {
+        let faults = vec![("config.json", format!("429 Busy{header}"))];
+        let hub = Mock::new(State { faults, ..State::default() });
+        let start = Instant::now();
+        hub.fetch().unwrap();
+        assert!(start.elapsed() >= Duration::from_millis(milliseconds), "{header}");
+    }
+}
+
+#[test]
+fn a_server_that_stays_busy_is_given_up() {
+    for (seconds, left) in [(0, 15), (86_400, 19)] {
+        let faults = vec![("GET /storage", format!("503 Busy\r\nretry-after: {seconds}")); 20];
+        let hub = Mock::new(State { faults, ..State::default() });
+        assert_fails(hub.fetch(), "answers 503");
+        assert_eq!(hub.state().faults.len(), left);
+    }
+}
+
+#[test]
+fn a_cache_needs_no_symlinks() {
+    let hub = Mock::new(State::default());
+    let fetched = hub.fetch_with("owner/name", &[WEIGHTS], &[("HF_HUB_DISABLE_SYMLINKS", "1")]);
+    assert_eq!(fetched.unwrap(), weights(0));
+    let files = hub.home.path().join("hub/models--owner--name/snapshots").join(commit(0));
+    assert!(files.join(WEIGHTS).symlink_metadata().unwrap().is_file());
 }

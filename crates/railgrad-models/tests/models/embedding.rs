@@ -29,7 +29,11 @@ fn states_embeddings_and_fine_tuning_are_pytorchs() {
             name,
         );
         assert_near(&embed(data(name)), &expected["unit"], name);
-        let encoder = SentenceEncoder::from_pretrained(data(name)).unwrap();
+        let no_dropout = json!({"attention_probs_dropout_prob": 0, "hidden_dropout_prob": 0});
+        let variant = Variant::of(name).with("config.json", no_dropout);
+        let mut encoder = SentenceEncoder::from_pretrained(variant).unwrap();
+        assert!(!encoder.embed(&SENTENCES).unwrap().requires_grad());
+        encoder.train();
         assert_learns(&encoder, &expected, || {
             encoder.embed(&SENTENCES).unwrap().prod_dims(0, false).sum()
         });
@@ -43,6 +47,16 @@ fn padding_changes_no_sentence() {
     assert_near(&Tensor::cat(&alone, 0), &expected("bert")["unit"], "alone");
     assert_eq!(encoder.embed(&[""; 0]).unwrap().dims(), [0, 8]);
     assert_eq!(encoder.embed(&[""]).unwrap().dims(), [1, 8]);
+}
+
+#[test]
+fn many_sentences_come_back_in_their_order() {
+    let encoder = SentenceEncoder::from_pretrained(data("bert")).unwrap();
+    let order: Vec<i64> = (0..1500).map(|nth| nth * nth % 7 % 3).collect();
+    let sentences: Vec<_> = order.iter().map(|&nth| SENTENCES[nth as usize]).collect();
+    let expected =
+        expected("bert")["unit"].index_select(0, &Tensor::from_vec(order, [1500]).unwrap());
+    assert_near(&encoder.embed(&sentences).unwrap(), &expected, "embeddings");
 }
 
 fn without_normalizing() -> Variant {
@@ -85,6 +99,10 @@ fn other_modules_are_refused() {
                 .with("config_sentence_transformers.json", json!({"default_prompt_name": "query"})),
             "default_prompt_name",
         ),
+        (
+            Variant::of("bert").with("sentence_bert_config.json", json!({"query_length": 4})),
+            "`query_length` is not implemented",
+        ),
     ] {
         assert_refused(SentenceEncoder::from_pretrained(variant), words);
     }
@@ -117,4 +135,14 @@ fn either_config_can_ask_for_lower_case() {
         let variant = Variant::of("bert_old").with(file, json!({"do_lower_case": true}));
         assert_near(&embed(variant).select(0, 0), &cased.embed(&lower).unwrap().select(0, 0), file);
     }
+}
+
+#[test]
+fn truncation_takes_the_side_that_the_tokenizer_asks_for() {
+    let variant = Variant::of("bert")
+        .with("sentence_bert_config.json", json!({"max_seq_length": 5}))
+        .with("tokenizer_config.json", json!({"truncation_side": "left"}));
+    let encoder = SentenceEncoder::from_pretrained(variant).unwrap().truncate(true);
+    let embeddings = encoder.embed(&[SENTENCES[2], "the last train"]).unwrap();
+    assert_near(&embeddings.select(0, 0), &embeddings.select(0, 1), "the end");
 }

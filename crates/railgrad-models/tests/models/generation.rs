@@ -72,6 +72,46 @@ fn halves_stay_halves_and_get_their_gradients() {
 }
 
 #[test]
+fn training_widens_the_halves_that_are_not_frozen() {
+    for name in ["llama", "llama3"] {
+        let (mut model, expected) = (load(name).model, expected(name));
+        let ids = &expected["input"];
+        let targets = ids.slice(s![.., 1..]).flatten();
+        model.train();
+        assert_learns(&model, &expected, || {
+            model.forward(ids).slice(s![.., ..-1]).flatten_dims(0, 1).cross_entropy(&targets)
+        });
+    }
+    let halved = Variant::of("gpt2").with_weights(|weights| {
+        weights.values_mut().for_each(|weight| *weight = weight.to_dtype(DType::F16));
+    });
+    let mut model = TextGenerator::from_pretrained(halved).unwrap().model;
+    model.parameters()[0].set_requires_grad(false);
+    model.train();
+    for param in model.parameters() {
+        assert_eq!(
+            param.get().dtype(),
+            if param.requires_grad() { DType::F32 } else { DType::F16 }
+        );
+    }
+}
+
+#[test]
+fn a_prompt_starts_with_one_bos_where_the_tokenizer_adds_one() {
+    let bos = json!({"SpecialToken": {"id": "<s>", "type_id": 0}});
+    let template = json!({
+        "single": [bos, {"Sequence": {"id": "A", "type_id": 0}}],
+        "special_tokens": {"<s>": {"id": "<s>", "ids": [1], "tokens": ["<s>"]}},
+    });
+    let variant = Variant::of("llama3").with("tokenizer.json", json!({"post_processor": template}));
+    let generator = TextGenerator::from_pretrained(variant).unwrap();
+    let ids = |prompt| generator.generate(prompt, up_to(1)).unwrap().prompt_ids().to_vec();
+    assert_eq!(ids(PROMPT), [vec![1], expected("llama3")["prompt_ids"].to_vec()].concat());
+    assert_eq!(ids("<s>the</s><s>"), [1, 266, 2, 1]);
+    assert_eq!(ids(""), [1]);
+}
+
+#[test]
 fn a_model_computes_in_the_dtype_that_it_is_cast_to() {
     for (name, dtype, tolerance) in
         [("gpt2", DType::BF16, 0.1), ("llama", DType::F16, 0.02), ("llama", DType::F64, 2e-5)]
@@ -92,6 +132,16 @@ fn only_training_drops_out() {
     assert!(model.forward(ids).equal(&model.forward(ids)));
     model.train();
     assert!(!model.forward(ids).equal(&model.forward(ids)));
+}
+
+#[test]
+fn a_text_is_the_same_in_training_mode() {
+    for (name, changes) in [("gpt2", json!({})), ("llama", json!({"attention_dropout": 0.5}))] {
+        let variant = Variant::of(name).with("config.json", changes);
+        let mut generator = TextGenerator::from_pretrained(variant).unwrap();
+        generator.model.train();
+        assert_eq!(run(&generator, PROMPT, up_to(12)).0, expected(name)["new_ids"].to_vec::<i64>());
+    }
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! ResNets, and the images that they are given.
 
-use crate::support::{assert_learns, assert_near, assert_refused, data, expected};
+use crate::support::{Variant, assert_learns, assert_near, assert_refused, data, expected};
 use railgrad::prelude::*;
 use railgrad_models::{ImageClassifier, ResNet};
+use serde_json::json;
 use std::fs;
 
 const MODELS: [&str; 3] = ["resnet", "resnet_deep", "resnet_transformers"];
@@ -66,6 +67,39 @@ fn classes_come_likeliest_first_with_their_labels() {
             let label = &"abcde"[prediction.class..][..1];
             assert_eq!(prediction.label.as_deref(), (name != "resnet").then_some(label));
         }
+    }
+}
+
+#[test]
+fn classifying_in_training_mode_evaluates_and_changes_nothing() {
+    let mut classifier = load("resnet_deep");
+    let image = classifier.prepare(data("images/mode_rgb.png")).unwrap();
+    let top = classifier.classify(&image, 5);
+    classifier.train();
+    assert_eq!(classifier.classify(&image, 5), top);
+    classifier.eval();
+    assert_eq!(classifier.classify(&image, 5), top);
+}
+
+#[test]
+fn labels_go_with_their_head() {
+    let mut classifier = load("resnet_transformers").deep_copy();
+    let image = classifier.prepare(data("images/mode_rgb.png")).unwrap();
+    assert!(classifier.classify(&image, 1)[0].label.is_some());
+    classifier.model.head = nn::Linear::new(16, 5);
+    assert_eq!(classifier.classify(&image, 1)[0].label, None);
+}
+
+#[test]
+fn independent_classes_get_sigmoids() {
+    let multi_label = json!({"problem_type": "multi_label_classification"});
+    let mut single = load("resnet_transformers");
+    single.model.head = nn::Linear::new(16, 1);
+    let variant = Variant::of("resnet_transformers").with("config.json", multi_label);
+    for classifier in [single, ImageClassifier::from_pretrained(variant).unwrap()] {
+        let image = classifier.prepare(data("images/mode_rgb.png")).unwrap();
+        let best = classifier.model.forward(&image.unsqueeze(0)).max().sigmoid().value();
+        assert!((classifier.classify(&image, 1)[0].probability - best).abs() < 1e-6);
     }
 }
 

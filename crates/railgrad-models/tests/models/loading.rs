@@ -4,7 +4,9 @@ use crate::embedding::SENTENCES;
 use crate::support::{Variant, assert_near, assert_refused, data, expected};
 use railgrad::StateDict;
 use railgrad::prelude::*;
-use railgrad_models::{Gpt2, ImageClassifier, Llama, SentenceEncoder, TextGenerator, Tokenizer};
+use railgrad_models::{
+    Bert, Gpt2, ImageClassifier, Llama, SentenceEncoder, TextGenerator, Tokenizer,
+};
 use serde_json::json;
 
 const CONFIG: &str = "config.json";
@@ -44,7 +46,10 @@ fn a_setting_that_is_not_implemented_or_invalid_is_named() {
         ("llama", json!({"rope_interleaved": true}), "`rope_interleaved`"),
         ("llama", json!({"sliding_window": 4}), "`sliding_window`"),
         ("llama", json!({"quantization_config": {"bits": 4}}), "`quantization_config`"),
-        ("llama", json!({"auto_map": {"AutoModel": "own.Model"}}), "`auto_map`"),
+        ("llama", json!({"layer_types": ["full_attention", "sliding_attention"]}), "`layer_types`"),
+        ("llama", json!({"per_layer_config": {"0": {"hidden_act": "relu"}}}), "`per_layer_config`"),
+        ("llama", json!({"transformers_weights": "new.safetensors"}), "`transformers_weights`"),
+        ("llama", json!({"rms_norm_eps": {"__float__": "NaN"}}), "must be positive, but is NaN"),
         ("llama", json!({"num_key_value_heads": 3}), "does not divide"),
         ("llama", json!({"head_dim": 3}), "even"),
         ("llama", json!({"tie_word_embeddings": false}), "lack `lm_head.weight`"),
@@ -56,6 +61,7 @@ fn a_setting_that_is_not_implemented_or_invalid_is_named() {
         ("resnet", json!({"model_args": {"output_stride": 8}}), "`output_stride`"),
         ("resnet", json!({"pretrained_cfg": {"crop_mode": "border"}}), "`crop_mode`"),
         ("resnet", json!({"pretrained_cfg": {"input_size": [3, 0, 0]}}), "sides must be"),
+        ("resnet_transformers", json!({"problem_type": "regression"}), "`problem_type`"),
         ("resnet_transformers", json!({"hidden_act": "gelu"}), "`hidden_act`"),
     ] {
         assert_refused(load(name, Variant::of(name).with(CONFIG, changes)), words);
@@ -79,6 +85,55 @@ fn a_model_for_another_task_is_refused() {
         "only resnet can classify images",
     );
     assert_refused(Gpt2::from_pretrained(data("llama")), "\"llama\" is not supported");
+}
+
+#[test]
+fn configs_that_python_loads_give_the_same_logits() {
+    let with = |changes| Variant::of("llama").with(CONFIG, changes);
+    let non_finite = |text: String| text.replacen('{', r#"{"_a": NaN, "_b": [-Infinity], "#, 1);
+    let full = ["full_attention"; 2];
+    let expected = expected("llama");
+    for variant in [
+        Variant::of("llama").with_text(CONFIG, non_finite),
+        Variant::of("llama").with_text("generation_config.json", non_finite),
+        with(json!({"layer_types": full})),
+        with(json!({"layer_types": full, "sliding_window": 4})),
+        with(json!({"auto_map": {"AutoModel": "own.Model"}})),
+    ] {
+        let model = TextGenerator::from_pretrained(variant).unwrap().model;
+        assert_near(&model.forward(&expected["input"]), &expected["output"], "logits");
+    }
+    let endless = Variant::of("bert_old")
+        .with_text("tokenizer_config.json", |_| r#"{"model_max_length": Infinity}"#.into());
+    assert_eq!(SentenceEncoder::from_pretrained(endless).unwrap().max_tokens(), 24);
+}
+
+#[test]
+fn gpt2_takes_its_sizes_under_the_common_names_too() {
+    let variant = Variant::of("gpt2").with(CONFIG, json!({"n_head": 4, "num_attention_heads": 2}));
+    let expected = expected("gpt2");
+    let logits = Gpt2::from_pretrained(variant).unwrap().forward(&expected["input"]);
+    assert_near(&logits, &expected["output"], "logits");
+}
+
+#[test]
+fn a_bert_with_a_head_for_another_task_embeds_no_sentences() {
+    let named = |name: &str| Variant::of("bert_old").with(CONFIG, json!({"architectures": [name]}));
+    let with_head = Variant::of("bert_old").with_weights(|weights| {
+        weights.insert("classifier.weight".into(), Tensor::ones([1, 8]));
+    });
+    let sparse = json!({"model_type": "SparseEncoder"});
+    for (variant, words) in [
+        (named("BertForSequenceClassification"), "a cross-encoder (reranker) or text classifier"),
+        (named("BertForTokenClassification"), "a token classifier"),
+        (named("BertForQuestionAnswering"), "question answering"),
+        (named("BertForMultipleChoice"), "BertForMultipleChoice"),
+        (with_head, "`classifier.weight`"),
+        (Variant::of("bert").with("config_sentence_transformers.json", sparse), "a SparseEncoder"),
+    ] {
+        assert_refused(SentenceEncoder::from_pretrained(&variant), words);
+        assert_eq!(Bert::from_pretrained(&variant).unwrap().width(), 8);
+    }
 }
 
 #[test]
@@ -115,6 +170,14 @@ fn a_missing_or_damaged_file_is_named() {
     }
     assert_refused(Gpt2::from_pretrained(data("absent")), "there is no such folder");
     assert_refused(Gpt2::from_pretrained(data("gpt2").join(CONFIG)), "this is a file");
+}
+
+#[test]
+#[cfg(unix)]
+fn a_broken_link_is_not_taken_for_an_absent_file() {
+    let variant = Variant::of("bert").without("modules.json");
+    std::os::unix::fs::symlink("../blobs/0", variant.as_ref().join("modules.json")).unwrap();
+    assert_refused(SentenceEncoder::from_pretrained(variant), "modules.json is a broken link");
 }
 
 #[test]

@@ -4,4 +4,6 @@ mod embedding;
 mod generation;
 mod images;
 mod loading;
+mod saving;
 mod support;
+mod tokenizing;

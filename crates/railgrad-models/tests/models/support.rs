@@ -36,6 +36,14 @@ impl Variant {
         Self(folder)
     }
 
+    pub fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn json(&self, file: &str) -> Value {
+        serde_json::from_slice(&fs::read(self.0.path().join(file)).unwrap()).unwrap()
+    }
+
     pub fn with_text(self, file: &str, change: impl FnOnce(String) -> String) -> Self {
         let path = self.0.path().join(file);
         fs::write(&path, change(fs::read_to_string(&path).unwrap_or("{}".into()))).unwrap();
@@ -46,7 +54,7 @@ impl Variant {
     pub fn with(self, file: &str, changes: Value) -> Self {
         fn merge(old: &mut Value, new: Value) {
             match new {
-                Value::Object(entries) => {
+                Value::Object(entries) if old.is_object() => {
                     entries.into_iter().for_each(|(key, new)| merge(&mut old[key], new))
                 }
                 _ => *old = new,

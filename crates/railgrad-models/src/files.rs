@@ -1,0 +1,117 @@
+//! The small files beside a model's weights, which are kept from its loading for its saving.
+
+use crate::failure::{error, in_file};
+use crate::folder::{self, Folder};
+use crate::json;
+use crate::source::Source;
+use railgrad::Result;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::fs;
+
+/// Where a vocabulary is if there is no `tokenizer.json`.
+const VOCABULARIES: [&str; 4] = ["vocab.txt", "vocab.json", "merges.txt", "tokenizer.model"];
+
+const TOKENIZER_SETTINGS: [&str; 4] = [
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+];
+
+#[derive(Clone)]
+enum Kept {
+    Bytes(Vec<u8>),
+    Absent,
+    /// Why it could not be read. Only a save needs it, so only a save fails.
+    Unread(String),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Files(BTreeMap<String, Kept>);
+
+impl Files {
+    pub fn keep(&mut self, source: &Source, name: &str) {
+        let read = |(_, path): (_, std::path::PathBuf)| fs::read(&path).map_err(in_file(&path));
+        let kept = match source.first_of(&[name]).and_then(|found| found.map(read).transpose()) {
+            Ok(Some(bytes)) => Kept::Bytes(without_byte_order_mark(bytes)),
+            Ok(None) => Kept::Absent,
+            Err(cause) => Kept::Unread(cause.to_string()),
+        };
+        self.0.insert(name.into(), kept);
+    }
+
+    /// Those of a tokenizer. Where the model has none, a save leaves the one that is in the folder.
+    pub fn of_tokenizer(source: &Source) -> Self {
+        let mut files = Self::default();
+        files.keep(source, "tokenizer.json");
+        if files.are_absent() {
+            VOCABULARIES.iter().for_each(|name| files.keep(source, name));
+        }
+        if files.are_absent() {
+            return Self::default();
+        }
+        TOKENIZER_SETTINGS.iter().for_each(|name| files.keep(source, name));
+        files
+    }
+
+    pub fn of_language_model(source: &Source) -> Self {
+        let mut files = Self::of_tokenizer(source);
+        files.keep(source, "generation_config.json");
+        files
+    }
+
+    /// Those of a tokenizer, and of what sentence-transformers puts after an encoder.
+    pub fn of_encoder(source: &Source) -> Self {
+        let mut files = Self::of_tokenizer(source);
+        for name in
+            ["modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"]
+        {
+            files.keep(source, name);
+        }
+        let modules = source.optional_json("modules.json").ok().flatten().unwrap_or_default();
+        for module in modules.as_array().into_iter().flatten() {
+            let names: &[_] = match module["type"].as_str().and_then(|kind| kind.rsplit('.').next())
+            {
+                Some("Transformer" | "Normalize") => &[],
+                Some("Pooling") => &["config.json"],
+                _ => &["config.json", "model.safetensors", "pytorch_model.bin"],
+            };
+            if let Some(path) = module["path"].as_str().filter(|path| !path.is_empty()) {
+                names.iter().for_each(|name| files.keep(source, &format!("{path}/{name}")));
+            }
+        }
+        files
+    }
+
+    fn are_absent(&self) -> bool {
+        self.0.values().all(|kept| matches!(kept, Kept::Absent))
+    }
+
+    pub fn set(&mut self, name: &str, value: &Value) {
+        self.0.insert(name.into(), Kept::Bytes(json::to_text(value).into()));
+    }
+
+    /// Puts them into `folder`, and removes from it those that the model lacks, which would change its answers.
+    pub fn save(&self, folder: &Folder) -> Result<()> {
+        let mut outcome = Ok(());
+        for (name, kept) in &self.0 {
+            match kept {
+                Kept::Bytes(bytes) => folder::replace(&folder.target(name)?, bytes.as_slice())?,
+                Kept::Absent => folder.remove(name)?,
+                Kept::Unread(cause) => {
+                    outcome = Err(error!(
+                        Io,
+                        "the rest is saved, but not {name}, which could not be read at the load: {cause}"
+                    ));
+                }
+            }
+        }
+        outcome
+    }
+}
+
+/// Python's JSON parser refuses one.
+fn without_byte_order_mark(bytes: Vec<u8>) -> Vec<u8> {
+    bytes.strip_prefix("\u{feff}".as_bytes()).map(Vec::from).unwrap_or(bytes)
+}

@@ -1,0 +1,313 @@
+//! transformers' tokenizer classes. Each builds its own pipeline around the files' vocabulary.
+
+use super::failed;
+use super::settings::Settings;
+use crate::config::Config;
+use crate::failure::{ensure, error};
+use crate::json::Object;
+use crate::source::{Source, read_text};
+use railgrad::Result;
+use serde_json::{Value, json};
+use tokenizers::processors::template::{SpecialToken, TemplateProcessing};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Class {
+    /// The pipeline that `tokenizer.json` describes.
+    AsSaved,
+    Bert,
+    Gpt2,
+    Llama,
+    Qwen2,
+    Roberta,
+    XlmRoberta,
+}
+
+/// Each is also spelled with `Fast` at its end.
+const NAMES: [(&str, Class); 10] = [
+    ("PreTrainedTokenizer", Class::AsSaved),
+    ("TokenizersBackend", Class::AsSaved),
+    ("BertTokenizer", Class::Bert),
+    ("DistilBertTokenizer", Class::Bert),
+    ("ElectraTokenizer", Class::Bert),
+    ("GPT2Tokenizer", Class::Gpt2),
+    ("LlamaTokenizer", Class::Llama),
+    ("Qwen2Tokenizer", Class::Qwen2),
+    ("RobertaTokenizer", Class::Roberta),
+    ("XLMRobertaTokenizer", Class::XlmRoberta),
+];
+
+const AS_SAVED: &str = "PreTrainedTokenizerFast";
+
+/// The class that a `model_type` has where its files name none.
+const DEFAULTS: [(&str, &str); 13] = [
+    ("bart", "RobertaTokenizer"),
+    ("bert", "BertTokenizer"),
+    ("distilbert", "BertTokenizer"),
+    ("electra", "BertTokenizer"),
+    ("gpt2", "GPT2Tokenizer"),
+    ("gpt_neo", "GPT2Tokenizer"),
+    ("gptj", "GPT2Tokenizer"),
+    ("llama", AS_SAVED),
+    ("opt", "GPT2Tokenizer"),
+    ("qwen2", "Qwen2Tokenizer"),
+    ("qwen3", "Qwen2Tokenizer"),
+    ("roberta", "RobertaTokenizer"),
+    ("xlm-roberta", "XLMRobertaTokenizer"),
+];
+
+/// The `model_type`s whose `tokenizer.json` is followed, whichever class they name.
+const OVERRULED: [&str; 3] = ["mistral", "mixtral", "phi3"];
+
+/// The name of the class that the tokenizer's `config` gives, or else the `model`'s, or else its files.
+pub(super) fn name(source: &Source, config: &mut Config, model: &mut Config) -> Result<String> {
+    let kind: Option<String> = model.clone().optional("model_type")?;
+    if kind.as_deref().is_some_and(|kind| OVERRULED.contains(&kind)) {
+        return Ok(AS_SAVED.into());
+    }
+    let default = kind.map(|_| model.choice("model_type", "", &DEFAULTS)).transpose();
+    let default =
+        default.map_err(|error| error.context("the model's `tokenizer_class` is unknown"));
+    let named: Option<String> =
+        config.optional("tokenizer_class")?.or(model.optional("tokenizer_class")?);
+    if let Some(name) = named {
+        // Many other models borrow these two names, and transformers overrules them for some.
+        let is_borrowed =
+            ["GPT2Tokenizer", "LlamaTokenizer"].contains(&name.trim_end_matches("Fast"));
+        return if is_borrowed { default.map(|_| name) } else { Ok(name) };
+    }
+    if let Some(name) = default? {
+        return Ok(name.into());
+    }
+    let by_file = [
+        ("tokenizer.json", AS_SAVED),
+        ("vocab.txt", "BertTokenizer"),
+        ("merges.txt", "GPT2Tokenizer"),
+    ];
+    for (file, name) in by_file {
+        if source.first_of(&[file])?.is_some() {
+            return Ok(name.into());
+        }
+    }
+    Err(error!(Io, "it has no tokenizer.json, vocab.txt or merges.txt"))
+}
+
+/// The step of that type in a part of `tokenizer.json`, which may be a sequence of steps.
+fn step<'a>(part: &'a Value, kind: &str) -> Option<&'a Value> {
+    match part {
+        _ if part["type"] == kind => Some(part),
+        Value::Array(steps) => steps.iter().find_map(|part| step(part, kind)),
+        Value::Object(fields) => fields.values().find_map(|part| step(part, kind)),
+        _ => None,
+    }
+}
+
+impl Class {
+    /// The class of that `name`, for a tokenizer whose `tokenizer.json` is `saved`.
+    pub fn of(name: &str, saved: Option<&Value>) -> Result<Self> {
+        let found = NAMES.iter().find(|(known, _)| *known == name.trim_end_matches("Fast"));
+        let &(_, class) = found.ok_or_else(|| {
+            error!(
+                Unsupported,
+                "`tokenizer_class` = {name:?} is not implemented here, only: {}; the first two follow tokenizer.json as it is",
+                NAMES.map(|(name, _)| name).join(", ")
+            )
+        })?;
+        let is_byte_level = saved.is_some_and(|saved| {
+            ["pre_tokenizer", "decoder"].iter().any(|&key| step(&saved[key], "ByteLevel").is_some())
+        });
+        // Many models with Llama 3's vocabulary name Llama 2's class.
+        Ok(if class == Self::Llama && is_byte_level { Self::AsSaved } else { class })
+    }
+
+    pub fn default_tokens(self) -> &'static [(&'static str, &'static str)] {
+        const END: &str = "<|endoftext|>";
+        match self {
+            Self::AsSaved => &[],
+            Self::Bert => &[
+                ("unk_token", "[UNK]"),
+                ("sep_token", "[SEP]"),
+                ("pad_token", "[PAD]"),
+                ("cls_token", "[CLS]"),
+                ("mask_token", "[MASK]"),
+            ],
+            Self::Gpt2 => &[("bos_token", END), ("eos_token", END), ("unk_token", END)],
+            Self::Qwen2 => &[("eos_token", END), ("unk_token", END), ("pad_token", END)],
+            Self::Llama => &[("bos_token", "<s>"), ("eos_token", "</s>"), ("unk_token", "<unk>")],
+            Self::Roberta | Self::XlmRoberta => &[
+                ("bos_token", "<s>"),
+                ("eos_token", "</s>"),
+                ("unk_token", "<unk>"),
+                ("sep_token", "</s>"),
+                ("pad_token", "<pad>"),
+                ("cls_token", "<s>"),
+                ("mask_token", "<mask>"),
+            ],
+        }
+    }
+
+    /// The vocabulary of a checkpoint without `tokenizer.json`, in the form of that file.
+    pub fn read_lists(self, source: &Source) -> Result<Value> {
+        let text = |name: &str| match source.first_of(&[name])? {
+            Some((_, path)) => read_text(&path),
+            None => Err(error!(Io, "it has no tokenizer.json, and no {name}")),
+        };
+        match self {
+            Self::Bert => {
+                let list = text("vocab.txt")?;
+                let pieces = list.lines().map(|piece| piece.trim_end().to_owned());
+                let vocab: Object = pieces.zip((0..).map(Value::from)).collect();
+                ensure!(!vocab.is_empty(), Format, "vocab.txt is empty");
+                Ok(json!({"model": {"vocab": vocab}}))
+            }
+            Self::Gpt2 | Self::Qwen2 | Self::Roberta => {
+                let list = text("merges.txt")?;
+                let merges: Vec<_> = (list.lines())
+                    .filter(|line| !line.is_empty() && !line.starts_with("#version"))
+                    .collect();
+                ensure!(
+                    !merges.is_empty(),
+                    Format,
+                    "merges.txt is empty, so no word would be whole"
+                );
+                let vocab = source.config("vocab.json")?.to_object();
+                Ok(json!({"model": {"vocab": vocab, "merges": merges}}))
+            }
+            Self::AsSaved | Self::Llama | Self::XlmRoberta => {
+                Err(error!(Io, "it has no tokenizer.json, which its `tokenizer_class` needs"))
+            }
+        }
+    }
+
+    /// The `tokenizer.json` that the class makes of the `saved` one.
+    pub fn rebuild(
+        self,
+        mut saved: Value,
+        config: &mut Config,
+        settings: &Settings,
+    ) -> Result<Value> {
+        let (expected, mut parts) = match self {
+            Self::AsSaved => return Ok(saved),
+            Self::Bert => ("WordPiece", word_pieces(config, settings)?),
+            Self::Gpt2 | Self::Roberta => ("BPE", byte_level(config)?),
+            Self::Qwen2 => ("BPE", single_digits(config)?),
+            Self::Llama => ("BPE", byte_fallback(config)?),
+            Self::XlmRoberta => {
+                ("Unigram", unigram(config, step(&saved["normalizer"], "Precompiled"))?)
+            }
+        };
+        let mut take = |path: &str| saved.pointer_mut(path).map(Value::take).unwrap_or_default();
+        let kind = take("/model/type");
+        let vocab = take("/model/vocab");
+        ensure!(!vocab.is_null(), Format, "the tokenizer is invalid: it has no vocabulary");
+        ensure!(
+            kind.is_null() || kind == expected,
+            Format,
+            "its model is {kind}, but its `tokenizer_class` is for {expected}"
+        );
+        parts["post_processor"] = take("/post_processor");
+        parts["model"]["type"] = expected.into();
+        parts["model"]["vocab"] = vocab;
+        if expected == "BPE" {
+            parts["model"]["merges"] = take("/model/merges");
+        }
+        Ok(parts)
+    }
+
+    /// What puts special tokens around a text, unless that is left to `tokenizer.json`.
+    pub fn template(
+        self,
+        tokenizer: &tokenizers::Tokenizer,
+        config: &mut Config,
+        settings: &Settings,
+        is_saved: bool,
+    ) -> Result<Option<TemplateProcessing>> {
+        let roles = match self {
+            Self::Bert | Self::Roberta => [Some("cls_token"), Some("sep_token")],
+            Self::XlmRoberta => [Some("bos_token"), Some("eos_token")],
+            Self::AsSaved | Self::Gpt2 | Self::Llama | Self::Qwen2 if is_saved => return Ok(None),
+            Self::AsSaved | Self::Gpt2 | Self::Llama | Self::Qwen2 => [
+                config.get("add_bos_token", false)?.then_some("bos_token"),
+                config.get("add_eos_token", false)?.then_some("eos_token"),
+            ],
+        };
+        let mut tokens = Vec::new();
+        for role in roles.into_iter().flatten() {
+            let text = settings.text(role)?.unwrap_or_default();
+            let id = tokenizer.token_to_id(&text);
+            let id = id.ok_or_else(|| failed(format_args!("it has no `{role}`")))?;
+            tokens.push(SpecialToken::new(role.into(), vec![id], vec![text]).map_err(failed)?);
+        }
+        let pieces: Vec<_> = [roles[0], Some("$A"), roles[1]].into_iter().flatten().collect();
+        let mut builder = TemplateProcessing::builder();
+        let builder = builder.try_single(pieces).map_err(failed)?;
+        builder.special_tokens(tokens).build().map(Some).map_err(failed)
+    }
+}
+
+fn word_pieces(config: &mut Config, settings: &Settings) -> Result<Value> {
+    Ok(json!({
+        "normalizer": {
+            "type": "BertNormalizer",
+            "clean_text": true,
+            "handle_chinese_chars": config.get("tokenize_chinese_chars", true)?,
+            "strip_accents": config.optional::<bool>("strip_accents")?,
+            "lowercase": config.get("do_lower_case", true)?,
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "model": {
+            "unk_token": settings.text("unk_token")?,
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+        },
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
+    }))
+}
+
+fn byte_level(config: &mut Config) -> Result<Value> {
+    let adds_space = config.get("add_prefix_space", false)?;
+    let bytes = json!({"type": "ByteLevel", "add_prefix_space": adds_space, "trim_offsets": true});
+    Ok(json!({"pre_tokenizer": bytes, "decoder": bytes}))
+}
+
+/// Byte-level BPE with Qwen 2's own split into words, in which each digit is one.
+fn single_digits(config: &mut Config) -> Result<Value> {
+    const WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+    let mut parts = byte_level(config)?;
+    let mut bytes = parts["pre_tokenizer"].take();
+    bytes["use_regex"] = false.into();
+    let words = json!({"type": "Split", "pattern": {"Regex": WORDS}, "behavior": "Isolated", "invert": false});
+    parts["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": [words, bytes]});
+    parts["normalizer"] = json!({"type": "NFC"});
+    Ok(parts)
+}
+
+/// SentencePiece's BPE, which spells an unknown character in bytes.
+fn byte_fallback(config: &mut Config) -> Result<Value> {
+    let adds_space = config.get("add_prefix_space", true)?;
+    let scheme = match (adds_space, config.get("legacy", false)?) {
+        (false, _) => "never",
+        (true, false) => "first",
+        (true, true) => "always",
+    };
+    Ok(json!({
+        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": false},
+        "model": {"fuse_unk": true, "byte_fallback": true},
+        "decoder": {"type": "Sequence", "decoders": [
+            {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+            {"type": "ByteFallback"},
+            {"type": "Fuse"},
+            {"type": "Strip", "content": " ", "start": usize::from(adds_space), "stop": 0},
+        ]},
+    }))
+}
+
+fn unigram(config: &mut Config, normalizer: Option<&Value>) -> Result<Value> {
+    let scheme = if config.get("add_prefix_space", true)? { "always" } else { "never" };
+    let spaces = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme});
+    Ok(json!({
+        "normalizer": normalizer,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, spaces]},
+        "model": {"unk_id": 3},
+        "decoder": spaces,
+    }))
+}

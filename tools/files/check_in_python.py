@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 import safetensors
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 ROOT = Path(__file__).parents[2]
 CONVERT = ROOT / "target/debug/examples/convert"
 CODES = ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]
 
 
-def convert(source: Path, target: Path) -> Path:
-    subprocess.run([CONVERT, source, target], check=True, stdout=subprocess.DEVNULL)
+def convert(source: Path, target: Path, *flags: str) -> Path:
+    subprocess.run([CONVERT, source, target, *flags], check=True, stdout=subprocess.DEVNULL)
     return target
 
 
@@ -47,6 +47,14 @@ def check(folder: Path) -> None:
     assert dict(deserialize(copy.read_bytes())) == dict(deserialize(source.read_bytes()))
     with safetensors.safe_open(copy, "numpy") as opened:
         assert opened.metadata() == {"format": "pt"}
+
+    metadata = {"format": "np", "license": "MIT"}
+    grouped = {name: cube for name in ["a.x", "a.y", "ab.x"]}
+    save_file(grouped, folder / "noted.safetensors", metadata)
+    convert(folder / "noted.safetensors", copy, "--only", "a", "--skip", "a.y")
+    assert_same(load_file(copy), {"a.x": cube})
+    with safetensors.safe_open(copy, "numpy") as opened:
+        assert opened.metadata() == metadata
 
 
 if __name__ == "__main__":

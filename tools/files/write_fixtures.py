@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 import torch
 from safetensors.torch import save_file
+from write_objects import write_objects
 
 FIXTURES = Path(__file__).parents[2] / "crates/railgrad/tests/files/fixtures"
 DTYPES = {
@@ -71,7 +72,7 @@ def write_checkpoints() -> None:
         "tail": torch.arange(100)[97:],
         "tagged": grid().as_subclass(Tagged),
         "groups": collections.defaultdict(list, first=cycle),
-        "skipped": [None, 0.5, 2**70, "text", b"\xff", {1}, np.ones(2), Printing()],
+        "skipped": [None, 0.5, 2**70, "text", b"\xff", {1}, np.float32(2), Printing()],
         "settings": argparse.Namespace(hidden=torch.ones(3, dtype=torch.float64)),
     }
     torch.save(run, FIXTURES / "run.ckpt")
@@ -85,7 +86,7 @@ def write_checkpoints() -> None:
 
 
 def write_refused() -> None:
-    torch.save({"model": torch.nn.Linear(1, 1)}, FIXTURES / "module.pt")
+    torch.save(torch.nn.Linear(1, 1), FIXTURES / "module.pt")
     torch.save(Printing(), FIXTURES / "call.pt")
     torch.save({"x": grid().to_sparse()}, FIXTURES / "sparse.pt")
     torch.save({"x": grid(torch.complex64)}, FIXTURES / "complex.pt")
@@ -108,3 +109,4 @@ if __name__ == "__main__":
     write_dtypes()
     write_checkpoints()
     write_refused()
+    write_objects(FIXTURES)

@@ -58,6 +58,16 @@ fn write_files(folder: &Path) {
         [start, pickle.as_bytes(), b"]U\x010a.", &count, &elements].concat(),
     )
     .unwrap();
+
+    // One NumPy array, whose bytes protocol 2 spells as text.
+    let before = format!(
+        "cnumpy._core.multiarray\n_reconstruct\n)R(K\x01(I{SIDE}\nI{SIDE}\nt\
+         cnumpy\ndtype\n(U\x02f4tR(K\x03U\x01<tbK\0c_codecs\nencode\n(X"
+    );
+    let text = "é".repeat(BYTES);
+    let len = (text.len() as u32).to_le_bytes();
+    let pickle = [before.as_bytes(), &len, text.as_bytes(), b"U\x06latin1tRtb."].concat();
+    write_zip(&folder.join("x.pth"), CompressionMethod::Stored, &[("x/data.pkl", &pickle)]);
 }
 
 #[test]
@@ -69,6 +79,8 @@ fn loading_takes_little_more_than_the_tensors_and_nothing_for_a_lie() {
         let peak = peak_of(|| assert_eq!(io::load(&path).unwrap()["x"].dims(), [SIDE, SIDE]));
         println!("{}: {:.3}", path.display(), peak as f64 / BYTES as f64);
         assert!((BYTES..=BYTES * 12 / 10).contains(&peak), "{}: {peak}", path.display());
+        let peak = peak_of(|| assert!(io::load_only(&path, |_| false).unwrap().is_empty()));
+        assert!(peak < BYTES / 20, "{}: {peak}", path.display());
     }
 
     let mut cut =

@@ -1,7 +1,7 @@
 //! Zip archives whose entries are as long as they claim, for `.npz` and PyTorch files.
 
 use super::elements::about;
-use super::source::Source;
+use super::source::{ReadSeek, Source};
 use crate::backend::{Error, Result, ensure, error};
 use std::cell::Cell;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -20,10 +20,21 @@ const TRUSTED_EXPANSION: u64 = 2;
 /// anew at each end record, so false ones would make its time grow with the square of the length.
 const SEARCH_SLACK: u64 = 1 << 20;
 
-/// One type for every reader, so that the zip code is compiled once.
-pub(super) trait ReadSeek: Read + Seek {}
+/// The bytes of the end record without a comment, and of the ZIP64 records that may precede it.
+const END_RECORD: usize = 22;
+const ZIP64_RECORDS: u64 = 76;
 
-impl<T: Read + Seek> ReadSeek for T {}
+/// The most bytes from the start of the directory to the end, if an end record is the last thing.
+fn tail_len(reader: &mut dyn ReadSeek, len: u64) -> Result<Option<u64>> {
+    let mut record = [0; END_RECORD];
+    if len >= END_RECORD as u64 {
+        reader.seek(SeekFrom::End(-(END_RECORD as i64)))?;
+        reader.read_exact(&mut record)?;
+    }
+    let directory = u32::from_le_bytes([record[12], record[13], record[14], record[15]]);
+    let tail = u64::from(directory) + ZIP64_RECORDS + END_RECORD as u64;
+    Ok(record.starts_with(b"PK\x05\x06").then_some(tail))
+}
 
 pub(super) fn zip_error(error: ZipError) -> Error {
     match error {
@@ -68,6 +79,8 @@ pub(super) struct Archive<'a>(ZipArchive<Metered<'a>>);
 impl<'a> Archive<'a> {
     /// `len` is the number of bytes that `reader` holds.
     pub fn open(reader: &'a mut dyn ReadSeek, len: u64) -> Result<Self> {
+        let start = reader.stream_position()?;
+        let tail = tail_len(reader, len)?.unwrap_or(u64::MAX);
         let allowance = Rc::new(Cell::new(len.saturating_mul(2).saturating_add(SEARCH_SLACK)));
         let reader = Metered { reader: BufReader::new(reader), allowance: allowance.clone() };
         let zip = ZipArchive::new(reader);
@@ -77,6 +90,12 @@ impl<'a> Archive<'a> {
             "truncated or damaged: none of the zip archive's end records leads to a directory"
         );
         let mut zip = zip.map_err(zip_error)?;
+        ensure!(
+            zip.offset() <= start
+                && (start + len).saturating_sub(zip.central_directory_start()) <= tail,
+            Format,
+            "damaged, or saved to more than once: the zip archive is only a part of it"
+        );
         let (mut packed, mut expanded) = (0u128, 0u128);
         for index in 0..zip.len() {
             let entry = zip.by_index_raw(index).map_err(zip_error)?;
@@ -122,9 +141,19 @@ impl<'a> Archive<'a> {
         Ok(result.expect("a visit that succeeds has read"))
     }
 
+    /// What `read` makes of the start of an entry, whose length and checksum go unchecked.
+    pub fn peek<T>(&mut self, name: &str, read: fn(&mut Source) -> Result<T>) -> Result<T> {
+        let mut entry = self.0.by_index(self.index(name)?).map_err(zip_error)?;
+        let size = entry.size();
+        read(&mut Source::new(&mut entry, size))
+    }
+
+    fn index(&self, name: &str) -> Result<usize> {
+        self.0.index_for_name(name).ok_or_else(|| error!(Format, "missing from the zip archive"))
+    }
+
     fn visit(&mut self, name: &str, read: Visitor) -> Result<()> {
-        let index = self.0.index_for_name(name);
-        let index = index.ok_or_else(|| error!(Format, "missing from the zip archive"))?;
+        let index = self.index(name)?;
         let entry = self.0.by_index_raw(index).map_err(zip_error)?;
         let is_trusted = entry.size() / TRUSTED_EXPANSION <= entry.compressed_size();
         drop(entry);

@@ -1,12 +1,11 @@
 //! Opening a file, and replacing one all at once, with the path in every error.
 
+use super::draft::{self, Draft};
+use super::target;
 use crate::backend::{Error, Result, ensure};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
-
-/// Characters of the target's name that go into its draft's, which must fit in 255 bytes.
-const DRAFT_NAME_CHARS: usize = 50;
+use std::path::Path;
 
 pub(super) fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
@@ -40,10 +39,17 @@ fn check_is_file(metadata: &fs::Metadata) -> Result<()> {
 
 fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     // A link stays a link, and its target is replaced.
-    let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let target = target::resolve(path)?;
     let old = fs::metadata(&target).ok();
-    old.iter().try_for_each(check_is_file)?;
-    let mut draft = Draft::beside(&target)?;
+    if let Some(old) = &old {
+        check_is_file(old)?;
+        target::check_is_writable(&target, old)?;
+    }
+    let folder = target::folder_of(&target);
+    let unmade = |error| Error::from(error).context("its folder cannot be made");
+    fs::create_dir_all(folder).map_err(unmade)?;
+    draft::sweep(folder);
+    let draft = Draft::beside(&target)?;
     if let Some(old) = old {
         // Some file systems have no permissions, and refuse.
         let _ = draft.file.set_permissions(old.permissions());
@@ -51,71 +57,10 @@ fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Res
     let mut writer = BufWriter::new(&draft.file);
     write(&mut writer)?;
     writer.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?;
-    fs::rename(&draft.path, &target)?;
-    draft.is_renamed = true;
+    draft.rename_to(&target)?;
     // This makes the rename outlast a power cut, where folders can be synced.
-    let _ = File::open(target.with_file_name(".")).and_then(|folder| folder.sync_all());
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
     Ok(())
-}
-
-/// The file that becomes the target. It is removed if it does not, and locked while it is written:
-/// one that is not locked was left by a killed process, and the next save removes it.
-struct Draft {
-    file: File,
-    path: PathBuf,
-    is_renamed: bool,
-}
-
-impl Draft {
-    fn beside(target: &Path) -> io::Result<Self> {
-        let name = target.file_name().unwrap_or_default().to_string_lossy();
-        let name: String = name.chars().take(DRAFT_NAME_CHARS).collect();
-        let mut slot = 0u64;
-        loop {
-            let path = target.with_file_name(format!(".{name}.{slot}.tmp"));
-            if path.is_file()
-                && let Ok(left) = File::open(&path)
-                && take(&left, &path) == Some(true)
-            {
-                let _ = fs::remove_file(&path);
-            }
-            match File::create_new(&path) {
-                Ok(file) if take(&file, &path) != Some(false) => {
-                    return Ok(Self { file, path, is_renamed: false });
-                }
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-                _ => slot += 1,
-            }
-        }
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        if !self.is_renamed {
-            let _ = fs::remove_file(&self.path);
-        }
-    }
-}
-
-/// Locks `file`, and tells whether that worked and `path` still names it; only then may the path be
-/// renamed or removed. `None` where there are no locks, so that nobody removes another's draft.
-#[cfg(unix)]
-fn take(file: &File, path: &Path) -> Option<bool> {
-    use std::os::unix::fs::MetadataExt;
-    match file.try_lock() {
-        Ok(()) => {
-            let held = file.metadata().ok()?.ino();
-            Some(fs::symlink_metadata(path).is_ok_and(|named| named.ino() == held))
-        }
-        Err(fs::TryLockError::WouldBlock) => Some(false),
-        Err(fs::TryLockError::Error(_)) => None,
-    }
-}
-
-#[cfg(not(unix))]
-fn take(_: &File, _: &Path) -> Option<bool> {
-    None
 }
 
 #[cfg(test)]
@@ -141,11 +86,10 @@ mod tests {
     }
 
     #[test]
-    #[cfg(unix)]
     fn the_draft_of_a_killed_save_goes_and_that_of_a_running_one_stays() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("x");
-        fs::write(folder.path().join(".x.0.tmp"), "killed").unwrap();
+        fs::write(folder.path().join(".y.railgrad-0123456789abcdef.tmp"), "killed").unwrap();
         let outer = save(&path, |writer| {
             save(&path, |writer| Ok(writer.write_all(b"inner")?))?;
             Ok(writer.write_all(b"outer")?)

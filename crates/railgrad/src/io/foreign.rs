@@ -5,6 +5,9 @@ use crate::backend::{Error, error};
 pub(super) const ZIP: &[u8] = b"PK";
 pub(super) const NPY: &[u8] = b"\x93NUMPY";
 
+/// The number that the first pickle of a legacy PyTorch file holds.
+const LEGACY_MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+
 /// A shorter file may be the start of any format.
 const MIN_LEN: usize = 16;
 
@@ -23,6 +26,10 @@ const SIGNATURES: &[(&[u8], &str)] = &[
 /// Whether a file starts with a plausible length and then a JSON object.
 pub(super) fn is_safetensors(head: &[u8]) -> bool {
     matches!(head, [_, _, _, _, _, 0, 0, 0, rest @ ..] if rest.trim_ascii_start().starts_with(b"{"))
+}
+
+pub(super) fn is_legacy_pytorch(head: &[u8]) -> bool {
+    head.windows(LEGACY_MAGIC.len()).any(|bytes| bytes == LEGACY_MAGIC)
 }
 
 /// The error for a file that starts with `head`, and so is not the `expected` thing.

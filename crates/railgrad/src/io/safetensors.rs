@@ -15,7 +15,8 @@
 //! The same tensors and metadata always give the same bytes. A header may take 100 MB.
 
 use super::elements::{self, NAMES, about};
-use super::source::{Source, survey};
+use super::selection::{Pick, refusal};
+use super::source::{ReadSeek, Source, survey};
 use super::{StateDict, file, foreign};
 use crate::Tensor;
 use crate::backend::bytes::ByteOrder;
@@ -48,11 +49,7 @@ pub fn from_bytes(bytes: &[u8]) -> Result<(StateDict, Metadata)> {
 
 /// The tensors and the metadata from the reader's position to its end.
 pub fn read(mut reader: impl Read + Seek) -> Result<(StateDict, Metadata)> {
-    let (head, len) = survey(&mut reader)?;
-    if !foreign::is_safetensors(&head) {
-        return Err(foreign::not_a("a safetensors file", &head));
-    }
-    decode(&mut Source::new(&mut reader, len))
+    decode(&mut reader, &|_| true)
 }
 
 /// Saves `tensors` and `metadata` in place of whatever file is at `path`, all at once.
@@ -64,6 +61,10 @@ pub fn save(path: impl AsRef<Path>, tensors: &StateDict, metadata: &Metadata) ->
 /// each written in full.
 pub fn write(mut writer: impl Write, tensors: &StateDict, metadata: &Metadata) -> Result<()> {
     encode(&mut writer, tensors, metadata)
+}
+
+pub(super) fn select(path: &Path, pick: Pick) -> Result<(StateDict, Metadata)> {
+    file::load(path, |mut opened| decode(&mut opened, pick))
 }
 
 fn check_header_len(len: u64) -> Result<()> {
@@ -81,7 +82,8 @@ fn invalid(error: serde_json::Error) -> Error {
 
 /// What the header says of one tensor.
 struct Entry {
-    dtype: DType,
+    /// Or the code of one that a tensor cannot hold.
+    dtype: Result<DType, String>,
     dims: Vec<usize>,
     offsets: [u64; 2],
 }
@@ -94,18 +96,19 @@ impl Entry {
             None => Err(error!(Format, "the header gives no {key}")),
         };
         let code: String = serde_json::from_str(field("dtype")?).map_err(invalid)?;
-        let names = NAMES.iter().find(|names| names.safetensors == code);
-        let names = names
-            .ok_or_else(|| error!(Unsupported, "a tensor cannot hold the dtype {code:.32}"))?;
         let dims: Vec<usize> = serde_json::from_str(field("shape")?).map_err(invalid)?;
         let offsets: [u64; 2] = serde_json::from_str(field("data_offsets")?).map_err(invalid)?;
+        let Some(names) = NAMES.iter().find(|names| names.safetensors == code) else {
+            ensure!(offsets[0] <= offsets[1], Format, "the offsets {offsets:?} run backwards");
+            return Ok(Self { dtype: Err(code), dims, offsets });
+        };
         let bytes = elements::byte_count(&dims, names.dtype)?;
         ensure!(
             offsets[1].checked_sub(offsets[0]) == Some(bytes),
             Format,
             "shape {dims:?} of {code} takes {bytes} bytes, which does not match the offsets {offsets:?}"
         );
-        Ok(Self { dtype: names.dtype, dims, offsets })
+        Ok(Self { dtype: Ok(names.dtype), dims, offsets })
     }
 }
 
@@ -124,7 +127,12 @@ fn parse_header(header: &[u8]) -> Result<(Vec<(String, Entry)>, Metadata)> {
     Ok((entries, metadata.unwrap_or_default()))
 }
 
-fn decode(source: &mut Source) -> Result<(StateDict, Metadata)> {
+fn decode(mut reader: &mut dyn ReadSeek, pick: Pick) -> Result<(StateDict, Metadata)> {
+    let (head, len) = survey(&mut reader)?;
+    if !foreign::is_safetensors(&head) {
+        return Err(foreign::not_a("a safetensors file", &head));
+    }
+    let source = &mut Source::seekable(reader, len);
     let len = source.number(8)?;
     source.check_holds(len.into())?;
     check_header_len(len)?;
@@ -142,8 +150,17 @@ fn decode(source: &mut Source) -> Result<(StateDict, Metadata)> {
     let extra = source.left() - end;
     ensure!(extra == 0, Format, "damaged: {extra} trailing bytes follow the last tensor");
 
+    // A refusal comes before any elements are read.
+    let mut picked = Vec::new();
+    for (name, Entry { dtype, dims, offsets }) in entries.into_iter().filter(|entry| pick(&entry.0))
+    {
+        let cannot_hold = |code| error!(Unsupported, "a tensor cannot hold the dtype {code:.32}");
+        let dtype = dtype.map_err(|code| refusal(&name, cannot_hold(code)))?;
+        picked.push((name, dtype, dims, offsets[0]));
+    }
     let mut tensors = StateDict::new();
-    for (name, Entry { dtype, dims, .. }) in entries {
+    for (name, dtype, dims, start) in picked {
+        source.skip(source.left() - (end - start))?;
         let buffer = source.elements(dtype, dims.iter().product(), ByteOrder::Little);
         let array = Array::from_buffer(buffer.map_err(about(&name))?, &dims)?;
         tensors.insert(name, Tensor::from_array(array));

@@ -53,6 +53,26 @@ fn a_changed_byte_never_panics_and_never_gets_past_a_checksum() {
 }
 
 #[test]
+fn a_changed_byte_among_pickled_objects_gives_tensors_that_can_be_read_or_an_error() {
+    for file in ["arrays.bin", "keys.bin", "containers.bin"] {
+        let mut bytes = fs::read(fixture(file)).unwrap();
+        let mut refused = 0;
+        for at in 0..bytes.len() {
+            let flip = 1 << (at % 8);
+            bytes[at] ^= flip;
+            match pytorch::from_bytes(&bytes) {
+                Ok(tensors) => {
+                    tensors.values().for_each(|x| assert_eq!(x.to_vec::<f64>().len(), x.numel()))
+                }
+                Err(_) => refused += 1,
+            }
+            bytes[at] ^= flip;
+        }
+        assert!((1..bytes.len()).contains(&refused));
+    }
+}
+
+#[test]
 fn foreign_files_are_called_what_they_are() {
     for (_, read, _) in samples() {
         assert_refused(read(b"version https://git-lfs.github.com/spec/v1\n"), "Git LFS pointer");
@@ -63,7 +83,7 @@ fn foreign_files_are_called_what_they_are() {
     assert_refused(pytorch::load(fixture("dtypes.npz")), "has no data.pkl");
     assert_refused(npz::load(fixture("dtypes.pt")), "has no .npy");
     assert_refused(io::load(fixture("")), "it is a folder");
-    assert_refused(io::load(fixture("../main.rs")), "the extension must be");
+    assert_refused(io::load(fixture("../main.rs")), "the extension is none of");
     assert_eq!(io::load(fixture("absent.npy")).unwrap_err().kind(), ErrorKind::Io);
 }
 
@@ -96,14 +116,37 @@ fn read_legacy(body: &[u8], rest: &[u8]) -> Result<StateDict> {
     pytorch::from_bytes(&[start, body, b".", rest].concat())
 }
 
+/// The pickle of an empty storage, which loads as a tensor.
+const TENSOR: &[u8] = b"(Nctorch\nByteStorage\nU\x01kNK\0tQ";
+
+/// Each of 40 dicts holds the one before it twice, under a long key, and the first holds `leaf`.
+fn doubling(leaf: &[u8]) -> Vec<u8> {
+    let key = [&b"X\x00\x10\0\0"[..], &[b'k'; 0x1000], b"q\x00"].concat();
+    [&key, leaf, b"q\x01", &b"}(h\x00h\x01h\x00h\x01uq\x01".repeat(40)].concat()
+}
+
+#[test]
+fn nesting_and_sharing_cost_nothing_where_no_tensor_lies() {
+    for beside in [[&b"]"[..], &[0x85; 100_000]].concat(), doubling(b"]")] {
+        assert_eq!(read_legacy(&[&beside, TENSOR, b"\x86"].concat(), b"].").unwrap().len(), 1);
+    }
+}
+
+#[test]
+fn objects_that_all_refer_to_each_other_are_walked_once() {
+    let lists = (0..40).flat_map(|at| [b']', b'q', at]);
+    let all = Vec::from_iter((0..40).flat_map(|at| [b'h', at]));
+    let filled = (0..40).flat_map(|at| [&[b'h', at, b'('], TENSOR, &all, b"e"].concat());
+    assert_eq!(read_legacy(&Vec::from_iter(lists.chain(filled)), b"].").unwrap().len(), 40);
+}
+
 #[test]
 fn pickles_that_nest_or_unfold_without_end_are_refused() {
     let read = |body: &[u8]| read_legacy(body, b"].");
-    assert_refused(read(&[&b"]"[..], &[0x85; 100_000]].concat()), "nested too deep");
-    // Each of 40 dicts holds the one before it twice, under a long key.
-    let key = [&b"X\x00\x10\0\0"[..], &[b'k'; 0x1000], b"q\x00]q\x01"].concat();
-    let level = b"}(h\x00h\x01h\x00h\x01uq\x01";
-    assert_refused(read(&[key, level.repeat(40)].concat()), "too large");
+    assert_refused(read(&[TENSOR, &[0x85; 100_000]].concat()), "nested too deep");
+    assert_refused(read(&doubling(TENSOR)), "too large");
+    let doubled_key = [&b"}N"[..], &b"2\x86".repeat(60), TENSOR, b"s"].concat();
+    assert_refused(read(&doubled_key), "gives no name");
     assert_refused(read(b"\x8e\xff\xff\xff\xff\xff\xff\xff\x7f"), "truncated");
 }
 
@@ -114,10 +157,10 @@ fn a_long_name_cannot_be_made_to_cost_again_and_again() {
     for global in [format!("c{long}\nf\n").into_bytes(), [&text[..], b"2\x93"].concat()] {
         assert_refused(read_legacy(&global, b"]."), "a name is over the limit");
     }
-    let storage = [&b"(Nctorch\nByteStorage\n"[..], &text, b"NNtq\0"].concat();
+    let storage = [&b"(Nctorch\nByteStorage\n"[..], &text, b"NK\0tq\0"].concat();
     assert_refused(read_legacy(&[storage, b"h\0Q".repeat(10_000)].concat(), b"]."), "too large");
     let twice = [&b"(U\x01kU\x01kt."[..], &[0; 16]].concat();
-    assert_refused(read_legacy(b"(Nctorch\nByteStorage\nU\x01kNNtQ", &twice), "comes twice");
+    assert_refused(read_legacy(TENSOR, &twice), "comes twice");
 }
 
 #[test]

@@ -2,7 +2,10 @@
 
 mod damage;
 mod large;
+mod objects;
+mod picking;
 mod reading;
+mod targets;
 mod writing;
 
 use railgrad::io::StateDict;

@@ -36,6 +36,7 @@ fn a_checkpoint_gives_dotted_names_and_shared_views_however_it_was_saved() {
         ("tail", Tensor::from([97, 98, 99])),
         ("tagged", grid(DType::F32)),
         ("groups.first.0", grid(DType::F32)),
+        ("settings.hidden", Tensor::ones([3]).to_dtype(DType::F64)),
     ]);
     for file in ["run.ckpt", "run_protocol_5.pth", "run_legacy.bin", "run_unchecked.pt"] {
         let tensors = load(file);
@@ -49,6 +50,32 @@ fn a_bare_tensor_goes_by_the_files_stem() {
     assert_same(&load("big_endian.pt"), &dict([("big_endian", grid(DType::F32))]));
     let bytes = fs::read(fixture("big_endian.pt")).unwrap();
     assert_same(&pytorch::from_bytes(&bytes).unwrap(), &dict([("tensor", grid(DType::F32))]));
+}
+
+#[test]
+fn a_file_of_another_extension_is_loaded_by_what_it_holds() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in ["dtypes.pt", "run_legacy.bin", "dtypes.safetensors", "dtypes.npz"] {
+        for name in ["model.pth.tar", "model.pkl", "model.th", "checkpoint"] {
+            fs::copy(fixture(file), folder.path().join(name)).unwrap();
+            assert_same(&io::load(folder.path().join(name)).unwrap(), &load(file));
+        }
+    }
+}
+
+#[test]
+fn a_file_that_was_saved_to_twice_does_not_give_half_of_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut array = Vec::new();
+    npy::write(&mut array, &grid(DType::U8)).unwrap();
+    for (name, once, cause) in [
+        ("x.npy", array, "several arrays"),
+        ("x.pt", fs::read(fixture("dtypes.pt")).unwrap(), "more than once"),
+        ("x.bin", fs::read(fixture("run_legacy.bin")).unwrap(), "more than once"),
+    ] {
+        fs::write(folder.path().join(name), once.repeat(2)).unwrap();
+        assert_refused(io::load(folder.path().join(name)), cause);
+    }
 }
 
 #[test]
@@ -68,13 +95,13 @@ fn what_python_2_wrote_loads() {
 #[test]
 fn what_a_tensor_cannot_hold_is_refused_by_name() {
     for (file, cause) in [
-        ("module.pt", "`model` is a whole pickled model (`torch.nn.modules.linear.Linear`)"),
+        ("module.pt", "it is a whole pickled model (`torch.nn.modules.linear.Linear`)"),
         ("call.pt", "print`, which is never executed"),
         ("sparse.pt", "`x`: only dense tensors can be read, not a sparse tensor"),
         ("complex.pt", "cannot hold torch.ComplexFloatStorage"),
         ("float8.pt", "cannot hold torch.float8_e5m2"),
         ("clash.pt", "two tensors would both be called `a.b`"),
-        ("objects.npz", "`x.npy`: a tensor cannot hold pickled Python objects"),
+        ("objects.npz", "`x`: a tensor cannot hold pickled Python objects"),
         ("records.npy", "structured records"),
     ] {
         let error = io::load(fixture(file)).unwrap_err();
@@ -91,8 +118,10 @@ fn an_index_gathers_its_shards_and_no_other_file() {
     let folder = tempfile::tempdir().unwrap();
     let inner = folder.path().join("model");
     fs::create_dir(&inner).unwrap();
-    fs::copy(fixture("dtypes.safetensors"), inner.join("1.safetensors")).unwrap();
-    fs::copy(fixture("dtypes.pt"), inner.join("2.bin")).unwrap();
+    let first =
+        dict([("u8", grid(DType::U8)), ("unlisted", grid(DType::I8)), ("2", grid(DType::I8))]);
+    io::save(inner.join("1.safetensors"), &first).unwrap();
+    fs::copy(fixture("big_endian.pt"), inner.join("2.bin")).unwrap();
     let outside = folder.path().join("outside.safetensors");
     fs::copy(fixture("dtypes.safetensors"), &outside).unwrap();
     let index = inner.join("model.safetensors.index.json");
@@ -100,9 +129,9 @@ fn an_index_gathers_its_shards_and_no_other_file() {
     let of =
         |name: &str, shard: &str| load(&format!(r#"{{"weight_map": {{"{name}": {shard:?}}}}}"#));
 
-    let text =
-        "\u{feff}{\"weight_map\": {\r\n\"u8\": \"1.safetensors\", \"f16\": \"./2.bin\"}}\r\n";
-    assert_same(&load(text).unwrap(), &dict([("u8", grid(DType::U8)), ("f16", grid(DType::F16))]));
+    let text = "\u{feff}{\"weight_map\": {\r\n\"u8\": \"1.safetensors\", \"2\": \"./2.bin\"}}\r\n";
+    let all = [("u8", DType::U8), ("unlisted", DType::I8), ("2", DType::F32)];
+    assert_same(&load(text).unwrap(), &dict(all.map(|(name, dtype)| (name, grid(dtype)))));
     assert_refused(of("u8", "../outside.safetensors"), "outside the index's folder");
     assert_refused(of("u8", outside.to_str().unwrap()), "outside the index's folder");
     assert_refused(of("u8", "model.safetensors.index.json"), "itself an index");

@@ -39,6 +39,22 @@ fn metadata_comes_back_and_tensors_are_aligned() {
 }
 
 #[test]
+fn metadata_is_that_of_the_file_or_what_its_shards_agree_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let license = ("license".to_owned(), "MIT".to_owned());
+    for name in ["a", "b"] {
+        let path = folder.path().join(name);
+        let metadata = [license.clone(), ("shard".into(), name.into())].into();
+        safetensors::save(&path, &dict([(name, grid(DType::U8))]), &metadata).unwrap();
+        assert_eq!(io::metadata(&path).unwrap(), metadata);
+    }
+    let index = folder.path().join("index.json");
+    std::fs::write(&index, r#"{"weight_map": {"a": "a", "b": "b"}}"#).unwrap();
+    assert_eq!(io::metadata(&index).unwrap(), [license].into());
+    assert!(io::metadata(crate::fixture("dtypes.pt")).unwrap().is_empty());
+}
+
+#[test]
 fn npy_tensors_can_follow_each_other_in_one_stream() {
     let mut stream = Cursor::new(Vec::new());
     npy::write(&mut stream, &Tensor::from(1.5)).unwrap();
@@ -64,7 +80,6 @@ fn a_refused_save_keeps_the_old_file() {
         assert_eq!(std::fs::read(&path).unwrap(), b"old");
         std::fs::remove_file(&path).unwrap();
     }
-    assert_refused(io::save(folder.path().join("no/x.safetensors"), &half), "x.safetensors: ");
     assert_refused(safetensors::save(folder.path(), &half, &[].into()), "it is a folder");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }

@@ -1,126 +1,36 @@
-//! Python's binary pickles as a graph of plain data. Nothing is imported or called.
-//!
-//! Objects lie in one list and refer to each other by position, so sharing and cycles cost nothing
-//! and no step recurses.
+//! The stack machine that turns a pickle's instructions into a graph.
 
+use super::Budget;
+use super::graph::{Call, Object, Pickle, Value};
 use crate::backend::{Error, Result, error};
 use crate::io::source::Source;
 use std::collections::HashMap;
 
-/// Bytes that the graph, or a walk over it, may take. That is room for over 100,000 tensors.
-const MAX_MEMORY: usize = 256 << 20;
-/// Longer text is data and not a name, and is skipped unread.
-const MAX_TEXT: u64 = 1 << 16;
+/// Longer text or bytes are not kept. An array's are read later, straight into its tensor.
+const MAX_KEPT: u64 = 1 << 16;
+/// The bytes of an integer that is kept. Spelling one takes quadratic time.
+const MAX_INTEGER: u64 = 40;
 /// The bytes of a module's or a function's name. It is searched each time that the walk meets it.
 const MAX_NAME: usize = 256;
-
-/// What is left of [`MAX_MEMORY`]. Every step costs some, so it bounds the time too.
-pub(super) struct Budget(usize);
-
-impl Budget {
-    pub fn new() -> Self {
-        Self(MAX_MEMORY)
-    }
-
-    /// Pays for a value, and for `bytes` more.
-    pub fn spend(&mut self, bytes: usize) -> Result<()> {
-        self.0 = self.0.checked_sub(size_of::<Value>() + bytes).ok_or_else(|| {
-            error!(
-                Unsupported,
-                "the pickle is too large: it unfolds past the limit of {MAX_MEMORY} bytes"
-            )
-        })?;
-        Ok(())
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Value {
-    /// Also a bool.
-    Int(i64),
-    /// A position in the list of objects.
-    Object(usize),
-    /// `None`, a float, bytes, or anything else that says nothing about tensors.
-    Other,
-}
-
-pub(super) enum Object {
-    Text(Box<str>),
-    /// A class or a function, as `module.name`.
-    Global(Box<str>),
-    /// A list, a tuple or a set.
-    Sequence(Vec<Value>),
-    /// Keys and values in turn.
-    Dict(Vec<Value>),
-    Call(Box<Call>),
-    /// A reference to something outside the pickle.
-    Persistent(Value),
-}
-
-/// What calling a function or a class would give.
-pub(super) struct Call {
-    pub callee: Value,
-    pub arguments: Value,
-    /// Its attributes.
-    pub state: Value,
-    /// Keys and values in turn, if it is a kind of dict.
-    pub entries: Vec<Value>,
-    /// Its items, if it is a kind of list.
-    pub items: Vec<Value>,
-}
-
-pub(super) struct Pickle {
-    objects: Vec<Object>,
-    pub root: Value,
-}
 
 impl Pickle {
     /// Reads up to the end of one pickle.
     pub fn read(source: &mut Source) -> Result<Self> {
         let mut machine = Machine {
-            pickle: Self { objects: Vec::new(), root: Value::Other },
+            pickle: Self { objects: Vec::new(), root: Value::None, cost: 0 },
             stack: Vec::new(),
             marks: Vec::new(),
             memo: HashMap::new(),
-            budget: Budget::new(),
+            budget: Budget::for_graph(),
         };
         loop {
             match source.number(1)? as u8 {
-                STOP => return Ok(Self { root: machine.pop()?, ..machine.pickle }),
+                STOP => break,
                 code => machine.step(code, source)?,
             }
         }
-    }
-
-    pub fn object(&self, value: Value) -> Option<&Object> {
-        if let Value::Object(position) = value { Some(&self.objects[position]) } else { None }
-    }
-
-    pub fn text(&self, value: Value) -> Option<&str> {
-        if let Object::Text(text) = self.object(value)? { Some(text) } else { None }
-    }
-
-    pub fn global(&self, value: Value) -> Option<&str> {
-        if let Object::Global(name) = self.object(value)? { Some(name) } else { None }
-    }
-
-    pub fn sequence(&self, value: Value) -> Option<&[Value]> {
-        if let Object::Sequence(items) = self.object(value)? { Some(items) } else { None }
-    }
-
-    /// The keys and values of a dict, or none.
-    pub fn entries(&self, value: Value) -> &[[Value; 2]] {
-        if let Some(Object::Dict(entries)) = self.object(value) {
-            entries.as_chunks().0
-        } else {
-            &[]
-        }
-    }
-
-    pub fn persistent_ids(&self) -> impl Iterator<Item = Value> {
-        let id =
-            |object: &Object| if let Object::Persistent(id) = object { Some(*id) } else { None };
-        self.objects.iter().filter_map(id)
+        let cost = Budget::for_graph().0 - machine.budget.0;
+        Ok(Self { root: machine.pop()?, cost, ..machine.pickle })
     }
 }
 
@@ -132,7 +42,7 @@ macro_rules! opcodes {
 opcodes! {
     PROTO 0x80, FRAME 0x95, STOP b'.', MARK b'(', POP b'0', POP_MARK b'1', DUP b'2',
     NONE b'N', NEWTRUE 0x88, NEWFALSE 0x89, BINFLOAT b'G',
-    INT b'I', BININT b'J', BININT1 b'K', BININT2 b'M', LONG1 0x8a, LONG4 0x8b,
+    INT b'I', LONG b'L', BININT b'J', BININT1 b'K', BININT2 b'M', LONG1 0x8a, LONG4 0x8b,
     SHORT_BINUNICODE 0x8c, BINUNICODE b'X', BINUNICODE8 0x8d, SHORT_BINSTRING b'U', BINSTRING b'T',
     SHORT_BINBYTES b'C', BINBYTES b'B', BINBYTES8 0x8e, BYTEARRAY8 0x96,
     EMPTY_TUPLE b')', TUPLE1 0x85, TUPLE3 0x87, TUPLE b't',
@@ -177,27 +87,32 @@ impl Machine {
         self.budget.spend(0)?;
         let operand = source.number(operand_width(code))?;
         let value = match code {
-            NONE | BINFLOAT => Value::Other,
-            NEWTRUE | NEWFALSE => Value::Int((code == NEWTRUE).into()),
+            NONE => Value::None,
+            NEWTRUE | NEWFALSE => Value::Bool(code == NEWTRUE),
+            BINFLOAT => Value::Float(f64::from_bits(operand.swap_bytes())),
             BININT | BININT1 | BININT2 => Value::Int((operand as i32).into()),
-            INT => self.line(source)?.parse().map_or(Value::Other, Value::Int),
-            LONG1 if (1..=8).contains(&operand) => {
-                let unused = 64 - 8 * operand;
-                Value::Int((source.number(operand as usize)? << unused) as i64 >> unused)
+            INT | LONG => match self.line(source)?.trim_end_matches('L') {
+                "00" => Value::Bool(false),
+                "01" => Value::Bool(true),
+                digits => digits.parse().map_or(Value::Other, Value::Int),
+            },
+            LONG1 | LONG4 => self.integer(operand, source)?,
+            SHORT_BINUNICODE | BINUNICODE | BINUNICODE8 | SHORT_BINSTRING | BINSTRING
+            | SHORT_BINBYTES | BINBYTES | BINBYTES8 | BYTEARRAY8 => {
+                self.data(code, operand, source)?
             }
-            LONG1 if operand == 0 => Value::Int(0),
-            SHORT_BINUNICODE | BINUNICODE | SHORT_BINSTRING | BINSTRING if operand <= MAX_TEXT => {
-                self.add(Object::Text(String::from_utf8_lossy(&source.bytes(operand)?).into()))?
-            }
-            LONG1 | LONG4 | BINUNICODE | BINUNICODE8 | BINSTRING | SHORT_BINBYTES | BINBYTES
-            | BINBYTES8 | BYTEARRAY8 => source.skip(operand).map(|()| Value::Other)?,
-            EMPTY_TUPLE | EMPTY_LIST | EMPTY_SET => self.add(Object::Sequence(Vec::new()))?,
+            EMPTY_TUPLE => self.add(Object::Tuple(Vec::new()))?,
+            EMPTY_LIST | EMPTY_SET => self.add(Object::List(Vec::new()))?,
             EMPTY_DICT => self.add(Object::Dict(Vec::new()))?,
             TUPLE1..=TUPLE3 | TUPLE | FROZENSET => {
                 let count =
                     (TUPLE1..=TUPLE3).contains(&code).then(|| usize::from(code - TUPLE1) + 1);
                 let items = self.pop_many(count)?;
-                self.add(Object::Sequence(items))?
+                self.add(if code == FROZENSET {
+                    Object::List(items)
+                } else {
+                    Object::Tuple(items)
+                })?
             }
             GLOBAL => {
                 let (module, name) = (self.line(source)?, self.line(source)?);
@@ -213,9 +128,7 @@ impl Machine {
                 self.add(Object::Global(format!("{module}.{name}").into()))?
             }
             BINPERSID => self.pop().and_then(|id| self.add(Object::Persistent(id)))?,
-            REDUCE | NEWOBJ => self.call(Some(2))?,
-            NEWOBJ_EX => self.call(Some(3))?,
-            OBJ => self.call(None)?,
+            REDUCE | NEWOBJ | NEWOBJ_EX | OBJ => self.call(code)?,
             DUP => self.top()?,
             BINGET | LONG_BINGET => {
                 *self.memo.get(&operand).ok_or_else(|| damaged("a memo is unset"))?
@@ -231,7 +144,8 @@ impl Machine {
         match code {
             PROTO | FRAME => {}
             MARK => self.marks.push(self.stack.len()),
-            POP | POP_MARK => drop(self.pop_many((code == POP).then_some(1))?),
+            POP => self.discard()?,
+            POP_MARK => drop(self.pop_many(None)?),
             BINPUT | LONG_BINPUT | MEMOIZE => {
                 self.budget.spend(size_of::<(u64, Value)>())?;
                 let key = if code == MEMOIZE { self.memo.len() as u64 } else { operand };
@@ -240,7 +154,7 @@ impl Machine {
             APPEND | APPENDS | ADDITEMS => {
                 let new = self.pop_many((code == APPEND).then_some(1))?;
                 match self.top_object()? {
-                    Object::Sequence(items) => items.extend(new),
+                    Object::List(items) => items.extend(new),
                     Object::Call(call) => call.items.extend(new),
                     _ => return Err(damaged("it appends to what is not a list")),
                 }
@@ -265,6 +179,48 @@ impl Machine {
         Ok(())
     }
 
+    /// A function that sets an object's state is called with the two, and its result is dropped.
+    fn discard(&mut self) -> Result<()> {
+        let dropped = self.pop()?;
+        if let Some((_, &[object, state])) = self.pickle.invocation(dropped)
+            && self.stack.last() == Some(&object)
+            && let Ok(Object::Call(call)) = self.top_object()
+        {
+            call.state = state;
+        }
+        Ok(())
+    }
+
+    fn integer(&mut self, len: u64, source: &mut Source) -> Result<Value> {
+        match len {
+            0 => Ok(Value::Int(0)),
+            1..=8 => {
+                let unused = 64 - 8 * len;
+                Ok(Value::Int((source.number(len as usize)? << unused) as i64 >> unused))
+            }
+            9..=MAX_INTEGER => self.add(Object::BigInt(source.bytes(len)?.into())),
+            _ => source.skip(len).map(|()| Value::Other),
+        }
+    }
+
+    /// Text or bytes. They take no more memory than they take of the file, so the budget lets them be.
+    fn data(&mut self, code: u8, len: u64, source: &mut Source) -> Result<Value> {
+        if len > MAX_KEPT {
+            let left = source.left();
+            source.skip(len)?;
+            return self.add(Object::Skipped { left, len });
+        }
+        let bytes = source.bytes(len)?;
+        if matches!(code, SHORT_BINBYTES | BINBYTES | BINBYTES8 | BYTEARRAY8) {
+            return self.add(Object::Bytes(bytes.into()));
+        }
+        // Python 2 has one type for both.
+        self.add(match String::from_utf8(bytes) {
+            Ok(text) => Object::Text(text.into()),
+            Err(other) => Object::Bytes(other.into_bytes().into()),
+        })
+    }
+
     fn line(&mut self, source: &mut Source) -> Result<String> {
         let mut bytes = Vec::new();
         while bytes.len() <= MAX_NAME {
@@ -279,7 +235,7 @@ impl Machine {
 
     fn add(&mut self, object: Object) -> Result<Value> {
         let outside = match &object {
-            Object::Text(text) | Object::Global(text) => text.len(),
+            Object::Global(name) => name.len(),
             Object::Call(_) => size_of::<Call>(),
             _ => 0,
         };
@@ -288,18 +244,22 @@ impl Machine {
         Ok(Value::Object(self.pickle.objects.len() - 1))
     }
 
-    /// Notes a call, whose callee and arguments are the first of the top `count` values.
-    fn call(&mut self, count: Option<usize>) -> Result<Value> {
-        let parts = self.pop_many(count)?;
-        let [callee, arguments] =
-            [0, 1].map(|part| parts.get(part).copied().unwrap_or(Value::Other));
-        let (entries, items) = Default::default();
+    fn call(&mut self, code: u8) -> Result<Value> {
+        let parts = self.pop_many(match code {
+            OBJ => None,
+            NEWOBJ_EX => Some(3),
+            _ => Some(2),
+        })?;
+        let (&callee, rest) = parts.split_first().ok_or_else(|| damaged("its stack runs empty"))?;
+        let arguments = if code == OBJ { self.add(Object::Tuple(rest.to_vec()))? } else { rest[0] };
         self.add(Object::Call(Box::new(Call {
             callee,
+            is_new: matches!(code, NEWOBJ | NEWOBJ_EX),
             arguments,
-            state: Value::Other,
-            entries,
-            items,
+            keywords: if code == NEWOBJ_EX { rest[1] } else { Value::None },
+            state: Value::None,
+            entries: Vec::new(),
+            items: Vec::new(),
         })))
     }
 

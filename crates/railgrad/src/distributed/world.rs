@@ -7,8 +7,11 @@ use super::spread::spread;
 use crate::backend::{Array, Result, copy, ensure};
 use crate::failure::Outcome;
 use crate::{Tensor, random};
-use std::fmt;
 use std::sync::Arc;
+use std::{env, fmt};
+
+/// Where Slurm, MPICH's launchers and Open MPI's tell a process how many they have started.
+const LAUNCHED: [&str; 3] = ["SLURM_STEP_NUM_TASKS", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"];
 
 /// All the processes that `mpirun` or Slurm started together; without either, this one alone.
 ///
@@ -35,9 +38,13 @@ impl World {
     /// `RAILGRAD_NUM_THREADS` or [`set_num_threads`](crate::set_num_threads) has chosen a count.
     ///
     /// # Errors
-    /// If MPI has been started in this process before.
+    /// If MPI has been started in this process before. Also if it finds this process alone although
+    /// the launcher started several: each would do the whole job, and write the same checkpoint.
     pub fn new() -> Result<Self> {
         let courier = Courier::start().in_op("World")?;
+        if courier.size == 1 {
+            check_launched_alone().in_op("World")?;
+        }
         random::set_rank(courier.rank);
         Ok(Self { courier: Arc::new(courier) })
     }
@@ -127,6 +134,21 @@ impl World {
         let all = self.courier.run(move |link| link.gather(call, &own))?;
         Ok(all.iter().map(|bytes| words_of(bytes)).collect())
     }
+}
+
+fn check_launched_alone() -> Result<()> {
+    for variable in LAUNCHED {
+        let launched = env::var(variable).ok().and_then(|count| count.trim().parse().ok());
+        let launched: usize = launched.unwrap_or(1);
+        ensure!(
+            launched <= 1,
+            Value,
+            "{variable} says that {launched} processes were started, but MPI finds this one alone, \
+             so each would run the whole job; use `srun --mpi=pmix`, or the `mpirun` of the MPI \
+             library that this program was built with"
+        );
+    }
+    Ok(())
 }
 
 pub(super) fn row_major(x: Tensor) -> Result<Array> {

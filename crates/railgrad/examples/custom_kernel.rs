@@ -1,7 +1,8 @@
-//! Your own element-wise kernels, three ways: a closure, SIMD by hand, and on borrowed memory.
+//! Your own element-wise kernels: a closure, SIMD by hand, on borrowed memory, and with a gradient.
 //!
 //! `cargo run --release --example custom_kernel`
 
+use railgrad::autograd::{Context, Function, gradcheck};
 use railgrad::kernel::binary_with_out;
 use railgrad::{DType, Result, Tensor, TensorView, TensorViewMut};
 
@@ -33,7 +34,32 @@ fn main() -> Result<()> {
             rgb.map(u32::from).iter().sum::<u32>() / 3 * 0x01_01_01
         })?;
     println!("pixel {:?} became {:#08x}", pixels.get_at(&[0, 1])?, frame[480]);
+
+    // A `Function` gives a kernel its gradient, and `gradcheck` tests that by finite differences.
+    let x = Tensor::linspace_with(-3, 3, 7, DType::F64).with_requires_grad();
+    gradcheck(|inputs| Squareplus { bend: 4.0 }.apply(&[&inputs[0]]).remove(0), &[&x])?;
+    Squareplus { bend: 4.0 }.apply(&[&x])[0].sum().backward(None);
+    println!("slopes of squareplus: {}", x.grad().expect("backward reached it"));
     Ok(())
+}
+
+/// `(x + sqrt(x² + bend)) / 2`, a smooth ReLU. Each direction is one pass over memory.
+struct Squareplus {
+    bend: f64,
+}
+
+impl Function for Squareplus {
+    fn forward(&self, context: &mut Context, inputs: &[Tensor]) -> Vec<Tensor> {
+        let bend = self.bend;
+        context.save(&inputs[0]);
+        vec![inputs[0].map(move |x: f64| (x + (x * x + bend).sqrt()) / 2.0)]
+    }
+
+    fn backward(&self, context: &Context, grads: &[Tensor]) -> Vec<Option<Tensor>> {
+        let bend = self.bend;
+        let chain = move |x: f64, grad: f64| grad * (1.0 + x / (x * x + bend).sqrt()) / 2.0;
+        vec![Some(context.saved()[0].zip_map(&grads[0], chain))]
+    }
 }
 
 /// Adds bytes and stops at 255. A run may have any length, so the end is left to a plain loop.

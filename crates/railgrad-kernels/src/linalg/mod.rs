@@ -7,10 +7,11 @@ mod factors;
 
 use crate::array::Array;
 use crate::dtype::DType;
+use crate::error::{ErrorKind, Result};
 use crate::ops::copy;
 use crate::shape::{self, Sizes};
-use crate::{error, error::Result, threads};
-use factors::{Lu, Outcome, Svd, scaled_columns};
+use crate::{ensure, error, threads};
+use factors::{Lu, Svd, copied, full, identity, product_of, scaled};
 use faer::{Mat, MatRef};
 use std::sync::Mutex;
 
@@ -39,38 +40,39 @@ pub enum Singular {
 /// The `x` of `a @ x = b`, for square `a` and a `b` of the same batch dims.
 pub fn solve(a: &Array, b: &Array, singular: Singular) -> Result<Array> {
     let solved = each([a, b], [&b.dims()[b.rank() - 2..]], &|[a, b]| {
-        let lu = Lu::new(a);
-        if singular == Singular::Refuse && lu.is_singular() {
-            return Err("is singular".into());
-        }
-        Ok([lu.solve(b.to_owned())])
+        let lu = Lu::new(a)?;
+        ensure!(singular == Singular::Divide || !lu.is_singular(), Value, "is singular");
+        Ok([lu.solve(copied(b)?)?])
     })?;
     Array::from_buffer(solved.values.into_parts().0, b.dims())
 }
 
 /// The determinant.
 pub fn det(a: &Array) -> Result<Packed<1>> {
-    each([a], [&[]], &|[a]| Ok([number(Lu::new(a).det())]))
+    each([a], [&[]], &|[a]| Ok([number(Lu::new(a)?.det())?]))
 }
 
 /// The determinant's sign, and the logarithm of its magnitude.
 pub fn slogdet(a: &Array) -> Result<Packed<2>> {
-    each([a], [&[], &[]], &|[a]| Ok(Lu::new(a).slogdet().map(number)))
+    each([a], [&[], &[]], &|[a]| {
+        let [sign, log] = Lu::new(a)?.slogdet();
+        Ok([number(sign)?, number(log)?])
+    })
 }
 
 /// The matrix of cofactors, which is the gradient of the determinant at any rank.
 pub fn cofactors(a: &Array) -> Result<Packed<1>> {
     let [n, _] = matrix_dims(a);
     each([a], [&[n, n]], &|[a]| {
-        let lu = Lu::new(a);
+        let lu = Lu::new(a)?;
         if !(lu.is_singular() && a.is_all_finite()) {
-            let (det, inverse) = (lu.det(), lu.solve(Mat::identity(n, n)));
-            return Ok([scaled_columns(inverse.transpose(), |_| det)]);
+            return Ok([scaled(lu.solve(identity(n, n)?)?.transpose(), lu.det())?]);
         }
-        let Svd { u, s, v } = Svd::new(a, false)?;
-        let sign = (Lu::new(u.as_ref()).det() * Lu::new(v.as_ref()).det()).signum();
-        let others = |j: usize| s[..j].iter().chain(&s[j + 1..]).product::<f64>();
-        Ok([factors::weighted_product(&u, |j| sign * others(j), &v)])
+        let svd = Svd::new(a, false)?;
+        let s = svd.values();
+        let sign = (Lu::new(svd.u.as_ref())?.det() * Lu::new(svd.v.as_ref())?.det()).signum();
+        let others = |j: usize| product_of(s[..j].iter().chain(&s[j + 1..]).copied());
+        Ok([factors::weighted_product(&svd.u, |j| sign * others(j), &svd.v)?])
     })
 }
 
@@ -79,14 +81,14 @@ pub fn cofactors(a: &Array) -> Result<Packed<1>> {
 pub fn complement(a: &Array) -> Result<Packed<2>> {
     let [n, _] = matrix_dims(a);
     each([a], [&[n, n], &[]], &|[a]| {
-        if !(Lu::new(a).is_singular() && a.is_all_finite()) {
-            return Ok([Mat::zeros(n, n), number(0.0)]);
+        if !(Lu::new(a)?.is_singular() && a.is_all_finite()) {
+            return Ok([full(n, n, 0.0)?, number(0.0)?]);
         }
         let svd = Svd::new(a, false)?;
         let rank = svd.rank(n as f64 * f64::EPSILON).min(n - 1);
-        let size = svd.s[..rank].last().copied().unwrap_or(1.0);
+        let size = svd.values()[..rank].last().copied().unwrap_or(1.0);
         let weight = |j| if j < rank { 0.0 } else { size };
-        Ok([factors::weighted_product(&svd.u, weight, &svd.v), number((n - rank) as f64)])
+        Ok([factors::weighted_product(&svd.u, weight, &svd.v)?, number((n - rank) as f64)?])
     })
 }
 
@@ -99,7 +101,7 @@ pub fn cholesky(a: &Array) -> Result<Packed<1>> {
 pub fn qr(a: &Array, complete: bool) -> Result<Packed<2>> {
     let [m, n] = matrix_dims(a);
     let k = if complete { m } else { m.min(n) };
-    each([a], [&[m, k], &[k, n]], &|[a]| Ok(factors::qr(a, k)))
+    each([a], [&[m, k], &[k, n]], &|[a]| factors::qr(a, k))
 }
 
 /// `u`, the falling singular values, and `vᵀ`; both are square if `full`.
@@ -109,26 +111,28 @@ pub fn svd(a: &Array, full: bool) -> Result<Packed<3>> {
     let [left, right] = if full { [m, n] } else { [k, k] };
     each([a], [&[m, left], &[k], &[right, n]], &|[a]| {
         let Svd { u, s, v } = Svd::new(a, full)?;
-        Ok([u, row(&s), v.transpose().to_owned()])
+        Ok([u, s, copied(v.transpose())?])
     })
 }
 
 /// The rising eigenvalues and the eigenvectors, from the lower triangle of a symmetric `a`.
 pub fn eigh(a: &Array) -> Result<Packed<2>> {
     let [n, _] = matrix_dims(a);
-    each([a], [&[n], &[n, n]], &|[a]| {
-        factors::eigh(a).map(|(values, vectors)| [row(&values), vectors])
-    })
+    each([a], [&[n], &[n, n]], &|[a]| factors::eigh(a))
 }
 
 /// The pseudoinverse and the rank. Singular values up to `rcond` times the largest count as zero.
 pub fn pinv(a: &Array, rcond: f64) -> Result<Packed<2>> {
     let [m, n] = matrix_dims(a);
     each([a], [&[n, m], &[]], &|[a]| {
+        // The other side of an empty matrix may be too long to walk.
+        if m.min(n) == 0 {
+            return Ok([Mat::new(), number(0.0)?]);
+        }
         let svd = Svd::new(a, false)?;
         let rank = svd.rank(rcond);
-        let weight = |j| if j < rank { 1.0 / svd.s[j] } else { 0.0 };
-        Ok([factors::weighted_product(&svd.v, weight, &svd.u), number(rank as f64)])
+        let weight = |j| if j < rank { 1.0 / svd.values()[j] } else { 0.0 };
+        Ok([factors::weighted_product(&svd.v, weight, &svd.u)?, number(rank as f64)?])
     })
 }
 
@@ -136,16 +140,12 @@ fn matrix_dims(a: &Array) -> [usize; 2] {
     *a.dims().last_chunk().expect("at least two dims")
 }
 
-fn row(values: &[f64]) -> Mat<f64> {
-    MatRef::from_row_major_slice(values, 1, values.len()).to_owned()
-}
-
-fn number(value: f64) -> Mat<f64> {
-    row(&[value])
+fn number(value: f64) -> Result<Mat<f64>> {
+    full(1, 1, value)
 }
 
 type Work<'a, const I: usize, const N: usize> =
-    &'a (dyn Fn([MatRef<f64>; I]) -> Outcome<[Mat<f64>; N]> + Sync);
+    &'a (dyn Fn([MatRef<f64>; I]) -> Result<[Mat<f64>; N]> + Sync);
 
 /// Runs `work` on each matrix of `inputs`, which have the same batch dims. Of several failures, the
 /// one that is first in the batch is reported.
@@ -187,8 +187,9 @@ fn each<const I: usize, const N: usize>(
             }
         }
     });
-    match failures.into_inner().expect("no panic").into_iter().min() {
+    match failures.into_inner().expect("no panic").into_iter().min_by_key(|&(nth, _)| nth) {
         None => Ok(Packed { values, shapes }),
+        Some((_, cause)) if cause.kind() == ErrorKind::Memory => Err(cause),
         Some((_, cause)) if batch.is_empty() => Err(error!(Value, "the matrix {cause}")),
         Some((nth, cause)) => {
             let step = |dim: usize| batch[dim + 1..].iter().product::<usize>();

@@ -1,7 +1,7 @@
 //! Determinants, with gradients that hold at singular matrices too.
 
 use super::system::inverse;
-use super::{like, per_matrix, record_packed, square_matrices, transposed, untracked};
+use super::{like, per_matrix, record_packed, row_major, square_matrices, transposed, untracked};
 use crate::Tensor;
 use crate::autograd::is_grad_enabled;
 use crate::backend::Result;
@@ -15,7 +15,7 @@ const DET: &str = "linalg::det";
 #[track_caller]
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn det(a: &Tensor) -> Result<Tensor> {
-    Ok(determinant(&square_matrices(a).in_op(DET)?).in_op(DET)?.to_dtype(a.dtype()))
+    row_major(&determinant(&square_matrices(a).in_op(DET)?).in_op(DET)?, a.dtype()).in_op(DET)
 }
 
 /// The sign of each determinant and the logarithm of its magnitude, which does not overflow.
@@ -31,7 +31,7 @@ pub fn slogdet(a: &Tensor) -> Result<(Tensor, Tensor)> {
         per_matrix(&grad)
             * transposed(&inverse(&a, Singular::Divide).or_panic_in("linalg::slogdet"))
     });
-    Ok(like(a, [sign.detach(), log]).into())
+    Ok(like(a, [sign.detach(), log]).in_op(name)?.into())
 }
 
 #[track_caller]

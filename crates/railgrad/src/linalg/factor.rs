@@ -1,7 +1,7 @@
 //! The Cholesky, QR, singular value and symmetric eigenvalue decompositions.
 
 use super::system::left_divide;
-use super::{like, matrices, record_packed, split_dims, square_matrices, transposed};
+use super::{like, matrices, record_packed, row_major, split_dims, square_matrices, transposed};
 use crate::Tensor;
 use crate::autograd::is_grad_enabled;
 use crate::backend::{Result, ensure, linalg};
@@ -24,7 +24,7 @@ pub fn cholesky(a: &Tensor) -> Result<Tensor> {
         let half = left_divide(&upper, &mirrored(&upper.matmul(&grad)));
         left_divide(&upper, &transposed(&half)) * 0.5
     });
-    Ok(l.to_dtype(a.dtype()))
+    row_major(&l, a.dtype()).in_op(name)
 }
 
 /// The symmetric matrices that have the lower triangle of `x`.
@@ -76,7 +76,7 @@ pub fn qr_with(a: &Tensor, options: QrOptions) -> Result<(Tensor, Tensor)> {
         refuse_tracked(a, "`QrOptions::new().complete(false)`").in_op(name)?;
     }
     let packed = linalg::qr(wide.array(), options.complete).in_op(name)?;
-    Ok(like(a, record_packed(name, &wide, packed, qr_rule)).into())
+    Ok(like(a, record_packed(name, &wide, packed, qr_rule)).in_op(name)?.into())
 }
 
 fn qr_rule([of_q, of_r]: [Tensor; 2], [q, r]: [Tensor; 2], a: Tensor) -> Tensor {
@@ -160,7 +160,7 @@ pub fn svd_with(a: &Tensor, options: SvdOptions) -> Result<(Tensor, Tensor, Tens
         refuse_tracked(a, "`SvdOptions::new().full_matrices(false)` to `svd_with`").in_op(name)?;
     }
     let packed = linalg::svd(wide.array(), options.full_matrices).in_op(name)?;
-    Ok(like(a, record_packed(name, &wide, packed, svd_rule)).into())
+    Ok(like(a, record_packed(name, &wide, packed, svd_rule)).in_op(name)?.into())
 }
 
 fn svd_rule([of_u, of_s, of_vh]: [Tensor; 3], [u, s, vh]: [Tensor; 3], _: Tensor) -> Tensor {
@@ -196,7 +196,7 @@ pub fn eigh(a: &Tensor) -> Result<(Tensor, Tensor)> {
         let inner = quotient(&skew(&transposed(&v).matmul(&of_v)), &(gaps * 2));
         (v.matmul(&inner) + &v * of_values.unsqueeze(-2)).matmul(&transposed(&v))
     });
-    Ok(like(a, results).into())
+    Ok(like(a, results).in_op(name)?.into())
 }
 
 fn skew(x: &Tensor) -> Tensor {

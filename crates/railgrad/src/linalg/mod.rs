@@ -16,7 +16,8 @@
 //! one thread, and a batch is spread over all.
 //!
 //! Every function has gradients of any order. Every failure is an `Err`: shapes and dtypes that do
-//! not fit, and a matrix that has no answer, which the error names by its index in the batch.
+//! not fit, a lack of memory, and a matrix that has no answer, which the error names by its index in
+//! the batch.
 
 mod determinant;
 mod factor;
@@ -29,7 +30,7 @@ pub use system::{LeastSquares, LstsqOptions, inv, lstsq, lstsq_with, solve};
 use crate::Tensor;
 use crate::autograd::{Save, record};
 use crate::backend::linalg::Packed;
-use crate::backend::{DType, Result, Sizes, ensure};
+use crate::backend::{DType, Result, Sizes, copy, ensure};
 
 /// `a` in `f64`, if it is a batch of matrices. Its cast is on the graph, so rules see `f64` alone.
 #[track_caller]
@@ -37,7 +38,21 @@ fn matrices(a: &Tensor) -> Result<Tensor> {
     let (dtype, shape) = (a.dtype(), a.shape());
     ensure!(matches!(dtype, DType::F32 | DType::F64), DType, "needs f32 or f64, but got {dtype}");
     ensure!(a.rank() >= 2, Shape, "needs at least 2 dims, but the shape is {shape}");
-    Ok(a.to_dtype(DType::F64))
+    widened(a)
+}
+
+#[track_caller]
+fn widened(x: &Tensor) -> Result<Tensor> {
+    if x.dtype() == DType::F64 { Ok(x.clone()) } else { row_major(x, DType::F64) }
+}
+
+/// `x` as the user gets a result. Unlike `to_dtype` and `contiguous`, this reports a lack of memory.
+#[track_caller]
+fn row_major(x: &Tensor, dtype: DType) -> Result<Tensor> {
+    if x.dtype() == dtype && x.is_contiguous() {
+        return Ok(x.clone());
+    }
+    Ok(record("to_dtype", x, copy::contiguous(x.array(), dtype)?, [], |grad, []| grad))
 }
 
 #[track_caller]
@@ -91,7 +106,11 @@ fn record_packed<const N: usize>(
     unpack(&values, &shapes)
 }
 
-/// Results as the user gets them: row-major, and in the dtype of the input.
-fn like<const N: usize>(input: &Tensor, results: [Tensor; N]) -> [Tensor; N] {
-    results.map(|result| result.to_dtype(input.dtype()).contiguous())
+/// Each of `results` row-major, and in the dtype of the input.
+#[track_caller]
+fn like<const N: usize>(input: &Tensor, mut results: [Tensor; N]) -> Result<[Tensor; N]> {
+    for result in &mut results {
+        *result = row_major(result, input.dtype())?;
+    }
+    Ok(results)
 }

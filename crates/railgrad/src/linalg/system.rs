@@ -1,11 +1,11 @@
 //! Linear systems: exact solutions, inverses and least squares.
 
-use super::{like, matrices, record_packed, split_dims, square_matrices, transposed};
+use super::{matrices, record_packed, row_major, split_dims, square_matrices, transposed, widened};
 use crate::Tensor;
 use crate::args::inverse_order;
-use crate::autograd::{Save, record, record_many};
+use crate::autograd::{Save, expand, record, record_many};
 use crate::backend::linalg::{self, Singular};
-use crate::backend::{DType, Result, ensure, error, shape};
+use crate::backend::{DType, Input, Result, copy, ensure, error, shape};
 use crate::failure::Outcome;
 
 /// The `x` of `a @ x = b`, for square `a`.
@@ -23,7 +23,7 @@ pub fn solve(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let wide = square_matrices(a).in_op(name)?;
     let sides = RightSides::new(a, b).in_op(name)?;
     let x = solve_broadcast(&wide, &sides.matrices, &sides.batch).in_op(name)?;
-    Ok(sides.solution(x, a))
+    sides.solution(x, a).in_op(name)
 }
 
 /// The inverse of each matrix. To multiply by it, [`solve`] is quicker and more accurate.
@@ -35,14 +35,17 @@ pub fn solve(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 pub fn inv(a: &Tensor) -> Result<Tensor> {
     let name = "linalg::inv";
     let inverse = inverse(&square_matrices(a).in_op(name)?, Singular::Refuse).in_op(name)?;
-    Ok(inverse.to_dtype(a.dtype()))
+    row_major(&inverse, a.dtype()).in_op(name)
 }
 
 #[track_caller]
 pub(super) fn inverse(a: &Tensor, singular: Singular) -> Result<Tensor> {
     let (_, [n, _]) = split_dims(a);
-    let identity = Tensor::eye_with(n, n, DType::F64).expand(a.dims());
-    let output = linalg::solve(a.array(), identity.array(), singular)?;
+    let zeros = copy::full(&[n, n], 0.into(), DType::F64)?;
+    let diagonal = zeros.layout().diagonal(0, 0, 1);
+    let identity = copy::assign(zeros, &diagonal, Input::Scalar(1.into()))?;
+    let identities = identity.with_layout(identity.layout().broadcast_to(a.dims())?);
+    let output = linalg::solve(a.array(), &identities, singular)?;
     Ok(record("linalg::inv", a, output, [Save::Output], |grad, [inverse]| {
         let inverse = transposed(&inverse);
         -inverse.matmul(&grad).matmul(&inverse)
@@ -76,9 +79,9 @@ fn solve_broadcast(a: &Tensor, b: &Tensor, batch: &[usize]) -> Result<Tensor> {
     let dims = [batch, &[n, columns]].concat();
     shape::count(&dims)?;
     let width = shared.iter().map(|&dim| batch[dim]).product::<usize>() * columns;
-    let b = b.expand(dims).permute(&order);
+    let b = expand(b, &dims)?.permute(&order);
     let x = solve_alike(a, &b.try_reshape([own, &[n, width]].concat())?, Singular::Refuse)?;
-    Ok(x.reshape(b.dims()).permute(inverse_order(&order)))
+    Ok(x.try_reshape(b.dims())?.permute(inverse_order(&order)))
 }
 
 /// The `b` of a system, checked against its `a`.
@@ -113,12 +116,12 @@ impl RightSides {
             _ => None,
         };
         let batch = batch.ok_or_else(misfit)?.to_vec();
-        Ok(Self { matrices: columns.to_dtype(DType::F64), are_vectors, batch })
+        Ok(Self { matrices: widened(&columns)?, are_vectors, batch })
     }
 
-    fn solution(&self, x: Tensor, a: &Tensor) -> Tensor {
-        let [x] = like(a, [if self.are_vectors { x.squeeze_dims(-1) } else { x }]);
-        x
+    #[track_caller]
+    fn solution(&self, x: Tensor, a: &Tensor) -> Result<Tensor> {
+        row_major(&if self.are_vectors { x.squeeze_dims(-1) } else { x }, a.dtype())
     }
 }
 
@@ -193,8 +196,9 @@ fn least_squares(a: &Tensor, b: &Tensor, options: LstsqOptions) -> Result<LeastS
     // A product with an inverse leaves a residual that grows with the condition number; a step of
     // refinement, which adds nothing in exact arithmetic, takes most of that back.
     let x = pinv.try_matmul(&sides.matrices)?;
-    let step = pinv.matmul(&(&sides.matrices - wide.matmul(&x)));
-    Ok(LeastSquares { solution: sides.solution(x + step, a), rank: rank.to_dtype(DType::I64) })
+    let residual = sides.matrices.try_sub(wide.try_matmul(&x)?)?;
+    let solution = sides.solution(x.try_add(pinv.try_matmul(&residual)?)?, a)?;
+    Ok(LeastSquares { solution, rank: row_major(&rank, DType::I64)? })
 }
 
 fn pinv_rule([grad, _]: [Tensor; 2], [pinv, _]: [Tensor; 2], a: Tensor) -> Tensor {

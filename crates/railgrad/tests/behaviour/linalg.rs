@@ -167,6 +167,15 @@ fn rounding_does_not_hide_a_singular_matrix_and_scaling_does_not_make_one() {
 }
 
 #[test]
+fn a_determinant_that_fits_does_not_leave_the_range_on_the_way() {
+    for scale in [1e200, 1e-200] {
+        let diagonal =
+            Tensor::from_data(vec![scale, scale, 1.0 / scale, 3.0 / scale], [4]).unwrap();
+        assert_values(&det(&(eye(4) * diagonal)).unwrap(), &[3.0], 1e-14);
+    }
+}
+
+#[test]
 fn nan_passes_through_or_is_refused() {
     let a = Tensor::from([[0.0, 1.0], [f32::NAN, 1.0]]).with_requires_grad();
     let of_det = grad(&det(&a).unwrap(), &[&a]).remove(0);

@@ -238,6 +238,21 @@ impl Layout {
         Self::new(dims.into(), std::iter::repeat_n(0, added).chain(kept).collect(), self.offset)
     }
 
+    /// With one step of each dim that is broadcast.
+    pub fn without_repeats(&self) -> Self {
+        let dims = self.distinct_sizes().collect();
+        Self { shape: Shape { dims }, strides: self.strides.clone(), offset: self.offset }
+    }
+
+    /// The number of elements that [`without_repeats`](Self::without_repeats) leaves.
+    pub fn distinct_len(&self) -> usize {
+        self.distinct_sizes().product()
+    }
+
+    fn distinct_sizes(&self) -> impl Iterator<Item = usize> {
+        self.axes().map(|(size, stride)| if stride == 0 { size.min(1) } else { size })
+    }
+
     /// The same elements in row-major order, in as few dims as strides can express.
     pub fn merged(&self) -> Self {
         let mut axes: SmallVec<[_; 6]> = self.axes().filter(|&(size, _)| size != 1).collect();

@@ -248,6 +248,9 @@ impl Tensor {
     /// be differentiated again. Strided inputs are read in place, and the result lies in memory like
     /// the queries: heads that were split off by a view can be joined by one.
     ///
+    /// Weights below e⁻⁶⁰ of a query's largest (e⁻⁵⁰⁰ in `f64`) count as zero. That moves a result by
+    /// less than `S` times 10⁻²⁶ of the largest value.
+    ///
     /// ```
     /// # use railgrad::{Tensor, nn::AttentionOptions};
     /// let (x, value) = (Tensor::ones([2, 4]), Tensor::from([[1.0], [3.0]]));

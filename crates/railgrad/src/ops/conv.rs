@@ -211,7 +211,8 @@ fn convolve(
         }
     })?;
     let channels_last_weight = filters.strides()[1] == 1 && !filters.is_contiguous();
-    let plan = Plan { name, convolution: Convolution { slides, groups }, channels_last_weight };
+    let convolution = Convolution::new(slides, groups, filters.array());
+    let plan = Plan { name, convolution, channels_last_weight };
     form.restore(&plan.compute(unknown, &images, &filters, bias)?)
 }
 
@@ -243,8 +244,12 @@ impl Tensor {
     /// in memory with its channels innermost, which the next convolution or pooling reads best, and
     /// always does if the input does.
     ///
-    /// Large 3×3 convolutions use Winograd's algorithm, so a result's rounding error is relative to
-    /// all of its window, even to pixels whose weight is 0.
+    /// Large 3×3 convolutions of `f32` and half types use Winograd's algorithm. With `C` channels in a
+    /// group, a result's sum is then off by at most `16 (C + 11) 2⁻²⁴ Σ ‖w‖₁ max|x|`, where `Σ` is over
+    /// the channels, `‖w‖₁` over the nine taps, and `max` over the result's own window. A weight with
+    /// a mask, that is, with a tap that is zero in all channels of any filter, is applied directly, and
+    /// so are its gradients: no finite value shows through the mask. A NaN or an infinity in the input
+    /// spoils only the results whose window holds it.
     ///
     /// ```
     /// # use railgrad::Tensor;

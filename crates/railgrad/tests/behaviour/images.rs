@@ -27,6 +27,74 @@ fn a_transposed_weight_convolves_as_its_copy_would() {
     assert_eq!(grads[1].data()[4..12], [12.0, 16.0, 24.0, 28.0, 48.0, 52.0, 60.0, 64.0]);
 }
 
+/// The result of `op` and both its gradients for `seed`, computed in `dtype`.
+fn with_gradients(
+    dtype: DType,
+    [x, weight, seed]: [&Tensor; 3],
+    op: impl Fn(&Tensor, &Tensor) -> Tensor,
+) -> [Tensor; 3] {
+    let [x, weight] = [x, weight].map(|input| input.to_dtype(dtype).with_requires_grad());
+    let y = op(&x, &weight);
+    y.backward(Some(seed.to_dtype(dtype)));
+    [y, x.grad().unwrap(), weight.grad().unwrap()].map(|result| result.to_dtype(DType::F64))
+}
+
+#[test]
+fn nothing_shows_through_a_tap_that_one_filter_or_one_channel_masks() {
+    railgrad::manual_seed(0);
+    let plain = ConvOptions::new().padding(1);
+    for (groups, taps, options) in [(1, 3, plain), (2, 3, plain.groups(2)), (1, 6, plain.stride(2))]
+    {
+        let size = if taps == 3 { 12 } else { 28 };
+        let last = 24 * groups - 1;
+        for masks_a_filter in [true, false] {
+            let mut weight = Tensor::rand([24 * groups, 24, taps, taps]) + 0.5;
+            match masks_a_filter {
+                true => weight.slice_assign(s![last, .., 2, 2], 0),
+                false => weight.slice_assign(s![last - 23.., 23, 2, 2], 0),
+            }
+            let op = |x: &Tensor, weight: &Tensor| x.conv2d_with(weight, None, options);
+            let mut x = Tensor::rand([1, 24 * groups, size, size]) + 0.5;
+            let mut y = op(&x, &weight).ones_like();
+            x.slice_assign(s![0, last, 5, 5], 1e9);
+            y.slice_assign(s![0, last, 8, 8], 1e9);
+            // No gradient comes from the results that see the large pixel, but for the masked one.
+            y.slice_assign(s![0, .., ..7, ..7], 0);
+            y.slice_assign(s![0, .., 4, 4], 1);
+            let transposed =
+                |y: &Tensor, weight: &Tensor| y.conv_transpose2d_with(weight, None, options);
+            let [got, expected] = [DType::F32, DType::F64].map(|dtype| {
+                let forward = with_gradients(dtype, [&x, &weight, &y], op);
+                [forward, with_gradients(dtype, [&y, &weight, &x], transposed)].concat()
+            });
+            for (nth, (got, expected)) in got.iter().zip(&expected).enumerate() {
+                let is_close = (got - expected).abs().le(expected * 1e-4).all().item::<bool>();
+                assert!(is_close, "result {nth} of {options:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_pixel_that_is_not_finite_spoils_only_the_results_whose_window_holds_it() {
+    for (channels, groups) in [(24, 1), (48, 2), (3, 1), (4, 4)] {
+        let options = ConvOptions::new().padding(1).groups(groups);
+        let weight = Tensor::ones([channels, channels / groups, 3, 3]);
+        for bad in [f32::NAN, f32::INFINITY] {
+            let mut x = Tensor::ones([2, channels, 13, 19]);
+            x.slice_assign(s![1, 0, 4, 17], bad);
+            let mut expected = Tensor::zeros_with(x.shape(), DType::Bool);
+            expected.slice_assign(s![1, ..channels / groups, 3..6, 16..19], true);
+            for x in [channels_last(&x), x] {
+                assert!((!x.conv2d_with(&weight, None, options).isfinite()).equal(&expected));
+                assert!(
+                    (!x.conv_transpose2d_with(&weight, None, options).isfinite()).equal(&expected)
+                );
+            }
+        }
+    }
+}
+
 #[test]
 fn a_strided_transposed_convolution_has_its_gradients() {
     let (x, w) = (counting([1, 1, 2, 2]), Tensor::ones([1, 1, 3, 3]).with_requires_grad());

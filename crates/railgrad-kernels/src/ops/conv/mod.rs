@@ -37,9 +37,11 @@ use tiles::Tiles;
 #[derive(Clone, Copy, Debug)]
 pub struct Convolution {
     /// The windows down and across.
-    pub slides: [Slide; 2],
+    slides: [Slide; 2],
     /// Into how many independent parts the channels and the filters are divided.
-    pub groups: usize,
+    groups: usize,
+    /// Whether the filters mask a tap, which keeps all three kernels from Winograd's algorithm.
+    is_masked: bool,
 }
 
 /// A way to compute a pass, whose target nothing else may use.
@@ -55,6 +57,11 @@ struct Operands<'a> {
 }
 
 impl Convolution {
+    /// The convolution with `weight`, which fits `slides` and `groups`, and its derivatives.
+    pub fn new(slides: [Slide; 2], groups: usize, weight: &Array) -> Self {
+        Self { slides, groups, is_masked: winograd::is_masked(weight, groups) }
+    }
+
     /// The filters of `weight` applied to each window of `input`, plus one `bias` for each filter.
     pub fn forward(&self, input: &Array, weight: &Array, bias: Option<&Array>) -> Result<Array> {
         self.apply(input, weight, bias, false)
@@ -96,6 +103,7 @@ impl Convolution {
             weights::Gradient { input: &input?, grad: &output?, sweeps, groups: self.groups };
         let sums = match dtype {
             DType::F64 => gradient.direct::<f64>(tiles::current()),
+            _ if self.is_masked => gradient.direct::<f32>(tiles::current()),
             _ => winograd::gradient(&gradient, tiles::current()),
         }?;
         let sums = sums.with_layout(sums.layout().permute(&[3, 0, 1, 2]));
@@ -134,7 +142,8 @@ impl Convolution {
         }
         let result = match wide {
             DType::F32 => {
-                self.apply_in::<f32>(operands, tiles::current(), winograd::run, Some(planar::run))
+                let method: Method<f32> = if self.is_masked { direct::run } else { winograd::run };
+                self.apply_in::<f32>(operands, tiles::current(), method, Some(planar::run))
             }
             DType::F64 => {
                 self.apply_in::<f64>(operands, tiles::current(), direct::run, Some(planar::run))

@@ -16,7 +16,7 @@ impl Case {
     /// `sizes` are the batch, the groups, and the channels and filters of a group.
     fn new(rng: &mut Rng, dtype: DType, sizes: [usize; 4], slides: [Slide; 2]) -> Self {
         let [batch, groups, channels, filters] = sizes;
-        let convolution = Convolution { slides, groups };
+        let convolution = Convolution { slides, groups, is_masked: false };
         let weight = [groups * filters, channels, slides[0].window.taps, slides[1].window.taps];
         let [input, output] = convolution.images(batch, &weight);
         let mut whole = |dims: &[usize]| {

@@ -3,6 +3,8 @@
 //! Windows and filters are transformed into 16 *points* each. For each point, a plain matrix product
 //! sums over the channels, or over the tiles for the gradient of the weights. The transforms would
 //! turn an infinity into NaN, so results that are not finite are computed again directly.
+//! They also mix the taps of a filter, so that a zero weight hides its pixel only up to rounding;
+//! filters that mask a tap never come here.
 
 use super::band::{Band, Patch, Sweep, spaced, steps};
 use super::direct;
@@ -43,6 +45,35 @@ fn tiling(images: usize, sweeps: [Sweep; 2], channels: [usize; 2]) -> Option<[us
         && channels.iter().all(|&count| count >= MIN_CHANNELS)
         && sweeps.iter().all(|sweep| sweep.windows > 1);
     (applies && pays).then_some(tiles)
+}
+
+/// Whether the algorithm could apply to `weight`, although a tap is zero in all channels of some
+/// filter, or, as the transpose sees it, in all of a group's filters for some channel.
+///
+/// A line of weights is left at its first that is not zero, so a dense weight is hardly read.
+pub(super) fn is_masked(weight: &Array, groups: usize) -> bool {
+    let &[filters, channels, down, across] = weight.dims() else { unreachable!("four dims") };
+    // Larger filters have passes of 3×3 taps in a strided transpose.
+    if (filters / groups).min(channels) < MIN_CHANNELS || down.min(across) < 3 {
+        return false;
+    }
+    let layout = weight.layout().without_repeats();
+    let [all, channels, down, across] =
+        std::array::from_fn(|dim| (layout.dims()[dim], layout.strides()[dim]));
+    let filters = (all.0.min(filters / groups), all.1);
+    let offsets = |(size, stride): (usize, usize)| (0..size).map(move |step| step * stride);
+    let has_zero_line = |first: usize, outer, inner| {
+        offsets(outer)
+            .any(|line| offsets(inner).all(|at| weight.read::<f32>(first + line + at) == 0.0))
+    };
+    offsets((all.0 / filters.0, filters.0 * filters.1)).any(|group| {
+        offsets(down).any(|row| {
+            offsets(across).any(|column| {
+                let tap = layout.offset() + group + row + column;
+                has_zero_line(tap, filters, channels) || has_zero_line(tap, channels, filters)
+            })
+        })
+    })
 }
 
 /// The windows of the tiles.

@@ -3,11 +3,11 @@
 //! Along the innermost dim a few lines take turns. Along any other, neighbouring lines advance
 //! together as vectors. Either way each line takes the same steps, so the bits are the same.
 
-use super::copy::{contiguous, into_dtype};
+use super::copy::contiguous;
 use super::fold::{elements, parts};
 use crate::array::Array;
 use crate::dtype::{DType, computing};
-use crate::element::{Cast, Element};
+use crate::element::{Cast, Element, bf16, f16};
 use crate::layout::Layout;
 use crate::number::Number;
 use crate::strided::GRAIN;
@@ -34,10 +34,15 @@ pub enum Running {
 
 /// The running result along `dim`: of floats in their dtype, accumulated in `f64`, and else in `i64`.
 pub fn accumulate(op: Running, x: &Array, dim: usize) -> Result<Array> {
-    fn run<T: Element, S: Number>(op: Running, x: &Array, dim: usize) -> Result<Array> {
-        fn by<T: Element, S: Number>(
+    /// Reads `T`s, accumulates in `S` and writes `O`s.
+    fn run<T: Element, S: Number, O: Element, const IS_BUSY: bool>(
+        op: Running,
+        x: &Array,
+        dim: usize,
+    ) -> Result<Array> {
+        fn by<T: Element, S: Number, O: Element>(
             combine: impl Fn(S, S) -> S + Copy + Sync,
-        ) -> impl Fn(&mut S, [T; 1], usize) -> T + Copy + Sync {
+        ) -> impl Fn(&mut S, [T; 1], usize) -> O + Copy + Sync {
             move |total, [x], _| {
                 *total = combine(*total, x.cast());
                 total.cast()
@@ -46,16 +51,28 @@ pub fn accumulate(op: Running, x: &Array, dim: usize) -> Result<Array> {
         let backwards = matches!(op, Running::SumFromEnd);
         match op {
             Running::Product => {
-                scan::<_, _, _, 1, false>([x], dim, false, S::ONE, by::<T, S>(S::times))
+                scan::<_, _, _, 1, false>([x], dim, false, S::ONE, by::<T, S, O>(S::times))
             }
-            _ => scan::<_, _, _, 1, true>([x], dim, backwards, S::ZERO, by::<T, S>(S::plus)),
+            _ => scan::<_, _, _, 1, IS_BUSY>([x], dim, backwards, S::ZERO, by::<T, S, O>(S::plus)),
         }
     }
-    if !x.dtype().is_float() {
-        computing(x.dtype())?;
-        return run::<i64, i64>(op, x, dim);
-    }
-    into_dtype(with_float!(x.dtype(), T => run::<T, f64>(op, x, dim))?, x.dtype())
+    // Each dtype is read as it is, since a wide copy of the input would be as large as the result.
+    let run = match x.dtype() {
+        DType::F64 => run::<f64, f64, f64, true>,
+        DType::F32 => run::<f32, f64, f32, true>,
+        DType::F16 => run::<f16, f64, f16, false>,
+        DType::BF16 => run::<bf16, f64, bf16, false>,
+        DType::I64 => run::<i64, i64, i64, true>,
+        DType::I32 => run::<i32, i64, i64, false>,
+        DType::I16 => run::<i16, i64, i64, false>,
+        DType::I8 => run::<i8, i64, i64, false>,
+        DType::U8 => run::<u8, i64, i64, false>,
+        DType::Bool => run::<bool, i64, i64, false>,
+        dtype @ (DType::U16 | DType::U32 | DType::U64) => {
+            return Err(computing(dtype).expect_err("these have no arithmetic"));
+        }
+    };
+    run(op, x, dim)
 }
 
 /// Solves `s[i] = terms[i] + links[i] * s[i - 1]` along `dim`, or, `backwards`, its transpose
@@ -74,14 +91,27 @@ pub fn recurrence(links: &Array, terms: &Array, dim: usize, backwards: bool) -> 
 /// The position of the largest or smallest element so far along `dim`. The last of ties wins, and
 /// NaN beats every number.
 pub fn extreme_positions(x: &Array, dim: usize, largest: bool) -> Result<Array> {
-    with_number!(x.dtype(), T => {
+    /// Reads `E`s, and compares them as `T`s.
+    fn run<E: Element, T: Number>(x: &Array, dim: usize, largest: bool) -> Result<Array> {
         let start = (if largest { T::LOWEST } else { T::HIGHEST }, 0);
-        scan::<_, _, _, 1, false>([x], dim, false, start, move |best: &mut (T, i64), [x]: [T; 1], at| {
-            let wins = Number::is_nan(x) | if largest { x >= best.0 } else { x <= best.0 };
+        let step = move |best: &mut (T, i64), [x]: [E; 1], at: usize| {
+            let x: T = x.cast();
+            let wins = x.is_nan() | if largest { x >= best.0 } else { x <= best.0 };
             *best = if wins { (x, at as i64) } else { *best };
             best.1
-        })
-    })
+        };
+        scan::<_, _, _, 1, false>([x], dim, false, start, step)
+    }
+    let run = match x.dtype() {
+        DType::F16 => run::<f16, f32>,
+        DType::BF16 => run::<bf16, f32>,
+        DType::I16 => run::<i16, i32>,
+        DType::I8 => run::<i8, i32>,
+        DType::U8 => run::<u8, i32>,
+        DType::Bool => run::<bool, i32>,
+        dtype => with_number!(dtype, T => run::<T, T> as fn(&Array, usize, bool) -> Result<Array>),
+    };
+    run(x, dim, largest)
 }
 
 /// Walks each line of arrays of one shape. `step` gets the line's state, its elements at one

@@ -17,6 +17,10 @@ const GATHERED_LINES: usize = 16;
 /// The most elements that this may add up to: what the second cache holds.
 const MOST_GATHERED: usize = 1 << 16;
 
+/// The most elements of a line that a search reads at once. Fewer take less scratch to widen or
+/// gather, and more spread the cost of a read.
+pub(crate) const PIECE: usize = 1 << 16;
+
 /// A rectangle of an array's storage: its first position, and two sizes with their strides.
 #[derive(Clone, Copy)]
 pub(crate) struct Rectangle {
@@ -102,6 +106,19 @@ impl<'a> Lines<'a> {
         Self { array, starts: starts.expect("fewer elements than the array").merged(), line }
     }
 
+    /// Lines that follow each other in the row-major order of all elements.
+    pub fn row_major(array: &'a Array) -> Self {
+        let merged = array.layout().merged();
+        let line = merged.axes().next_back().unwrap_or((1, 1));
+        let outer: shape::Sizes = (0..merged.rank().saturating_sub(1)).collect();
+        Self { array, starts: merged.permute(&outer), line }
+    }
+
+    /// The position in the storage of the `nth` element, with the lines laid end to end.
+    pub fn nth_position(&self, nth: usize) -> usize {
+        self.position(nth / self.line.0, nth % self.line.0)
+    }
+
     /// The position in the storage of element `at` of line `line`.
     #[inline]
     pub fn position(&self, line: usize, at: usize) -> usize {
@@ -128,6 +145,36 @@ impl<'a> Lines<'a> {
             let rectangle = rectangle(first);
             rectangle.append_to(self.array, scratch)?;
             first += rectangle.rows.0;
+        }
+        Ok(scratch)
+    }
+
+    /// Some `elements` as `T`s, with the lines laid end to end. There is at least one.
+    pub fn read_span<'b, T: Element>(
+        &'b self,
+        elements: Range<usize>,
+        scratch: &'b mut Vec<T>,
+    ) -> Result<&'b [T]> {
+        let (len, stride) = self.line;
+        let (in_step, step) = self.starts.axes().next_back().unwrap_or((1, 0));
+        let rectangle = |first: usize| {
+            let left = elements.end - first;
+            let cols = left.min(len - first % len);
+            let rows =
+                if cols < len { 1 } else { (left / len).min(in_step - first / len % in_step) };
+            Rectangle {
+                position: self.nth_position(first),
+                rows: (rows, step),
+                cols: (cols, stride),
+            }
+        };
+        scratch.clear();
+        while scratch.len() < elements.len() {
+            let next = rectangle(elements.start + scratch.len());
+            if next.rows.0 * next.cols.0 == elements.len() {
+                return next.read(self.array, scratch);
+            }
+            next.append_to(self.array, scratch)?;
         }
         Ok(scratch)
     }

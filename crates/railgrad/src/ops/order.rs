@@ -12,6 +12,10 @@ use crate::backend::{Array, Result, copy, ensure, scan};
 use crate::failure::Outcome;
 use crate::{Dim, Tensor};
 
+/// The elements of a narrow dtype that `unique` sorts at once. Fewer take less memory, but leave
+/// more for its last sort.
+const UNIQUE_PIECE: usize = 1 << 18;
+
 /// The options of [`Tensor::sort_with`] and [`Tensor::argsort_with`].
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -135,6 +139,15 @@ fn median(x: &Tensor) -> Result<Tensor> {
     }))
 }
 
+#[track_caller]
+fn unique(line: &Tensor) -> Tensor {
+    let find = |x: &Array, dim| SortOptions::new().positions(x, dim, None);
+    let (sorted, _) = pick("unique", line, 0, &find);
+    let Some(rest) = sorted.numel().checked_sub(1) else { return sorted };
+    let is_new = sorted.narrow(0, 1, rest).ne(sorted.narrow(0, 0, rest));
+    sorted.masked_select(&Tensor::cat(&[Tensor::from([true]), is_new], 0))
+}
+
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The elements in ascending order along the last dim, and their former positions as `i64`.
@@ -181,11 +194,16 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn unique(&self) -> Tensor {
-        let find = |x: &Array, dim| SortOptions::new().positions(x, dim, None);
-        let (sorted, _) = pick("unique", &self.flatten(), 0, &find);
-        let Some(rest) = sorted.numel().checked_sub(1) else { return sorted };
-        let is_new = sorted.narrow(0, 1, rest).ne(sorted.narrow(0, 0, rest));
-        sorted.masked_select(&Tensor::cat(&[Tensor::from([true]), is_new], 0))
+        let line = self.flatten();
+        if self.dtype().size() > 2 || self.numel() <= UNIQUE_PIECE {
+            return unique(&line);
+        }
+        // A narrow dtype has few values, so its pieces shrink, and positions for all are not needed.
+        let mut pieces = Vec::new();
+        for piece in line.split(UNIQUE_PIECE, 0) {
+            pieces.push(unique(&piece));
+        }
+        unique(&Tensor::cat(&pieces, 0))
     }
 
     /// The `k` largest elements along the last dim, largest first, and their positions as `i64`.

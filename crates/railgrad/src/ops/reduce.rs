@@ -4,7 +4,7 @@ use super::floats::check_floats;
 use crate::args::{dims_of, lenient_dim_of};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{expand, record};
-use crate::backend::extremes::arg_extreme;
+use crate::backend::extremes::{arg_extreme, flat_arg_extreme};
 use crate::backend::reduce::{Reduction, reduce};
 use crate::backend::statistics::divided_sum;
 use crate::backend::{self, Array, DType, Result, Sizes, copy, ensure};
@@ -134,7 +134,7 @@ pub(super) fn position_of_extreme(
         Some(dim) if x.rank() > 0 => {
             arg_extreme(x.array(), lenient_dim_of(dim, x.dims())?, largest)
         }
-        _ => arg_extreme(x.detach().try_reshape(-1)?.array(), 0, largest),
+        _ => flat_arg_extreme(x.array(), largest),
     };
     Ok(Tensor::from_array(over.shaped(positions?)))
 }

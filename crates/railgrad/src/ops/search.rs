@@ -50,7 +50,7 @@ fn searchsorted(sorted: &Tensor, values: Arg, right: bool) -> Result<Array> {
         }
     };
     let values = copy::into_dtype(values.into_tensor(dtype)?.into_array(), dtype)?;
-    index::searchsorted(&copy::into_dtype(sorted.array().clone(), dtype)?, &values, right)
+    index::searchsorted(sorted.array(), &values, right)
 }
 
 fn one_hot(labels: &Tensor, classes: i64) -> Result<Array> {
@@ -72,14 +72,26 @@ fn one_hot(labels: &Tensor, classes: i64) -> Result<Array> {
 
 fn bincount(labels: &Tensor, minlength: usize) -> Result<Tensor> {
     ensure!(labels.rank() == 1, Shape, "needs a vector, but the shape is {}", labels.shape());
-    let labels = Tensor::from_array(index::widened(labels.array())?);
-    if let Some(label) = index::first_outside(labels.array(), 0..i64::MAX) {
-        return Err(error!(Index, "the label {label} cannot be counted"));
+    // Narrow labels are widened to `i64` so many at a time.
+    const PIECE: usize = 1 << 16;
+    let total = labels.numel();
+    let pieces = (0..total)
+        .step_by(PIECE)
+        .map(|start| index::widened(labels.narrow(0, start, PIECE.min(total - start)).array()));
+    let mut len = minlength;
+    for piece in pieces.clone() {
+        let piece = Tensor::from_array(piece?);
+        if let Some(label) = index::first_outside(piece.array(), 0..i64::MAX) {
+            return Err(error!(Index, "the label {label} cannot be counted"));
+        }
+        len = len.max((piece.max().item::<i64>() + 1).try_into().unwrap_or(usize::MAX));
     }
-    let needed = if labels.numel() == 0 { 0 } else { labels.max().item::<i64>() + 1 };
-    let len = minlength.max(needed.try_into().unwrap_or(usize::MAX));
-    let (zeros, one) = (copy::full(&[len], 0.into(), DType::I64)?, Tensor::from(1));
-    index::scatter(zeros, 0, labels.array(), one.array(), Combine::Add).map(Tensor::from_array)
+    let one = Tensor::from(1);
+    let mut counts = copy::full(&[len], 0.into(), DType::I64)?;
+    for piece in pieces {
+        counts = index::scatter(counts, 0, &piece?, one.array(), Combine::Add)?;
+    }
+    Ok(Tensor::from_array(counts))
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]

@@ -141,3 +141,24 @@ fn mistakes_name_the_op_and_the_cause() {
     let unsigned = x.to_dtype(DType::U32);
     assert!(panic_of(|| unsigned.sort()).starts_with("sort: u32 has no arithmetic"));
 }
+
+#[test]
+fn searches_of_long_lines_find_the_first_extreme_and_the_first_nan() {
+    for dtype in [DType::U8, DType::BF16, DType::F64] {
+        let mut x = Tensor::ones_with([200_001, 3], dtype);
+        x.slice_assign(s![140_000..;60_000, 1..], 9);
+        x.slice_assign(s![70_000, 2], 9);
+        assert_eq!(x.argmax_dim(0, false).to_vec::<i64>(), [0, 140_000, 70_000]);
+        assert_eq!([x.argmax(), x.t().argmax()].map(|at| at.item::<i64>()), [210_002, 340_001]);
+        assert_eq!((&x - 1).t().nonzero().select(0, 2).to_vec::<i64>(), [2, 70_000]);
+        assert_eq!(x.unique().to_vec::<i64>(), [1, 9]);
+        let rising = x.select(1, 1).narrow(0, 0, 140_001);
+        assert_eq!(rising.searchsorted(5).item::<i64>(), 140_000);
+        assert_eq!(x.flatten().to_dtype(DType::U8).bincount(0).to_vec::<i64>()[9], 5);
+        if dtype.is_float() {
+            x.slice_assign(s![150_000..;49_000, 1], f32::NAN);
+            assert_eq!(x.argmin_dim(0, false).to_vec::<i64>(), [0, 150_000, 0]);
+            assert_eq!(x.median_dim(0, false).1.to_vec::<i64>(), [100_000, 150_000, 100_001]);
+        }
+    }
+}

@@ -2,13 +2,13 @@
 
 use crate::array::Array;
 use crate::buffer::Buffer;
-use crate::dtype::DType::{self, Bool, I64};
+use crate::dtype::DType::{self, I64};
 use crate::element::Element;
 use crate::layout::Layout;
 use crate::ops::copy;
 use crate::strided::GRAIN;
-use crate::strided::lines::{build, reserve};
-use crate::threads::{self, Disjoint};
+use crate::strided::lines::{Lines, build, reserve};
+use crate::threads::{Disjoint, try_for_each};
 use crate::{ensure, error, error::Result, with_number};
 
 /// `array` as row-major elements of `dtype`. It is copied only if it is not that already.
@@ -23,28 +23,38 @@ fn elements<T: Element>(packed: &Array) -> &[T] {
 
 /// The row-major number of each element that is not zero, in order.
 pub fn flat_nonzero(array: &Array) -> Result<Array> {
-    let mask = packed(array, Bool)?;
-    let blocks: Vec<&[bool]> = elements(&mask).chunks(GRAIN).collect();
-    let mut starts = vec![0; blocks.len() + 1];
-    threads::for_each_chunk(&mut starts[1..], 4, |first, counts| {
-        for (count, block) in counts.iter_mut().zip(&blocks[first..]) {
-            *count = block.iter().fold(0u16, |sum, &set| sum.wrapping_add(set.into())).into();
+    let lines = Lines::row_major(array);
+    let blocks = array.numel().div_ceil(GRAIN);
+    let span = |block: usize| block * GRAIN..array.numel().min((block + 1) * GRAIN);
+    let mut ends = build(I64, Layout::contiguous(&[blocks])?, 4, &|first, counts: &mut [i64]| {
+        let mut scratch = Vec::new();
+        for (count, block) in counts.iter_mut().zip(first..) {
+            let mask = lines.read_span::<bool>(span(block), &mut scratch)?;
+            *count = mask.iter().fold(0u16, |sum, &set| sum.wrapping_add(set.into())).into();
         }
-    });
+        Ok(())
+    })?;
     const { assert!(GRAIN <= u16::MAX as usize) };
-    (1..starts.len()).for_each(|block| starts[block] += starts[block - 1]);
+    let ends = ends.as_mut_slice::<i64>().expect("a new array");
+    (1..blocks).for_each(|block| ends[block] += ends[block - 1]);
+    let start = |block: usize| ends[..block].last().map_or(0, |&end| end as usize);
 
-    let mut found = copy::full(&[starts[blocks.len()]], 0.into(), I64)?;
+    let mut found = copy::full(&[start(blocks)], 0.into(), I64)?;
     let slots = Disjoint::new(found.as_mut_slice::<i64>().expect("a new array"));
-    threads::for_each(blocks.len(), |block| {
+    try_for_each(blocks, |block| {
         // SAFETY: the starts only grow, so each block has its own range.
-        let (out, mut len) = (unsafe { slots.slice(starts[block]..starts[block + 1]) }, 0);
+        let out = unsafe { slots.slice(start(block)..start(block + 1)) };
+        let mut scratch = Vec::new();
+        let mut len = 0;
         // Writing each candidate and keeping the set ones has no branch to mispredict.
-        for (&set, number) in blocks[block].iter().zip(block * GRAIN..) {
+        for (&set, number) in
+            lines.read_span::<bool>(span(block), &mut scratch)?.iter().zip(span(block))
+        {
             let Some(slot) = out.get_mut(len) else { break };
             (*slot, len) = (number as i64, len + usize::from(set));
         }
-    });
+        Ok(())
+    })?;
     Ok(found)
 }
 
@@ -82,18 +92,33 @@ pub fn repeated(counts: &Array) -> Result<Array> {
 }
 
 /// For each of `values`, where it would go in the ascending last dim of `sorted`: before its equals,
-/// or after them if `right`. Both have one dtype, and `sorted` has one row or one for each of theirs.
+/// or after them if `right`. They are compared in the dtype of `values`, which is not the narrower.
+/// `sorted` has one row, or one for each of theirs.
 pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array> {
     let len = sorted.dims()[sorted.rank() - 1];
     let per_row =
         if sorted.rank() == 1 { values.numel() } else { values.dims()[values.rank() - 1] };
-    let grain = GRAIN / (1 + len.max(1).ilog2() as usize) / 4;
-    with_number!(sorted.dtype(), T => {
-        let (sorted, values) = (packed(sorted, T::DTYPE)?, packed(values, T::DTYPE)?);
-        build(I64, Layout::contiguous(values.dims())?, grain, &|start, out: &mut [i64]| {
+    let probes = 1 + len.max(1).ilog2() as usize;
+    let layout = Layout::contiguous(values.dims())?;
+    // Halves are compared as `f32`, to which an integer would be rounded less.
+    let is_half = values.dtype().is_float() && values.dtype().size() == 2;
+    let sorted =
+        &copy::into_dtype(sorted.clone(), if is_half { values.dtype() } else { sorted.dtype() })?;
+    with_number!(values.dtype(), T => {
+        let values = packed(values, T::DTYPE)?;
+        let values = elements::<T>(&values);
+        // A few searches do not repay a copy of the sequence.
+        let is_few = values.len().saturating_mul(probes) < sorted.numel();
+        let sorted = if is_few { sorted.clone() } else { packed(sorted, T::DTYPE)? };
+        let rows = sorted.as_slice::<T>();
+        let lines = Lines::new(&sorted, sorted.rank() - 1);
+        build(I64, layout, GRAIN / probes / 4, &|start, out: &mut [i64]| {
             for (out, nth) in out.iter_mut().zip(start..) {
-                let row = &elements::<T>(&sorted)[nth / per_row * len..][..len];
-                *out = place_of(elements::<T>(&values)[nth], row, right) as i64;
+                let row = nth / per_row;
+                *out = match rows.map(|rows| &rows[row * len..][..len]) {
+                    Some(row) => place_of(values[nth], len, |at| row[at], right),
+                    None => place_of(values[nth], len, |at| sorted.read(lines.position(row, at)), right),
+                } as i64;
             }
             Ok(())
         })
@@ -102,11 +127,11 @@ pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array
 
 /// A plain bisection. NaNs leave a row unordered, and then its probes decide as PyTorch's do.
 #[inline]
-fn place_of<T: Element>(value: T, row: &[T], right: bool) -> usize {
-    let (mut low, mut high) = (0, row.len());
+fn place_of<T: Element>(value: T, len: usize, row: impl Fn(usize) -> T, right: bool) -> usize {
+    let (mut low, mut high) = (0, len);
     while low < high {
         let middle = low.midpoint(high);
-        let is_before = if right { row[middle] > value } else { row[middle] >= value };
+        let is_before = if right { row(middle) > value } else { row(middle) >= value };
         (low, high) = std::hint::select_unpredictable(is_before, (low, middle), (middle + 1, high));
     }
     low

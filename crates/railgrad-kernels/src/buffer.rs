@@ -9,6 +9,13 @@ use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 use std::sync::atomic::{self, AtomicUsize, Ordering};
 
+/// The allowance of a new buffer is its length over this. More would slow the many tensors that are
+/// sliced and never written.
+const FIRST_ALLOWANCE: usize = 64;
+
+/// A write to a part makes more such writes likely, and allows what it left over this.
+const RENEWED_ALLOWANCE: usize = 2;
+
 /// Reference-counted elements of one dtype. Writing needs the only handle, so there are no locks.
 ///
 /// A small buffer is one allocation, with the elements behind the header.
@@ -19,6 +26,8 @@ struct Header {
     start: NonNull<u8>,
     len: usize,
     dtype: DType,
+    /// The elements that [`compact`](crate::ops::compact) may still copy out.
+    allowance: AtomicUsize,
     /// `None` if the elements follow the header.
     separate: Option<Allocation>,
     /// The layout of the array that the buffer was made for, which so needs no memory of its own.
@@ -77,7 +86,8 @@ impl Buffer {
             });
             let header = header.cast();
             let (handles, home) = (AtomicUsize::new(1), Placed::default());
-            header.write(Header { handles, start, len, dtype, separate, home });
+            let allowance = AtomicUsize::new(len / FIRST_ALLOWANCE);
+            header.write(Header { handles, start, len, dtype, allowance, separate, home });
             memory::count_allocated(bytes);
             Some(Self(header))
         }
@@ -106,6 +116,20 @@ impl Buffer {
     #[inline]
     pub fn is_unique(&self) -> bool {
         self.header().handles.load(Ordering::Acquire) == 1
+    }
+
+    /// Renews the allowance for [`compact`](crate::ops::compact) copies, after a write to so many
+    /// elements. If that is all, the buffer is as new.
+    #[inline]
+    pub fn note_write(&self, written: usize) {
+        let renewed = self.len().saturating_sub(written) / RENEWED_ALLOWANCE;
+        self.header().allowance.store(renewed.max(self.len() / FIRST_ALLOWANCE), Ordering::Relaxed);
+    }
+
+    /// Takes `len` elements from the allowance, unless that has fewer.
+    pub(crate) fn spend_allowance(&self, len: usize) -> bool {
+        let spend = |left: usize| left.checked_sub(len);
+        self.header().allowance.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok()
     }
 
     #[inline]

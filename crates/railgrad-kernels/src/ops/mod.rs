@@ -8,6 +8,7 @@ pub mod append;
 pub mod attention;
 pub mod binary;
 pub mod bytes;
+pub mod compact;
 pub mod conv;
 pub mod copy;
 pub mod extremes;

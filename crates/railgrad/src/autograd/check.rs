@@ -147,6 +147,7 @@ fn weighted_gradients(output: &Tensor, inputs: &[Tensor]) -> Tensor {
     }
     let weighted = output * Generator::new(0).run(|| output.randn_like());
     let tracked: Vec<&Tensor> = inputs.iter().filter(|input| input.requires_grad()).collect();
-    let grads = grad_with(&weighted, &tracked, BackwardOptions::new().create_graph(true));
+    let options = BackwardOptions::new().create_graph(true).allow_unused(true);
+    let grads = grad_with(&weighted, &tracked, options);
     Tensor::cat(&grads.iter().map(Tensor::flatten).collect::<Vec<_>>(), 0)
 }

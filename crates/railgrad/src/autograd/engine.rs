@@ -6,19 +6,24 @@ use super::mode::with_grad_mode;
 use super::saved::freed;
 use super::{Call, Edge, Gradient, Node, accumulate, anomaly};
 use crate::Tensor;
-use crate::backend::Result;
+use crate::backend::{Result, ensure};
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// What a backward pass leaves behind.
+/// The most gradients of small parts of one tensor that wait; see [`Graph::execute`]. More would
+/// hold on to the gradient of each slice of a tensor that is only sliced.
+const MOST_WAITING: usize = 8;
+
+/// What a backward pass accepts, and leaves behind.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 #[non_exhaustive]
 pub struct BackwardOptions {
     retain_graph: Option<bool>,
     create_graph: bool,
+    allow_unused: bool,
 }
 
 impl BackwardOptions {
@@ -37,6 +42,21 @@ impl BackwardOptions {
     pub fn create_graph(self, create: bool) -> Self {
         Self { create_graph: create, ..self }
     }
+
+    /// Makes [`grad_with`](super::grad_with) give zeros for an input that the output was not
+    /// computed from. By default that is refused, since it mostly is a view that was taken afterwards.
+    ///
+    /// ```
+    /// # use railgrad::{Tensor, autograd::{self, BackwardOptions}};
+    /// let [used, unused] = [1.0, 2.0].map(|x| Tensor::from([x]).with_requires_grad());
+    /// let options = BackwardOptions::new().allow_unused(true);
+    /// let grads = autograd::grad_with(&used.square(), &[&used, &unused], options);
+    /// assert_eq!([grads[0].value(), grads[1].value()], [2.0, 0.0]);
+    /// ```
+    #[doc(alias("materialize_grads"))]
+    pub fn allow_unused(self, allow: bool) -> Self {
+        Self { allow_unused: allow, ..self }
+    }
 }
 
 /// Sends each seed back from its edge. With `wanted` it gives the gradients of those edges, and
@@ -48,11 +68,14 @@ pub(super) fn run(
 ) -> Result<Vec<Option<Tensor>>> {
     let mut graph = Graph::default();
     let roots: Vec<usize> = seeds.iter().map(|(edge, _)| graph.task_of(&edge.node)).collect();
-    graph.explore();
+    graph.explore(wanted.and_then(|edges| edges.iter().map(|edge| edge.node.stamp).min()));
     let order = graph.order();
     let targets: Vec<_> =
         wanted.unwrap_or_default().iter().map(|edge| graph.find(&edge.node)).collect();
-    if wanted.is_some() {
+    if let Some(wanted) = wanted {
+        if !options.allow_unused {
+            graph.check_used(seeds.iter().map(|(edge, _)| *edge), wanted)?;
+        }
         graph.prune(&order, targets.iter().flatten().copied());
     }
     // Failing now leaves every gradient as it was.
@@ -95,7 +118,7 @@ struct Graph<'a> {
     tasks: Vec<Task<'a>>,
     /// The task of each input of each task; `None` where no gradient is needed.
     inputs: Vec<Option<usize>>,
-    known: HashMap<usize, usize, BuildHasherDefault<AddressHasher>>,
+    known: Table<usize>,
     slots: usize,
 }
 
@@ -129,13 +152,15 @@ impl<'a> Graph<'a> {
         self.tasks[task].first_slot + edge.output
     }
 
-    /// Adds every node behind those that are known.
-    fn explore(&mut self) {
+    /// Adds every node behind those that are known, but none with a stamp before the `earliest`.
+    fn explore(&mut self, earliest: Option<u64>) {
+        let earliest = earliest.unwrap_or(0);
         let mut next = 0;
         while let Some(&Task { node, .. }) = self.tasks.get(next) {
             let first = self.inputs.len();
             for input in &node.inputs {
-                let task = input.as_ref().map(|Edge { node, .. }| {
+                let input = input.as_ref().filter(|edge| edge.node.stamp >= earliest);
+                let task = input.map(|Edge { node, .. }| {
                     // A node that only this edge holds cannot be met, or asked for, again.
                     let task = if Arc::strong_count(node) == 1 {
                         self.add(node)
@@ -150,6 +175,27 @@ impl<'a> Graph<'a> {
             self.tasks[next].inputs = first..self.inputs.len();
             next += 1;
         }
+    }
+
+    /// Refuses any of `wanted` that is neither among the `roots` nor an input of a task. Finding
+    /// its node is not enough, since that may have other outputs.
+    fn check_used(&self, roots: impl Iterator<Item = &'a Edge>, wanted: &[&Edge]) -> Result<()> {
+        let slot_of = |edge: &Edge| Some(self.slot(self.find(&edge.node)?, edge));
+        let edges = self.tasks.iter().flat_map(|task| &task.node.inputs).zip(&self.inputs);
+        let inputs = edges.filter_map(|(edge, &task)| Some(self.slot(task?, edge.as_ref()?)));
+        let mut is_used = vec![false; self.slots];
+        roots.filter_map(slot_of).chain(inputs).for_each(|slot| is_used[slot] = true);
+        for (nth, edge) in wanted.iter().enumerate() {
+            ensure!(
+                slot_of(edge).is_some_and(|slot| is_used[slot]),
+                Autograd,
+                "the output was not computed from input {nth}, which is {}. Pass the very tensor \
+                 that was used, not a view or a cast of it; or, for zeros, give `grad_with` \
+                 `BackwardOptions::new().allow_unused(true)`",
+                edge.node
+            );
+        }
+        Ok(())
     }
 
     /// The tasks, each after all its users. An op's last inputs come first, which are its weights:
@@ -183,6 +229,8 @@ impl<'a> Graph<'a> {
         }
     }
 
+    /// The gradient of a small part waits while its tensor has no other. A buffer that is written
+    /// step by step gets a whole one from the next write, and needs no zeros of its size at each step.
     fn execute(
         &self,
         order: &[usize],
@@ -192,9 +240,17 @@ impl<'a> Graph<'a> {
     ) -> Result<()> {
         let is_checked = anomaly::is_on();
         let (mut arrived, mut needs) = (Vec::new(), Vec::new());
+        let mut waiting = Table::<Vec<Gradient>>::default();
         for task in order.iter().map(|&task| &self.tasks[task]) {
             let (node, inputs) = (task.node, &self.inputs[task.inputs.clone()]);
             let slots = &mut grads[task.first_slot..][..node.outputs.len()];
+            if !waiting.is_empty() {
+                for (output, total) in slots.iter_mut().enumerate() {
+                    for part in waiting.remove(&(task.first_slot + output)).unwrap_or_default() {
+                        accumulate(total, part, &node.outputs[output])?;
+                    }
+                }
+            }
             if let Some(hooks) = node.hooks.get() {
                 hooks.run(node, slots, accumulates)?;
             }
@@ -210,14 +266,20 @@ impl<'a> Graph<'a> {
             }
             needs.clear();
             needs.extend(inputs.iter().map(Option::is_some));
-            let send = &mut |input: usize, gradient: Gradient| match (
-                inputs[input],
-                &node.inputs[input],
-            ) {
-                (Some(task), Some(edge)) => {
-                    accumulate(&mut grads[self.slot(task, edge)], gradient, edge.signature())
+            let send = &mut |input: usize, gradient: Gradient| {
+                let (Some(task), Some(edge)) = (inputs[input], &node.inputs[input]) else {
+                    return Ok(());
+                };
+                let slot = self.slot(task, edge);
+                if gradient.is_small_part(edge.signature())
+                    && grads[slot].is_none()
+                    && let parts = waiting.entry(slot).or_default()
+                    && parts.len() < MOST_WAITING
+                {
+                    parts.push(gradient);
+                    return Ok(());
                 }
-                _ => Ok(()),
+                accumulate(&mut grads[slot], gradient, edge.signature())
             };
             crate::trace::backward_span!(node, &arrived);
             let call = Call { node, grads: &mut arrived, needs: &needs, retain, send };
@@ -227,7 +289,9 @@ impl<'a> Graph<'a> {
     }
 }
 
-/// Addresses come from the allocator, not from outside, so one multiplication mixes them enough.
+type Table<T> = HashMap<usize, T, BuildHasherDefault<AddressHasher>>;
+
+/// Addresses and slots do not come from outside, so one multiplication mixes them enough.
 #[derive(Default)]
 struct AddressHasher(u64);
 

@@ -11,6 +11,9 @@ use crate::backend::reduce::{self, Reduction};
 use crate::backend::{Array, DType, Input, Layout, Result, Sizes, copy, ensure, shape, ternary};
 use crate::failure::Outcome;
 
+/// The elements outside a part that cost as much to zero as it costs to set that part aside.
+const WORTH_SPARING: usize = 1024;
+
 /// What a backward rule gives for an input.
 pub(crate) enum Gradient {
     /// The gradient of every element. It may be broadcast, and of another dtype.
@@ -32,6 +35,14 @@ impl Gradient {
             true => Self::Product([a.into_array(), b.into_array()]),
             false => Self::Whole(multiply(a, b)),
         }
+    }
+
+    /// Whether it is that of a part, and zeros for the rest of the `whole` would be most of its cost.
+    #[inline]
+    pub fn is_small_part(&self, whole: &Signature) -> bool {
+        let Self::Part(grad, _) = self else { return false };
+        let rest = whole.dims.iter().product::<usize>().saturating_sub(grad.numel());
+        rest >= grad.numel().max(WORTH_SPARING)
     }
 }
 

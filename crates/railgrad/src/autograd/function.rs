@@ -1,14 +1,18 @@
 //! Ops whose derivative the user writes.
 
 use super::anomaly::Watch;
-use super::replay::intercept;
-use super::saved::{Saved, Store};
+use super::saved::{Saved, Store, prepare_to_keep};
 use super::unnest::Unnested;
+use super::unrecorded::unrecorded;
 use super::{Backward, Call, Edge, Node, Signature, edges, is_grad_enabled, no_grad};
 use crate::Tensor;
 use crate::args::arg;
 use crate::backend::{Result, copy, ensure, shape};
 use std::sync::Arc;
+
+const SAVED_INTERMEDIATE: &str = "has no second derivative, since it saved a tensor that is \
+    neither an input nor an output. Compute that in `backward` from saved inputs; or, if its \
+    derivative is zero, keep it with `save_constant`";
 
 /// An op with a derivative of its own. Settings go in the implementing type's fields.
 ///
@@ -63,16 +67,34 @@ pub struct Context {
     saved: Vec<Tensor>,
     /// Where each saved tensor lay, which tells apart inputs that share their memory.
     addresses: Vec<usize>,
+    /// Whether each was saved as a constant.
+    constants: Vec<bool>,
     needs: Vec<bool>,
 }
 
 impl Context {
-    /// Keeps `tensor` for the backward pass, without copying it.
+    fn new(saved: Vec<Tensor>, needs: Vec<bool>) -> Self {
+        Self { saved, addresses: Vec::new(), constants: Vec::new(), needs }
+    }
+
+    /// Keeps `tensor` for the backward pass.
     ///
-    /// Second derivatives flow through a saved input or output. Anything else counts as a constant.
+    /// Second derivatives flow through a saved input or output. One that meets any other saved float
+    /// is refused, since how that follows from the inputs was not recorded.
     pub fn save(&mut self, tensor: &Tensor) {
+        self.keep(tensor, false);
+    }
+
+    /// As [`save`](Self::save), for an intermediate result whose derivative is zero, such as a mask
+    /// or noise. Second derivatives may meet it.
+    pub fn save_constant(&mut self, tensor: &Tensor) {
+        self.keep(tensor, true);
+    }
+
+    fn keep(&mut self, tensor: &Tensor, is_constant: bool) {
         self.saved.push(tensor.detach());
         self.addresses.push(address(tensor));
+        self.constants.push(is_constant);
     }
 
     /// The saved tensors, in the order in which they were saved.
@@ -92,9 +114,13 @@ impl Context {
         self.needs[input]
     }
 
-    /// The saved tensors, each with its place among the inputs and outputs.
-    fn into_saved(self, inputs: &[Tensor], outputs: &[Tensor]) -> Vec<Saved> {
-        let place = |(tensor, from): (Tensor, usize)| {
+    /// The saved tensors, each with its place among the inputs and outputs, and whether it is an
+    /// intermediate result: a float that is neither of those, nor a constant.
+    fn into_saved(self, inputs: &[Tensor], outputs: &[Tensor]) -> (Vec<Saved>, Vec<bool>) {
+        let place = |((tensor, from), is_constant): ((Tensor, usize), bool)| {
+            if is_constant || !tensor.dtype().is_float() {
+                return (Saved::Value(tensor.into_array()), false);
+            }
             let is_same = |other: &Tensor| {
                 (other.as_ptr(), other.dtype(), other.dims(), other.strides())
                     == (tensor.as_ptr(), tensor.dtype(), tensor.dims(), tensor.strides())
@@ -104,14 +130,12 @@ impl Context {
                 input.or_else(|| inputs.iter().position(is_same)),
                 outputs.iter().position(is_same),
             ) {
-                (Some(input), _) => Saved::Input(input, tensor.into_array()),
-                (_, Some(output)) if tensor.dtype().is_float() => {
-                    Saved::Output(output, tensor.into_array())
-                }
-                _ => Saved::Value(tensor.into_array()),
+                (Some(input), _) => (Saved::Input(input, tensor.into_array()), false),
+                (_, Some(output)) => (Saved::Output(output, tensor.into_array()), false),
+                _ => (Saved::Value(tensor.into_array()), true),
             }
         };
-        self.saved.into_iter().zip(self.addresses).map(place).collect()
+        self.saved.into_iter().zip(self.addresses).zip(self.constants).map(place).unzip()
     }
 }
 
@@ -124,7 +148,7 @@ fn apply(name: &'static str, function: Box<dyn Function>, inputs: &[&Tensor]) ->
     let watch = Watch::begin(&inputs.iter().copied().map(arg).collect::<Vec<_>>());
     let edges = edges(inputs.iter().copied().map(Some));
     let needs = inputs.iter().map(|input| input.requires_grad() && is_grad_enabled()).collect();
-    let mut context = Context { saved: Vec::new(), addresses: Vec::new(), needs };
+    let mut context = Context::new(Vec::new(), needs);
     let inputs: Vec<Tensor> = inputs.iter().map(|input| input.detach()).collect();
     let mut outputs = no_grad(|| function.forward(&mut context, &inputs));
 
@@ -134,10 +158,11 @@ fn apply(name: &'static str, function: Box<dyn Function>, inputs: &[&Tensor]) ->
         output.set_edge(None);
     }
     let (Some(edges), Some(origin)) = (edges, origin) else { return outputs };
-    let mut saved = context.into_saved(&inputs, &outputs);
-    intercept(&mut saved);
+    let (mut saved, intermediates) = context.into_saved(&inputs, &outputs);
+    prepare_to_keep(&mut saved);
     let signatures = outputs.iter().map(|output| Signature::of(output.array())).collect();
-    let applied = Applied { function: Unnested::new(function), saved: Store::new(saved) };
+    let applied =
+        Applied { function: Unnested::new(function), saved: Store::new(saved), intermediates };
     let node: Arc<Node> = Arc::new(Node::new(name, origin, edges, signatures, applied));
     for (output, tensor) in outputs.iter_mut().enumerate() {
         tensor.set_edge(tensor.dtype().is_float().then(|| Edge { node: node.clone(), output }));
@@ -149,13 +174,20 @@ fn apply(name: &'static str, function: Box<dyn Function>, inputs: &[&Tensor]) ->
 struct Applied {
     function: Unnested<Box<dyn Function>>,
     saved: Store<Vec<Saved>>,
+    /// Whether each saved tensor is an intermediate result.
+    intermediates: Vec<bool>,
 }
 
 impl Backward for Applied {
     fn run(&self, call: Call) -> Result<()> {
         let node = call.node;
-        let saved = self.saved.take(&call)?.into_iter().map(|saved| saved.restore(node)).collect();
-        let context = Context { saved, addresses: Vec::new(), needs: call.needs.to_vec() };
+        let restore = |(saved, &is_intermediate): (Saved, &bool)| {
+            let tensor = saved.restore(node);
+            let is_refused = is_intermediate && is_grad_enabled();
+            if is_refused { unrecorded(tensor, node, SAVED_INTERMEDIATE) } else { tensor }
+        };
+        let saved = self.saved.take(&call)?.into_iter().zip(&self.intermediates).map(restore);
+        let context = Context::new(saved.collect(), call.needs.to_vec());
         let or_zeros = |(grad, of): (&mut Option<Tensor>, &Signature)| match grad.take() {
             Some(grad) => Ok(grad),
             None => copy::full(&of.dims, 0.into(), of.dtype).map(Tensor::from_array),

@@ -22,7 +22,7 @@ pub fn jacobian(function: impl FnOnce(&Tensor) -> Tensor, input: &Tensor) -> Ten
 }
 
 /// As [`jacobian`]. With `create_graph`, the result can be differentiated by `input` and by what
-/// `function` captures. `retain_graph` makes no difference.
+/// `function` captures. `retain_graph` and `allow_unused` make no difference.
 #[track_caller]
 pub fn jacobian_with(
     function: impl FnOnce(&Tensor) -> Tensor,
@@ -82,7 +82,8 @@ pub(super) fn derivatives(output: &Tensor, input: &Tensor, options: BackwardOpti
     if !output.requires_grad() || output.numel() == 0 {
         return Tensor::zeros_with(dims, input.dtype());
     }
-    let row = |element: &Tensor| grad_with(element, &[input], options.retain_graph(true)).remove(0);
+    let options = options.retain_graph(true).allow_unused(true);
+    let row = |element: &Tensor| grad_with(element, &[input], options).remove(0);
     let rows: Vec<Tensor> = output.flatten().unbind(0).iter().map(row).collect();
     Tensor::stack(&rows, 0).reshape(dims)
 }

@@ -1,11 +1,15 @@
 //! Seeing, changing and keeping the gradient of a tensor as it goes by.
 
 use super::unnest::Unnested;
+use super::unrecorded::unrecorded;
 use super::{Edge, Node, Signature, accumulate, is_grad_enabled, lock};
 use crate::Tensor;
 use crate::backend::{Result, ensure};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+const RETAINED: &str =
+    "kept its gradient by `retain_grad`, which cannot be differentiated; get it from `grad_with`";
 
 type Callback = Box<dyn Fn(&Tensor) -> Option<Tensor> + Send + Sync>;
 type Hook = Unnested<Callback>;
@@ -17,7 +21,7 @@ pub(crate) struct Hooks(Box<[Mutex<Listeners>]>);
 pub(super) struct Listeners {
     hooks: Vec<Arc<Hook>>,
     retains: bool,
-    /// Untracked: a tracked gradient would hold the node that holds it.
+    /// Without its own graph, which would hold the node that holds it.
     pub retained: Option<Tensor>,
 }
 
@@ -42,7 +46,11 @@ impl Hooks {
             }
             let mut listeners = lock(listeners);
             if listeners.retains && accumulates {
-                accumulate(&mut listeners.retained, grad.detach().into(), signature)?;
+                let kept = match grad.requires_grad() {
+                    true => unrecorded(grad.clone(), node, RETAINED),
+                    false => grad.clone(),
+                };
+                accumulate(&mut listeners.retained, kept.into(), signature)?;
             }
         }
         Ok(())
@@ -118,8 +126,8 @@ impl Tensor {
     }
 
     /// Makes [`backward`](Self::backward) accumulate this tensor's [`grad`](Self::grad), as it does
-    /// a leaf's. That is what the hooks leave, and is untracked even with `create_graph`;
-    /// [`grad_with`](super::grad_with) gives a tracked one.
+    /// a leaf's. That is what the hooks leave. Differentiating it is refused; for a gradient that can
+    /// be, use [`grad_with`](super::grad_with).
     ///
     /// # Panics
     /// If the tensor is untracked.
@@ -133,7 +141,7 @@ impl Tensor {
 
     #[track_caller]
     fn tracked_edge(&self, op: &str) -> &Edge {
-        let Some(edge) = self.edge() else {
+        let Some(edge) = self.graph_edge() else {
             panic!("{op}: the tensor is not tracked, so it gets no gradient")
         };
         edge

@@ -29,6 +29,7 @@ mod saved;
 mod snapshots;
 mod tracking;
 mod unnest;
+mod unrecorded;
 
 // These two are written in ops. All the others lie below `ops`, and never call it.
 mod check;

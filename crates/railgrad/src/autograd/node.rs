@@ -2,13 +2,13 @@
 
 use super::Gradient;
 use super::hooks::Hooks;
-use super::unnest::drop_unnested;
 use crate::Tensor;
 use crate::backend::{Array, DType, Result, Sizes};
 use smallvec::{SmallVec, smallvec};
+use std::cell::Cell;
 use std::fmt;
 use std::panic::Location;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 /// The user's line that called an op.
 pub(crate) type Origin = &'static Location<'static>;
@@ -30,9 +30,25 @@ impl Edge {
     /// A new leaf for values like `array`. It does not hold them, so an optimizer finds them unique.
     #[track_caller]
     pub fn leaf(array: &Array) -> Self {
-        let outputs = smallvec![Signature::of(array)];
-        let node = Node::new("leaf", Location::caller(), Inputs::new(), outputs, Leaf::default());
-        Self { node: Arc::new(node), output: 0 }
+        let origin = Location::caller();
+        let outputs = || smallvec![Signature::of(array)];
+        let node = Arc::new_cyclic(|leaf: &Weak<Node<Leaf>>| {
+            let sink = Node::new("leaf", origin, Inputs::new(), outputs(), Sink(leaf.clone()));
+            let inputs = smallvec![Some(Self { node: Arc::new(sink), output: 0 })];
+            let mut leaf = Node::new("leaf", origin, inputs, outputs(), Leaf::default());
+            leaf.stamp = OFF_GRAPH;
+            leaf
+        });
+        Self { node, output: 0 }
+    }
+
+    /// What stands for this edge on a graph: itself, or the [`Sink`] of a leaf.
+    #[inline]
+    pub fn on_graph(&self) -> &Self {
+        match self.node.stamp {
+            OFF_GRAPH => self.node.inputs[0].as_ref().expect("a leaf has a sink"),
+            _ => self,
+        }
     }
 
     pub fn signature(&self) -> &Signature {
@@ -70,6 +86,9 @@ pub(crate) type Inputs = SmallVec<[Option<Edge>; INLINE_INPUTS]>;
 pub(crate) struct Node<B: ?Sized = dyn Backward> {
     pub name: &'static str,
     pub origin: Origin,
+    /// A Lamport timestamp: above those of its inputs, and of all that its thread recorded before.
+    /// So no node with a lower one leads to this.
+    pub stamp: u64,
     pub inputs: Inputs,
     pub outputs: Outputs,
     pub hooks: OnceLock<Arc<Hooks>>,
@@ -77,6 +96,14 @@ pub(crate) struct Node<B: ?Sized = dyn Backward> {
 }
 
 type Outputs = SmallVec<[Signature; 1]>;
+
+/// The stamp of a [`Leaf`], which no other node holds.
+const OFF_GRAPH: u64 = 0;
+
+thread_local! {
+    /// The last stamp that this thread gave out.
+    static CLOCK: Cell<u64> = const { Cell::new(OFF_GRAPH) };
+}
 
 impl<B> Node<B> {
     #[inline]
@@ -87,7 +114,11 @@ impl<B> Node<B> {
         outputs: Outputs,
         backward: B,
     ) -> Self {
-        Self { name, origin, inputs, outputs, hooks: OnceLock::new(), backward }
+        let stamps = inputs.iter().flatten().map(|edge| edge.node.stamp);
+        debug_assert!(stamps.clone().all(|stamp| stamp != OFF_GRAPH));
+        let stamp = stamps.fold(CLOCK.get(), u64::max) + 1;
+        CLOCK.set(stamp);
+        Self { name, origin, stamp, inputs, outputs, hooks: OnceLock::new(), backward }
     }
 }
 
@@ -147,7 +178,7 @@ pub(crate) struct Call<'a> {
     pub send: &'a mut dyn FnMut(usize, Gradient) -> Result<()>,
 }
 
-/// The gradient that has accumulated on a leaf.
+/// The gradient that has accumulated on a leaf. Only tensors hold it, and graphs its [`Sink`].
 #[derive(Default)]
 pub(crate) struct Leaf(Mutex<Option<Tensor>>);
 
@@ -157,22 +188,26 @@ impl Leaf {
     }
 }
 
-/// A recorded gradient holds a graph, whose leaves may hold others.
-impl Drop for Leaf {
-    fn drop(&mut self) {
-        if let Some(grad) = self.grad().take_if(|grad| grad.requires_grad()) {
-            drop_unnested(Box::new(grad));
-        }
-    }
-}
-
 impl Backward for Leaf {
-    fn run(&self, call: Call) -> Result<()> {
-        let grad = call.grads[0].take().expect("a leaf has one output");
-        super::accumulate(&mut self.grad(), Gradient::Whole(grad), &call.node.outputs[0])
+    fn run(&self, _: Call) -> Result<()> {
+        unreachable!("a pass ends at the sink")
     }
 
     fn as_leaf(&self) -> Option<&Leaf> {
         Some(self)
+    }
+}
+
+/// Where a graph ends, and hands a gradient to a leaf. It does not keep the leaf alive: a recorded
+/// gradient holds its graph, so the two would never be freed.
+struct Sink(Weak<Node<Leaf>>);
+
+impl Backward for Sink {
+    fn run(&self, call: Call) -> Result<()> {
+        let mut grad = call.grads[0].take().expect("a leaf has one output");
+        let Some(leaf) = self.0.upgrade() else { return Ok(()) };
+        // A seed can come through unchanged, and may be this very leaf.
+        grad.set_edge(grad.graph_edge().cloned());
+        super::accumulate(&mut leaf.backward.grad(), Gradient::Whole(grad), &call.node.outputs[0])
     }
 }

@@ -7,8 +7,7 @@
 
 use super::anomaly::Watch;
 use super::node::INLINE_INPUTS;
-use super::replay::intercept;
-use super::saved::{Saved, Store};
+use super::saved::{Saved, Store, prepare_to_keep};
 use super::{Backward, Call, Edge, Gradient, Inputs, Node, Origin, Signature, is_grad_enabled};
 use crate::Tensor;
 use crate::args::{Arg, arg};
@@ -52,7 +51,7 @@ impl Saved {
 pub(crate) fn edges<'a>(
     inputs: impl Iterator<Item = Option<&'a Tensor>> + Clone,
 ) -> Option<Inputs> {
-    let edges = inputs.map(|input| input.and_then(Tensor::edge));
+    let edges = inputs.map(|input| input.and_then(Tensor::graph_edge));
     (edges.clone().any(|edge| edge.is_some()) && is_grad_enabled())
         .then(|| edges.map(|edge| edge.cloned()).collect())
 }
@@ -63,7 +62,7 @@ fn edges_of<const N: usize>(inputs: &[Arg; N]) -> Option<Inputs> {
     if N > INLINE_INPUTS {
         return edges(inputs.iter().map(Arg::tensor));
     }
-    let edge = |input: usize| inputs.get(input)?.tensor()?.edge();
+    let edge = |input: usize| inputs.get(input)?.tensor()?.graph_edge();
     if !((0..N).any(|input| edge(input).is_some()) && is_grad_enabled()) {
         return None;
     }
@@ -192,7 +191,7 @@ fn complete(saved: &mut [Saved], output: &Array) {
     for saved in saved.iter_mut().filter(|saved| matches!(saved, Saved::Pending)) {
         *saved = Saved::Output(0, output.clone());
     }
-    intercept(saved);
+    prepare_to_keep(saved);
 }
 
 #[inline]
@@ -214,7 +213,7 @@ fn attach(
 pub(super) fn stand_in(name: &'static str, x: &Tensor) -> Tensor {
     let rule = |grad: Tensor, []: [Tensor; 0], call: Call| (call.send)(0, grad.into());
     let op = Op { saved: Store::new([]), rule };
-    attach(name, Location::caller(), smallvec![x.edge().cloned()], x.array().clone(), op)
+    attach(name, Location::caller(), smallvec![x.graph_edge().cloned()], x.array().clone(), op)
 }
 
 /// Records an op of one input. `rule` maps the output's gradient and the saved tensors to the input's.

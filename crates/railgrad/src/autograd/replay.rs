@@ -4,7 +4,7 @@
 //! runs the function again, and collects what its ops save this time. So the backward pass is that
 //! of a plain run, node for node, whatever the function captures and however it is differentiated.
 
-use super::saved::Saved;
+use super::saved::{Saved, prepare_to_keep};
 use super::snapshots::Snapshots;
 use super::unnest::Unnested;
 use super::{Origin, Signature, enable_grad, is_grad_enabled, lock, stand_in};
@@ -66,7 +66,7 @@ pub fn checkpoint<R>(
     }
     // An enclosing checkpoint drops these in turn.
     let mut saved: Vec<_> = inputs.iter().map(|x| Saved::Value(x.array().clone())).collect();
-    intercept(&mut saved);
+    prepare_to_keep(&mut saved);
     let function = Arc::new(function);
     let again = function.clone();
     let frame = Frame {

@@ -1,8 +1,9 @@
 //! The tensors that a node keeps for its backward rule, and how they return to the graph.
 
-use super::replay::Ticket;
+use super::replay::{Ticket, intercept};
 use super::{Call, Edge, Node, is_grad_enabled, lock};
 use crate::Tensor;
+use crate::backend::compact::compact;
 use crate::backend::{Array, DType, Error, Result, Scalar, copy, error};
 use crate::failure::Outcome;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -53,6 +54,17 @@ impl Saved {
     }
 }
 
+/// Lets go of what `saved` need not hold: the rest of a small view's buffer, and all that an
+/// enclosing checkpoint can compute again.
+pub(super) fn prepare_to_keep(saved: &mut [Saved]) {
+    for saved in &mut *saved {
+        if let Saved::Input(_, array) | Saved::Output(_, array) | Saved::Value(array) = saved {
+            compact(array);
+        }
+    }
+    intercept(saved);
+}
+
 /// A node's list of saved tensors, until a backward pass frees it.
 pub(super) struct Store<S> {
     saved: Mutex<Option<S>>,
@@ -89,7 +101,9 @@ impl<S: AsRef<[Saved]> + Clone> Store<S> {
 pub(super) fn freed(node: &Node) -> Error {
     error!(
         Autograd,
-        "an earlier backward pass freed the tensors that {node} saved; to go through a graph a \
-         second time, give the first pass `BackwardOptions::new().retain_graph(true)`"
+        "an earlier backward pass freed the tensors that {node} saved. If a tensor was carried \
+         over from the last step, such as a hidden state or a running loss, `detach` it; to go \
+         through a graph twice on purpose, give the first pass \
+         `BackwardOptions::new().retain_graph(true)`"
     )
 }

@@ -17,6 +17,12 @@ impl Tensor {
         !self.requires_grad() || self.leaf().is_some()
     }
 
+    /// The edge that a graph holds for this tensor, if it is tracked.
+    #[inline]
+    pub(crate) fn graph_edge(&self) -> Option<&Edge> {
+        self.edge().map(Edge::on_graph)
+    }
+
     pub(crate) fn leaf(&self) -> Option<&Leaf> {
         self.edge()?.node.backward.as_leaf()
     }
@@ -90,8 +96,7 @@ impl Tensor {
 
     /// As [`backward`](Self::backward), with options.
     ///
-    /// With `create_graph`, a leaf's gradient holds the graph, which holds the leaf, until
-    /// [`zero_grad`](Self::zero_grad). [`grad_with`] needs no such care.
+    /// With `create_graph`, a leaf's gradient is tracked, and holds its graph for as long as it lives.
     #[track_caller]
     pub fn backward_with(&self, seed: Option<Tensor>, options: BackwardOptions) {
         seeded(self, seed)
@@ -101,7 +106,7 @@ impl Tensor {
 }
 
 fn seeded(output: &Tensor, seed: Option<Tensor>) -> Result<(&Edge, Tensor)> {
-    let edge = output.edge().ok_or_else(|| {
+    let edge = output.graph_edge().ok_or_else(|| {
         error!(Autograd, "the tensor is not tracked: no input required a gradient, or it was made under `no_grad`")
     })?;
     let seed = seed.unwrap_or_else(|| output.ones_like());
@@ -116,10 +121,11 @@ fn seeded(output: &Tensor, seed: Option<Tensor>) -> Result<(&Edge, Tensor)> {
 }
 
 /// The gradients of the sum of `output` with respect to `inputs`, which need not be leaves.
-/// Nothing accumulates anywhere. An input that `output` does not depend on gets zeros.
+/// Nothing accumulates anywhere, and what was recorded before the earliest input costs nothing.
 ///
 /// # Panics
-/// If `output` or an input is untracked, or an earlier pass freed the graph.
+/// If `output` or an input is untracked, or an earlier pass freed the graph. Also if `output` was not
+/// computed from an input, unless [`allow_unused`](BackwardOptions::allow_unused) asks for zeros.
 #[track_caller]
 pub fn grad(output: &Tensor, inputs: &[&Tensor]) -> Vec<Tensor> {
     grad_with(output, inputs, BackwardOptions::new())
@@ -135,10 +141,9 @@ pub fn grad(output: &Tensor, inputs: &[&Tensor]) -> Vec<Tensor> {
 /// ```
 #[track_caller]
 pub fn grad_with(output: &Tensor, inputs: &[&Tensor], options: BackwardOptions) -> Vec<Tensor> {
-    let edges = inputs
-        .iter()
-        .enumerate()
-        .map(|(i, input)| input.edge().ok_or_else(|| error!(Autograd, "input {i} is not tracked")));
+    let edges = inputs.iter().enumerate().map(|(i, input)| {
+        input.graph_edge().ok_or_else(|| error!(Autograd, "input {i} is not tracked"))
+    });
     let edges = edges.collect::<Result<Vec<_>>>().or_panic_in("grad");
     let grads =
         seeded(output, None).and_then(|seed| engine::run(vec![seed], Some(&edges), options));

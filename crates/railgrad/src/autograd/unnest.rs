@@ -35,7 +35,7 @@ impl<T> Drop for Unnested<T> {
 }
 
 /// Drops `value`; but if this is part of dropping another, only once that is done.
-pub(super) fn drop_unnested(value: Box<dyn Any>) {
+fn drop_unnested(value: Box<dyn Any>) {
     struct Close<'a>(&'a RefCell<Option<Vec<Box<dyn Any>>>>);
     impl Drop for Close<'_> {
         fn drop(&mut self) {

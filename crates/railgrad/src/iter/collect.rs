@@ -172,7 +172,7 @@ struct Collected {
 impl Collected {
     fn push(&mut self, piece: &Tensor) -> Result<()> {
         if piece.requires_grad() && is_grad_enabled() {
-            self.inputs.push(piece.edge().cloned());
+            self.inputs.push(piece.graph_edge().cloned());
             self.spans.push((self.elements.count(), piece.dims().into()));
         }
         self.elements.push(piece.array())

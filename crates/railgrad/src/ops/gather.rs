@@ -36,6 +36,7 @@ pub(super) fn put(
     let recording = Recording::begin(&[arg(&target), source.borrow()], [Save::Value(index)]);
     let source = source.into_tensor(number_dtype(target.dtype(), combine))?;
     let output = index::scatter(target.into_array(), dim, index, source.array(), combine)?;
+    output.buffer().note_write(index.numel());
     Ok(recording.finish(name, output, move |grad, [index], needs| {
         let taken = needs[1].then(|| take(name, &grad, dim, index.array()).or_panic_in(name));
         let left = needs[0].then(|| match combine {

@@ -123,6 +123,7 @@ fn overwrite(target: Tensor, slice: Slice, value: Arg) -> Result<Tensor> {
     }
     let region = slice.region(array.layout());
     let output = copy::assign(array, &region, value.into_input())?;
+    output.buffer().note_write(region.numel());
     Ok(recording.finish(NAME, output, move |grad, [], needs| {
         let written = || copied(NAME, &part(NAME, &grad, |whole| slice.region(whole)));
         let written = needs[1].then(|| written().or_panic_in(NAME));

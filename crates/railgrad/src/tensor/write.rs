@@ -65,6 +65,7 @@ impl Tensor {
     fn exclusive(&mut self) -> Result<&mut Array> {
         self.check_raw_write()?;
         copy::make_exclusive(self.array_mut())?;
+        self.array.buffer().note_write(self.numel());
         Ok(self.array_mut())
     }
 
@@ -121,6 +122,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn replace_with(&mut self, op: impl FnOnce(Tensor) -> Result<Tensor>) -> Result<()> {
         let result = op(self.lend())?;
+        result.array.buffer().note_write(result.numel());
         self.take_back(result);
         Ok(())
     }

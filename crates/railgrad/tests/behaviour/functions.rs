@@ -80,6 +80,40 @@ fn only_float_outputs_of_tracked_inputs_are_tracked() {
 }
 
 #[test]
+fn a_second_derivative_through_an_intermediate_result_is_refused_unless_that_is_a_constant() {
+    /// `x * |x|`, which saves its input and either `|x|` or the sign.
+    struct SignedSquare {
+        saves_sign: bool,
+    }
+    impl Function for SignedSquare {
+        fn forward(&self, context: &mut Context, inputs: &[Tensor]) -> Vec<Tensor> {
+            let x = &inputs[0];
+            context.save(x);
+            if self.saves_sign {
+                context.save_constant(&x.sign())
+            } else {
+                context.save(&x.abs())
+            }
+            vec![x * x.abs()]
+        }
+
+        fn backward(&self, context: &Context, grads: &[Tensor]) -> Vec<Option<Tensor>> {
+            let [x, other] = context.saved() else { panic!("two were saved") };
+            let size = if self.saves_sign { x * other } else { other.clone() };
+            vec![Some(size * &grads[0] * 2)]
+        }
+    }
+    let x = Tensor::from([-3.0]).with_requires_grad();
+    let [refused, right] = [false, true].map(|saves_sign| {
+        let y = SignedSquare { saves_sign }.apply(&[&x]).remove(0);
+        grad_with(&y, &[&x], BackwardOptions::new().create_graph(true)).remove(0)
+    });
+    assert_eq!([refused.value(), right.value(), grad(&right, &[&x])[0].value()], [6.0, 6.0, -2.0]);
+    let message = panic_of(|| grad(&(&refused + &x), &[&x]));
+    assert!(message.contains("`SignedSquare`") && message.contains("save_constant"), "{message}");
+}
+
+#[test]
 fn backward_is_told_what_this_pass_needs_and_may_give_none_or_a_broadcast_gradient() {
     let [a, b, c] = [0; 3].map(|_| Tensor::ones([2]).with_requires_grad());
     let y = identity(&[&a, &b, &c], |context, grad| {

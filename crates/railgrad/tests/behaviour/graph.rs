@@ -1,7 +1,7 @@
 //! Graphs: accumulation, modes, threads, depth, and what a second pass is told.
 
 use crate::support::{assert_matches, panic_of};
-use railgrad::autograd::{NoGradTrack, is_grad_enabled};
+use railgrad::autograd::{BackwardOptions, NoGradTrack, grad, grad_with, is_grad_enabled};
 use railgrad::prelude::*;
 use std::thread;
 
@@ -94,6 +94,52 @@ fn a_second_pass_needs_only_what_was_freed() {
 }
 
 #[test]
+fn a_state_that_is_carried_over_is_told_to_detach() {
+    let w = leaf([0.5]);
+    let state = (&w * 2.0).tanh();
+    state.backward(None);
+    let message = panic_of(|| (&state * &w).backward(None));
+    assert!(message.contains("`detach`") && message.contains("retain_graph"), "{message}");
+}
+
+#[test]
+fn grad_refuses_an_unused_input_before_it_frees_anything() {
+    let x = leaf([1.0, 2.0]);
+    let halves = x.chunk(2, 0);
+    let y = halves[0].square();
+    for unused in [&x.select(0, 0), &leaf([3.0]), &halves[1], &y.exp()] {
+        let message = panic_of(|| grad(&y, &[&x, unused]));
+        assert!(message.contains("input 1") && message.contains("allow_unused"), "{message}");
+        let options = BackwardOptions::new().allow_unused(true).retain_graph(true);
+        let grads = grad_with(&y, &[&x, unused], options);
+        assert!(grads[0].data() == [2.0, 0.0] && grads[1].equal(&unused.zeros_like()));
+    }
+    assert_eq!(grad(&y, &[&y])[0].data(), [1.0]);
+    assert_eq!(grad(&x.sign(), &[&x])[0].data(), [0.0, 0.0]);
+    assert_eq!(railgrad::autograd::jacobian(|_| y.clone(), &x).data(), [0.0, 0.0]);
+}
+
+#[test]
+fn grad_finds_an_input_that_a_busier_thread_recorded() {
+    let record = || (0..100).fold(leaf([1.0]), |x, _| x + 1);
+    let x = thread::spawn(record).join().unwrap();
+    let slope = thread::spawn(move || grad(&(&x * 2 * 3), &[&x]).remove(0));
+    assert_eq!(slope.join().unwrap().data(), [6.0]);
+}
+
+#[test]
+fn the_gradients_of_any_number_of_small_slices_all_arrive() {
+    for count in [1, 8, 9, 30] {
+        let x = Tensor::ones([4096]).with_requires_grad();
+        let y = &x * 2;
+        y.retain_grad();
+        (0..count).map(|i| y.narrow(0, i, 2).sum()).sum::<Tensor>().backward(None);
+        let totals = [y, x].map(|tensor| tensor.grad().unwrap().sum().value());
+        assert_eq!(totals, [2.0 * count as f32, 4.0 * count as f32]);
+    }
+}
+
+#[test]
 fn backward_names_what_it_cannot_do() {
     assert!(panic_of(|| Tensor::ones([2]).backward(None)).contains("not tracked"));
     assert!(
@@ -127,7 +173,7 @@ fn each_piece_of_a_split_has_its_own_gradient() {
     let x = leaf([1.0, 2.0, 3.0]);
     let pieces = x.chunk(3, 0);
     let y = &pieces[0] * 5.0 + pieces[2].square();
-    let grads = railgrad::autograd::grad(&y, &[&pieces[2], &x, &pieces[0]]);
+    let grads = grad(&y, &[&pieces[2], &x, &pieces[0]]);
     assert_eq!(Tensor::cat(&grads, 0).data(), [6.0, 5.0, 0.0, 6.0, 5.0]);
 }
 

@@ -86,3 +86,16 @@ fn misused_hooks_are_named() {
     let text = panic_of(|| y.backward(None));
     assert!(text.contains("`exp`") && text.ends_with("of f32 [2] by one of f32 []"), "{text}");
 }
+
+#[test]
+fn a_retained_gradient_does_not_pass_for_a_constant() {
+    let x = Tensor::from([3.0]).with_requires_grad();
+    let y = &x * 2;
+    y.retain_grad();
+    y.square().backward_with(None, BackwardOptions::new().create_graph(true));
+    let penalised = y.grad().unwrap() + &x;
+    assert_eq!(penalised.value(), 15.0);
+    for message in [panic_of(|| grad(&penalised, &[&x])), panic_of(|| penalised.backward(None))] {
+        assert!(message.contains("retain_grad") && message.contains("grad_with"), "{message}");
+    }
+}

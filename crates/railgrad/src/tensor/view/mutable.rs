@@ -219,6 +219,7 @@ impl Tensor {
         if !array.is_writable() {
             copy::make_exclusive(array).in_op("as_view_mut")?;
         }
+        array.buffer().note_write(array.numel());
         let (memory, layout) = array.memory_mut().expect("a writable array of this dtype");
         ViewMut::new(memory, layout.clone()).map(TensorViewMut)
     }

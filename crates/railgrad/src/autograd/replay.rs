@@ -49,8 +49,7 @@ struct Frame {
 /// ```
 /// # use railgrad::{autograd::checkpoint, prelude::*};
 /// let layer = nn::Linear::new(4, 4);
-/// // A clone of a layer shares its parameters.
-/// let shared = layer.clone();
+/// let shared = layer.share();
 /// let y = checkpoint(move |x| shared.forward(&x[0]).tanh().dropout(0.1), &[&Tensor::ones([2, 4])]);
 /// y.sum().backward(None);
 /// assert!(layer.weight.grad().is_some());

@@ -159,10 +159,11 @@ fn sum_to(x: &Tensor, dims: &[usize]) -> Result<Tensor> {
 pub(crate) fn part(name: &'static str, x: &Tensor, pick: impl Fn(&Layout) -> Layout) -> Tensor {
     let output = x.array().with_layout(pick(x.layout()));
     if !x.requires_grad() {
-        return Tensor::from_array(output);
+        return Tensor::from_array(output).viewing(x);
     }
     let region = pick(&Layout::contiguous(x.dims()).expect("a tensor's shape can be counted"));
     record(name, x, output, [], move |grad, []| Gradient::Part(grad, Box::new(region.clone())))
+        .viewing(x)
 }
 
 /// The elements that `region` picks from the row-major order of `x`.

@@ -54,7 +54,7 @@ impl Tensor {
 
     /// The same values, untracked. They share their memory.
     pub fn detach(&self) -> Tensor {
-        Tensor::from_array(self.array().clone())
+        Tensor::from_array(self.array().clone()).viewing(self)
     }
 
     /// The gradient that backward passes have accumulated, if any has reached this tensor. Only a

@@ -183,7 +183,7 @@ impl Cell {
         let _updating = Updating(self);
         let result = no_grad(|| change(&mut value));
         let is_untracked = check_untracked(&value);
-        *value = value.detach();
+        value.set_edge(None);
         self.follow(&value);
         is_untracked.or_panic_in("update");
         *value = stored(&value).or_panic_in("update");

@@ -37,8 +37,18 @@ pub struct Tensor {
     edge: Option<Edge>,
     /// The row-major `f32` copy that `data` lends when the array is not one.
     row_major: OnceLock<Box<Array>>,
-    /// Whether this is the value of a parameter or a buffer, which a write here would not reach.
-    is_read_only: bool,
+    source: Source,
+}
+
+/// Whether a tensor came from a parameter or a buffer, which a write to it would not reach.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Other,
+    /// The cell's value as `get` gave it. It refuses every write.
+    Cell,
+    /// A slice or a `detach` of that. It may be meant as a tensor of its own, but not if all of its
+    /// values are thrown away, so it refuses `fill`.
+    ViewOfCell,
 }
 
 /// Tensors by name: a module's weights, or the contents of a file.
@@ -112,13 +122,22 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn from_parts(array: Array, edge: Option<Edge>) -> Self {
-        Self { array, edge, row_major: OnceLock::new(), is_read_only: false }
+        Self { array, edge, row_major: OnceLock::new(), source: Source::Other }
     }
 
     /// The same tensor, but one that refuses writes. Its clones take them.
     #[inline]
     pub(crate) fn into_read_only(self) -> Self {
-        Self { is_read_only: true, ..self }
+        Self { source: Source::Cell, ..self }
+    }
+
+    /// The same tensor, known as a view of `whole`.
+    #[inline]
+    pub(crate) fn viewing(mut self, whole: &Tensor) -> Self {
+        if whole.source != Source::Other {
+            self.source = Source::ViewOfCell;
+        }
+        self
     }
 
     #[inline]
@@ -151,7 +170,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn set_edge(&mut self, edge: Option<Edge>) {
         self.edge = edge;
-        self.is_read_only = false;
+        self.source = Source::Other;
     }
 
     /// A tensor without elements, to stand where a real one was moved out or is not needed.

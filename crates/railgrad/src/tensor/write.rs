@@ -1,5 +1,6 @@
 //! Changing a tensor's elements in place.
 
+use super::Source;
 use crate::Tensor;
 use crate::args::{Arg, admit};
 use crate::autograd::is_grad_enabled;
@@ -55,7 +56,7 @@ impl Tensor {
     /// Sets every element, unseen by the graph, as a write to [`data_mut`](Self::data_mut).
     #[track_caller]
     pub fn fill(&mut self, value: impl Into<Scalar>) {
-        self.check_raw_write().or_panic_in("fill");
+        check_own(self.source == Source::Other).and(self.check_raw_write()).or_panic_in("fill");
         let value = value.into();
         admit(value, self.dtype()).or_panic_in("fill");
         *self.array_mut() = copy::full(self.dims(), value, self.dtype()).or_panic_in("fill");
@@ -71,22 +72,11 @@ impl Tensor {
 
     /// Refuses a write that would leave the graph describing other values than the tensor's.
     pub(crate) fn check_raw_write(&self) -> Result<()> {
-        self.check_writable()?;
+        check_own(self.source != Source::Cell)?;
         ensure!(
             self.is_leaf() || !is_grad_enabled(),
             Autograd,
             "the graph would not see this write to the tracked result of an op; `detach` it first"
-        );
-        Ok(())
-    }
-
-    #[inline]
-    fn check_writable(&self) -> Result<()> {
-        ensure!(
-            !self.is_read_only,
-            Value,
-            "this is the value of a parameter or a buffer, which the write would not change; write \
-             inside its `update`, or to a `clone` if you want a tensor of your own"
         );
         Ok(())
     }
@@ -98,7 +88,7 @@ impl Tensor {
         source: &Arg,
         result: DType,
     ) -> Result<()> {
-        self.check_writable()?;
+        check_own(self.source != Source::Cell)?;
         ensure!(
             !(self.requires_grad() && self.is_leaf() && is_grad_enabled()),
             Autograd,
@@ -146,4 +136,16 @@ impl Tensor {
         }
         *self = result;
     }
+}
+
+/// Refuses a write that is meant for a parameter or a buffer.
+#[inline]
+fn check_own(is_own: bool) -> Result<()> {
+    ensure!(
+        is_own,
+        Value,
+        "this tensor comes from a parameter or a buffer, which the write would not change; write \
+         inside its `update`, or to a `clone` if you want a tensor of your own"
+    );
+    Ok(())
 }

@@ -51,6 +51,13 @@ fn a_write_to_the_value_of_a_cell_is_refused_and_one_to_its_clone_is_not() {
             assert!(panic_of(|| no_grad(|| write(value))).contains("`update`"));
         }
     }
+    for value in [learned.get(), frozen.get(), buffer.get()] {
+        assert!(panic_of(|| value.detach().narrow(0, 1, 1).fill(0.0)).contains("`update`"));
+        assert!(panic_of(|| no_grad(|| value.slice(s![1..]).fill(0.0))).contains("`update`"));
+        let mut own = value.detach();
+        own += 1.0;
+        own.fill(3.0);
+    }
     assert_eq!((learned.get() + frozen.get() + buffer.get()).data(), [3.0; 2]);
 
     learned.set_grad(buffer.get());

@@ -19,7 +19,7 @@ pub(crate) use railgrad_kernels::strided::Input;
 pub(crate) use railgrad_kernels::view;
 #[cfg(feature = "mpi")]
 pub(crate) use railgrad_kernels::with_element;
-pub(crate) use railgrad_kernels::{dtype, ensure, error, gemm, memory, shape};
+pub(crate) use railgrad_kernels::{dtype, ensure, epilogue, error, gemm, memory, shape};
 
 /// Where a tensor's elements live.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -1,21 +1,38 @@
-//! A product with any batch dims, and the blocks of it that threads get.
+//! A product with any batch dims, merged into as few as can be.
 
-use super::product::{Matrix, Product};
-use super::tasks::{self, Edge};
+use super::partition::Task;
+use super::product::{Format, Matrix, Product};
 use crate::array::Array;
+use crate::dtype::DType;
 use crate::error::Result;
-use crate::threads::{ranges::part, try_for_each};
 use smallvec::SmallVec;
 
-/// A size, and the strides along it of `a`, `b`, the addend and `c`.
-type Axis = (usize, [usize; 4]);
+/// A size, and the stride of each operand along it.
+#[derive(Clone, Copy, PartialEq)]
+struct Dim {
+    size: usize,
+    a: usize,
+    b: usize,
+    addend: usize,
+    c: usize,
+}
 
-/// A stack of products, repeated along outer dims.
+impl Dim {
+    const SINGLE: Self = Self { size: 1, a: 0, b: 0, addend: 0, c: 0 };
+
+    /// Whether `outer` steps over exactly this dim, so that the two can be one.
+    fn is_continued_by(self, outer: Self) -> bool {
+        let Self { size, a, b, addend, c } = self;
+        outer == Self { a: a * size, b: b * size, addend: addend * size, c: c * size, ..outer }
+    }
+}
+
+/// A batched product, repeated along outer dims.
 #[derive(Clone)]
 pub(super) struct Batch {
     pub(super) first: Product,
     /// Innermost first.
-    outer: SmallVec<[Axis; 2]>,
+    outer: SmallVec<[Dim; 2]>,
 }
 
 impl From<Product> for Batch {
@@ -25,112 +42,111 @@ impl From<Product> for Batch {
 }
 
 impl Batch {
-    /// `c = a · b + bias` in as few dims as can be. The shapes fit, and `c` is not empty.
+    /// `c = a · b + bias`. The shapes fit, and `c` is not empty. Batch dims that share B join M.
     #[inline]
     pub(super) fn new(a: &Array, b: &Array, bias: Option<&Array>, c: &Array) -> Self {
-        let axis = |back: usize| -> Axis {
-            let addend = bias.map_or(0, |bias| stride(bias, back));
-            (c.dims()[c.rank() - back], [stride(a, back), stride(b, back), addend, stride(c, back)])
+        let dim = |back: usize| Dim {
+            size: c.dims()[c.rank() - back],
+            a: stride(a, back),
+            b: stride(b, back),
+            addend: bias.map_or(0, |bias| stride(bias, back)),
+            c: stride(c, back),
         };
-        let mut rows = axis(2);
-        rows.1[1] = 0;
-        let mut axes = SmallVec::<[Axis; 2]>::new();
-        for (size, strides) in (3..=c.rank()).map(axis).filter(|&(size, _)| size > 1) {
-            let last = axes.last_mut().unwrap_or(&mut rows);
-            if last.0 == 1 && strides[1] == 0 {
-                *last = (size, strides);
-            } else if strides == last.1.map(|stride| stride * last.0) {
-                last.0 *= size;
+        let mut m = Dim { b: 0, ..dim(2) };
+        let mut outer = SmallVec::<[Dim; 2]>::new();
+        for dim in (3..=c.rank()).map(dim).filter(|dim| dim.size > 1) {
+            let inner = outer.last_mut().unwrap_or(&mut m);
+            if inner.size == 1 && dim.b == 0 {
+                *inner = dim;
+            } else if inner.is_continued_by(dim) {
+                inner.size *= dim.size;
             } else {
-                axes.push((size, strides));
+                outer.push(dim);
             }
         }
-        let items = if axes.is_empty() { (1, [0; 4]) } else { axes.remove(0) };
-        let matrix = |array: &Array, role: usize| Matrix {
+        let batch = if outer.is_empty() { Dim::SINGLE } else { outer.remove(0) };
+        let matrix = |array: &Array, batch_stride: usize, row_stride: usize| Matrix {
             start: array.first(),
             dtype: array.dtype(),
-            item_stride: items.1[role],
-            row_stride: if role == 1 { stride(array, 2) } else { rows.1[role] },
-            col_stride: if role == 3 { 1 } else { stride(array, 1) },
+            batch_stride,
+            row_stride,
+            col_stride: stride(array, 1),
         };
+        let n = c.dims()[c.rank() - 1];
         let first = Product {
-            items: items.0,
-            rows: rows.0,
-            cols: c.dims()[c.rank() - 1],
-            depth: a.dims()[a.rank() - 1],
-            a: matrix(a, 0),
-            b: matrix(b, 1),
-            addend: bias.map(|bias| matrix(bias, 2)),
-            c: Matrix { row_stride: c.dims()[c.rank() - 1], ..matrix(c, 3) },
+            batch: batch.size,
+            m: m.size,
+            n,
+            k: a.dims()[a.rank() - 1],
+            a: matrix(a, batch.a, m.a),
+            b: matrix(b, batch.b, stride(b, 2)),
+            b_format: Format::Strided,
+            addend: bias.map(|bias| matrix(bias, batch.addend, m.addend)),
+            c: Matrix { col_stride: 1, ..matrix(c, batch.c, n) },
         };
-        Self { first, outer: axes }
+        Self { first, outer }
     }
 
-    /// The same product, with each factor of `bf16` taken as one of `f32` with half the terms.
-    #[cfg(target_arch = "x86_64")]
+    /// The same product, with each operand of `bf16` taken as one of `f32` with half the K.
     pub(super) fn in_pairs(mut self) -> Self {
-        use crate::dtype::DType;
+        // The stride along K is 1 and stays so. All others are even.
+        let halve = |stride: &mut usize| *stride = stride.div_ceil(2);
+        let pair = |x: &mut Matrix| {
+            x.dtype = DType::F32;
+            [&mut x.batch_stride, &mut x.row_stride, &mut x.col_stride].into_iter().for_each(halve);
+        };
         if self.first.a.dtype == DType::BF16 {
-            self.first.depth /= 2;
+            self.first.k /= 2;
+            pair(&mut self.first.a);
+            self.outer.iter_mut().for_each(|dim| halve(&mut dim.a));
         }
-        for (role, matrix) in [&mut self.first.a, &mut self.first.b].into_iter().enumerate() {
-            if std::mem::replace(&mut matrix.dtype, DType::F32) == DType::BF16 {
-                let Matrix { item_stride, row_stride, col_stride, .. } = matrix;
-                let outer = self.outer.iter_mut().map(|(_, strides)| &mut strides[role]);
-                // That of the terms is 1 and stays so. All others are even.
-                for stride in outer.chain([item_stride, row_stride, col_stride]) {
-                    *stride = stride.div_ceil(2);
-                }
-            }
+        if self.first.b.dtype == DType::BF16 {
+            pair(&mut self.first.b);
+            self.outer.iter_mut().for_each(|dim| halve(&mut dim.b));
         }
         self
     }
 
-    /// The number of matrices in `c`.
+    /// The number of matrices in C.
     #[inline]
-    pub(super) fn items(&self) -> usize {
-        self.outer.iter().map(|(size, _)| size).product::<usize>() * self.first.items
+    pub(super) fn count(&self) -> usize {
+        self.outer.iter().map(|dim| dim.size).product::<usize>() * self.first.batch
     }
 
-    /// The `nth` stack along the outer dims.
-    fn stack(&self, mut nth: usize) -> Product {
-        let mut stack = self.first;
-        for &(size, strides) in &self.outer {
-            let [a, b, addend, c] = strides.map(|stride| nth % size * stride);
-            (stack.a, stack.b, stack.c) =
-                (stack.a.shifted(a), stack.b.shifted(b), stack.c.shifted(c));
-            stack.addend = stack.addend.map(|matrix| matrix.shifted(addend));
-            nth /= size;
-        }
-        stack
+    /// The task that covers all of C.
+    pub(super) fn whole(&self) -> Task {
+        Task { batch: 0..self.count(), m: 0..self.first.m, n: 0..self.first.n }
     }
 
-    /// Calls `multiply`, on up to so many `threads`, with blocks that cover `c` once.
+    /// Calls `multiply` with products that together cover a task's block of C.
     #[inline]
-    pub(super) fn share(
+    pub(super) fn for_each_in(
         &self,
-        edges: [Edge; 2],
-        threads: usize,
-        multiply: &(dyn Fn(&Product) -> Result<()> + Sync),
+        Task { mut batch, m, n }: Task,
+        multiply: impl Fn(&Product) -> Result<()>,
     ) -> Result<()> {
-        let (Product { rows, cols, .. }, items) = (self.first, self.items());
-        let cuts @ [groups, row_parts, col_parts] = tasks::cuts(&self.first, items, edges, threads);
-        if cuts == [1; 3] && self.outer.is_empty() {
-            return multiply(&self.first);
+        while !batch.is_empty() {
+            let product = self.along_outer(batch.start / self.first.batch);
+            let start = batch.start % self.first.batch;
+            let run = start..self.first.batch.min(start + batch.len());
+            batch.start += run.len();
+            multiply(&product.block(run, m.clone(), n.clone()))?;
         }
-        try_for_each(groups * row_parts * col_parts, |task| {
-            let mut items = part(items, 1, groups, task / (row_parts * col_parts));
-            let rows = part(rows, edges[0].grain, row_parts, task / col_parts % row_parts);
-            let cols = part(cols, edges[1].grain, col_parts, task % col_parts);
-            while !items.is_empty() {
-                let (stack, start) =
-                    (items.start / self.first.items, items.start % self.first.items);
-                let run = start..self.first.items.min(start + items.len());
-                items.start += run.len();
-                multiply(&self.stack(stack).block(run, rows.clone(), cols.clone()))?;
-            }
-            Ok(())
-        })
+        Ok(())
+    }
+
+    /// The `nth` product along the outer dims.
+    fn along_outer(&self, mut nth: usize) -> Product {
+        let mut product = self.first;
+        for dim in &self.outer {
+            let index = nth % dim.size;
+            product.a = product.a.shifted(index * dim.a);
+            product.b = product.b.shifted(index * dim.b);
+            product.addend = product.addend.map(|addend| addend.shifted(index * dim.addend));
+            product.c = product.c.shifted(index * dim.c);
+            nth /= dim.size;
+        }
+        product
     }
 }
 

@@ -1,197 +1,248 @@
-//! The choice of a kernel for a product, and of the blocks that keep its operands in cache.
+//! The block sizes MC, NC and KC, which keep the operands in cache, and which operands are packed.
 
-use super::dots::ONE_PASS_ROWS;
-use super::product::Product;
-use super::sparse;
-use super::tiles::TILE_ROWS;
+use super::gemv::ONE_PASS_M;
+use super::microkernel::{MAX_KC, MR};
+use super::panel_gemv::MAX_PANELS;
+use super::product::{Format, Product};
 use crate::memory::ALIGN as LINE;
 use crate::number::Float;
 
-/// What may be counted on to stay in the first-level cache.
-const NEAR_BYTES: usize = 32 << 10;
+/// What may be counted on to stay in L1.
+const L1_BYTES: usize = 32 << 10;
 
-/// The vectors in a block of `b`, which stays in the second-level cache: CPUs with wider vectors
-/// have larger caches. Larger blocks mean fewer passes over `a` and `c`.
-const BLOCK_VECTORS: usize = 8 << 10;
+/// Lines that are this far apart share a set of L1.
+const L1_WAY_BYTES: usize = 4 << 10;
 
-/// The most terms that a tile adds up in one go. More mean fewer passes over `c`, but narrower
-/// blocks and more rounding error. A transposed `a` gets half if `b` has several blocks, as each packs
-/// it anew. So does a wide `b` that is read in place, to bound the pages that it spans.
-pub(super) const TILE_DEPTH: usize = 512;
+/// The vectors in a KC × NC block of B, which stays in L2: CPUs with wider vectors have larger
+/// caches. Larger blocks mean fewer passes over A and C.
+const L2_VECTORS: usize = 8 << 10;
 
-/// The rows of `a` that are packed, or multiplied, at once. A multiple of every tile and vector.
-const BLOCK_ROWS: usize = 48;
+/// The rows of A that are packed, or multiplied, at once. A multiple of every tile and vector.
+const MC: usize = 48;
 
-/// The last rows that meet a block of `b`, during which the next is fetched. A product with no
-/// more is always fetching, and gets blocks of half the size to make room.
-pub(super) const LOOKAHEAD_ROWS: usize = 3 * BLOCK_ROWS;
+/// The last rows that meet a block of B, during which the next is prefetched. A product with no
+/// more is always prefetching, and gets blocks of half the size to make room.
+pub(super) const PREFETCH_M: usize = 3 * MC;
 
-/// Up to so many rows, a large row-major `b` is streamed: read in place, in long shallow blocks. So
-/// many of its own rows are read side by side, which the prefetcher must follow.
-const STREAMED: [usize; 2] = [64, 16];
+/// Up to this M, a large row-major B is streamed.
+const STREAMED_M: usize = 64;
 
-/// The same where a panel is one cache line wide and all its lines compete for one set of the cache.
-const CROWDED: [usize; 2] = [2 * TILE_ROWS, 8];
+/// The rows of a streamed B that are read side by side, which the hardware's prefetcher must follow.
+const STREAMED_KC: usize = 16;
 
-/// Lines that are this far apart share a set of the first-level cache.
-const WAY_BYTES: usize = 4 << 10;
+/// The same two where all the lines of a panel compete for one set of L1.
+const ALIASED_M: usize = 2 * MR;
+const ALIASED_KC: usize = 8;
 
-/// Up to this many rows, halves of `b` are widened in registers, once for each row.
-const WIDENED_ROWS: usize = 3;
+/// Up to this M, halves of B are widened in registers, once for each row.
+const WIDENED_M: usize = 3;
 
-/// A `b` whose rows are at most this far apart spreads over enough cache sets and few enough pages
+/// A B whose rows are at most this far apart spreads over enough cache sets and few enough pages
 /// to be read in place.
-const UNPACKED_BYTES: usize = 2048;
+const UNPACKED_STRIDE_BYTES: usize = 2048;
 
-/// From this many rows on, such a `b` is packed all the same if a panel is only one cache line wide,
-/// since its lines then crowd into a few sets.
-const NARROW_PACKED_ROWS: usize = 96;
+/// From this M on, such a B is packed all the same if a panel is only one cache line wide, since its
+/// lines then crowd into a few sets.
+const NARROW_PACKED_M: usize = 96;
 
-/// Up to this many rows, a transposed `b` is used too seldom to repay packing.
-const DOT_ROWS: usize = 16;
+/// The most products that one lane of a dot product adds up in one go.
+const GEMV_KC_PER_LANE: usize = 256;
 
-/// Up to this many columns, tiles would leave most of their lanes empty.
-const DOT_COLS: usize = 12;
+/// The most K of panels that are read once. More keep the streams long, but a packed A leaves L1.
+const PANEL_GEMV_KC: usize = 8 * MAX_KC;
 
-/// The terms for each row from which dot products repay adding up their lanes.
-const DOT_TERMS_PER_ROW: usize = 8;
+/// The sizes that an instruction set gives the micro-kernel.
+#[derive(Clone, Copy)]
+pub(crate) struct Registers {
+    /// The elements in a vector.
+    pub(crate) lanes: usize,
+    /// The columns of a tile, and of a panel of B.
+    pub(crate) nr: usize,
+}
 
-/// The most terms that one lane of a dot product adds up in one go.
-const DOT_LANE_DEPTH: usize = 256;
+impl Registers {
+    /// Whether a panel is no wider than a cache line. Smaller caches go with that.
+    fn is_narrow<T>(self) -> bool {
+        self.nr * size_of::<T>() <= LINE
+    }
 
-/// How a product is computed. All but `transposed` speaks of the product after that is applied.
+    /// The elements in a block of B.
+    fn l2_block(self) -> usize {
+        L2_VECTORS * self.lanes
+    }
+}
+
+/// The loops around a kernel. All but `transposed` speaks of the product after that is applied.
 ///
-/// The order of each sum follows from `dots`, `transposed` and `depth`, so those depend on sizes,
-/// strides and dtypes only, never on an address.
-#[derive(Clone, Copy, Default)]
+/// The order of each sum follows from `transposed` and `kc`, so those never depend on an address.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Blocking {
-    /// Whether it uses dot products, not tiles.
-    pub(super) dots: bool,
-    /// Whether it skips the zeros of `a`.
-    pub(super) sparse: bool,
-    /// Whether it computes `cᵀ`.
+    /// Whether the loops compute Cᵀ.
     pub(super) transposed: bool,
-    pub(super) packs_a: bool,
-    pub(super) packs_b: bool,
-    /// Whether `b` is read from afar in long shallow blocks.
-    pub(super) streams: bool,
-    /// Whether the next block of `b` is fetched while one is multiplied.
-    pub(super) looks_ahead: bool,
-    /// Whether `a` is too large for the second-level cache, so that its next rows are fetched too.
-    pub(super) a_is_far: bool,
-    // The most that a block has of each.
-    pub(super) items: usize,
-    pub(super) rows: usize,
-    pub(super) cols: usize,
-    pub(super) depth: usize,
+    /// The matrices of the batch in a block.
+    pub(super) batch: usize,
+    pub(super) mc: usize,
+    pub(super) nc: usize,
+    pub(super) kc: usize,
+    pub(super) pack_a: bool,
+    pub(super) pack_b: bool,
+    /// Whether the next block is prefetched into L2 while one is multiplied.
+    pub(super) prefetch_a: bool,
+    pub(super) prefetch_b: bool,
 }
 
 impl Blocking {
-    /// For sums in `T`, with so many `lanes` in a vector and columns (`width`) in a panel.
     #[inline]
-    pub(super) fn new<T: Float>(product: &Product, lanes: usize, width: usize) -> Self {
-        let Product { items, rows, cols, depth, a, b, c, .. } = *product;
-        let suits_dots = |few: usize, most: usize, many: usize| {
-            few <= most.min(4 * many) && depth >= lanes.max(DOT_TERMS_PER_ROW * few)
+    pub(super) fn gemv<T: Float>(product: &Product, registers: Registers) -> Self {
+        let Product { m, n, k, a, .. } = *product;
+        let kc = match product.b_format {
+            Format::Strided => k.min(GEMV_KC_PER_LANE * registers.lanes),
+            Format::Panels if m <= ONE_PASS_M => k.min(PANEL_GEMV_KC),
+            Format::Panels => even_step(k, MAX_KC, 16),
         };
-        let straight = b.row_stride == 1 && suits_dots(rows, DOT_ROWS, cols);
-        let across = a.col_stride == 1 && suits_dots(cols, DOT_COLS, rows);
-        let transposed = match straight || across {
-            true => !straight || across && cols < rows,
-            // A single column is also a row, which can be streamed.
-            false => cols == 1 && rows > 1 && a.row_stride == 1 && c.row_stride == 1,
+        // Rows that one pass does not cover must find B still in cache.
+        let room = registers.l2_block() / 2;
+        let nc = match product.b_format {
+            _ if m <= ONE_PASS_M || n * kc <= room => n,
+            Format::Strided => (room / kc).next_power_of_two(),
+            Format::Panels => (room / kc).next_multiple_of(MAX_PANELS * registers.nr),
         };
-        let product = if transposed { &product.transposed() } else { product };
-        let blocking = match straight || across {
-            true => Self::for_dots::<T>(product, lanes),
-            false => Self::for_tiles::<T>(product, lanes, width),
-        };
-        // Small matrices go many at a time, which spreads the cost of a call.
-        let room = NEAR_BYTES / size_of::<T>() / 2;
-        let items = if items > 1 { (room / product.footprint()).clamp(1, items) } else { 1 };
-        Self { transposed, items, ..blocking }
+        let batch = matrices_per_call::<T>(product);
+        Self { batch, mc: m, nc, kc, pack_a: !a.has_rows_of::<T>(k), ..Self::default() }
     }
 
     #[inline]
-    fn for_dots<T: Float>(&Product { rows, cols, depth, a, .. }: &Product, lanes: usize) -> Self {
-        let (packs_a, depth) = (!a.has_rows_of::<T>(depth), depth.min(DOT_LANE_DEPTH * lanes));
-        // Rows that one kernel does not cover must find `b` still in cache.
-        let room = BLOCK_VECTORS * lanes / 2;
-        let is_whole = rows <= ONE_PASS_ROWS || cols * depth <= room;
-        let cols = if is_whole { cols } else { (room / depth).next_power_of_two() };
-        Self { dots: true, packs_a, rows: DOT_ROWS, cols, depth, ..Self::default() }
+    pub(super) fn packed<T: Float>(product: &Product, registers: Registers) -> Self {
+        let Product { m, n, a, b, .. } = *product;
+        let kc = packed_kc::<T>(product, registers);
+        let pack_b = match product.b_format {
+            Format::Panels => b.dtype != T::DTYPE,
+            Format::Strided => {
+                let offsets = (b.start.addr() / size_of::<T>()) | b.row_stride | b.batch_stride;
+                let is_aligned = offsets.is_multiple_of(registers.lanes);
+                let stays_cached = is_compact::<T>(product, kc, registers)
+                    || is_spread::<T>(product, registers) && (is_aligned || m <= MC);
+                !(stays_cached && is_readable::<T>(product))
+            }
+        };
+        let pack_a = a.dtype != T::DTYPE || !(fits_l1::<T>(kc, a.col_stride) || n <= registers.nr);
+        let room = registers.l2_block() / if m <= PREFETCH_M && !pack_a { 2 } else { 1 };
+        Self { kc, pack_a, pack_b, ..Self::default() }.with_room::<T>(room, product, registers)
     }
 
     #[inline]
-    fn for_tiles<T: Float>(product: &Product, lanes: usize, width: usize) -> Self {
-        let Product { rows, cols, depth, a, b, .. } = *product;
-        let near = NEAR_BYTES / size_of::<T>();
-        let mut room = BLOCK_VECTORS * lanes;
-        let is_narrow = width * size_of::<T>() <= LINE;
-        let is_brief = rows < NARROW_PACKED_ROWS || !is_narrow;
-        let is_spread =
-            is_brief && b.col_stride == 1 && b.row_stride <= UNPACKED_BYTES / size_of::<T>();
-        let is_wide = is_spread && b.row_stride > UNPACKED_BYTES / size_of::<T>() / 2;
-        let repacks_a = a.col_stride > 1 && cols > room / TILE_DEPTH;
-        let mut most = TILE_DEPTH / if repacks_a || is_wide { 2 } else { 1 };
-        if a.col_stride > 1 && depth > most {
-            // An even number of slabs, which threads may share.
-            most = depth.div_ceil(depth.div_ceil(most).next_multiple_of(2));
-        }
-        let mut depth = even_step(depth, most, 16);
-        let is_near = |stride: usize| depth.saturating_mul(stride) <= near;
-        let is_compact = is_near(b.row_stride) || b.row_stride <= width;
+    pub(super) fn streamed<T: Float>(product: &Product, registers: Registers) -> Self {
+        let kc = if is_aliased::<T>(product, registers) { ALIASED_KC } else { STREAMED_KC };
+        // With more rows, the passes over C cost more than the longer wait for B.
+        let kc = product.k.min(if product.m > 4 * MR { 2 * kc } else { kc });
+        let pack_a = product.a.dtype != T::DTYPE;
+        let pack_b = !is_readable::<T>(product);
+        let room = match pack_b {
+            true => L1_BYTES / size_of::<T>() / 2,
+            false => registers.l2_block() / if pack_a { 1 } else { 2 },
+        };
+        Self { kc, pack_a, pack_b, ..Self::default() }.with_room::<T>(room, product, registers)
+    }
 
-        let start = b.start.addr() / size_of::<T>();
-        let is_aligned = (start | b.row_stride | b.item_stride).is_multiple_of(lanes);
-        let is_crowded = is_narrow && b.row_stride.is_multiple_of(WAY_BYTES / b.dtype.size());
-        let [streamed_rows, streamed_depth] = if is_crowded { CROWDED } else { STREAMED };
-        let streams = b.col_stride == 1
-            && !is_compact
-            && rows <= if is_spread { TILE_ROWS } else { streamed_rows };
-        let in_place = is_compact || streams || is_spread && (is_aligned || rows <= BLOCK_ROWS);
-        let is_readable = b.has_rows_of::<T>(cols) || b.col_stride == 1 && rows <= WIDENED_ROWS;
-        let packs_b = !(in_place && is_readable);
-        let packs_a = a.dtype != T::DTYPE || !(is_near(a.col_stride) || cols <= width || streams);
-
-        if rows <= LOOKAHEAD_ROWS && !packs_a {
-            room /= 2;
-        }
-        if streams {
-            // With more rows, the passes over `c` cost more than the longer wait for `b`.
-            depth = depth.min(streamed_depth * if rows > 4 * TILE_ROWS { 2 } else { 1 });
-            room = if packs_b { near / 2 } else { room };
-        }
-        let panels = || even_step(cols.div_ceil(width), (room / depth / width).max(1), 1);
+    /// Fills in what follows from KC and the packing, given `room` for so many elements of B.
+    #[inline]
+    fn with_room<T: Float>(self, room: usize, product: &Product, registers: Registers) -> Self {
+        let Product { m, n, k, .. } = *product;
+        let Self { kc, pack_a, .. } = self;
+        let nr = registers.nr;
+        let l1 = L1_BYTES / size_of::<T>();
+        let l2 = registers.l2_block() * if registers.is_narrow::<T>() { 1 } else { 2 };
+        let panels = || even_step(n.div_ceil(nr), (room / kc / nr).max(1), 1);
         // Few columns make little work, so more rows go at a time.
-        let is_thin = !packs_a && rows > BLOCK_ROWS && cols <= width;
-        let tall = if is_thin { (near / BLOCK_ROWS / (depth + cols)).max(1) } else { 1 };
-        // A smaller cache goes with narrow panels.
-        let kept = BLOCK_VECTORS * lanes * if is_narrow { 1 } else { 2 };
+        let is_thin = !pack_a && m > MC && n <= nr;
         Self {
-            packs_a,
-            packs_b,
-            streams,
-            looks_ahead: rows > TILE_ROWS && product.footprint() > near,
-            a_is_far: cols > width && rows.saturating_mul(product.depth) > kept,
-            rows: tall * BLOCK_ROWS,
-            cols: if cols.saturating_mul(depth) <= room { cols } else { panels() * width },
-            depth,
-            ..Self::default()
-        }
-    }
-
-    /// The same sums as these tiles, by the kernel that skips zeros, whose chunks have that `width`.
-    pub(super) fn for_sparse(self, product: &Product, width: usize) -> Self {
-        Self {
-            sparse: true,
-            packs_a: product.a.col_stride != 1,
-            packs_b: true,
-            rows: even_step(product.rows, sparse::BLOCK_ROWS, 8),
-            cols: self.cols.next_multiple_of(width),
+            batch: matrices_per_call::<T>(product),
+            mc: if is_thin { MC * (l1 / MC / (kc + n)).max(1) } else { MC },
+            nc: if n.saturating_mul(kc) <= room { n } else { panels() * nr },
+            prefetch_a: n > nr && m.saturating_mul(k) > l2,
+            prefetch_b: m > MR && product.footprint() > l1,
             ..self
         }
     }
+
+    /// The same loops for the product that is the transpose of this one's.
+    pub(super) fn of_transpose(self) -> Self {
+        Self { transposed: true, ..self }
+    }
+
+    /// Whether the loops would only hand the product to the micro-kernel as it is.
+    #[inline]
+    pub(super) fn is_trivial<T: Float>(&self, product: &Product) -> bool {
+        !(self.transposed || self.pack_a || self.pack_b || self.prefetch_b)
+            && product.n <= self.nc
+            && product.k <= self.kc
+            && product.addend.is_none_or(|addend| addend.has_rows_of::<T>(product.n))
+    }
+}
+
+/// Small matrices go many at a time, which spreads the cost of a call.
+#[inline]
+pub(super) fn matrices_per_call<T>(product: &Product) -> usize {
+    if product.batch == 1 || product.b_format == Format::Panels {
+        return 1;
+    }
+    (L1_BYTES / size_of::<T>() / 2 / product.footprint()).clamp(1, product.batch)
+}
+
+/// Whether a strided B is row-major and large, and too few rows use it to repay a deep block.
+#[inline]
+pub(super) fn streams_b<T>(product: &Product, registers: Registers) -> bool {
+    let most = match is_aliased::<T>(product, registers) {
+        _ if is_spread::<T>(product, registers) => MR,
+        true => ALIASED_M,
+        false => STREAMED_M,
+    };
+    product.b.col_stride == 1
+        && product.m <= most
+        && !is_compact::<T>(product, packed_kc::<T>(product, registers), registers)
+}
+
+/// A transposed A gets half the KC if B has several blocks, as each packs it anew. So does a wide B
+/// that is read in place, to bound the pages that it spans.
+#[inline]
+fn packed_kc<T>(product: &Product, registers: Registers) -> usize {
+    let Product { n, k, a, b, .. } = *product;
+    let is_wide = is_spread::<T>(product, registers)
+        && b.row_stride > UNPACKED_STRIDE_BYTES / size_of::<T>() / 2;
+    let repacks_a = a.col_stride > 1 && n > registers.l2_block() / MAX_KC;
+    let mut most = if repacks_a || is_wide { MAX_KC / 2 } else { MAX_KC };
+    if a.col_stride > 1 && k > most {
+        // An even number of blocks, so that split-K halves them.
+        most = k.div_ceil(k.div_ceil(most).next_multiple_of(2));
+    }
+    even_step(k, most, 16)
+}
+
+fn fits_l1<T>(kc: usize, stride: usize) -> bool {
+    kc.saturating_mul(stride) <= L1_BYTES / size_of::<T>()
+}
+
+/// Whether `kc` rows of B lie as close together as packing would bring them.
+fn is_compact<T>(product: &Product, kc: usize, registers: Registers) -> bool {
+    fits_l1::<T>(kc, product.b.row_stride) || product.b.row_stride <= registers.nr
+}
+
+/// Whether B is row-major, and the rows of a panel spread over the cache well enough for this M.
+fn is_spread<T>(&Product { m, b, .. }: &Product, registers: Registers) -> bool {
+    (m < NARROW_PACKED_M || !registers.is_narrow::<T>())
+        && b.col_stride == 1
+        && b.row_stride <= UNPACKED_STRIDE_BYTES / size_of::<T>()
+}
+
+/// Whether all the lines of a panel of B fall into one set of L1.
+fn is_aliased<T>(&Product { b, .. }: &Product, registers: Registers) -> bool {
+    registers.is_narrow::<T>()
+        && b.row_stride.wrapping_mul(b.dtype.size()).is_multiple_of(L1_WAY_BYTES)
+}
+
+/// Whether the micro-kernel can read a strided B where it lies.
+fn is_readable<T: Float>(&Product { m, n, b, .. }: &Product) -> bool {
+    b.has_rows_of::<T>(n) || b.col_stride == 1 && m <= WIDENED_M
 }
 
 /// A multiple of `grain` that covers `len` in as few steps as `most` does, with no tiny last one.

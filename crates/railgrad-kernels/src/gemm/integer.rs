@@ -1,44 +1,59 @@
-//! Products of integers, which wrap.
+//! Products of integers, which wrap: dot products, or rows of B scaled and added to those of C.
 
+use super::partition::{Axes, Axis};
 use super::product::{Matrix, Product};
-use super::tasks::Edge;
 use crate::element::{Cast, Element};
 use crate::memory::scratch::Scratch;
 use crate::threads::ranges::spans;
 use crate::{error::Result, vectorize};
 
-/// The terms and columns of the block of `b` that is copied to stay in cache.
-const BLOCK: [usize; 2] = [64, 256];
+/// The block of B that is copied to stay in cache.
+const KC: usize = 64;
+const NC: usize = 256;
 
-/// Up to this many rows or columns, dot products beat copying `b` and adding its rows.
+/// Up to this M or N, dot products beat copying B and adding its rows.
 const DOT_SIDE: usize = 16;
 
-/// Rows can be cut anywhere, and columns at whole cache lines.
-pub(super) const EDGES: [Edge; 2] = [Edge::new(1, false), Edge::new(64, false)];
+/// M can be cut anywhere, and N at whole cache lines.
+pub(super) const AXES: Axes = Axes { m: Axis::new(1, false), n: Axis::new(64, false) };
 
 /// Computes a product on this thread.
 ///
 /// # Safety
-/// It is valid, all its integers have the size of `T`, and the rows of `c` are contiguous.
-pub(super) unsafe fn multiply<T: Element>(product: &Product) -> Result<()> {
-    let Product { rows, cols, a, b, .. } = *product;
-    if a.col_stride == 1 && b.row_stride == 1 && rows.min(cols) <= DOT_SIDE {
+/// It is valid, all of it holds the same integers, and the rows of C are contiguous.
+pub(super) unsafe fn multiply(product: &Product) -> Result<()> {
+    // The sign makes no difference to the bits that are kept.
+    let multiply = match product.c.dtype.size() {
+        1 => multiply_as::<u8>,
+        2 => multiply_as::<i16>,
+        4 => multiply_as::<i32>,
+        8 => multiply_as::<i64>,
+        size => unreachable!("no integer has {size} bytes"),
+    };
+    // SAFETY: the caller's promise.
+    unsafe { multiply(product) }
+}
+
+/// # Safety
+/// As for [`multiply`], and the integers have the size of `T`.
+unsafe fn multiply_as<T: Element>(product: &Product) -> Result<()> {
+    let Product { batch, m, n, k, a, b, .. } = *product;
+    if a.col_stride == 1 && b.row_stride == 1 && m.min(n) <= DOT_SIDE {
         // SAFETY: the caller's promise, and the strides have just been checked.
         vectorize!(unsafe { dots::<T>(product) });
         return Ok(());
     }
-    let mut scratch = Scratch::new::<T>(BLOCK[0] * BLOCK[1])?;
-    for item in 0..product.items {
-        for cols in spans(product.cols, BLOCK[1]) {
-            let columns = product.block(item..item + 1, 0..product.rows, cols);
-            for terms in spans(product.depth, BLOCK[0]) {
-                let mut block = columns.terms(terms, Some(columns.c));
-                let packed = Matrix::row_major(scratch.start::<T>(), block.depth, block.cols);
-                // SAFETY: a block of a valid product, and the scratch has room for its `b`.
+    let mut scratch = Scratch::new::<T>(KC * NC)?;
+    for nth in 0..batch {
+        for n in spans(n, NC) {
+            let columns = product.block(nth..nth + 1, 0..m, n);
+            for k in spans(k, KC) {
+                let mut block = columns.k_block(k, Some(columns.c));
+                let packed = Matrix::row_major(scratch.start::<T>(), block.k, block.n);
+                // SAFETY: a block of a valid product, and the scratch has room for its B.
                 unsafe {
-                    if !block.b.has_rows_of::<T>(block.cols) || block.rows > BLOCK[0] {
-                        (0..block.depth)
-                            .for_each(|term| copy_row::<T>(&block.b, &packed, term, block.cols));
+                    if !block.b.has_rows_of::<T>(block.n) || block.m > KC {
+                        (0..block.k).for_each(|row| copy_row::<T>(&block.b, &packed, row, block.n));
                         block.b = packed;
                     }
                     vectorize!(add_rows::<T>(&block));
@@ -60,22 +75,22 @@ unsafe fn copy_row<T: Element>(from: &Matrix, to: &Matrix, row: usize, cols: usi
 }
 
 /// # Safety
-/// As for [`multiply`], with one item, and the rows of `b` are contiguous.
+/// As for [`multiply_as`], with one matrix, and the rows of B are contiguous.
 #[inline(always)]
 unsafe fn add_rows<T: Element>(block: &Product) {
-    let Product { rows, cols, depth, a, b, addend, c, .. } = *block;
-    for row in 0..rows {
+    let Product { m, n, k, a, b, addend, c, .. } = *block;
+    for row in 0..m {
         // SAFETY: every access is to an element of the block, and `sums` is filled before it is made.
         unsafe {
             match addend {
-                None => c.at::<T>(0, row, 0).write_bytes(0, cols),
-                Some(addend) if addend.start != c.start => copy_row::<T>(&addend, &c, row, cols),
+                None => c.at::<T>(0, row, 0).write_bytes(0, n),
+                Some(addend) if addend.start != c.start => copy_row::<T>(&addend, &c, row, n),
                 Some(_) => {}
             }
-            let sums = std::slice::from_raw_parts_mut(c.at::<T>(0, row, 0), cols);
-            for term in 0..depth {
-                let scale = *a.at::<T>(0, row, term);
-                let factors = std::slice::from_raw_parts(b.at::<T>(0, term, 0), cols);
+            let sums = std::slice::from_raw_parts_mut(c.at::<T>(0, row, 0), n);
+            for step in 0..k {
+                let scale = *a.at::<T>(0, row, step);
+                let factors = std::slice::from_raw_parts(b.at::<T>(0, step, 0), n);
                 for (sum, &factor) in sums.iter_mut().zip(factors) {
                     *sum = mul_add(scale, factor, *sum);
                 }
@@ -85,23 +100,24 @@ unsafe fn add_rows<T: Element>(block: &Product) {
 }
 
 /// # Safety
-/// As for [`multiply`], and the rows of `a` and the columns of `b` are contiguous.
+/// As for [`multiply_as`], and the rows of A and the columns of B are contiguous.
 #[inline(always)]
 unsafe fn dots<T: Element>(product: &Product) {
-    let Product { items, rows, cols, depth, a, b, addend, c } = *product;
-    for item in 0..items {
+    let Product { batch, m, n, k, a, b, addend, c, .. } = *product;
+    for nth in 0..batch {
         // The operand with few vectors is the one that is read again and again.
-        for nth in 0..rows * cols {
-            let (row, col) =
-                if rows < cols { (nth % rows, nth / rows) } else { (nth / cols, nth % cols) };
+        for at in 0..m * n {
+            let row = if m < n { at % m } else { at / n };
+            let col = if m < n { at / m } else { at % n };
             // SAFETY: every access is to an element of the product.
             unsafe {
-                let mut sum = addend.map_or(T::default(), |addend| *addend.at(item, row, col));
-                let (a, b) = (a.at::<T>(item, row, 0), b.at::<T>(item, 0, col));
-                for term in 0..depth {
-                    sum = mul_add(*a.add(term), *b.add(term), sum);
+                let mut sum = addend.map_or(T::default(), |addend| *addend.at(nth, row, col));
+                let a = a.at::<T>(nth, row, 0);
+                let b = b.at::<T>(nth, 0, col);
+                for step in 0..k {
+                    sum = mul_add(*a.add(step), *b.add(step), sum);
                 }
-                c.at::<T>(item, row, col).write(sum);
+                c.at::<T>(nth, row, col).write(sum);
             }
         }
     }

@@ -1,58 +1,40 @@
 //! The inner loops of one instruction set behind one pointer, so that all above is compiled once.
 
-use super::product::{Matrix, Product};
-use super::{dots, pack, sparse, tiles};
+use super::blocking::Registers;
+use super::product::{Extent, Format, Matrix, Product};
+use super::{gemv, microkernel, pack, panel_gemv};
 use crate::dispatch;
 use crate::dtype::DType;
-use crate::element::{Element, bf16, f16};
+use crate::element::{bf16, f16};
 use crate::number::Float;
 use crate::simd::prefetch::Prefetcher;
 use crate::simd::{Isa, Vector};
 
 /// The inner loops for sums in `T`. What one set has packed, only the same set can read.
-///
-/// A matrix *in panels* has its columns in groups of [`Kernels::panel_cols`], each of which starts
-/// `panel_stride` elements after the last. With that equal to the width, it is plain row-major.
 pub(crate) trait Kernels<T>: Sync {
-    /// The elements in a vector.
-    fn lanes(&self) -> usize;
+    fn registers(&self) -> Registers;
 
-    /// The columns of a panel, and of the widest tile.
-    fn panel_cols(&self) -> usize;
-
-    /// Copies `[items, rows, cols]` elements of any strides into panels of `T`.
+    /// Copies elements of any strides into `T`s that are row-major or in [`Format::Panels`].
     ///
     /// # Safety
-    /// Both have that many elements and do not overlap. `from` holds `T` or, for `f32`, halves.
-    unsafe fn pack(&self, sizes: [usize; 3], from: &Matrix, to: &Matrix, panel_stride: usize);
+    /// Both have that extent and do not overlap. `from` holds `T` or, for `f32`, halves.
+    unsafe fn pack(&self, extent: Extent, from: &Matrix, to: &Matrix);
 
-    /// Computes a product as sums of outer products. Meanwhile it
-    /// fetches the `next` block, a step for every [`tiles::STEP_VECTORS`] of `b` in every tile.
+    /// Covers a product with the micro-kernel's tiles. Each steps the `prefetcher` once for every
+    /// [`microkernel::VECTORS_PER_PREFETCH`] of B.
     ///
     /// # Safety
-    /// It is valid and all in `T`, except that `b` is as `from` of [`Kernels::pack`]. `b` is in
-    /// panels, and `c` and the addend have contiguous rows.
-    unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Prefetcher);
+    /// It is valid and all in `T`, except that B is as `from` of [`Kernels::pack`]. B is row-major or
+    /// in panels, and C and the addend have contiguous rows.
+    unsafe fn gemm(&self, product: &Product, prefetcher: &mut Prefetcher);
 
-    /// Computes a product as dot products, with vectors along the terms.
+    /// Computes a product of a few rows.
     ///
     /// # Safety
-    /// It is valid and all in `T`, except that `b` is as `from` of [`Kernels::pack`]. The rows of
-    /// `a` and the columns of `b` are contiguous.
-    unsafe fn dots(&self, product: &Product);
-
-    /// Whether [`Kernels::sparse`] may be called.
-    fn has_sparse(&self) -> bool {
-        false
-    }
-
-    /// As [`Kernels::tiles`], for an `a` with many zeros.
-    ///
-    /// # Safety
-    /// As for [`Kernels::tiles`], with a packed `b`. The rows of `a` are contiguous.
-    unsafe fn sparse(&self, _product: &Product, _panel_stride: usize, _next: &mut Prefetcher) {
-        unreachable!("these kernels skip no zeros")
-    }
+    /// It is valid and all in `T`, except that B is as `from` of [`Kernels::pack`]. The rows of A are
+    /// contiguous, and so are the columns of a strided B. Or else B is in whole panels, and C and the
+    /// addend have contiguous rows.
+    unsafe fn gemv(&self, product: &Product);
 }
 
 /// The kernels of the current level.
@@ -74,56 +56,26 @@ macro_rules! reading {
 }
 
 impl<I: Isa, T: Float> Kernels<T> for I {
-    fn lanes(&self) -> usize {
-        T::Vector::<I>::LANES
+    fn registers(&self) -> Registers {
+        Registers { lanes: T::Vector::<I>::LANES, nr: microkernel::nr::<I, T>() }
     }
 
-    fn panel_cols(&self) -> usize {
-        tiles::panel_cols::<I, T>()
-    }
-
-    unsafe fn pack(&self, sizes: [usize; 3], from: &Matrix, to: &Matrix, panel_stride: usize) {
+    unsafe fn pack(&self, extent: Extent, from: &Matrix, to: &Matrix) {
         // SAFETY: the caller's promise.
-        unsafe { reading!(from.dtype, pack::pack)(*self, sizes, from, to, panel_stride) }
+        unsafe { reading!(from.dtype, pack::pack)(*self, extent, from, to) }
     }
 
-    unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Prefetcher) {
+    unsafe fn gemm(&self, product: &Product, prefetcher: &mut Prefetcher) {
         // SAFETY: the caller's promise.
-        unsafe { reading!(product.b.dtype, tiles::multiply)(*self, product, panel_stride, next) }
+        unsafe { reading!(product.b.dtype, microkernel::multiply)(*self, product, prefetcher) }
     }
 
-    unsafe fn dots(&self, product: &Product) {
+    unsafe fn gemv(&self, product: &Product) {
+        let kernel = match product.b_format {
+            Format::Strided => reading!(product.b.dtype, gemv::multiply),
+            Format::Panels => reading!(product.b.dtype, panel_gemv::multiply),
+        };
         // SAFETY: the caller's promise.
-        unsafe { reading!(product.b.dtype, dots::multiply)(*self, product) }
-    }
-
-    fn has_sparse(&self) -> bool {
-        sparse::exists::<I, T>()
-    }
-
-    unsafe fn sparse(&self, product: &Product, panel_stride: usize, next: &mut Prefetcher) {
-        if const { !sparse::exists::<I, T>() } {
-            unreachable!("these kernels skip no zeros")
-        }
-        // SAFETY: the caller's promise.
-        unsafe { sparse::multiply::<I, T>(*self, product, panel_stride, next) }
-    }
-}
-
-/// `a * b + sums`, where `b` was loaded from `S`s. If that is `u32`, both hold pairs of `bf16`.
-///
-/// # Safety
-/// For pairs, as for [`Vector::mul_add_pairs`].
-#[inline(always)]
-pub(super) unsafe fn multiply_add<I: Isa, T: Float, S: Element>(
-    a: T::Vector<I>,
-    b: T::Vector<I>,
-    sums: T::Vector<I>,
-) -> T::Vector<I> {
-    if const { matches!(S::DTYPE, DType::U32) } {
-        // SAFETY: the caller's promise.
-        unsafe { a.mul_add_pairs(b, sums) }
-    } else {
-        a.mul_add(b, sums)
+        unsafe { kernel(*self, product) }
     }
 }

@@ -1,84 +1,75 @@
-//! Products of `bf16` on CPUs that multiply two neighbouring terms in each lane.
+//! Products of `bf16` on CPUs whose dot product instruction multiplies a pair along K in each lane.
 //!
-//! Each pair of terms passes for one `f32`, so a product is planned, packed and shared out as one
-//! of `f32` with half the depth. Only the multiplication knows better, and calls them `u32`.
+//! Each pair passes for one `f32`, so a product is planned, packed and shared out as one of `f32`
+//! with half the K. Only the multiplication knows better, and calls them `u32`.
 
 use super::kernels::Kernels;
-use super::product::{Matrix, Product};
-use super::{dots, tiles};
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::element::bf16;
 use crate::error::Result;
-use crate::simd::prefetch::Prefetcher;
-use crate::simd::x86::Bf16Pairs;
 use crate::strided::{Map, map};
 
-/// The fewest uses of each element that repay a copy of an operand whose terms lie apart.
-const MIN_USES: usize = 16;
-
-/// The factors of a product of `bf16` in pairs of terms, if that is possible and quicker.
-///
-/// One that holds `f32` has been copied, and has half the terms. One that still holds `bf16` lies
-/// in aligned pairs already.
-pub(super) fn factors(a: &Array, b: &Array) -> Result<Option<([Array; 2], Bf16Pairs)>> {
-    let (&[.., rows, depth], &[.., cols]) = (a.dims(), b.dims()) else { return Ok(None) };
-    let Some(cpu) = Bf16Pairs::get().filter(|_| depth > 0 && depth.is_multiple_of(2)) else {
-        return Ok(None);
-    };
-    let sides = [(a, a.rank() - 1, cols), (b, b.rank() - 2, rows)];
-    // A copy of a broadcast operand could be far larger than it is.
-    let suits = |&(x, dim, uses): &(&Array, usize, usize)| {
-        lies_in_pairs(x, dim) || uses >= MIN_USES && !x.layout().may_overlap()
-    };
-    if !sides.iter().all(suits) {
-        return Ok(None);
-    }
-    let [a, b] = sides.map(|(x, dim, _)| in_pairs(x, dim));
-    Ok(Some(([a?, b?], cpu)))
+/// The kernels that multiply pairs, if this CPU has them and they are quick.
+pub(super) fn kernels() -> Option<&'static dyn Kernels<f32>> {
+    // The proof of an instruction set has no size, so nothing is allocated or leaked.
+    #[cfg(target_arch = "x86_64")]
+    return crate::simd::x86::Bf16Pairs::get().map(|isa| &*Box::leak(Box::new(isa)) as _);
+    #[cfg(not(target_arch = "x86_64"))]
+    None
 }
 
-fn lies_in_pairs(x: &Array, dim: usize) -> bool {
-    let fits = |(other, (size, stride)): (usize, (usize, usize))| match other == dim {
+/// An operand in pairs along the dim `k`, whose size is even and not 0.
+///
+/// If the result holds `f32`, it is a copy with half the K. If it still holds `bf16`, it lay in
+/// aligned pairs already.
+pub(super) fn along(x: &Array, k: usize) -> Result<Array> {
+    let fits = |(dim, (size, stride)): (usize, (usize, usize))| match dim == k {
         true => stride == 1,
         false => size == 1 || stride.is_multiple_of(2),
     };
-    x.as_ptr().cast::<f32>().is_aligned() && x.layout().axes().enumerate().all(fits)
-}
-
-fn in_pairs(x: &Array, dim: usize) -> Result<Array> {
-    if lies_in_pairs(x, dim) {
+    if x.as_ptr().cast::<f32>().is_aligned() && x.layout().axes().enumerate().all(fits) {
         return Ok(x.clone());
     }
-    let len = x.dims()[dim] - 1;
-    let [even, odd] =
-        [0, 1].map(|at| x.with_layout(x.layout().narrow(dim, at, len).stepped(dim, 2)));
+    // What is broadcast is copied once, and a product broadcasts it again.
+    let repeated = (0..x.rank()).filter(|&dim| dim != k && x.layout().strides()[dim] == 0);
+    let distinct = repeated.fold(x.layout().clone(), |layout, dim| layout.narrow(dim, 0, 1));
+    let every_other =
+        |first| x.with_layout(distinct.narrow(k, first, x.dims()[k] - 1).stepped(k, 2));
+    let even = every_other(0);
+    let odd = every_other(1);
     map!(Map::new([(&even).into(), (&odd).into()], DType::F32), |even: bf16, odd: bf16| {
         f32::from_bits(u32::from(even.to_bits()) | u32::from(odd.to_bits()) << 16)
     })
 }
 
-impl Kernels<f32> for Bf16Pairs {
-    fn lanes(&self) -> usize {
-        Kernels::<f32>::lanes(&self.isa())
-    }
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use crate::gemm::blocking::Registers;
+    use crate::gemm::kernels::Kernels;
+    use crate::gemm::product::{Extent, Matrix, Product};
+    use crate::gemm::{gemv, microkernel};
+    use crate::simd::prefetch::Prefetcher;
+    use crate::simd::x86::Bf16Pairs;
 
-    fn panel_cols(&self) -> usize {
-        Kernels::<f32>::panel_cols(&self.isa())
-    }
+    impl Kernels<f32> for Bf16Pairs {
+        fn registers(&self) -> Registers {
+            Kernels::<f32>::registers(&self.isa())
+        }
 
-    unsafe fn pack(&self, sizes: [usize; 3], from: &Matrix, to: &Matrix, panel_stride: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { Kernels::<f32>::pack(&self.isa(), sizes, from, to, panel_stride) }
-    }
+        unsafe fn pack(&self, extent: Extent, from: &Matrix, to: &Matrix) {
+            // SAFETY: the caller's promise.
+            unsafe { Kernels::<f32>::pack(&self.isa(), extent, from, to) }
+        }
 
-    unsafe fn tiles(&self, product: &Product, panel_stride: usize, next: &mut Prefetcher) {
-        // SAFETY: the caller's promise, and `self` proves that the CPU multiplies pairs.
-        unsafe { tiles::multiply::<_, f32, u32>(self.isa(), product, panel_stride, next) }
-    }
+        unsafe fn gemm(&self, product: &Product, prefetcher: &mut Prefetcher) {
+            // SAFETY: the caller's promise, and `self` proves that the CPU multiplies pairs.
+            unsafe { microkernel::multiply::<_, f32, u32>(self.isa(), product, prefetcher) }
+        }
 
-    unsafe fn dots(&self, product: &Product) {
-        // SAFETY: as for `tiles`.
-        unsafe { dots::multiply::<_, f32, u32>(self.isa(), product) }
+        unsafe fn gemv(&self, product: &Product) {
+            // SAFETY: as for `gemm`. Pairs are never prepacked, so B is strided.
+            unsafe { gemv::multiply::<_, f32, u32>(self.isa(), product) }
+        }
     }
 }

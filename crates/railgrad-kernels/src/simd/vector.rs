@@ -131,15 +131,6 @@ pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
         }
     }
 
-    /// A bit for each lane that is not zero.
-    #[inline(always)]
-    fn nonzero(self) -> u32 {
-        let mut lanes = [T::default(); MAX_LANES];
-        // SAFETY: `lanes` holds any vector.
-        unsafe { self.store(lanes.as_mut_ptr()) };
-        lanes.iter().rfold(0, |bits, &x| bits << 1 | u32::from(x != T::default()))
-    }
-
     /// The sum of the lanes, by halving.
     #[inline(always)]
     fn sum(self) -> T {
@@ -178,7 +169,6 @@ macro_rules! vector {
         mul_add: |$x:ident, $y:ident, $z:ident| $mul_add:expr,
         interleave: |$a:ident, $b:ident| $interleave:expr,
         $(transpose: $transpose:expr,)?
-        $(nonzero: |$tested:ident| $nonzero:expr,)?
         $(mul_add_pairs: $pairs:expr,)?
         $(stream: $stream:expr,)?
         $(load_lanes: |$from:ident, $start:ident, $end:ident| $load_lanes:expr,
@@ -235,15 +225,6 @@ pub struct $name($register);
                 fn transpose(rows: &mut [Self; $crate::simd::vector::MAX_LANES]) {
                     // SAFETY: the rows prove the instruction set, and each is just a register.
                     unsafe { $transpose(&mut *rows.as_mut_ptr().cast::<[$register; $lanes]>()) }
-                }
-            )?
-
-            $(
-                #[inline(always)]
-                fn nonzero(self) -> u32 {
-                    let $tested = self.0;
-                    // SAFETY: `self` proves the instruction set.
-                    unsafe { $nonzero }
                 }
             )?
 
@@ -325,7 +306,6 @@ mod tests {
         };
         for len in 0..=lanes {
             assert_eq!(read(load(0, len), len), values[..len]);
-            assert_eq!(load(0, len).nonzero(), (1 << len) - 1);
             assert_eq!(load(0, len).sum(), T::of((len * (len + 1) / 2) as f64));
         }
         for (start, end) in (0..=lanes).flat_map(|end| (0..=end).map(move |start| (start, end))) {

@@ -105,7 +105,6 @@ vector! {
         (_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31))
     },
     transpose: transpose_eight,
-    nonzero: |x| _mm256_movemask_ps(_mm256_cmp_ps(x, _mm256_setzero_ps(), _CMP_NEQ_UQ)) as u32,
     stream: _mm256_stream_ps,
     load_lanes: |from, start, end| _mm256_maskload_ps(from, words(start, end)),
     store_first: |to, len, x| store_words(to, len, x),

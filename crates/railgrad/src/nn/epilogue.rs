@@ -34,7 +34,7 @@ impl Epilogue {
     pub(super) fn composed(self, mut x: Tensor) -> Result<Tensor> {
         if let Some(residual) = self.residual {
             check_residual(&residual, x.dims(), x.dtype())?;
-            x = x + residual;
+            x += residual;
         }
         Ok(match self.activation {
             None => x,

@@ -51,7 +51,8 @@ fn as_rows(x: &Tensor) -> Result<Tensor> {
 
 #[track_caller]
 fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let (left, right) = (a.dims(), b.dims());
+    let left = a.dims();
+    let right = b.dims();
     ensure!(
         a.dtype() == b.dtype(),
         DType,
@@ -59,9 +60,9 @@ fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
         a.dtype(),
         b.dtype()
     );
-    let inner = (left.last(), right.get(right.len().saturating_sub(2)));
+    let k = left.last();
     ensure!(
-        inner.0.is_some() && inner.0 == inner.1,
+        k.is_some() && k == right.get(right.len().saturating_sub(2)),
         Shape,
         "cannot multiply shapes {left:?} and {right:?}"
     );
@@ -86,9 +87,20 @@ fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     }
 }
 
+/// Whether an `input` of `linear` goes with a weight or a bias of the `other` dtype.
+pub(crate) fn check_linear_dtype(input: DType, other: DType) -> Result<()> {
+    ensure!(
+        other == input || matches!((input, other), (DType::F32, DType::F16 | DType::BF16)),
+        DType,
+        "needs one dtype, or an f32 input with half weights, but got {input} and {other}"
+    );
+    Ok(())
+}
+
 #[track_caller]
 fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-    let (input, weights) = (x.shape(), weight.shape());
+    let input = x.shape();
+    let weights = weight.shape();
     let fits = matches!(weight.rank(), 1 | 2) && x.dims().last() == weight.dims().last();
     ensure!(fits, Shape, "an input of shape {input} does not fit a weight of shape {weights}");
     let dims: Sizes = x.dims()[..x.rank() - 1]
@@ -97,12 +109,8 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
         .copied()
         .collect();
     let dtype = x.dtype();
-    for other in [Some(weight), bias].into_iter().flatten().map(Tensor::dtype) {
-        ensure!(
-            other == dtype || matches!((dtype, other), (DType::F32, DType::F16 | DType::BF16)),
-            DType,
-            "needs one dtype, or an f32 input with half weights, but got {dtype} and {other}"
-        );
+    for other in [Some(weight), bias].into_iter().flatten() {
+        check_linear_dtype(dtype, other.dtype())?;
     }
     if let Some(bias) = bias {
         if bias.dtype() != dtype {

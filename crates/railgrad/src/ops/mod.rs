@@ -48,6 +48,7 @@ pub use conv::ConvOptions;
 pub use embedding::EmbeddingOptions;
 pub use loss::{BceOptions, HuberOptions, KlDivOptions, NllLossOptions, SmoothL1Options};
 pub use loss::{CrossEntropyOptions, Reduction};
+pub(crate) use matmul::check_linear_dtype;
 pub use norm::{BatchNormOptions, CosineOptions, NormOptions, NormalizeOptions};
 pub use order::{SortOptions, TopkOptions};
 pub use pad::{PadMode, PadOptions};

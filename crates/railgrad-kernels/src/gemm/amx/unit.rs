@@ -7,35 +7,51 @@ use crate::simd::x86::{Avx512, F32x16};
 use std::arch::asm;
 use std::arch::x86_64::__cpuid_count;
 use std::marker::PhantomData;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 /// The rows of a tile, and the words of 32 bits in each.
 pub(super) const SIDE: usize = 16;
 
-/// One of the unit's eight registers, in memory. A word is a sum, or two neighbouring terms.
+/// The rows of A, and the columns of B, that are multiplied at once: MR and NR, of two tiles each.
+pub(super) const STRIP: usize = 2 * SIDE;
+
+/// The K in a tile.
+pub(super) const TILE_K: usize = 2 * SIDE;
+
+/// One of the unit's eight registers, in memory. A word is a sum, or a pair along K.
 pub(super) type Tile = [F32x16; SIDE];
 
 /// The proof that the level is AVX-512, and that this process may multiply tiles of `bf16`.
 #[derive(Clone, Copy)]
-pub(in crate::gemm) struct Unit(pub(super) Avx512);
+pub(super) struct Unit {
+    pub(super) isa: Avx512,
+}
+
+/// Set when the unit is first asked for at the AVX-512 level.
+static UNIT: OnceLock<Option<Unit>> = OnceLock::new();
 
 impl Unit {
+    /// The unit, if it may be used at the current level.
     pub(super) fn get() -> Option<Self> {
-        static IS_USABLE: LazyLock<bool> = LazyLock::new(|| is_present() && is_granted());
-        match Active::get() {
-            Active::Avx512(isa) if *IS_USABLE => Some(Self(isa)),
-            _ => None,
-        }
+        let Active::Avx512(isa) = Active::get() else { return None };
+        *UNIT.get_or_init(|| (is_present() && is_granted()).then_some(Self { isa }))
+    }
+
+    /// The unit that [`Unit::get`] has given before.
+    pub(super) fn granted() -> Self {
+        UNIT.get().copied().flatten().expect("AMX is chosen only where it is usable")
     }
 
     /// Sets up the tiles of this thread.
     pub(super) fn start(self) -> Running {
         /// Palette 1, with eight tiles of the full size.
         const SETTINGS: [u8; 64] = {
-            let (mut bytes, mut tile) = ([0; 64], 0);
+            let mut bytes = [0; 64];
+            let mut tile = 0;
             bytes[0] = 1;
             while tile < 8 {
-                (bytes[16 + 2 * tile], bytes[48 + tile]) = (4 * SIDE as u8, SIDE as u8);
+                bytes[16 + 2 * tile] = 4 * SIDE as u8;
+                bytes[48 + tile] = SIDE as u8;
                 tile += 1;
             }
             bytes
@@ -57,15 +73,10 @@ fn is_present() -> bool {
 fn is_granted() -> bool {
     #[cfg(target_os = "linux")]
     {
-        use std::ffi::c_long;
-        unsafe extern "C" {
-            fn syscall(number: c_long, ...) -> c_long;
-        }
-        const ARCH_PRCTL: c_long = 158;
-        const REQUEST_PERMISSION: c_long = 0x1023;
-        const TILE_DATA: c_long = 18;
+        const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
+        const XFEATURE_XTILEDATA: libc::c_long = 18;
         // SAFETY: this system call touches no memory of ours.
-        unsafe { syscall(ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA) == 0 }
+        unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) == 0 }
     }
     #[cfg(not(target_os = "linux"))]
     false
@@ -90,7 +101,7 @@ impl Running {
         };
     }
 
-    /// Adds `a[i] · b[j]` to the sums `[i][j]`. `b` is loaded as passing data, so that `a` stays near.
+    /// Adds `a[i] · b[j]` to the sums `[i][j]`. `b` is loaded with a streaming hint, so that `a` stays in L1.
     #[inline(always)]
     pub(super) fn multiply(&self, a: &[Tile; 2], b: &[Tile; 2]) {
         // SAFETY: as for `start`, and it reads just those four tiles.

@@ -1,8 +1,8 @@
-//! The keys and queries of a tile, and the work that is saved where one cannot see the other.
+//! The keys and queries of a tile, and its products, which skip what a causal mask hides.
 
-use super::tile::QUERIES;
+use super::heads::QUERIES;
 use crate::gemm::plan::Plan;
-use crate::gemm::product::{Matrix, Product};
+use crate::gemm::product::{Format, Matrix, Product};
 use crate::number::Float;
 use crate::{error::Result, vectorize};
 use std::ops::Range;
@@ -16,6 +16,25 @@ pub enum Dim {
     Keys,
     Queries,
     Features(usize),
+}
+
+/// What a product does with the elements of C.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Update {
+    Overwrite,
+    Accumulate,
+}
+
+/// `C = A · B` or `C += A · B`, over the keys and queries of a tile.
+#[derive(Clone, Copy)]
+pub struct Gemm {
+    pub m: Dim,
+    pub n: Dim,
+    pub k: Dim,
+    pub a: Matrix,
+    pub b: Matrix,
+    pub c: Matrix,
+    pub update: Update,
 }
 
 /// If it is `causal`, no key comes after the last query.
@@ -34,41 +53,37 @@ impl Span {
         }
     }
 
-    /// `c = a · b`, or `c += a · b` if it `adds`, whose rows, terms and columns are those `dims`.
-    ///
-    /// It may leave out pairs of a key and a query that [`Span::hide`] covers. If those are elements
-    /// of `c`, they stay as they were.
+    /// Computes a product. It may leave out pairs of a key and a query that [`Span::hide`] covers.
+    /// If those are elements of C, they stay as they were.
     ///
     /// # Safety
-    /// That is a valid [`Product`], and `c` has contiguous rows of `T`.
-    pub unsafe fn multiply<T: Float>(
-        &self,
-        dims: [Dim; 3],
-        [a, b, c]: [Matrix; 3],
-        adds: bool,
-    ) -> Result<()> {
-        let (keys, queries) = (self.keys.len(), self.queries.len());
-        let seen = self.seen_early();
-        let parts: &[_] = match (1..keys).contains(&seen) {
-            true => &[(0..seen, 0..queries), (seen..keys, EARLY..queries)],
-            false => &[(0..keys, 0..queries)],
-        };
-        let addend = adds.then_some(c);
-        let corner = Product { items: 1, rows: 0, cols: 0, depth: 0, a, b, addend, c };
-        for (keys, queries) in parts {
-            let [rows, terms, cols] = dims.map(|dim| match dim {
+    /// It is a valid [`Product`], and C has contiguous rows of `T`.
+    pub unsafe fn multiply<T: Float>(&self, gemm: Gemm) -> Result<()> {
+        let Gemm { a, b, c, update, .. } = gemm;
+        let addend = (update == Update::Accumulate).then_some(c);
+        let corner =
+            Product { batch: 1, m: 0, n: 0, k: 0, a, b, b_format: Format::Strided, addend, c };
+        let multiply = |keys: Range<usize>, queries: Range<usize>| {
+            let range = |dim| match dim {
                 Dim::Keys => keys.clone(),
                 Dim::Queries => queries.clone(),
                 Dim::Features(len) => 0..len,
-            });
-            let block = corner.block(0..1, rows, cols);
+            };
+            let block = corner.block(0..1, range(gemm.m), range(gemm.n));
             // Only along the keys do both parts add to the same sums.
-            let later = if matches!(dims[1], Dim::Keys) { Some(block.c) } else { block.addend };
-            let part = block.terms(terms, later);
+            let earlier = if matches!(gemm.k, Dim::Keys) { Some(block.c) } else { block.addend };
+            let part = block.k_block(range(gemm.k), earlier);
             // SAFETY: a part of a valid product.
-            unsafe { Plan::<T>::new(&part).multiply(&part)? };
+            unsafe { Plan::<T>::new(&part).multiply(&part) }
+        };
+        let keys = self.keys.len();
+        let queries = self.queries.len();
+        let seen = self.seen_early();
+        if !(1..keys).contains(&seen) {
+            return multiply(0..keys, 0..queries);
         }
-        Ok(())
+        multiply(0..seen, 0..queries)?;
+        multiply(seen..keys, EARLY..queries)
     }
 
     /// In the row of `width` for each key, gives `value` to the queries that are too early to see it.

@@ -4,81 +4,81 @@
 //! each query keeps to its own lane, with no sums across a vector. A few queries make narrow rows,
 //! which go several to a *line* of [`QUERIES`] lanes: lane `i` then belongs to query `i % width`.
 
+use super::heads::{QUERIES, matrix, pack, position, rows_of};
+use super::problem::{Attention, TILE, tile_width};
 use super::span::Dim::{Features, Keys, Queries};
-use super::span::{EARLY, Span};
-use super::{Attention, TILE, below, gather, matrix, position, rows_of};
+use super::span::{EARLY, Gemm, Span, Update};
 use crate::dtype::DType;
 use crate::gemm::product::Matrix;
-use crate::memory::scratch::Scratch;
 use crate::number::Float;
 use crate::simd::Isa;
 use crate::strided::lines::Rectangle;
 use crate::{error::Result, math, vectorize};
 use std::ops::Range;
 
-/// The queries in a block: the columns of the widest tile of a matrix product.
-pub const QUERIES: usize = 64;
-
 /// A value for each lane of a line.
 pub type Lanes<T> = [T; QUERIES];
 
-/// Working memory, cut into slices of the given lengths, each aligned. It is not cleared between
-/// blocks, so lanes that belong to no query may hold anything.
-pub fn with_room<T: Float, const N: usize>(
-    lens: [usize; N],
-    work: impl FnOnce([&mut [T]; N]) -> Result<()>,
-) -> Result<()> {
-    let lens = lens.map(|len| len.next_multiple_of(QUERIES));
-    let total = lens.iter().sum();
-    let mut scratch = Scratch::new::<T>(total)?;
-    // SAFETY: the scratch has room for `total`, and zero bytes are a float.
-    let mut room = unsafe {
-        scratch.start::<T>().write_bytes(0, total);
-        std::slice::from_raw_parts_mut(scratch.start::<T>(), total)
-    };
-    work(lens.map(|len| room.split_off_mut(..len).expect("the sum of the lengths")))
+/// What the backward pass needs of a query's softmax: a weight is `exp(score - shift) * normalizer`.
+pub struct Statistics<T> {
+    pub shift: T,
+    pub normalizer: T,
+}
+
+impl<T> Statistics<T> {
+    /// As the two lie in an array.
+    pub fn stored(self) -> [T; 2] {
+        [self.shift, self.normalizer]
+    }
+
+    pub fn read([shift, normalizer]: [T; 2]) -> Self {
+        Self { shift, normalizer }
+    }
+}
+
+impl Attention {
+    /// The scratch memory for the queries of a [`Tile`].
+    pub(super) fn packed_queries_len(&self) -> usize {
+        self.head_dim * tile_width(self.queries)
+    }
+
+    /// The scratch memory for the scores of a [`Tile`].
+    pub(super) fn scores_len(&self) -> usize {
+        TILE.min(self.keys.saturating_mul(tile_width(self.queries)))
+    }
 }
 
 /// The scores of one block of queries, for some keys at a time.
 pub struct Tile<'a, T> {
-    attention: &'a Attention,
-    head: usize,
+    pub attention: &'a Attention,
+    pub head: usize,
     pub span: Span,
     /// The length of a row.
     pub width: usize,
     /// The scaled queries, one in each column.
-    columns: &'a mut [T],
+    packed_queries: &'a mut [T],
     scores: &'a mut [T],
     mask: Vec<T>,
 }
 
 impl<'a, T: Float> Tile<'a, T> {
-    /// The length of a row for this many queries.
-    pub fn width(queries: usize) -> usize {
-        queries.next_power_of_two()
-    }
-
-    /// The lengths of the two slices that a tile works in.
-    pub fn room(attention: &Attention) -> [usize; 2] {
-        let width = Self::width(attention.queries.min(QUERIES));
-        [attention.depth * width, TILE.min(attention.keys.saturating_mul(width))]
-    }
-
     /// A tile for a block of one head, both of which exist.
     pub fn new(
         attention: &'a Attention,
         head: usize,
         queries: Range<usize>,
-        [columns, scores]: [&'a mut [T]; 2],
+        packed_queries: &'a mut [T],
+        scores: &'a mut [T],
     ) -> Self {
         assert!(head < attention.heads && queries.end <= attention.queries);
-        let (width, depth) = (Self::width(queries.len()), attention.depth);
-        let q = below(matrix(&attention.inputs[0], head), &queries);
+        let Attention { settings, head_dim, .. } = *attention;
+        let width = tile_width(queries.len());
+        let q = matrix(&attention.q, head, &queries);
         // SAFETY: those queries are there.
-        unsafe { gather([depth, queries.len()], q.transposed(), columns, width) };
-        scale(&mut columns[..depth * width], T::of(attention.settings.scale));
-        let span = Span { keys: 0..0, queries, causal: attention.settings.causal };
-        Self { attention, head, span, width, columns, scores, mask: Vec::new() }
+        unsafe { pack(head_dim, queries.len(), q.transposed(), packed_queries, width) };
+        scale(&mut packed_queries[..head_dim * width], T::of(settings.scale));
+        let span = Span { keys: 0..0, queries, causal: settings.causal };
+        Self { attention, head, span, width, packed_queries, scores, mask: Vec::new() }
     }
 
     /// The scores or weights, with a row for each key.
@@ -93,37 +93,47 @@ impl<'a, T: Float> Tile<'a, T> {
 
     /// Computes the masked scores of `keys`, unless a mask of bools hides all. Says whether it did.
     pub fn score(&mut self, keys: Range<usize>) -> Result<bool> {
-        let (Attention { inputs, mask, depth, .. }, width) = (self.attention, self.width);
-        let (first, count, len) =
-            (self.span.queries.start, self.span.queries.len(), keys.len() * width);
+        let Attention { k, mask, head_dim, .. } = self.attention;
+        let width = self.width;
+        let first = self.span.queries.start;
+        let count = self.span.queries.len();
+        let len = keys.len() * width;
         assert!(keys.end <= self.attention.keys && len <= self.scores.len());
         self.span.keys = keys.clone();
         let is_bool = mask.as_ref().is_some_and(|mask| mask.dtype() == DType::Bool);
-        let mut terms = &[][..];
+        let mut entries = &[][..];
         if let Some(mask) = mask {
             let &[.., down, across] = mask.layout().strides() else { unreachable!("two dims") };
             let position = position(mask, self.head) + first * down + keys.start * across;
             let part = Rectangle { position, rows: (keys.len(), across), cols: (count, down) };
-            terms = part.read(mask, &mut self.mask)?;
-            if is_bool && terms.iter().all(|&term| term == T::ZERO) {
+            entries = part.read(mask, &mut self.mask)?;
+            if is_bool && entries.iter().all(|&entry| entry == T::ZERO) {
                 return Ok(false);
             }
         }
-        let k = below(matrix(&inputs[1], self.head), &keys);
-        let factors = [k, rows_of(self.columns, width), rows_of(self.scores, width)];
-        // SAFETY: those keys are there, `new` filled the columns, and the scores have room.
-        unsafe { self.span.multiply::<T>([Keys, Features(*depth), Queries], factors, false)? };
+        let to_scores = Gemm {
+            m: Keys,
+            n: Queries,
+            k: Features(*head_dim),
+            a: matrix(k, self.head, &keys),
+            b: rows_of(self.packed_queries, width),
+            c: rows_of(self.scores, width),
+            update: Update::Overwrite,
+        };
+        // SAFETY: those keys are there, `new` packed the queries, and the scores have room.
+        unsafe { self.span.multiply::<T>(to_scores)? };
 
         let (scores, filling) = self.scores[..len.next_multiple_of(QUERIES)].split_at_mut(len);
         filling.fill(T::LOWEST);
         if mask.is_some() {
             // Full rows follow each other in both.
-            let (step, run) = if count == width { (len, len) } else { (width, count) };
-            let rows = scores.chunks_mut(step).zip(terms.chunks(run));
-            vectorize!(for (scores, terms) in rows {
-                for (score, &term) in scores.iter_mut().zip(terms) {
-                    let hidden = if term == T::ZERO { T::LOWEST } else { T::ZERO };
-                    *score += if is_bool { hidden } else { term };
+            let step = if count == width { len } else { width };
+            let run = if count == width { len } else { count };
+            let rows = scores.chunks_mut(step).zip(entries.chunks(run));
+            vectorize!(for (scores, entries) in rows {
+                for (score, &entry) in scores.iter_mut().zip(entries) {
+                    let hidden = if entry == T::ZERO { T::LOWEST } else { T::ZERO };
+                    *score += if is_bool { hidden } else { entry };
                 }
             });
         }
@@ -134,7 +144,8 @@ impl<'a, T: Float> Tile<'a, T> {
     /// Raises `maxima` to the largest score of each query that is not NaN.
     pub fn raise(&mut self, maxima: &mut Lanes<T>) {
         let larger = |a: T, b: T| if b > a { b } else { a };
-        let (width, lines) = (self.width, self.lines());
+        let width = self.width;
+        let lines = self.lines();
         vectorize!({
             let mut lanes = *maxima;
             for line in lines {
@@ -148,7 +159,9 @@ impl<'a, T: Float> Tile<'a, T> {
     pub fn exponentiate(&mut self, shifts: &Lanes<T>) -> Lanes<T> {
         // Only in a tile of full width can there be more lines than that.
         let seen = self.span.seen_early();
-        let (width, lines, shifts) = (self.width, self.lines(), *shifts);
+        let width = self.width;
+        let lines = self.lines();
+        let shifts = *shifts;
         vectorize!(isa => {
             let mut sums = [T::ZERO; QUERIES];
             for (key, line) in lines.iter_mut().enumerate() {
@@ -167,14 +180,16 @@ impl<'a, T: Float> Tile<'a, T> {
     pub fn drop_out(&mut self, values: Option<&mut [T]>) {
         let Attention { settings, queries, keys: all_keys, .. } = *self.attention;
         let Some((p, stream)) = settings.dropout else { return };
-        let (factor, width, keys) =
-            (stream.dropout_factors::<T>(p), self.width, self.span.keys.clone());
-        let first =
-            ((self.head * queries + self.span.queries.start) as u64).wrapping_mul(all_keys as u64);
+        let factor = stream.dropout_factors::<T>(p);
+        let width = self.width;
+        let keys = self.span.keys.clone();
+        let first_query = (self.head * queries + self.span.queries.start) as u64;
+        let first = first_query.wrapping_mul(all_keys as u64).wrapping_add(keys.start as u64);
         let values = &mut values.unwrap_or(self.scores)[..keys.len() * width];
-        let (shift, first) = (width.ilog2(), first.wrapping_add(keys.start as u64));
+        let shift = width.ilog2();
         vectorize!(for (i, value) in values.iter_mut().enumerate() {
-            let (key, query) = ((i >> shift) as u64, (i & (width - 1)) as u64);
+            let key = (i >> shift) as u64;
+            let query = (i & (width - 1)) as u64;
             *value *= factor(first.wrapping_add(query.wrapping_mul(all_keys as u64) + key));
         });
     }

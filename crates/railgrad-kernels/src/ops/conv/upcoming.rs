@@ -16,8 +16,8 @@ impl Upcoming {
     /// Those of the `regions` that are given, spread over `work` multiplications.
     pub fn new(regions: [Option<Region>; 2], work: usize) -> Self {
         Self(regions.map(|region| {
-            region.map_or_else(Prefetcher::default, |Region(matrix, sizes)| {
-                matrix.prefetcher(sizes, work / STEP_WORK)
+            region.map_or_else(Prefetcher::default, |Region(matrix, [runs, len])| {
+                matrix.prefetcher(runs, len, work / STEP_WORK)
             })
         }))
     }
@@ -51,7 +51,7 @@ pub(super) fn region(images: &Array, [down, across]: [Sweep; 2], patch: &Patch) 
     let first = Matrix {
         start: images.first(),
         dtype: images.dtype(),
-        item_stride: image,
+        batch_stride: image,
         row_stride,
         col_stride: 1,
     };

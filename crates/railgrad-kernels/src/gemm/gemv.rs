@@ -1,9 +1,9 @@
-//! The kernel for a few rows times a transposed matrix, which it reads once and in place.
+//! GEMV by dot products: a few rows times a column-major B, which is read once and in place.
 //!
 //! Its speed is that of memory, which serves a few long streams twice as fast as many short ones. So
 //! the columns that are read side by side lie far apart, and each is followed by its neighbour.
 
-use super::kernels::multiply_add;
+use super::microkernel::multiply_add;
 use super::product::Product;
 use crate::cpu::tuning;
 use crate::element::Element;
@@ -11,35 +11,34 @@ use crate::number::Float;
 use crate::simd::access::{load, prefetch};
 use crate::simd::{Isa, Vector};
 
-/// The columns of `b` that are read side by side: enough sums to hide the latency of an addition.
+/// The columns of B that are read side by side: enough sums to hide the latency of an addition.
 const DOT_COLS: usize = 4;
 
-/// The same for a single row, except on AMD's CPUs. Intel's read eight streams a tenth faster than four.
+/// The same for a single row, where the tuning says that more streams are quicker.
 const LONE_ROW_COLS: usize = 8;
 
-/// How far ahead one of a few streams is asked for, to cross pages early. It goes to the second-level
-/// cache, which can wait for more lines at once than the first.
-const BYTES_AHEAD: usize = 4096;
+/// How far ahead one of a few streams is prefetched, to cross pages early. It goes to L2, which can
+/// wait for more lines at once than L1.
+const PREFETCH_BYTES: usize = 4096;
 
-/// The same for streams that go straight to the first cache: a lone row's many, and any on AMD's
-/// CPUs before AVX-512.
-const NEAR_BYTES_AHEAD: usize = 512;
+/// The same for a lone row's many streams, which go straight to L1, and where the tuning asks for it.
+const SHORT_PREFETCH_BYTES: usize = 512;
 
-/// Up to this many rows, one pass over `b` serves all, with any instruction set.
-pub(super) const ONE_PASS_ROWS: usize = 3;
+/// Up to this many rows, one pass over B serves all, with any instruction set.
+pub(super) const ONE_PASS_M: usize = 3;
 
 /// The most sums that are worked on at once.
 const MAX_SUMS: usize = 16;
 
 /// # Safety
-/// As for [`Kernels::dots`](super::kernels::Kernels::dots), and `b` holds `S`.
+/// As for [`Kernels::gemv`](super::kernels::Kernels::gemv), and B holds `S`.
 pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Product) {
-    let Product { items, rows, cols, .. } = *product;
-    let height = if I::REGISTERS > MAX_SUMS { 4 } else { ONE_PASS_ROWS };
-    let is_wide = cols >= LONE_ROW_COLS * LONE_ROW_COLS && tuning().wide_gemv;
-    let cuts = [0, rows - rows % height, rows];
-    for &[start, end] in cuts.array_windows().filter(|[start, end]| start < end) {
-        let kernel = match end - start {
+    let Product { batch, m, n, .. } = *product;
+    let height = if I::REGISTERS > MAX_SUMS { 4 } else { ONE_PASS_M };
+    let is_wide = n >= LONE_ROW_COLS * LONE_ROW_COLS && tuning().wide_gemv;
+    let full = m - m % height;
+    for rows in [0..full, full..m].into_iter().filter(|rows| !rows.is_empty()) {
+        let kernel = match rows.len() {
             1 if const { I::FMA } && is_wide => cover::<I, T, S, 1, LONE_ROW_COLS>,
             1 => cover::<I, T, S, 1, DOT_COLS>,
             2 if const { I::FMA } => cover::<I, T, S, 2, DOT_COLS>,
@@ -48,7 +47,7 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Pr
             _ => cover::<I, T, S, 3, DOT_COLS>,
         };
         // SAFETY: a part of a valid product, whose rows are a multiple of the kernel's.
-        unsafe { kernel(isa, &product.block(0..items, start..end, 0..cols)) };
+        unsafe { kernel(isa, &product.block(0..batch, rows, 0..n)) };
     }
 }
 
@@ -58,19 +57,20 @@ unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usi
     isa: I,
     product: &Product,
 ) {
-    let (gap, column) = (product.cols.div_ceil(COLS), product.depth * size_of::<S>());
-    let is_near = COLS == LONE_ROW_COLS || I::REGISTERS <= MAX_SUMS && tuning().near_gemv_prefetch;
-    let mut ahead = if is_near { NEAR_BYTES_AHEAD } else { BYTES_AHEAD };
+    let gap = product.n.div_ceil(COLS);
+    let column = product.k * size_of::<S>();
+    let is_short = COLS == LONE_ROW_COLS || I::REGISTERS <= MAX_SUMS && tuning().near_gemv_prefetch;
+    let mut ahead = if is_short { SHORT_PREFETCH_BYTES } else { PREFETCH_BYTES };
     if (1..ahead).contains(&column) {
         ahead = ahead.div_ceil(column).wrapping_mul(product.b.col_stride * size_of::<S>());
     }
     isa.run(
         #[inline(always)]
         move || {
-            for item in 0..product.items {
+            for nth in 0..product.batch {
                 for col in 0..gap {
-                    for strip in 0..product.rows / ROWS {
-                        let corner = [item, strip * ROWS, col];
+                    for strip in 0..product.m / ROWS {
+                        let corner = Corner { nth, row: strip * ROWS, col };
                         // SAFETY: the corner and its rows lie inside the product.
                         unsafe { tile::<I, T, S, ROWS, COLS>(isa, product, corner, gap, ahead) };
                     }
@@ -80,7 +80,14 @@ unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usi
     );
 }
 
-/// Computes columns that are a `gap` apart, and asks for `b` so many bytes `ahead`.
+/// Where a tile starts in C.
+struct Corner {
+    nth: usize,
+    row: usize,
+    col: usize,
+}
+
+/// Computes columns that are a `gap` apart, and prefetches B so many bytes `ahead`.
 ///
 /// # Safety
 /// As for [`multiply`], and the corner and its `ROWS` lie inside the product.
@@ -89,68 +96,70 @@ unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usi
 unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usize>(
     isa: I,
     product: &Product,
-    [item, row, col]: [usize; 3],
+    Corner { nth, row, col }: Corner,
     gap: usize,
     ahead: usize,
 ) {
     let lanes = T::Vector::<I>::LANES;
     let mut cols = 0;
     for j in 0..COLS {
-        cols += usize::from(col + j * gap < product.cols);
+        cols += usize::from(col + j * gap < product.n);
     }
     let mut sums = [[T::Vector::<I>::splat(isa, T::ZERO); COLS]; ROWS];
-    let (mut a, mut b) = ([std::ptr::null(); ROWS], [std::ptr::null(); COLS]);
+    let mut a = [std::ptr::null(); ROWS];
+    let mut b = [std::ptr::null(); COLS];
     for i in 0..ROWS {
-        a[i] = product.a.at::<T>(item, row + i, 0);
+        a[i] = product.a.at::<T>(nth, row + i, 0);
     }
     for j in 0..COLS {
         // Past the edge the last column is summed again, and dropped.
-        b[j] = product.b.at::<S>(item, 0, col + j.min(cols - 1) * gap);
+        b[j] = product.b.at::<S>(nth, 0, col + j.min(cols - 1) * gap);
     }
-    let (whole, rest) = (product.depth / lanes, product.depth % lanes);
-    // SAFETY: every access is to an element of the tile's rows, columns and terms.
+    let whole = product.k / lanes;
+    let rest = product.k % lanes;
+    // SAFETY: every access is to an element of the tile's rows, columns and K.
     unsafe {
         for step in 0..whole {
             for j in 0..COLS {
                 let later = b[j].add(step * lanes).wrapping_byte_add(ahead).cast();
                 if COLS == DOT_COLS { prefetch::<2>(later) } else { prefetch::<1>(later) }
             }
-            add_terms::<I, T, S, ROWS, COLS>(isa, &mut sums, a, b, step * lanes, None);
+            accumulate::<I, T, S, ROWS, COLS>(isa, &mut sums, a, b, step * lanes, None);
         }
         if rest > 0 {
-            add_terms::<I, T, S, ROWS, COLS>(isa, &mut sums, a, b, whole * lanes, Some(rest));
+            accumulate::<I, T, S, ROWS, COLS>(isa, &mut sums, a, b, whole * lanes, Some(rest));
         }
         let totals = add_lanes::<I, T>(sums.as_flattened());
         for i in 0..ROWS {
             for j in 0..cols {
                 let mut total = totals[i * COLS + j];
                 if let Some(addend) = &product.addend {
-                    total += *addend.at::<T>(item, row + i, col + j * gap);
+                    total += *addend.at::<T>(nth, row + i, col + j * gap);
                 }
-                product.c.at::<T>(item, row + i, col + j * gap).write(total);
+                product.c.at::<T>(nth, row + i, col + j * gap).write(total);
             }
         }
     }
 }
 
 /// # Safety
-/// Each pointer has a vector's elements, or `len`, from `term` on.
+/// Each pointer has a vector's elements, or `len`, from `k` on.
 #[inline(always)]
-unsafe fn add_terms<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usize>(
+unsafe fn accumulate<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usize>(
     isa: I,
     sums: &mut [[T::Vector<I>; COLS]; ROWS],
     a: [*const T; ROWS],
     b: [*const S; COLS],
-    term: usize,
+    k: usize,
     len: Option<usize>,
 ) {
     for j in 0..COLS {
         // SAFETY: the caller's promise.
         unsafe {
-            let factor = load::<I, T, S>(isa, b[j].add(term), len);
+            let factor = load::<I, T, S>(isa, b[j].add(k), len);
             for i in 0..ROWS {
-                let terms = load::<I, T, T>(isa, a[i].add(term), len);
-                sums[i][j] = multiply_add::<I, T, S>(terms, factor, sums[i][j]);
+                let row = load::<I, T, T>(isa, a[i].add(k), len);
+                sums[i][j] = multiply_add::<I, T, S>(row, factor, sums[i][j]);
             }
         }
     }

@@ -1,0 +1,6 @@
+//! Tests of the products.
+
+mod epilogues;
+mod products;
+mod reference;
+mod strategies;

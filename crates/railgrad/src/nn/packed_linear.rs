@@ -1,0 +1,204 @@
+//! The fully connected layer for a weight that no longer changes.
+
+use super::epilogue::{Epilogue, check_residual};
+use crate::Tensor;
+use crate::args::arg;
+use crate::autograd::{Recording, is_grad_enabled};
+use crate::backend::gemm::{self, PackedMatrix, Rhs};
+use crate::backend::{DType, Result, Sizes, ensure, epilogue, shape};
+use crate::failure::Outcome;
+use crate::ops::check_linear_dtype;
+use std::fmt;
+
+const NAME: &str = "PackedLinear";
+
+/// [`linear`](Tensor::linear) with a weight that is packed once, as this CPU multiplies by it soonest.
+///
+/// It is an immutable value, whose clones share their memory, and no [`Module`](super::Module).
+/// Gradients flow to the input and to a residual, and never to the weight or the bias.
+///
+/// ```
+/// # use railgrad::Tensor;
+/// use railgrad::nn::{Activation, Epilogue, PackedLinear};
+///
+/// let weight = Tensor::from([[1.0, 2.0], [-3.0, -4.0]]);
+/// let layer = PackedLinear::new(&weight, Some(&Tensor::from([0.5, 0.5])));
+/// let x = Tensor::from([1.0, 1.0]);
+/// assert_eq!(layer.forward(&x).data(), [3.5, -6.5]);
+/// let epilogue = Epilogue::new().residual(&x).activation(Activation::Relu);
+/// assert_eq!(layer.forward_with(&x, epilogue).data(), [4.5, 0.0]);
+/// ```
+#[derive(Clone)]
+pub struct PackedLinear {
+    /// The transpose of the weight.
+    matrix: PackedMatrix,
+    bias: Option<Tensor>,
+    /// A bias of halves as `f32`, for inputs of that.
+    widened_bias: Option<Tensor>,
+}
+
+impl PackedLinear {
+    /// Packs a copy of a float `weight` of shape `[outputs, inputs]`. Halves stay halves. The `bias`
+    /// broadcasts to `[outputs]`.
+    ///
+    /// # Panics
+    /// If the shapes or dtypes do not fit, or if either is tracked while gradients are enabled.
+    #[track_caller]
+    pub fn new(weight: &Tensor, bias: Option<&Tensor>) -> Self {
+        Self::try_new(weight, bias).or_panic()
+    }
+
+    /// As [`new`](Self::new), but what does not fit is an `Err`.
+    #[track_caller]
+    pub fn try_new(weight: &Tensor, bias: Option<&Tensor>) -> Result<Self> {
+        Self::pack(weight, bias).in_op(NAME)
+    }
+
+    #[track_caller]
+    fn pack(weight: &Tensor, bias: Option<&Tensor>) -> Result<Self> {
+        let given = weight.shape();
+        let dtype = weight.dtype();
+        ensure!(weight.rank() == 2, Shape, "needs a weight [outputs, inputs], but got {given}");
+        ensure!(dtype.is_float(), DType, "needs a weight of floats, but got {dtype}");
+        ensure!(
+            !(is_tracked(weight) || bias.is_some_and(is_tracked)),
+            Autograd,
+            "a packed weight or bias gets no gradient; `detach` it, or freeze its module"
+        );
+        if let Some(bias) = bias {
+            let fits = shape::broadcasts_to(bias.dims(), &weight.dims()[..1]);
+            ensure!(
+                fits,
+                Shape,
+                "a bias of shape {} does not fit a weight of shape {given}",
+                bias.shape()
+            );
+            let takes =
+                |input| [dtype, bias.dtype()].iter().all(|&x| check_linear_dtype(input, x).is_ok());
+            let fits = takes(dtype) || takes(DType::F32);
+            ensure!(fits, DType, "a bias of {} does not fit a weight of {dtype}", bias.dtype());
+        }
+        let transposed = weight.array().with_layout(weight.layout().transpose(0, 1));
+        let bias = bias.map(Tensor::detach);
+        let of_halves =
+            bias.as_ref().filter(|bias| matches!(bias.dtype(), DType::F16 | DType::BF16));
+        let widened_bias = of_halves.map(|bias| bias.to_dtype(DType::F32));
+        Ok(Self { matrix: gemm::prepack(&transposed)?, bias, widened_bias })
+    }
+
+    /// The size of the input's last dim.
+    pub fn inputs(&self) -> usize {
+        self.matrix.k()
+    }
+
+    /// The size of the result's last dim.
+    pub fn outputs(&self) -> usize {
+        self.matrix.n()
+    }
+
+    /// The dtype of the weight.
+    pub fn dtype(&self) -> DType {
+        self.matrix.dtype()
+    }
+
+    /// The weight, unpacked anew on each call, with the bits that it was given.
+    #[track_caller]
+    pub fn weight(&self) -> Tensor {
+        unpacked(&self.matrix)
+    }
+
+    /// The bias.
+    pub fn bias(&self) -> Option<&Tensor> {
+        self.bias.as_ref()
+    }
+
+    /// `x @ weightᵀ + bias` over the last dim of `x`, which has the weight's dtype, or is `f32` where
+    /// that is a half.
+    #[track_caller]
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        self.forward_with(x, Epilogue::new())
+    }
+
+    /// As [`forward`](Self::forward), and then the `epilogue`.
+    #[track_caller]
+    pub fn forward_with(&self, x: &Tensor, epilogue: Epilogue) -> Tensor {
+        self.try_forward_with(x, epilogue).or_panic()
+    }
+
+    /// As [`forward_with`](Self::forward_with), but shapes or dtypes that do not fit are an `Err`.
+    #[track_caller]
+    pub fn try_forward_with(&self, x: &Tensor, epilogue: Epilogue) -> Result<Tensor> {
+        self.apply(x, epilogue).in_op(NAME)
+    }
+
+    #[track_caller]
+    fn apply(&self, x: &Tensor, epilogue: Epilogue) -> Result<Tensor> {
+        let inputs = self.inputs();
+        let outputs = self.outputs();
+        ensure!(
+            x.dims().last() == Some(&inputs),
+            Shape,
+            "an input of shape {} does not fit a weight of shape [{outputs}, {inputs}]",
+            x.shape()
+        );
+        for other in self.bias.iter().map(Tensor::dtype).chain([self.dtype()]) {
+            check_linear_dtype(x.dtype(), other)?;
+        }
+        let leading = &x.dims()[..x.rank() - 1];
+        let dims = || -> Sizes { leading.iter().copied().chain([outputs]).collect() };
+        if let Some(residual) = &epilogue.residual {
+            check_residual(residual, &dims(), x.dtype())?;
+        }
+        // The product joins the leading dims of a contiguous input by itself.
+        if x.rank() == 2 || x.rank() > 2 && x.is_contiguous() {
+            return self.multiply(x, epilogue);
+        }
+        let rows: usize = leading.iter().product();
+        let residual = epilogue.residual.map(|residual| residual.try_reshape([rows, outputs]));
+        let epilogue = Epilogue { residual: residual.transpose()?, ..epilogue };
+        self.multiply(&x.try_reshape([rows, inputs])?, epilogue)?.try_reshape(&dims()[..])
+    }
+
+    /// The layer on an input of two dims or more. All fits.
+    #[track_caller]
+    fn multiply(&self, x: &Tensor, epilogue: Epilogue) -> Result<Tensor> {
+        let bias = self.widened_bias.as_ref().filter(|_| x.dtype() == DType::F32);
+        let bias = bias.or(self.bias.as_ref()).map(Tensor::array);
+        let rhs = Rhs::Prepacked(&self.matrix);
+        let residual = epilogue.residual.as_ref();
+        if !(is_tracked(x) || residual.is_some_and(is_tracked)) {
+            let activation = epilogue.activation;
+            let fused =
+                epilogue::Epilogue { bias, residual: residual.map(Tensor::array), activation };
+            return Ok(Tensor::from_array(gemm::matmul_with(x.array(), rhs, fused)?));
+        }
+        let product =
+            gemm::matmul_with(x.array(), rhs, epilogue::Epilogue { bias, ..Default::default() })?;
+        let matrix = self.matrix.clone();
+        let product =
+            Recording::begin(&[arg(x)], []).finish("linear", product, move |grad, [], _| {
+                [Some(grad.linear(&unpacked(&matrix).t(), None))]
+            });
+        epilogue.composed(product)
+    }
+}
+
+fn is_tracked(x: &Tensor) -> bool {
+    x.requires_grad() && is_grad_enabled()
+}
+
+#[track_caller]
+fn unpacked(matrix: &PackedMatrix) -> Tensor {
+    Tensor::from_array(matrix.unpack_transposed().or_panic_in(NAME))
+}
+
+impl fmt::Debug for PackedLinear {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(NAME)
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .field("dtype", &self.dtype())
+            .field("bias", &self.bias.is_some())
+            .finish()
+    }
+}

@@ -1,9 +1,9 @@
-//! Shared, typed, aligned storage.
+//! Typed, aligned, reference-counted storage, on which tensors are copy-on-write.
 
 use crate::dtype::DType;
 use crate::element::Element;
 use crate::layout::Placed;
-use crate::memory::{self, ALIGN, Allocation, CACHED_FROM, sanitizer};
+use crate::memory::{self, ALIGN, Allocation, CACHED_FROM, USAGE, sanitizer};
 use crate::{error, error::Result};
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
@@ -85,10 +85,11 @@ impl Buffer {
                 end.add(padding)
             });
             let header = header.cast();
-            let (handles, home) = (AtomicUsize::new(1), Placed::default());
+            let handles = AtomicUsize::new(1);
             let allowance = AtomicUsize::new(len / FIRST_ALLOWANCE);
+            let home = Placed::default();
             header.write(Header { handles, start, len, dtype, allowance, separate, home });
-            memory::count_allocated(bytes);
+            USAGE.count_allocated(bytes);
             Some(Self(header))
         }
     }
@@ -213,7 +214,7 @@ impl Drop for Buffer {
             let Header { len, dtype, separate, .. } = self.header();
             let bytes = len * dtype.size();
             let layout = header_layout(bytes, separate);
-            memory::count_freed(bytes);
+            USAGE.count_freed(bytes);
             self.0.drop_in_place();
             alloc::dealloc(self.0.as_ptr().cast(), layout);
         }
@@ -248,7 +249,29 @@ mod tests {
         values.extend([1i16, 2, 3]);
         let address = values.as_ptr();
         let back = Buffer::from_vec(values).unwrap().try_into_vec::<i16>().ok().unwrap();
-        assert_eq!((back.as_ptr(), back.capacity(), &back[..]), (address, 10, &[1, 2, 3][..]));
+        assert_eq!(back.as_ptr(), address);
+        assert_eq!(back.capacity(), 10);
+        assert_eq!(back, [1, 2, 3]);
         assert!(Buffer::from_slice(&[1i16]).unwrap().try_into_vec::<i16>().is_err());
+    }
+
+    #[test]
+    #[cfg(address_sanitizer)]
+    fn the_byte_after_a_buffer_is_out_of_bounds() {
+        use sanitizer::is_open;
+        // Lengths that shrink get reused memory that is longer than they are.
+        for len in [3 << 20, CACHED_FROM + 9, CACHED_FROM + 1, CACHED_FROM - 1, 64, 13, 1] {
+            let buffer = Buffer::from_slice(&vec![0u8; len]).unwrap();
+            let start = buffer.start();
+            assert!(is_open(start, 0) && is_open(start, len - 1) && !is_open(start, len));
+        }
+    }
+
+    #[test]
+    #[cfg(address_sanitizer)]
+    fn memory_that_is_kept_for_reuse_is_out_of_bounds() {
+        // Of a size class that no other test asks for, so that none takes it meanwhile.
+        let start = Buffer::from_slice(&vec![0u8; 200 << 20]).unwrap().start();
+        assert!(!sanitizer::is_open(start, 0));
     }
 }

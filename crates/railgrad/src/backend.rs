@@ -7,7 +7,7 @@ pub use railgrad_kernels::error::{Error, ErrorKind, Result};
 pub use railgrad_kernels::scalar::Scalar;
 pub use railgrad_kernels::shape::{Shape, Sizes};
 pub use railgrad_kernels::simd::{SimdLevel, simd_level};
-pub use railgrad_kernels::threads::{num_threads, set_num_threads};
+pub use railgrad_kernels::threads::{ThreadPool, num_threads, set_num_threads};
 
 pub(crate) use railgrad_kernels::array::Array;
 pub(crate) use railgrad_kernels::buffer::Buffer;
@@ -16,6 +16,9 @@ pub(crate) use railgrad_kernels::layout::Layout;
 pub(crate) use railgrad_kernels::linalg;
 pub(crate) use railgrad_kernels::ops::*;
 pub(crate) use railgrad_kernels::strided::Input;
+pub(crate) use railgrad_kernels::threads::in_current_pool;
+#[cfg(feature = "mpi")]
+pub(crate) use railgrad_kernels::threads::{Cores, suggest_num_threads};
 pub(crate) use railgrad_kernels::view;
 #[cfg(feature = "mpi")]
 pub(crate) use railgrad_kernels::with_element;

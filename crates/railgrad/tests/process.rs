@@ -2,7 +2,7 @@
 //! reads global state, so they take turns.
 
 use railgrad::prelude::*;
-use railgrad::{manual_seed, memory, set_num_threads};
+use railgrad::{ThreadPool, manual_seed, memory, set_num_threads};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 fn turn() -> MutexGuard<'static, ()> {
@@ -49,6 +49,28 @@ fn results_are_bit_identical_on_1_2_and_7_threads() {
         results.iter().flat_map(Tensor::iter_values).map(f32::to_bits).collect::<Vec<_>>()
     });
     assert!(one == two && one == seven);
+}
+
+#[test]
+fn callers_that_share_a_pool_get_the_bits_of_one_thread() {
+    let _turn = turn();
+    let x = Tensor::randn([300, 517]);
+    let compute = || x.matmul(&x.t()).softmax(0).sum_dims(1, false).to_vec::<f32>();
+    let expected = ThreadPool::new(1).run(compute);
+    let pool = ThreadPool::new(11);
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..5).for_each(|_| assert!(pool.run(compute) == expected)));
+        }
+    });
+}
+
+#[test]
+fn set_num_threads_sizes_the_default_pool_alone() {
+    let _turn = turn();
+    let pool = ThreadPool::new(3);
+    pool.run(|| set_num_threads(5));
+    assert_eq!([railgrad::num_threads(), pool.run(railgrad::num_threads)], [5, 3]);
 }
 
 #[cfg(target_os = "linux")]

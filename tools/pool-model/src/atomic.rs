@@ -1,143 +1,106 @@
-//! Atomics that can be `static`s: each finds a loom atomic by its address, new in each execution.
-//!
-//! Loom gives `SeqCst` accesses only the strength of `AcqRel`, so they get fences here.
+//! Loom's atomics, with the faults that can be injected into them.
 
-use crate::world::{Fault, world};
-use loom::sync::atomic::fence;
-use std::marker::PhantomData;
+use crate::world::{Fault, has_fault};
+use loom::cell::UnsafeCell;
 pub use std::sync::atomic::Ordering::{self, *};
 
-/// The byte gives each an address of its own.
-pub struct Atomic<T>(#[allow(dead_code)] u8, PhantomData<fn() -> T>);
-
-pub type AtomicBool = Atomic<bool>;
-pub type AtomicU64 = Atomic<u64>;
-pub type AtomicUsize = Atomic<usize>;
-
-pub trait Word: Copy {
-    fn to_bits(self) -> u64;
-    fn from_bits(bits: u64) -> Self;
+fn weakened(order: Ordering) -> Ordering {
+    match order {
+        Acquire if has_fault(Fault::NoAcquire) => Relaxed,
+        Release if has_fault(Fault::NoRelease) => Relaxed,
+        _ => order,
+    }
 }
 
-macro_rules! words {
-    ($($type:ty, |$bits:ident| $value:expr;)+) => {$(
-        impl Word for $type {
-            fn to_bits(self) -> u64 {
-                self as u64
+pub fn fence(order: Ordering) {
+    if !has_fault(Fault::NoSeqCst) {
+        loom::sync::atomic::fence(order);
+    }
+}
+
+pub use loom::sync::atomic::AtomicBool;
+
+macro_rules! atomics {
+    ($($name:ident: $word:ty;)+) => {$(
+        pub struct $name(loom::sync::atomic::$name);
+
+        #[allow(dead_code, reason = "each type needs some of these")]
+        impl $name {
+            pub fn new(value: $word) -> Self {
+                Self(loom::sync::atomic::$name::new(value))
             }
 
-            fn from_bits($bits: u64) -> Self {
-                $value
+            pub fn load(&self, order: Ordering) -> $word {
+                self.0.load(weakened(order))
             }
-        }
 
-        impl Atomic<$type> {
-            pub const fn new(value: $type) -> Self {
-                assert!(value as u64 == 0, "the model's atomics start from zero");
-                Self(0, PhantomData)
+            pub fn store(&self, value: $word, order: Ordering) {
+                self.0.store(value, weakened(order));
+            }
+
+            pub fn swap(&self, value: $word, order: Ordering) -> $word {
+                self.0.swap(value, weakened(order))
+            }
+
+            pub fn fetch_add(&self, value: $word, order: Ordering) -> $word {
+                if has_fault(Fault::SplitFetchAdd) {
+                    let old = self.load(order);
+                    self.store(old + value, order);
+                    return old;
+                }
+                self.0.fetch_add(value, weakened(order))
+            }
+
+            pub fn fetch_sub(&self, value: $word, order: Ordering) -> $word {
+                self.0.fetch_sub(value, weakened(order))
+            }
+
+            pub fn fetch_and(&self, value: $word, order: Ordering) -> $word {
+                self.0.fetch_and(value, weakened(order))
+            }
+
+            pub fn fetch_or(&self, value: $word, order: Ordering) -> $word {
+                self.0.fetch_or(value, weakened(order))
+            }
+
+            pub fn fetch_update(
+                &self,
+                order: Ordering,
+                failure: Ordering,
+                update: impl FnMut($word) -> Option<$word>,
+            ) -> Result<$word, $word> {
+                self.0.fetch_update(weakened(order), weakened(failure), update)
             }
         }
     )+};
 }
 
-words! {
-    bool, |bits| bits != 0;
-    u64, |bits| bits;
-    usize, |bits| bits as usize;
+atomics! {
+    AtomicU32: u32;
+    AtomicUsize: usize;
 }
 
-impl<T: Word> Atomic<T> {
-    fn access<R>(
-        &self,
-        order: Ordering,
-        access: impl FnOnce(&loom::sync::atomic::AtomicU64, Ordering) -> R,
-    ) -> R {
-        let world = world();
-        let order = match (world.fault, order) {
-            (Some(Fault::NoAcquire), Acquire) | (Some(Fault::NoRelease), Release) => Relaxed,
-            _ => order,
-        };
-        access(world.word(self), order)
-    }
+/// The pointer to a job. Loom cannot see the job's plain fields, so the pointer is plain memory here:
+/// a worker that could get a stale or a future job is a data race.
+pub struct AtomicPtr<T>(UnsafeCell<*mut T>);
 
-    /// An access that writes. One fence after it orders it before the thread's later `SeqCst` loads.
-    fn write<R>(
-        &self,
-        order: Ordering,
-        write: impl FnOnce(&loom::sync::atomic::AtomicU64, Ordering) -> R,
-    ) -> R {
-        let result = self.access(order, write);
-        if order == SeqCst && world().fault != Some(Fault::NoSeqCst) {
-            fence(SeqCst);
-        }
-        result
-    }
-
-    pub fn load(&self, order: Ordering) -> T {
-        T::from_bits(self.access(order, |word, order| word.load(order)))
-    }
-
-    pub fn store(&self, value: T, order: Ordering) {
-        self.write(order, |word, order| word.store(value.to_bits(), order));
-    }
-
-    pub fn fetch_add(&self, value: T, order: Ordering) -> T {
-        if world().fault == Some(Fault::SplitFetchAdd) && order == Relaxed {
-            let old = self.load(order);
-            self.store(T::from_bits(old.to_bits() + value.to_bits()), order);
-            return old;
-        }
-        T::from_bits(self.write(order, |word, order| word.fetch_add(value.to_bits(), order)))
-    }
-
-    pub fn fetch_sub(&self, value: T, order: Ordering) -> T {
-        T::from_bits(self.write(order, |word, order| word.fetch_sub(value.to_bits(), order)))
-    }
-
-    pub fn fetch_and(&self, value: T, order: Ordering) -> T {
-        T::from_bits(self.write(order, |word, order| word.fetch_and(value.to_bits(), order)))
-    }
-
-    pub fn compare_exchange(
-        &self,
-        old: T,
-        new: T,
-        order: Ordering,
-        failure: Ordering,
-    ) -> Result<T, T> {
-        let (old, new) = (old.to_bits(), new.to_bits());
-        let outcome =
-            self.write(order, |word, order| word.compare_exchange(old, new, order, failure));
-        outcome.map(T::from_bits).map_err(T::from_bits)
-    }
-
-    pub fn compare_exchange_weak(
-        &self,
-        old: T,
-        new: T,
-        order: Ordering,
-        failure: Ordering,
-    ) -> Result<T, T> {
-        self.compare_exchange(old, new, order, failure)
-    }
-}
-
-/// The pointer to the job. Loom cannot see the job's plain fields, so a store counts as writing a
-/// cell and a load as reading it: a worker that could get a stale or a future job is a data race.
-pub struct AtomicPtr<T>(std::sync::atomic::AtomicPtr<T>, AtomicBool);
+// SAFETY: loom checks each access.
+unsafe impl<T> Send for AtomicPtr<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for AtomicPtr<T> {}
 
 impl<T> AtomicPtr<T> {
-    pub const fn new(pointer: *mut T) -> Self {
-        Self(std::sync::atomic::AtomicPtr::new(pointer), AtomicBool::new(false))
+    pub fn new(pointer: *mut T) -> Self {
+        Self(UnsafeCell::new(pointer))
     }
 
-    pub fn store(&self, pointer: *mut T, order: Ordering) {
-        self.1.store(true, order);
-        world().job.with_mut(|_| self.0.store(pointer, Relaxed));
+    pub fn store(&self, pointer: *mut T, _: Ordering) {
+        // SAFETY: loom checks the access.
+        self.0.with_mut(|cell| unsafe { *cell = pointer });
     }
 
-    pub fn load(&self, order: Ordering) -> *mut T {
-        self.1.load(order);
-        world().job.with(|_| self.0.load(Relaxed))
+    pub fn load(&self, _: Ordering) -> *mut T {
+        // SAFETY: loom checks the access.
+        self.0.with(|cell| unsafe { *cell })
     }
 }

@@ -1,29 +1,19 @@
-//! Runs the real `threads.rs` under loom, through the interleavings and stale reads of each scenario.
+//! Runs the real scheduler under loom, through the interleavings and stale reads of each scenario.
 //!
 //! `pool-model [EXTRA]` allows each scenario so many more preemptions. It then runs itself once for
 //! each fault that the stand-ins can inject, and fails unless the model catches that.
+
+#![allow(clippy::modulo_one, reason = "the kernels' code has one spin to a yield here")]
 
 mod atomic;
 mod scenarios;
 mod stand_ins;
 mod world;
 
-#[allow(
-    dead_code,
-    clippy::modulo_one,
-    reason = "it is the kernels' code, with one spin to a yield"
-)]
-mod threads {
-    use crate::stand_ins as std;
+// The kernels' modules `job`, `padded`, `scheduler` and `team`.
+include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
-    include!(concat!(env!("OUT_DIR"), "/threads.rs"));
-
-    /// Makes the pool new again. Its atomics start from zero in each execution by themselves.
-    pub fn forget_workers() {
-        WORKERS.0.lock().expect("no poison").clear();
-    }
-}
-
+use padded as memory;
 use scenarios::SCENARIOS;
 use std::process::Command;
 use std::{env, time::Instant};
@@ -31,9 +21,11 @@ use world::{FAULTS, Fault};
 
 fn explore(extra_preemptions: usize, fault: Option<Fault>) {
     for scenario in SCENARIOS {
-        let (start, preemptions) = (Instant::now(), scenario.preemptions + extra_preemptions);
+        let start = Instant::now();
+        let preemptions = scenario.preemptions + extra_preemptions;
         let executions = world::explore(scenario, preemptions, fault);
-        let (name, seconds) = (scenario.name, start.elapsed().as_secs_f64());
+        let name = scenario.name;
+        let seconds = start.elapsed().as_secs_f64();
         println!(
             "{name}: {executions} executions of up to {preemptions} preemptions, {seconds:.1} s"
         );

@@ -1,20 +1,23 @@
-//! The parts of `std` that the pool uses, on loom. Unlike loom's own, they can be `static`s.
+//! The parts of `std` that the scheduler uses, on loom.
 
-pub use std::{any, env, marker, num, ops, panic, ptr, slice};
+pub use std::{any, array, mem, ops, panic, ptr};
 
 pub mod hint {
     pub use super::thread::yield_now as spin_loop;
 }
 
 pub mod sync {
-    use atomic::{AtomicBool, Ordering::*};
+    use loom::sync::atomic::{AtomicBool, Ordering::*};
     use std::cell::UnsafeCell;
     use std::ops::{Deref, DerefMut};
-    pub use std::sync::PoisonError;
-    use std::sync::{LockResult, TryLockError, TryLockResult};
+    pub use std::sync::{Arc, OnceLock, PoisonError, TryLockError};
+    use std::sync::{LockResult, TryLockResult};
 
     /// On an atomic, since loom's mutex blocks a thread that only tries it.
-    pub struct Mutex<T>(AtomicBool, UnsafeCell<T>);
+    pub struct Mutex<T> {
+        is_locked: AtomicBool,
+        value: UnsafeCell<T>,
+    }
 
     // SAFETY: only the one guard reaches the value, and all of loom's threads are one real thread.
     unsafe impl<T> Sync for Mutex<T> {}
@@ -22,12 +25,12 @@ pub mod sync {
     pub struct MutexGuard<'a, T>(&'a Mutex<T>);
 
     impl<T> Mutex<T> {
-        pub const fn new(value: T) -> Self {
-            Self(AtomicBool::new(false), UnsafeCell::new(value))
+        pub fn new(value: T) -> Self {
+            Self { is_locked: AtomicBool::new(false), value: UnsafeCell::new(value) }
         }
 
         pub fn try_lock(&self) -> TryLockResult<MutexGuard<'_, T>> {
-            let taken = self.0.compare_exchange(false, true, Acquire, Relaxed);
+            let taken = self.is_locked.compare_exchange(false, true, Acquire, Relaxed);
             taken.map(|_| MutexGuard(self)).map_err(|_| TryLockError::WouldBlock)
         }
 
@@ -41,7 +44,7 @@ pub mod sync {
         }
 
         pub fn into_inner(self) -> LockResult<T> {
-            Ok(self.1.into_inner())
+            Ok(self.value.into_inner())
         }
     }
 
@@ -50,20 +53,20 @@ pub mod sync {
 
         fn deref(&self) -> &T {
             // SAFETY: this is the one guard.
-            unsafe { &*self.0.1.get() }
+            unsafe { &*self.0.value.get() }
         }
     }
 
     impl<T> DerefMut for MutexGuard<'_, T> {
         fn deref_mut(&mut self) -> &mut T {
             // SAFETY: this is the one guard.
-            unsafe { &mut *self.0.1.get() }
+            unsafe { &mut *self.0.value.get() }
         }
     }
 
     impl<T> Drop for MutexGuard<'_, T> {
         fn drop(&mut self) {
-            self.0.0.store(false, Release);
+            self.0.is_locked.swap(false, Release);
         }
     }
 
@@ -71,20 +74,27 @@ pub mod sync {
 }
 
 pub mod thread {
-    use crate::world::{Fault, world};
+    use crate::world::{Fault, has_fault, world};
     use loom::sync::atomic::AtomicBool;
-    use std::cell::Cell;
+    use loom::thread::ThreadId;
+    use std::cell::{Cell, OnceCell};
     use std::io;
     use std::panic::{self, AssertUnwindSafe};
     use std::rc::Rc;
     use std::sync::atomic::Ordering::{Acquire, Release};
-    pub use std::thread::available_parallelism;
 
-    /// A worker. Loom's own parking loses a token when a thread yields, so it only does the blocking.
+    /// Loom's own parking loses a token when a thread yields, so it only does the blocking.
     #[derive(Clone)]
     pub struct Thread(Rc<Parking>);
 
+    // SAFETY: all of loom's threads are one real thread.
+    unsafe impl Send for Thread {}
+    // SAFETY: as for `Send`.
+    unsafe impl Sync for Thread {}
+
     struct Parking {
+        /// Set for a worker.
+        id: OnceCell<ThreadId>,
         token: AtomicBool,
         sleeper: Cell<Option<loom::thread::Thread>>,
     }
@@ -93,8 +103,17 @@ pub mod thread {
     struct End;
 
     impl Thread {
+        fn new() -> Self {
+            let token = AtomicBool::new(false);
+            Self(Rc::new(Parking { id: OnceCell::new(), token, sleeper: Cell::new(None) }))
+        }
+
+        pub fn id(&self) -> Option<ThreadId> {
+            self.0.id.get().copied()
+        }
+
         pub fn unpark(&self) {
-            if world().fault != Some(Fault::NoUnpark) {
+            if !has_fault(Fault::NoUnpark) {
                 self.0.token.swap(true, Release);
                 self.wake();
             }
@@ -103,16 +122,23 @@ pub mod thread {
         pub fn wake(&self) {
             self.0.sleeper.take().inspect(|sleeper| sleeper.unpark());
         }
+    }
 
-        fn current() -> Option<Self> {
-            let (world, id) = (world(), loom::thread::current().id());
-            let workers = world.workers.borrow();
-            workers.iter().find(|worker| worker.0 == id).map(|worker| worker.1.clone())
-        }
+    fn current_worker() -> Option<Thread> {
+        let id = Some(loom::thread::current().id());
+        world().workers.borrow().iter().find(|worker| worker.id() == id).cloned()
+    }
+
+    pub fn current() -> Thread {
+        current_worker().unwrap_or_else(Thread::new)
+    }
+
+    pub fn is_worker() -> bool {
+        current_worker().is_some()
     }
 
     pub fn park() {
-        let Thread(parking) = Thread::current().expect("only workers sleep");
+        let Thread(parking) = current_worker().expect("only workers sleep");
         while !world().is_over.get() {
             if parking.token.swap(false, Acquire) {
                 return;
@@ -125,10 +151,6 @@ pub mod thread {
         panic::resume_unwind(Box::new(End));
     }
 
-    pub fn is_worker() -> bool {
-        Thread::current().is_some()
-    }
-
     /// A caller's wait needs others to run. A worker's ends by itself, and may go on undisturbed.
     pub fn yield_now() {
         if !is_worker() {
@@ -138,7 +160,7 @@ pub mod thread {
 
     pub struct Builder;
 
-    pub struct JoinHandle(Thread);
+    pub struct JoinHandle<T>(Thread, std::marker::PhantomData<T>);
 
     impl Builder {
         pub fn new() -> Self {
@@ -149,28 +171,36 @@ pub mod thread {
             self
         }
 
-        pub fn spawn(self, serve: impl FnOnce() + 'static) -> io::Result<JoinHandle> {
+        pub fn spawn(self, serve: impl FnOnce() + 'static) -> io::Result<JoinHandle<()>> {
             let world = world();
             if world.workers.borrow().len() == world.scenario.workers {
                 return Err(io::ErrorKind::WouldBlock.into());
             }
-            let thread = Thread(Rc::new(Parking {
-                token: AtomicBool::new(false),
-                sleeper: Cell::new(None),
-            }));
+            let thread = Thread::new();
             let handle = loom::thread::spawn(|| {
-                let end = panic::catch_unwind(AssertUnwindSafe(serve)).expect_err("no return");
-                assert!(end.is::<End>(), "a worker panicked");
+                if let Err(end) = panic::catch_unwind(AssertUnwindSafe(serve)) {
+                    assert!(end.is::<End>(), "a worker panicked");
+                }
+                crate::world::world().ended.update(|ended| ended + 1);
             });
-            world.workers.borrow_mut().push((handle.thread().id(), thread.clone()));
+            thread.0.id.get_or_init(|| handle.thread().id());
+            world.workers.borrow_mut().push(thread.clone());
             world.handles.borrow_mut().push(handle);
-            Ok(JoinHandle(thread))
+            Ok(JoinHandle(thread, std::marker::PhantomData))
         }
     }
 
-    impl JoinHandle {
+    impl JoinHandle<()> {
         pub fn thread(&self) -> &Thread {
             &self.0
+        }
+
+        pub fn join(self) -> std::thread::Result<()> {
+            let is_this = |handle: &mut loom::thread::JoinHandle<()>| {
+                Some(handle.thread().id()) == self.0.id()
+            };
+            let handle = world().handles.borrow_mut().extract_if(.., is_this).next();
+            handle.expect("a worker that is joined once").join()
         }
     }
 }

@@ -1,16 +1,12 @@
-//! One execution of a scenario: the loom objects behind the stand-ins, and the workers' end.
+//! One execution of a scenario: its fault, its workers and their end.
 
 use crate::scenarios::Scenario;
+use crate::scheduler::Scheduler;
 use crate::stand_ins::thread::Thread;
-use loom::cell::UnsafeCell;
-use loom::sync::atomic::AtomicU64;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-/// Enough atomics for three seats, the pool's own, and a lock in each job.
-const WORDS: usize = 16;
 
 /// Something that the stand-ins do wrong on purpose, to show that the model would notice.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,15 +29,12 @@ pub const FAULTS: [(Fault, &str); 5] = [
 
 pub struct World {
     pub scenario: &'static Scenario,
-    pub fault: Option<Fault>,
-    /// Made before any thread starts, since loom counts making an atomic as a plain write to it.
-    words: [AtomicU64; WORDS],
-    /// The address of the stand-in that each word serves.
-    addresses: RefCell<Vec<usize>>,
-    /// Stands for the job that the pool's pointer leads to.
-    pub job: UnsafeCell<()>,
-    pub workers: RefCell<Vec<(loom::thread::ThreadId, Thread)>>,
+    fault: Option<Fault>,
+    pub workers: RefCell<Vec<Thread>>,
+    /// Of the workers that nobody has joined.
     pub handles: RefCell<Vec<loom::thread::JoinHandle<()>>>,
+    /// How many workers have ended.
+    pub ended: Cell<usize>,
     pub is_over: Cell<bool>,
 }
 
@@ -54,16 +47,8 @@ pub fn world() -> Rc<World> {
     WORLD.with_borrow(Clone::clone).expect("an execution")
 }
 
-impl World {
-    pub fn word<T>(&self, stand_in: &T) -> &AtomicU64 {
-        let (address, mut known) =
-            (std::ptr::from_ref(stand_in).addr(), self.addresses.borrow_mut());
-        let index = known.iter().position(|&other| other == address).unwrap_or_else(|| {
-            known.push(address);
-            known.len() - 1
-        });
-        &self.words[index]
-    }
+pub fn has_fault(fault: Fault) -> bool {
+    world().fault == Some(fault)
 }
 
 /// Runs every execution of `scenario`, and counts them.
@@ -77,19 +62,16 @@ pub fn explore(scenario: &'static Scenario, preemptions: usize, fault: Option<Fa
         let world = Rc::new(World {
             scenario,
             fault,
-            words: std::array::from_fn(|_| AtomicU64::new(0)),
-            addresses: RefCell::default(),
-            job: UnsafeCell::new(()),
             workers: RefCell::default(),
             handles: RefCell::default(),
+            ended: Cell::new(0),
             is_over: Cell::new(false),
         });
         WORLD.set(Some(world.clone()));
-        crate::threads::forget_workers();
-        (scenario.run)();
+        (scenario.run)(&Scheduler::new(scenario.threads));
         // Every worker must go to sleep by itself, and ends there.
         world.is_over.set(true);
-        world.workers.borrow().iter().for_each(|(_, worker)| worker.wake());
+        world.workers.borrow().iter().for_each(Thread::wake);
         for handle in world.handles.take() {
             handle.join().expect("a worker that ends");
         }

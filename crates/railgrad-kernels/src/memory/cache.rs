@@ -1,164 +1,232 @@
-//! Freed large blocks, kept by size class so that their pages need not fault again.
+//! A caching allocator: freed blocks are kept by size class, so that their pages need not fault again.
+//!
+//! Each shard has its own free lists and lock, and a hit touches no other. A miss looks through the
+//! rest before the process grows. Eviction is least recently used first, over all shards.
 
-use super::ALIGN;
-use std::alloc::{self, Layout};
+use super::block::Block;
+use super::padded::Padded;
+use super::shards::{Budget, SHARDS, Shard};
 use std::collections::{BTreeMap, VecDeque};
-use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Size classes between one power of two and the next. More waste less, and are reused less.
-const CLASSES_PER_DOUBLING: usize = 8;
+/// From this size on, freed memory is cached. The system allocator hands smaller blocks back
+/// quickly by itself, but returns larger ones to the OS, and then every page faults again.
+pub(crate) const CACHED_FROM: usize = 16 << 10;
 
-/// Blocks of at least this size are aligned to it and ask for huge pages, which fault 512 times
-/// less often.
-const HUGE_PAGE: usize = 2 << 20;
+pub(super) static CACHE: Cache = Cache::new(1 << 30);
 
-const PAGE: usize = 4 << 10;
-
-/// Blocks of at least this size start on a page. The system would put each a line or two further
-/// into its page than the last, and a CPU then mistakes loads from one for recent stores to another.
-const PAGE_ALIGNED_FROM: usize = 16 * PAGE;
-
-/// The layout of the smallest class that holds `bytes`.
-pub(super) fn size_class(bytes: usize) -> Option<Layout> {
-    let step = (bytes.checked_next_power_of_two()? / (2 * CLASSES_PER_DOUBLING)).max(ALIGN);
-    let size = bytes.max(1).next_multiple_of(step);
-    let align = match size {
-        HUGE_PAGE.. => HUGE_PAGE,
-        PAGE_ALIGNED_FROM.. => PAGE,
-        _ => ALIGN,
-    };
-    Layout::from_size_align(size, align).ok()
+/// When a block was freed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Time {
+    /// The misses so far: a clock that all shards share, and that a hit does not write.
+    misses: usize,
+    /// The order within the shard.
+    tick: u64,
 }
 
-/// Memory of one size class, from the global allocator.
-pub(super) struct Block(NonNull<u8>, Layout);
+struct Entry {
+    freed: Time,
+    block: Block,
+}
 
-// SAFETY: a block owns its memory, and any thread may free it.
-unsafe impl Send for Block {}
+/// One shard's blocks, by size and then oldest first.
+struct FreeLists {
+    classes: BTreeMap<usize, VecDeque<Entry>>,
+    ticks: u64,
+}
 
-impl Block {
-    /// `layout` comes from [`size_class`].
-    pub(super) fn new(layout: Layout) -> Option<Self> {
-        // SAFETY: no size class is zero.
-        let start = NonNull::new(unsafe { alloc::alloc(layout) })?;
-        #[cfg(target_os = "linux")]
-        if layout.size() >= HUGE_PAGE {
-            // SAFETY: the range is ours and starts on a page. Advice changes no contents, and it
-            // does no harm if it is refused.
-            unsafe { libc::madvise(start.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
-        }
-        Some(Self(start, layout))
+impl FreeLists {
+    fn push(&mut self, block: Block, misses: usize) {
+        self.ticks += 1;
+        let freed = Time { misses, tick: self.ticks };
+        self.classes.entry(block.size()).or_default().push_back(Entry { freed, block });
     }
 
-    pub(super) fn into_raw(self) -> NonNull<u8> {
-        std::mem::ManuallyDrop::new(self).0
+    /// The newest block of a class, which is the likeliest to be in the CPU's cache.
+    fn pop_newest(&mut self, size: usize) -> Option<Block> {
+        Some(self.classes.get_mut(&size)?.pop_back()?.block)
     }
 
-    /// # Safety
-    /// `start` came from [`Block::into_raw`] of a block of this layout, and is not used again.
-    pub(super) unsafe fn from_raw(start: NonNull<u8>, layout: Layout) -> Self {
-        Self(start, layout)
+    fn oldest(&self) -> Option<&Entry> {
+        self.classes.values().filter_map(VecDeque::front).min_by_key(|entry| entry.freed)
+    }
+
+    fn pop_oldest(&mut self) -> Option<Block> {
+        let size = self.oldest()?.block.size();
+        Some(self.classes.get_mut(&size)?.pop_front()?.block)
     }
 }
 
-impl Drop for Block {
-    fn drop(&mut self) {
-        // SAFETY: allocated in `new` with this layout.
-        unsafe { alloc::dealloc(self.0.as_ptr(), self.1) }
-    }
-}
-
-/// Hands out the newest block of a class, which is the likeliest to be in the CPU's cache, and
-/// evicts the oldest of all classes.
 pub(super) struct Cache {
-    classes: BTreeMap<usize, VecDeque<(u64, Block)>>,
-    clock: u64,
-    bytes: usize,
-    limit: usize,
+    shards: [Padded<Mutex<FreeLists>>; SHARDS],
+    /// The limit, less the bytes that are cached.
+    room: Budget,
+    limit: AtomicUsize,
+    /// Held while the limit changes.
+    resizing: Mutex<()>,
+    misses: AtomicUsize,
 }
 
 impl Cache {
-    pub(super) const fn new(limit: usize) -> Self {
-        Self { classes: BTreeMap::new(), clock: 0, bytes: 0, limit }
+    const fn new(limit: usize) -> Self {
+        Self {
+            shards: [const { Padded(Mutex::new(FreeLists { classes: BTreeMap::new(), ticks: 0 })) };
+                SHARDS],
+            room: Budget::new(limit),
+            limit: AtomicUsize::new(limit),
+            resizing: Mutex::new(()),
+            misses: AtomicUsize::new(0),
+        }
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.bytes
+        self.limit().saturating_sub(self.room.total())
     }
 
     pub(super) fn limit(&self) -> usize {
-        self.limit
+        self.limit.load(Relaxed)
     }
 
-    pub(super) fn set_limit(&mut self, limit: usize) {
-        self.limit = limit;
-        self.shrink_to(limit);
+    pub(super) fn set_limit(&self, limit: usize) {
+        let _turn = self.resizing.lock().unwrap_or_else(PoisonError::into_inner);
+        let shard = Shard::current();
+        let old = self.limit.swap(limit, Relaxed);
+        self.room.give(shard, limit.saturating_sub(old));
+        let mut excess = self.make_room(shard, old.saturating_sub(limit));
+        // The rest is with blocks that other threads are just putting in or taking out.
+        while excess > 0 {
+            std::thread::yield_now();
+            excess = self.make_room(shard, excess);
+        }
     }
 
-    /// A block of this class. If there is none the process is about to grow, so the cache first
+    /// A block of the class `size`. If there is none the process is about to grow, so the cache first
     /// shrinks to `peak`, the most that tensors have held: ever new shapes cannot fill it up.
-    pub(super) fn take(&mut self, layout: Layout, peak: usize) -> Option<Block> {
-        let found = self.classes.get_mut(&layout.size()).and_then(VecDeque::pop_back);
-        match found {
-            Some(_) => self.bytes -= layout.size(),
-            None => self.shrink_to(peak),
+    pub(super) fn take(&self, shard: Shard, size: usize, peak: usize) -> Option<Block> {
+        let pop = |shard| self.lock(shard).pop_newest(size);
+        let found = pop(shard).or_else(|| shard.others().find_map(pop));
+        if found.is_some() {
+            self.room.give(shard, size);
+        } else {
+            self.misses.fetch_add(1, Relaxed);
+            while self.bytes() > peak && self.evict(shard) {}
         }
-        found.map(|(_, block)| block)
+        found
     }
 
-    pub(super) fn keep(&mut self, block: Block) {
-        let size = block.1.size();
-        if let Some(room) = self.limit.checked_sub(size) {
-            self.shrink_to(room);
-            self.clock += 1;
-            self.bytes += size;
-            self.classes.entry(size).or_default().push_back((self.clock, block));
+    /// Keeps `block` in `shard`, or frees it if it cannot fit within the limit.
+    pub(super) fn keep(&self, shard: Shard, block: Block) {
+        let size = block.size();
+        if size <= self.limit() {
+            match self.make_room(shard, size) {
+                0 => self.lock(shard).push(block, self.misses.load(Relaxed)),
+                missing => self.room.give(shard, size - missing),
+            }
         }
     }
 
-    pub(super) fn shrink_to(&mut self, bytes: usize) {
-        while self.bytes > bytes {
-            let filled = self.classes.iter_mut().filter(|(_, blocks)| !blocks.is_empty());
-            let (size, blocks) = filled.min_by_key(|(_, blocks)| blocks[0].0).expect("bytes > 0");
-            blocks.pop_front();
-            self.bytes -= size;
+    pub(super) fn clear(&self) {
+        for shard in Shard::all() {
+            let classes = std::mem::take(&mut self.lock(shard).classes);
+            let bytes = classes.iter().map(|(size, entries)| size * entries.len()).sum();
+            self.room.give(shard, bytes);
         }
+    }
+
+    /// Takes `bytes` of room, evicting as needed, and returns how many were missing even so.
+    fn make_room(&self, shard: Shard, bytes: usize) -> usize {
+        let mut missing = self.room.take(shard, bytes);
+        while missing > 0 && self.evict(shard) {
+            missing = self.room.take(shard, missing);
+        }
+        missing
+    }
+
+    /// Frees the oldest block and gives its room to `shard`. Says whether the cache had any.
+    #[cold]
+    fn evict(&self, shard: Shard) -> bool {
+        let oldest_of = |victim| Some((self.lock(victim).oldest()?.freed, victim));
+        let oldest = Shard::all().filter_map(oldest_of).min_by_key(|&(freed, _)| freed);
+        let Some((_, victim)) = oldest else { return false };
+        // The lock is released before the block goes back to the system.
+        let block = self.lock(victim).pop_oldest();
+        self.room.give(shard, block.map_or(0, |block| block.size()));
+        true
+    }
+
+    fn lock(&self, shard: Shard) -> MutexGuard<'_, FreeLists> {
+        self.shards[shard.index()].lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::block::size_class;
     use super::*;
+    use crate::testing::Rng;
 
     fn block(bytes: usize) -> Block {
         Block::new(size_class(bytes).unwrap()).unwrap()
     }
 
     #[test]
-    fn a_class_wastes_at_most_an_eighth() {
-        for bytes in (1 << 14..1 << 24).step_by(9973) {
-            assert!((bytes..=bytes + bytes / 8).contains(&size_class(bytes).unwrap().size()));
-        }
-        assert!(size_class(usize::MAX).is_none() && size_class(isize::MAX as usize).is_none());
-    }
-
-    #[test]
     fn the_newest_block_is_reused_and_the_oldest_evicted() {
-        let mut cache = Cache::new(100_000);
-        let (oldest, older, newest) = (block(16_384), block(32_768), block(32_768));
-        let address = newest.0;
-        for block in [oldest, older, newest, block(20_480), block(200_000)] {
-            cache.keep(block);
+        let cache = Cache::new(100_000);
+        let shard = Shard::assign();
+        let layout = size_class(32_000).unwrap();
+        let address = block(32_768).into_raw();
+        // SAFETY: the block was just given up, and has this layout.
+        let newest = unsafe { Block::from_raw(address, layout) };
+        for block in [block(16_384), block(32_768), newest, block(20_480), block(200_000)] {
+            cache.keep(shard, block);
         }
         assert_eq!(cache.bytes(), 2 * 32_768 + 20_480);
-        assert_eq!(cache.take(size_class(32_000).unwrap(), usize::MAX).unwrap().0, address);
+        let reused = cache.take(shard, layout.size(), usize::MAX).unwrap().into_raw();
+        // SAFETY: as above.
+        drop(unsafe { Block::from_raw(reused, layout) });
+        assert_eq!(reused, address);
     }
 
     #[test]
     fn a_miss_shrinks_the_cache_to_the_peak() {
-        let mut cache = Cache::new(usize::MAX);
-        (1..9).for_each(|k| cache.keep(block(k << 14)));
-        assert!(cache.take(size_class(1 << 20).unwrap(), 8 << 14).is_none());
+        let cache = Cache::new(usize::MAX);
+        let shard = Shard::assign();
+        (1..9).for_each(|k| cache.keep(shard, block(k << 14)));
+        assert!(cache.take(shard, 1 << 20, 8 << 14).is_none());
         assert_eq!(cache.bytes(), 8 << 14);
+    }
+
+    #[test]
+    fn the_blocks_of_another_shard_are_reused_and_evicted_in_their_turn() {
+        let cache = Cache::new(5 << 14);
+        let [ended, busy] = [(); 2].map(|()| Shard::assign());
+        [1 << 14, 2 << 14].into_iter().for_each(|size| cache.keep(ended, block(size)));
+        assert!(cache.take(busy, 1 << 20, usize::MAX).is_none());
+        cache.keep(busy, block(3 << 14));
+        let is_kept = [1, 2, 3].map(|k| cache.take(busy, k << 14, usize::MAX).is_some());
+        assert_eq!(is_kept, [false, true, true]);
+        assert_eq!(cache.bytes(), 0);
+    }
+
+    #[test]
+    fn no_room_is_lost_or_made_up_when_threads_race() {
+        let cache = Cache::new(20 << 14);
+        let churn = |seed| {
+            let mut rng = Rng::new(seed);
+            for _ in 0..2000 {
+                let size = (1 + rng.below(8)) << 14;
+                let reused = cache.take(Shard::current(), size, 16 << 14);
+                cache.keep(Shard::current(), reused.unwrap_or_else(|| block(size)));
+                match rng.below(50) {
+                    0 => cache.set_limit(rng.pick(&[0, 9 << 14, 30 << 14, usize::MAX])),
+                    1 => cache.clear(),
+                    _ => {}
+                }
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|seed| _ = scope.spawn(move || churn(seed))));
+        cache.clear();
+        assert_eq!(cache.room.total(), cache.limit());
     }
 }

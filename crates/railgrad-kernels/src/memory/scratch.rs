@@ -1,6 +1,6 @@
 //! Working memory that stays with its thread, so that it is in cache and never faults twice.
 
-use crate::memory::sanitizer;
+use super::sanitizer;
 use crate::{error, error::Result};
 use std::cell::RefCell;
 
@@ -20,7 +20,8 @@ impl Scratch {
     /// Room for `len` elements of `T`.
     #[inline]
     pub(crate) fn new<T>(len: usize) -> Result<Self> {
-        let (mut lines, bytes) = (Vec::new(), len * size_of::<T>());
+        let bytes = len * size_of::<T>();
+        let mut lines = Vec::new();
         if len > 0 {
             lines =
                 SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or(lines);
@@ -56,4 +57,22 @@ impl Drop for Scratch {
 fn confine(lines: &Vec<CacheLine>, bytes: usize) {
     let capacity = lines.capacity() * size_of::<CacheLine>();
     sanitizer::confine(lines.as_ptr().cast(), capacity, 0..bytes.min(capacity));
+}
+
+#[cfg(all(test, address_sanitizer))]
+mod tests {
+    use super::Scratch;
+    use super::sanitizer::is_open;
+
+    #[test]
+    fn the_byte_after_a_scratch_and_all_of_a_dropped_one_are_out_of_bounds() {
+        // Lengths that shrink get reused memory that is longer than they are.
+        for len in [3 << 20, 20_000, 64, 13, 1] {
+            let mut scratch = Scratch::new::<u8>(len).unwrap();
+            let start = scratch.start();
+            assert!(is_open(start, 0) && is_open(start, len - 1) && !is_open(start, len));
+            drop(scratch);
+            assert!(!is_open(start, 0));
+        }
+    }
 }

@@ -1,294 +1,181 @@
-//! The thread pool: fork and join in about a microsecond, with the caller working too.
-//!
-//! There is one job slot. A caller that finds it taken, because the call is nested or another
-//! thread got there first, runs its job alone. So no caller ever waits for, or runs, another's job.
+//! Pools as values: a user's own, the default one, and which of them a thread is in.
 
-use std::any::Any;
-use std::marker::PhantomData;
-use std::ops::Range;
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, PoisonError};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use super::cores::Cores;
+use super::scheduler::Scheduler;
+use std::cell::Cell;
+use std::num::NonZero;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::{env, fmt};
 
-/// The most threads that work on one job.
-const MAX_THREADS: usize = 256;
+static DEFAULT: OnceLock<Arc<Scheduler>> = OnceLock::new();
 
-/// How long an idle worker looks for the next job before it sleeps. Waking it costs about 50 µs,
-/// so this should bridge the serial stretches of a training step.
-const STAY_AWAKE: Duration = Duration::from_micros(500);
+/// Whether [`set_num_threads`] has been called.
+static IS_CHOSEN: AtomicBool = AtomicBool::new(false);
 
-/// Spins between two offers of the core to other threads, which matter once cores are overbooked.
-const SPINS_PER_YIELD: u32 = 128;
-
-// The state word: the count of workers inside the job, whether more may enter, and the job's number.
-const INSIDE: u64 = OPEN - 1;
-const OPEN: u64 = 1 << 16;
-const NEXT_JOB: u64 = OPEN << 1;
-
-/// Keeps a value off its neighbours' cache lines.
-#[repr(align(128))]
-struct Padded<T>(T);
-
-static THREADS: AtomicUsize = AtomicUsize::new(0);
-static STATE: Padded<AtomicU64> = Padded(AtomicU64::new(0));
-static JOB: AtomicPtr<Job> = AtomicPtr::new(std::ptr::null_mut());
-/// Whoever holds this lock owns the job slot. Worker `i` has seat `i + 1`; the caller has seat 0.
-static WORKERS: Padded<Mutex<Vec<Thread>>> = Padded(Mutex::new(Vec::new()));
-static SEATS: [Padded<Seat>; MAX_THREADS] =
-    [const { Padded(Seat { next_block: AtomicUsize::new(0), asleep: AtomicBool::new(false) }) };
-        MAX_THREADS];
-
-struct Seat {
-    next_block: AtomicUsize,
-    asleep: AtomicBool,
+#[derive(Clone, Copy)]
+struct Context {
+    /// Borrowed by the innermost [`enter`]. Outside any, the thread is in the default pool.
+    scheduler: Option<NonNull<Arc<Scheduler>>>,
+    /// Whether the thread is running a block of a job.
+    is_in_block: bool,
 }
 
-/// The number of threads that an op may use, the calling one included.
+thread_local! {
+    static CONTEXT: Cell<Context> =
+        const { Cell::new(Context { scheduler: None, is_in_block: false }) };
+}
+
+/// Worker threads of your own, for the ops that are called inside [`run`](Self::run).
 ///
-/// It is `RAILGRAD_NUM_THREADS` if that is set, and otherwise what the process's CPU affinity and
-/// quota allow.
+/// All other ops share the default pool, which [`set_num_threads`] sizes. A pool of its own bounds
+/// the cores that a task takes, or keeps workers free for it. Results never depend on the pool.
+///
+/// Any number of threads may use one pool at once. Each works on its own ops, and they share the
+/// workers. Dropping the pool ends its workers, and waits for that.
+///
+/// ```
+/// # mod railgrad { pub use railgrad_kernels::threads::*; }
+/// let pool = railgrad::ThreadPool::new(3);
+/// assert_eq!(pool.run(railgrad::num_threads), 3);
+/// ```
+pub struct ThreadPool {
+    scheduler: Arc<Scheduler>,
+}
+
+impl ThreadPool {
+    /// A pool in which an op may use `threads` threads, up to 256. The calling thread is one of
+    /// them, and the others start when an op first needs them.
+    ///
+    /// # Panics
+    /// If `threads` is 0.
+    #[track_caller]
+    pub fn new(threads: usize) -> Self {
+        assert!(threads > 0, "ThreadPool::new: there must be at least one thread");
+        Self { scheduler: Scheduler::new(threads) }
+    }
+
+    /// Runs `body` on the calling thread, with the ops that it calls using this pool.
+    ///
+    /// Calls may nest, and the innermost counts. Since the thread stays the same, so do `no_grad`
+    /// and the random generator. A thread that `body` spawns starts in the default pool, but a
+    /// loader's prefetch thread takes this one.
+    #[doc(alias = "install")]
+    pub fn run<R>(&self, body: impl FnOnce() -> R) -> R {
+        enter(&self.scheduler, CONTEXT.get().is_in_block, body)
+    }
+
+    /// The number of threads that an op may use in this pool, the calling one included.
+    pub fn num_threads(&self) -> usize {
+        self.scheduler.threads()
+    }
+}
+
+impl Drop for ThreadPool {
+    fn drop(&mut self) {
+        self.scheduler.stop();
+    }
+}
+
+impl fmt::Debug for ThreadPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ThreadPool").field("num_threads", &self.num_threads()).finish()
+    }
+}
+
+// A panic leaves a job only once all of its work has stopped, so the pool is as good as before.
+impl UnwindSafe for ThreadPool {}
+impl RefUnwindSafe for ThreadPool {}
+
+/// The number of threads that an op called from here may use, the calling one included.
+///
+/// Inside [`ThreadPool::run`] it is that pool's, and elsewhere the default pool's. Until
+/// [`set_num_threads`] is called, that has `RAILGRAD_NUM_THREADS` if it is set, and otherwise one
+/// thread for each physical core within the process's CPU affinity and quota.
 ///
 /// # Panics
 /// If the variable is not a positive number.
 #[inline]
 pub fn num_threads() -> usize {
-    match THREADS.load(Relaxed) {
-        0 => {
-            // A `set_num_threads` that came in between wins.
-            let _ = THREADS.compare_exchange(0, default_threads(), Relaxed, Relaxed);
-            THREADS.load(Relaxed)
-        }
-        threads => threads,
-    }
+    with_current(|scheduler| scheduler.threads())
 }
 
-#[cold]
-fn default_threads() -> usize {
-    let threads = match std::env::var("RAILGRAD_NUM_THREADS").unwrap_or_default().trim() {
-        "" => thread::available_parallelism().unwrap_or(std::num::NonZero::<usize>::MIN),
-        text => text.parse().unwrap_or_else(|_| {
-            panic!("RAILGRAD_NUM_THREADS must be a positive number, but is {text:?}")
-        }),
-    };
-    threads.get().min(MAX_THREADS)
-}
-
-/// Sets the number of threads that an op may use, up to 256, for the whole process. Results never
-/// depend on it.
+/// Sets the number of threads that an op may use in the default pool, up to 256, for the whole
+/// process. A [`ThreadPool`] keeps its own number. Results never depend on either.
 ///
 /// # Panics
 /// If `threads` is 0.
 #[track_caller]
 pub fn set_num_threads(threads: usize) {
     assert!(threads > 0, "set_num_threads: there must be at least one thread");
-    THREADS.store(threads.min(MAX_THREADS), Relaxed);
+    IS_CHOSEN.store(true, Relaxed);
+    resize_default(threads);
 }
 
-/// Calls `work` once with each number below `blocks`, on any threads, and waits for all.
-///
-/// Each thread starts on its own share of the blocks and then helps with the others', so that
-/// consecutive ops on the same data find it in the same core's cache. A panic reaches the caller.
+/// Sizes the default pool, unless `RAILGRAD_NUM_THREADS` or [`set_num_threads`] has done so.
+pub fn suggest_num_threads(threads: usize) {
+    if !IS_CHOSEN.load(Relaxed) && threads_from_env().is_none() {
+        resize_default(threads.max(1));
+    }
+}
+
+/// Wraps `body` so that it runs in the pool that is in use here, on whichever thread calls it.
+/// If that pool is dropped meanwhile, `body` goes on without workers.
+pub fn in_current_pool<R>(body: impl FnOnce() -> R) -> impl FnOnce() -> R {
+    let scheduler = with_current(Arc::clone);
+    move || enter(&scheduler, CONTEXT.get().is_in_block, body)
+}
+
+/// Runs a job in the current pool. One inside a block of another runs serially, as in PyTorch: the
+/// outer job is already cut for all the threads.
+pub(super) fn fork(blocks: usize, work: &(dyn Fn(usize) + Sync)) {
+    with_current(|scheduler| {
+        if CONTEXT.get().is_in_block || scheduler.threads() == 1 {
+            (0..blocks).for_each(work);
+        } else {
+            scheduler.fork(blocks, &move |block| enter(scheduler, true, || work(block)));
+        }
+    });
+}
+
 #[inline]
-pub fn for_each(blocks: usize, work: impl Fn(usize) + Sync) {
-    match blocks {
-        0 => {}
-        1 => work(0),
-        _ => fork(blocks, &work),
+fn enter<R>(scheduler: &Arc<Scheduler>, is_in_block: bool, body: impl FnOnce() -> R) -> R {
+    struct Restore(Context);
+    impl Drop for Restore {
+        #[inline]
+        fn drop(&mut self) {
+            CONTEXT.set(self.0);
+        }
     }
+    let scheduler = Some(NonNull::from(scheduler));
+    let _restore = Restore(CONTEXT.replace(Context { scheduler, is_in_block }));
+    body()
 }
 
-/// Calls `work` with consecutive ranges of at most `grain` that cover `0..len`, as [`for_each`].
 #[inline]
-pub fn for_each_range(len: usize, grain: usize, work: impl Fn(Range<usize>) + Sync) {
-    let grain = grain.max(1);
-    let blocks = if len <= grain { len.min(1) } else { len.div_ceil(grain) };
-    for_each(blocks, |block| work(block * grain..len.min((block + 1) * grain)));
+fn with_current<R>(body: impl FnOnce(&Arc<Scheduler>) -> R) -> R {
+    body(match CONTEXT.get().scheduler {
+        // SAFETY: an `enter` further up this thread's stack borrows it until `body` is over.
+        Some(scheduler) => unsafe { scheduler.as_ref() },
+        None => DEFAULT.get_or_init(default_scheduler),
+    })
 }
 
-/// Calls `work` with the position and the contents of each chunk of `values`, as [`for_each`].
-pub fn for_each_chunk<T: Send>(
-    values: &mut [T],
-    grain: usize,
-    work: impl Fn(usize, &mut [T]) + Sync,
-) {
-    let len = values.len();
-    let values = Disjoint::new(values);
-    // SAFETY: the ranges do not overlap.
-    for_each_range(len, grain, |range| work(range.start, unsafe { values.slice(range) }));
+fn default_scheduler() -> Arc<Scheduler> {
+    Scheduler::new(threads_from_env().unwrap_or_else(|| Cores::detect().threads()))
 }
 
-/// A mutable slice that threads share by keeping to different parts.
-pub(crate) struct Disjoint<'a, T>(*mut T, usize, PhantomData<&'a mut [T]>);
-
-// SAFETY: sharing only hands out parts, each to one thread.
-unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
-
-impl<'a, T> Disjoint<'a, T> {
-    pub(crate) fn new(values: &'a mut [T]) -> Self {
-        Self(values.as_mut_ptr(), values.len(), PhantomData)
-    }
-
-    /// # Safety
-    /// No other slice that is in use overlaps `range`.
-    #[inline]
-    pub(crate) unsafe fn slice(&self, range: Range<usize>) -> &'a mut [T] {
-        assert!(range.start <= range.end && range.end <= self.1);
-        // SAFETY: in bounds, and exclusive by the caller's promise.
-        unsafe { std::slice::from_raw_parts_mut(self.0.add(range.start), range.len()) }
-    }
+fn resize_default(threads: usize) {
+    DEFAULT.get_or_init(|| Scheduler::new(threads)).resize(threads);
 }
 
-struct Job<'a> {
-    work: &'a (dyn Fn(usize) + Sync),
-    blocks: usize,
-    threads: usize,
-    /// All are kept until the job is over, since dropping one runs code that may panic too.
-    panics: Mutex<Vec<Box<dyn Any + Send>>>,
-}
-
-impl Job<'_> {
-    fn first_block(&self, seat: usize) -> usize {
-        (self.blocks as u64 * seat as u64).div_ceil(self.threads as u64) as usize
-    }
-
-    /// Works off the share of `seat`, and then what is left of the others.
-    fn help(&self, seat: usize) {
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-            for seat in (seat..self.threads).chain(0..seat) {
-                let (next, end) = (&SEATS[seat].0.next_block, self.first_block(seat + 1));
-                while next.load(Relaxed) < end {
-                    let block = next.fetch_add(1, Relaxed);
-                    if block < end {
-                        (self.work)(block);
-                    }
-                }
-            }
-        }));
-        if let Err(payload) = outcome {
-            SEATS[..self.threads]
-                .iter()
-                .for_each(|seat| seat.0.next_block.store(self.blocks, Relaxed));
-            self.panics.lock().unwrap_or_else(PoisonError::into_inner).push(payload);
-        }
-    }
-}
-
-fn fork(blocks: usize, work: &(dyn Fn(usize) + Sync)) {
-    let threads = num_threads().min(blocks);
-    let Some(mut workers) = (threads > 1).then(|| WORKERS.0.try_lock().ok()).flatten() else {
-        return (0..blocks).for_each(work);
-    };
-    // Where threads cannot be had, the shares of the missing ones go to those that exist.
-    while workers.len() + 1 < threads {
-        let seat = workers.len() + 1;
-        let builder = thread::Builder::new().name(format!("railgrad-{seat}"));
-        let Ok(handle) = builder.spawn(move || serve(seat)) else { break };
-        workers.push(handle.thread().clone());
-    }
-
-    let job = Job { work, blocks, threads, panics: Mutex::new(Vec::new()) };
-    for (index, seat) in SEATS[..threads].iter().enumerate() {
-        seat.0.next_block.store(job.first_block(index), Relaxed);
-    }
-    JOB.store((&raw const job).cast_mut().cast(), Relaxed);
-    STATE.0.fetch_add(NEXT_JOB + OPEN, SeqCst);
-    for (worker, seat) in workers.iter().zip(&SEATS[1..threads]) {
-        if seat.0.asleep.load(SeqCst) {
-            worker.unpark();
-        }
-    }
-
-    job.help(0);
-    STATE.0.fetch_and(!OPEN, Relaxed);
-    let mut spins = 0;
-    while STATE.0.load(Acquire) & INSIDE != 0 {
-        pause(&mut spins);
-    }
-    drop(workers);
-    let panics = job.panics.into_inner().unwrap_or_else(PoisonError::into_inner);
-    let first = panics.into_iter().next();
-    if let Some(payload) = first {
-        panic::resume_unwind(payload);
-    }
-}
-
-/// A worker's life: enter each job once, and sleep when none has needed it for a while.
-fn serve(seat: usize) {
-    let (mut done, mut idle_since, mut spins) = (0, Instant::now(), 0);
-    let is_new = |state: u64, done: u64| state & OPEN != 0 && state / NEXT_JOB != done;
-    loop {
-        let state = STATE.0.load(Relaxed);
-        if is_new(state, done) {
-            if STATE.0.compare_exchange_weak(state, state + 1, Acquire, Relaxed).is_err() {
-                continue;
-            }
-            // SAFETY: the job was open when this worker entered, and its caller does not return
-            // before the count of workers inside is back at zero.
-            let job = unsafe { &*JOB.load(Relaxed) };
-            let needed = seat < job.threads;
-            if needed {
-                job.help(seat);
-            }
-            STATE.0.fetch_sub(1, Release);
-            done = state / NEXT_JOB;
-            if needed {
-                idle_since = Instant::now();
-            }
-        } else if pause(&mut spins) && idle_since.elapsed() > STAY_AWAKE {
-            // Either this sees the next job, or its caller sees the flag.
-            SEATS[seat].0.asleep.store(true, SeqCst);
-            if !is_new(STATE.0.load(SeqCst), done) {
-                thread::park();
-                idle_since = Instant::now();
-            }
-            SEATS[seat].0.asleep.store(false, Relaxed);
-        }
-    }
-}
-
-/// One step of a busy wait. Says whether it offered the core to another thread.
-fn pause(spins: &mut u32) -> bool {
-    *spins = (*spins + 1) % SPINS_PER_YIELD;
-    if *spins == 0 {
-        thread::yield_now()
-    } else {
-        std::hint::spin_loop()
-    }
-    *spins == 0
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::at_every_thread_count;
-
-    fn assert_each_block_runs_once(blocks: usize) {
-        let runs: Vec<_> = (0..blocks).map(|_| AtomicUsize::new(0)).collect();
-        for_each(blocks, |block| _ = runs[block].fetch_add(1, Relaxed));
-        assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
-    }
-
-    #[test]
-    fn nested_and_concurrent_callers_each_finish_their_own_job() {
-        at_every_thread_count(|| {
-            thread::scope(|scope| {
-                for _ in 0..3 {
-                    scope.spawn(|| (0..300).for_each(assert_each_block_runs_once));
-                    scope.spawn(|| for_each(50, assert_each_block_runs_once));
-                }
-            });
-        });
-    }
-
-    #[test]
-    fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
-        at_every_thread_count(|| {
-            let failed = panic::catch_unwind(|| for_each(64, |block| assert!(block != 63, "last")));
-            assert_eq!(failed.unwrap_err().downcast_ref::<&str>(), Some(&"last"));
-            assert_each_block_runs_once(64);
-        });
+fn threads_from_env() -> Option<usize> {
+    match env::var("RAILGRAD_NUM_THREADS").unwrap_or_default().trim() {
+        "" => None,
+        text => Some(text.parse().map(NonZero::<usize>::get).unwrap_or_else(|_| {
+            panic!("RAILGRAD_NUM_THREADS must be a positive number, but is {text:?}")
+        })),
     }
 }

@@ -84,7 +84,8 @@ impl<D: Dataset> DataLoader<D> {
 
     /// Has a thread keep up to `batches` ready; with 0, or where there are no threads, each is made
     /// when it is asked for. A panic in the dataset reaches the loop at the batch that caused it.
-    /// Dropping the iterator waits for the batch in hand, and ends the thread.
+    /// Dropping the iterator waits for the batch in hand, and ends the thread. Its ops use the
+    /// [pool](crate::ThreadPool) of the loop that starts it, whose workers take turns between the two.
     pub fn prefetch(self, batches: usize) -> Self
     where
         D: Send + Sync + 'static,

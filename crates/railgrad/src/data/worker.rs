@@ -1,5 +1,6 @@
 //! The thread that makes batches ahead of the training loop.
 
+use crate::backend::in_current_pool;
 use std::panic::resume_unwind;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
@@ -7,7 +8,7 @@ use std::thread::{self, JoinHandle};
 /// A channel reserves its room up front, so a depth that stands for "no limit" is cut to this.
 const MAX_AHEAD: usize = 1 << 12;
 
-/// Runs an iterator on a thread of its own.
+/// Runs an iterator on a thread of its own, in the pool of the thread that starts it.
 pub(super) struct Worker<T> {
     items: Receiver<T>,
     /// Dropped after `items`, whose closing is what ends the thread.
@@ -22,7 +23,7 @@ impl<T: Send + 'static> Worker<T> {
     ) -> Option<Self> {
         // One more waits in the hands of the thread.
         let (sender, receiver) = sync_channel(ahead.clamp(1, MAX_AHEAD) - 1);
-        let work = move || drop(items.try_for_each(|item| sender.send(item)));
+        let work = in_current_pool(move || drop(items.try_for_each(|item| sender.send(item))));
         let thread = thread::Builder::new().name("railgrad-loader".into()).spawn(work).ok()?;
         Some(Self { items: receiver, thread: Joined(Some(thread)) })
     }

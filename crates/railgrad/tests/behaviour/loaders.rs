@@ -3,7 +3,7 @@
 use crate::support::panic_of;
 use railgrad::data::{self, DataLoader, Dataset};
 use railgrad::prelude::*;
-use railgrad::{Generator, manual_seed};
+use railgrad::{Generator, ThreadPool, manual_seed};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -100,6 +100,17 @@ fn dropping_the_batches_early_ends_the_worker() {
     drop(batches);
     assert_eq!(Arc::strong_count(&made), 1);
     assert!(made.load(Ordering::Relaxed) <= 3);
+}
+
+#[test]
+fn a_worker_uses_the_pool_of_its_loop_and_outlives_it() {
+    let dataset =
+        data::from_fn(9, |_| Tensor::ones([1 << 18]).mean() * railgrad::num_threads() as f64);
+    let pool = ThreadPool::new(5);
+    let mut batches = DataLoader::new(dataset).prefetch(1).into_iter();
+    assert_eq!(pool.run(|| values(batches.next())), [[5.0]]);
+    drop(pool);
+    assert_eq!(values(batches)[7], [1.0]);
 }
 
 #[test]

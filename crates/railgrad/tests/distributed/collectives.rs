@@ -146,7 +146,7 @@ fn ranks_out_of_step_all_panic_and_can_go_on() {
 }
 
 fn cores() -> usize {
-    thread::available_parallelism().unwrap().get().min(256)
+    railgrad_kernels::threads::Cores::detect().threads().min(256)
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! Casts of contiguous runs, between any two dtypes.
 
-use crate::dtype::DType;
+use crate::dtype::{DType, is_half};
 use crate::element::{Cast, Element};
 use crate::{vectorize, with_element};
+use std::mem::MaybeUninit;
 
 /// Casts `len` elements from the first pointer to the second.
 ///
@@ -22,7 +23,8 @@ pub(crate) fn converter(from: DType, to: DType) -> Convert {
 /// # Safety
 /// As for [`Convert`].
 unsafe fn convert<A: Element, B: Element>(from: *const u8, to: *mut u8, len: usize) {
-    let (source, target) = (from.cast::<A>(), to.cast::<B>());
+    let source = from.cast::<A>();
+    let target = to.cast::<B>();
     // SAFETY: the caller vouches for `len` elements on both sides.
     unsafe {
         if const { A::DTYPE as u8 == B::DTYPE as u8 } {
@@ -31,19 +33,44 @@ unsafe fn convert<A: Element, B: Element>(from: *const u8, to: *mut u8, len: usi
             vectorize!(for i in 0..len {
                 target.add(i).write(source.add(i).read().cast());
             });
+        } else if const { goes_through_f32(A::DTYPE, B::DTYPE) } {
+            through_f32(A::DTYPE, B::DTYPE, from, to, len);
         } else {
             let mut done = 0;
             if const { is_truncation(A::DTYPE, B::DTYPE) } {
-                done = truncate_small(from.cast(), target, len);
+                done = vectorize!(truncate_small(source, target, len));
             }
             (done..len).for_each(|i| target.add(i).write(source.add(i).read().cast()));
         }
     }
 }
 
+/// Whether a cast is best made of the two quick ones to and from `f32`.
+const fn goes_through_f32(a: DType, b: DType) -> bool {
+    (is_half(a) || is_half(b)) && !matches!(a, DType::F32) && !matches!(b, DType::F32)
+}
+
+/// # Safety
+/// As for [`Convert`], with runs of `a` and of `b`.
+#[inline(never)]
+unsafe fn through_f32(a: DType, b: DType, from: *const u8, to: *mut u8, len: usize) {
+    const PIECE: usize = 1024;
+    let widen = converter(a, DType::F32);
+    let narrow = converter(DType::F32, b);
+    let mut floats = MaybeUninit::<[f32; PIECE]>::uninit();
+    for start in (0..len).step_by(PIECE) {
+        let count = PIECE.min(len - start);
+        // SAFETY: the piece lies inside both runs, and fits `floats`.
+        unsafe {
+            widen(from.add(start * a.size()), floats.as_mut_ptr().cast(), count);
+            narrow(floats.as_ptr().cast(), to.add(start * b.size()), count);
+        }
+    }
+}
+
 const fn is_truncation(a: DType, b: DType) -> bool {
     use DType::*;
-    matches!((a, b), (F32, U8 | I8 | I16 | I32 | I64))
+    matches!((a, b), (F32 | F64, U8 | I8 | I16 | I32 | I64))
 }
 
 /// Casts the first floats to integers, up to a group in which one does not fit `i32`, and says how
@@ -52,18 +79,24 @@ const fn is_truncation(a: DType, b: DType) -> bool {
 /// # Safety
 /// As for [`Convert`].
 #[inline(always)]
-unsafe fn truncate_small<B: Element>(from: *const f32, to: *mut B, len: usize) -> usize {
+unsafe fn truncate_small<A: Element, B: Element>(from: *const A, to: *mut B, len: usize) -> usize {
     const GROUP: usize = 32;
     let mut done = 0;
     while done + GROUP <= len {
         // SAFETY: the group lies inside both runs, and each float is checked before it is cast.
         unsafe {
-            let group = from.add(done).cast::<[f32; GROUP]>().read();
-            if !group.iter().fold(true, |fit, x| fit & (x.abs() < -(i32::MIN as f32))) {
+            let group = from.add(done).cast::<[A; GROUP]>().read();
+            let fits = |x: A| (x > i32::MIN.cast()) & (x < (-f64::from(i32::MIN)).cast());
+            if !group.iter().fold(true, |all, &x| all & fits(x)) {
                 break;
             }
             for (i, x) in group.into_iter().enumerate() {
-                to.add(done + i).write(x.to_int_unchecked::<i32>().cast());
+                let whole: i32 = if const { size_of::<A>() == size_of::<f32>() } {
+                    x.cast::<f32>().to_int_unchecked()
+                } else {
+                    x.cast::<f64>().to_int_unchecked()
+                };
+                to.add(done + i).write(whole.cast());
             }
         }
         done += GROUP;
@@ -72,15 +105,16 @@ unsafe fn truncate_small<B: Element>(from: *const f32, to: *mut B, len: usize) -
 }
 
 /// Whether a cast is common enough to be compiled for each instruction set: those that bring a
-/// dtype to where it computes, and back.
+/// dtype to where it computes and back, or to a truth value.
 const fn is_hot(a: DType, b: DType) -> bool {
     use DType::*;
     matches!(
         (a, b),
-        (Bool | U8 | I32 | I64 | BF16 | F64, F32)
+        (Bool | U8 | I8 | I16 | I32 | I64 | BF16 | F64, F32)
             | (F32, BF16 | F64)
-            | (Bool | U8 | I32, I32 | I64)
-            | (I32, Bool | U8)
+            | (Bool | U8 | I8 | I16 | I32, I32 | I64)
+            | (I32 | I64, U8)
+            | (U8 | I32 | I64 | F32 | F64, Bool)
     )
 }
 
@@ -90,7 +124,9 @@ mod tests {
     use crate::testing::{DTYPES, Rng, at_every_level};
 
     fn check<A: Element, B: Element>(rng: &mut Rng) {
-        let source: Vec<A> = (0..rng.below(150)).map(|_| (rng.float() * 300.0).cast()).collect();
+        let source: Vec<A> = (0..rng.pick(&[0, 0, 0, 2000]) + rng.below(150))
+            .map(|_| (rng.float() * 300.0).cast())
+            .collect();
         assert_cast::<A, B>(&source);
     }
 
@@ -112,6 +148,7 @@ mod tests {
             source[40] = edge;
             if to.is_integer() {
                 with_element!(to, B => assert_cast::<f32, B>(&source));
+                with_element!(to, B => assert_cast::<f64, B>(&source.map(f64::from)));
             }
         }
     }

@@ -11,9 +11,11 @@ pub(crate) struct Tuning {
     /// How many bytes ahead an element-wise loop prefetches its output; 0 leaves it to the hardware.
     /// A line is read before it is written, and stores wait for theirs nearly one by one.
     pub output_prefetch: usize,
-    /// The fewest bytes of an element-wise output that gets non-temporal stores. A smaller one may
+    /// The fewest bytes of an output that gets non-temporal stores. A smaller one may
     /// still be in the last-level cache when the next op wants it.
     pub non_temporal_from: usize,
+    /// The same for a kernel that stores straight from its registers, and so pays less for them.
+    pub direct_non_temporal_from: usize,
     /// Whether a long run is read from four places in turns. The hardware prefetches along each, so
     /// one core has more reads in flight than in a single sweep.
     pub interleaves_streams: bool,
@@ -35,6 +37,7 @@ const fn on_x86(bytes: usize) -> usize {
 const GENERIC: Tuning = Tuning {
     output_prefetch: 1024,
     non_temporal_from: on_x86(12 << 20),
+    direct_non_temporal_from: on_x86(12 << 20),
     interleaves_streams: true,
     wide_gemv: true,
     near_gemv_prefetch: false,
@@ -45,6 +48,7 @@ const GENERIC: Tuning = Tuning {
 const ZEN: Tuning = Tuning {
     output_prefetch: 2048,
     non_temporal_from: on_x86(24 << 20),
+    direct_non_temporal_from: on_x86(12 << 20),
     interleaves_streams: false,
     wide_gemv: false,
     near_gemv_prefetch: true,
@@ -54,7 +58,10 @@ const ZEN: Tuning = Tuning {
 /// From Zen 4 on, the cores fetch an output's lines by themselves, and are slowed by being asked.
 const ZEN_4: Tuning = Tuning { output_prefetch: 0, ..ZEN };
 
-pub(crate) const TUNINGS: [Tuning; 3] = [GENERIC, ZEN, ZEN_4];
+/// No real CPU: it lets tests reach the non-temporal stores with small arrays.
+const TINY_CACHE: Tuning = Tuning { non_temporal_from: 1, direct_non_temporal_from: 1, ..GENERIC };
+
+pub(crate) const TUNINGS: [Tuning; 4] = [GENERIC, ZEN, ZEN_4, TINY_CACHE];
 
 /// The position in [`TUNINGS`] of the one in use; out of range before the first use.
 static CURRENT: AtomicU8 = AtomicU8::new(u8::MAX);

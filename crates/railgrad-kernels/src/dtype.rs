@@ -1,65 +1,153 @@
-//! Element types as run-time values, and how they combine.
+//! Element types as run-time values: one table with a row for each, and how they combine.
+//!
+//! Code that treats dtypes differently matches on their [`Kind`] or on what they [`Compute`] in,
+//! without a wildcard. A new kind of row then stops the build wherever something must be decided.
 
 use crate::{ensure, error, error::Result};
 use std::fmt;
+use std::ops::RangeInclusive;
 
-/// The type of a tensor's elements.
-///
-/// `U16`, `U32` and `U64` can be stored, moved, cast and given to user kernels; built-in
-/// arithmetic asks for a cast.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DType {
-    /// `bool`
+/// Hands the table to the macro `$reader`. A row is a variant, its Rust type, its [`Kind`], and
+/// what it computes in, if it has arithmetic.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! dtype_table {
+    ($($reader:ident)::+ ! { $($arguments:tt)* }) => {
+        $($reader)::+ ! { $($arguments)*
+            /// `bool`
+            Bool: bool, Kind::Bool, Some(Compute::I32);
+            /// `u8`
+            U8: u8, Kind::Unsigned, Some(Compute::I32);
+            /// `u16`
+            U16: u16, Kind::Unsigned, None;
+            /// `u32`
+            U32: u32, Kind::Unsigned, None;
+            /// `u64`
+            U64: u64, Kind::Unsigned, None;
+            /// `i8`
+            I8: i8, Kind::Signed, Some(Compute::I32);
+            /// `i16`
+            I16: i16, Kind::Signed, Some(Compute::I32);
+            /// `i32`
+            I32: i32, Kind::Signed, Some(Compute::I32);
+            /// `i64`
+            I64: i64, Kind::Signed, Some(Compute::I64);
+            /// IEEE half precision. Computes in `f32`.
+            F16: $crate::element::f16, Kind::Float(Format::F16), Some(Compute::F32);
+            /// Brain floating point: the upper half of an `f32`. Computes in `f32`.
+            BF16: $crate::element::bf16, Kind::Float(Format::BF16), Some(Compute::F32);
+            /// `f32`
+            F32: f32, Kind::Float(Format::F32), Some(Compute::F32);
+            /// `f64`
+            F64: f64, Kind::Float(Format::F64), Some(Compute::F64);
+        }
+    };
+}
+
+/// What the bits of an element mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A truth value.
     Bool,
-    /// `u8`
-    U8,
-    /// `u16`
-    U16,
-    /// `u32`
-    U32,
-    /// `u64`
-    U64,
-    /// `i8`
-    I8,
-    /// `i16`
-    I16,
-    /// `i32`
-    I32,
-    /// `i64`
-    I64,
-    /// IEEE half precision. Computes in `f32`.
+    /// An integer from 0 up.
+    Unsigned,
+    /// An integer in two's complement.
+    Signed,
+    /// A floating-point number.
+    Float(Format),
+}
+
+/// The format of a floating-point number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is that of the dtype of that name")]
+pub enum Format {
     F16,
-    /// Brain floating point: the upper half of an `f32`. Computes in `f32`.
     BF16,
-    /// `f32`
     F32,
-    /// `f64`
     F64,
 }
+
+impl Format {
+    /// The largest finite value.
+    pub fn largest(self) -> f64 {
+        match self {
+            Self::F16 => half::f16::MAX.into(),
+            Self::BF16 => half::bf16::MAX.into(),
+            Self::F32 => f32::MAX.into(),
+            Self::F64 => f64::MAX,
+        }
+    }
+}
+
+/// A type that arithmetic runs in. Narrower dtypes are widened to one a tile at a time, so that
+/// most loops exist for these types only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the Rust type of that name")]
+pub enum Compute {
+    I32,
+    I64,
+    F32,
+    F64,
+}
+
+/// What the table says of one dtype.
+struct Row {
+    size: usize,
+    kind: Kind,
+    compute: Option<Compute>,
+}
+
+macro_rules! define {
+    ($($(#[$doc:meta])+ $variant:ident: $type:ty, $kind:expr, $compute:expr;)+) => {
+        /// The type of a tensor's elements.
+        ///
+        /// `U16`, `U32` and `U64` can be stored, moved, cast and given to user kernels; built-in
+        /// arithmetic asks for a cast.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DType {
+            $($(#[$doc])+ $variant,)+
+        }
+
+        /// Every dtype, in the order of the table.
+        pub const DTYPES: [DType; [$(DType::$variant),+].len()] = [$(DType::$variant),+];
+
+        #[inline]
+        const fn row(dtype: DType) -> Row {
+            match dtype {
+                $(DType::$variant => Row { size: size_of::<$type>(), kind: $kind, compute: $compute },)+
+            }
+        }
+
+        /// Room of the size and alignment for one element of any dtype.
+        #[derive(Clone, Copy)]
+        #[repr(C)]
+        #[allow(non_snake_case, reason = "a field for each row")]
+        pub(crate) union AnyElement {
+            $($variant: $type,)+
+        }
+    };
+}
+
+dtype_table!(define! {});
 
 impl DType {
     /// The bytes that one element takes.
     #[inline]
     pub const fn size(self) -> usize {
-        match self {
-            Self::Bool | Self::U8 | Self::I8 => 1,
-            Self::U16 | Self::I16 | Self::F16 | Self::BF16 => 2,
-            Self::U32 | Self::I32 | Self::F32 => 4,
-            Self::U64 | Self::I64 | Self::F64 => 8,
-        }
+        row(self).size
     }
 
     /// Whether this is one of the four floating-point types.
     #[inline]
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+        matches!(kind(self), Kind::Float(_))
     }
 
     /// Whether this is a signed or unsigned integer type. `Bool` is not.
     #[inline]
     pub const fn is_integer(self) -> bool {
-        !self.is_float() && !matches!(self, Self::Bool)
+        matches!(kind(self), Kind::Unsigned | Kind::Signed)
     }
 }
 
@@ -70,10 +158,46 @@ impl fmt::Display for DType {
     }
 }
 
+/// What the bits of an element of `dtype` mean.
+#[inline]
+pub const fn kind(dtype: DType) -> Kind {
+    row(dtype).kind
+}
+
+/// Whether `dtype` is a float of 16 bits.
+#[inline]
+pub const fn is_half(dtype: DType) -> bool {
+    matches!(kind(dtype), Kind::Float(Format::F16 | Format::BF16))
+}
+
+/// Whether `dtype` is an integer or a bool. A path for those asks this, and not whether it is no float.
+#[inline]
+pub const fn is_integral(dtype: DType) -> bool {
+    match kind(dtype) {
+        Kind::Bool | Kind::Unsigned | Kind::Signed => true,
+        Kind::Float(_) => false,
+    }
+}
+
+/// The values of an integer dtype or of bools; `None` for floats.
+pub fn integers_of(dtype: DType) -> Option<RangeInclusive<i128>> {
+    let count = || 1i128 << (8 * dtype.size());
+    match kind(dtype) {
+        Kind::Bool => Some(0..=1),
+        Kind::Unsigned => Some(0..=count() - 1),
+        Kind::Signed => Some(-count() / 2..=count() / 2 - 1),
+        Kind::Float(_) => None,
+    }
+}
+
 /// The rank of a dtype's kind: bool, then integer, then float.
 #[inline]
 pub fn category(dtype: DType) -> u8 {
-    u8::from(dtype.is_integer()) + 2 * u8::from(dtype.is_float())
+    match kind(dtype) {
+        Kind::Bool => 0,
+        Kind::Unsigned | Kind::Signed => 1,
+        Kind::Float(_) => 2,
+    }
 }
 
 /// The smallest dtype that stands for both, by PyTorch's table.
@@ -87,7 +211,7 @@ pub fn promote(a: DType, b: DType) -> Result<DType> {
         return Ok(if category(a) > category(b) { a } else { b });
     }
     ensure!(
-        !is_storage_only(a) && !is_storage_only(b),
+        row(a).compute.is_some() && row(b).compute.is_some(),
         DType,
         "{a} and {b} have no common dtype; cast one with `to_dtype`"
     );
@@ -102,35 +226,38 @@ pub fn promote(a: DType, b: DType) -> Result<DType> {
 /// The dtype of a result that is always fractional: integers and bools give `f32`.
 #[inline]
 pub fn floating(dtype: DType) -> DType {
-    if dtype.is_float() { dtype } else { DType::F32 }
-}
-
-/// The dtype that arithmetic on `dtype` runs in. Narrower ones are widened block by block, so
-/// each loop exists for four types only.
-#[inline]
-pub fn computing(dtype: DType) -> Result<DType> {
-    match dtype {
-        DType::F64 | DType::I64 => Ok(dtype),
-        _ if dtype.is_float() => Ok(DType::F32),
-        _ if is_storage_only(dtype) => {
-            Err(error!(DType, "{dtype} has no arithmetic; cast it with `to_dtype`"))
-        }
-        _ => Ok(DType::I32),
+    match kind(dtype) {
+        Kind::Bool | Kind::Unsigned | Kind::Signed => DType::F32,
+        Kind::Float(_) => dtype,
     }
 }
 
+/// What arithmetic on `dtype` runs in, unless it has none.
 #[inline]
-fn is_storage_only(dtype: DType) -> bool {
-    matches!(dtype, DType::U16 | DType::U32 | DType::U64)
+pub fn compute(dtype: DType) -> Result<Compute> {
+    let refusal = || error!(DType, "{dtype} has no arithmetic; cast it with `to_dtype`");
+    row(dtype).compute.ok_or_else(refusal)
+}
+
+/// [`compute`], as a dtype.
+#[inline]
+pub fn computing(dtype: DType) -> Result<DType> {
+    Ok(match compute(dtype)? {
+        Compute::I32 => DType::I32,
+        Compute::I64 => DType::I64,
+        Compute::F32 => DType::F32,
+        Compute::F64 => DType::F64,
+    })
 }
 
 /// Evaluates an expression with a type alias for the Rust type of a run-time dtype.
 #[macro_export]
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
-        $crate::with_element!(@rows $dtype, $T, $body;
-            Bool bool, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64,
-            F16 $crate::element::f16, BF16 $crate::element::bf16, F32 f32, F64 f64)
+        $crate::dtype_table!($crate::with_element! { @table $dtype, $T, $body; })
+    };
+    (@table $dtype:expr, $T:ident, $body:expr; $($(#[$doc:meta])+ $variant:ident: $type:ty, $kind:expr, $compute:expr;)+) => {
+        $crate::with_element!(@rows $dtype, $T, $body; $($variant $type),+)
     };
     (@rows $dtype:expr, $T:ident, $body:expr; $($variant:ident $type:ty),+) => {
         match $dtype {
@@ -144,34 +271,88 @@ macro_rules! with_element {
     };
 }
 
+/// A `match` whose arms all evaluate one expression, each with a type alias of its own.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! match_type {
+    ($key:expr, $T:ident => $body:expr; $($pattern:pat => $type:ty,)+) => {{
+        #[allow(unused_imports)]
+        use $crate::dtype::{Compute, Format, Kind};
+        match $key {
+            $($pattern => {
+                type $T = $type;
+                $body
+            })+
+        }
+    }};
+}
+
 /// As [`with_element!`], for the [`Number`](crate::number::Number) that the dtype computes in.
 /// Returns an error from the enclosing function for a dtype without arithmetic.
 #[macro_export]
 macro_rules! with_number {
     ($dtype:expr, $T:ident => $body:expr) => {
-        $crate::with_element!(@rows $crate::dtype::computing($dtype)?, $T, $body;
-            I32 i32, I64 i64, F32 f32, F64 f64)
+        $crate::match_type!($crate::dtype::compute($dtype)?, $T => $body;
+            Compute::I32 => i32,
+            Compute::I64 => i64,
+            Compute::F32 => f32,
+            Compute::F64 => f64,
+        )
     };
 }
 
-/// As [`with_element!`], for the [`Float`](crate::number::Float) that the dtype computes in:
-/// `f64` for itself and `f32` for all others.
+/// As [`with_number!`], but narrow integers stay as they are, and bools are `u8`. It is for loops so
+/// short that widening would take several times as long as they do.
+#[macro_export]
+macro_rules! with_narrow_number {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::match_type!(($crate::dtype::compute($dtype)?, $dtype), $T => $body;
+            (Compute::I32, $crate::dtype::DType::Bool | $crate::dtype::DType::U8) => u8,
+            (Compute::I32, $crate::dtype::DType::I8) => i8,
+            (Compute::I32, $crate::dtype::DType::I16) => i16,
+            (Compute::I32, _) => i32,
+            (Compute::I64, _) => i64,
+            (Compute::F32, _) => f32,
+            (Compute::F64, _) => f64,
+        )
+    };
+}
+
+/// As [`with_element!`], for the [`Float`](crate::number::Float) that the dtype computes in.
+/// Integers and bools take `f32`.
 #[macro_export]
 macro_rules! with_float {
     ($dtype:expr, $T:ident => $body:expr) => {
-        if $dtype == $crate::dtype::DType::F64 {
-            type $T = f64;
-            $body
-        } else {
-            type $T = f32;
-            $body
-        }
+        $crate::match_type!($crate::dtype::kind($dtype), $T => $body;
+            Kind::Float(Format::F64) => f64,
+            Kind::Float(Format::F32 | Format::F16 | Format::BF16)
+                | Kind::Bool | Kind::Unsigned | Kind::Signed => f32,
+        )
     };
 }
 
 #[cfg(test)]
 mod tests {
     use super::{DType::*, *};
+
+    #[test]
+    fn each_row_is_that_of_its_rust_type() {
+        use crate::element::{Cast, Element};
+        for dtype in DTYPES {
+            assert_eq!(with_element!(dtype, T => T::DTYPE), dtype);
+            assert!(dtype.size() <= size_of::<AnyElement>());
+            let stored = |x: f64| with_element!(dtype, T => x.cast::<T>().cast::<f64>());
+            match kind(dtype) {
+                Kind::Bool => assert_eq!(stored(2.0), 1.0),
+                Kind::Unsigned => assert!(stored(-1.0) > 254.0),
+                Kind::Signed => assert_eq!(stored(-1.5), -1.0),
+                Kind::Float(format) => {
+                    assert_eq!(stored(format.largest()), format.largest());
+                    assert_eq!(stored(format.largest() * 1.01), f64::INFINITY);
+                }
+            }
+        }
+    }
 
     #[test]
     fn promotion_follows_pytorchs_table() {

@@ -3,6 +3,7 @@
 use crate::dtype::DType;
 pub use half::{bf16, f16};
 use std::fmt::{Debug, Display};
+use std::hint::select_unpredictable;
 
 /// A Rust type that a tensor can hold: one for each [`DType`]. Sealed.
 #[expect(
@@ -68,13 +69,42 @@ elements! {
     i16, I16, from_signed, |x| x as i64, x as i16, x as i32 as i16;
     i32, I32, from_signed, |x| x as i64, x as i32, x as i32;
     i64, I64, from_signed, |x| x, x as i64, x as i64;
-    f16, F16, from_single, |x| x.to_f32_const(), f16::from_f32_const(x as f32), f16::from_f32_const(x as f32);
+    f16, F16, from_single, |x| widen_f16(x), round_to_f16(x as f32), round_to_f16(x as f32);
     bf16, BF16, from_single, |x| widen_bf16(x), round_to_bf16(x as f32), round_to_bf16(x as f32);
     f32, F32, from_single, |x| x, x as f32, x as f32;
     f64, F64, from_double, |x| x, x as f64, x as f64;
 }
 
-// The two bf16 casts are free of branches, unlike `half`'s, so that loops over them vectorise.
+// The casts of halves are free of branches, unlike `half`'s, so that loops over them vectorise.
+
+/// What an exponent field gains from `f16` to `f32`, in its place.
+const REBIAS: u32 = (127 - 15) << 23;
+
+/// The least normal `f16`.
+const LEAST_NORMAL_F16: f32 = 1.0 / 16384.0;
+
+#[inline(always)]
+fn widen_f16(x: f16) -> f32 {
+    let bits = u32::from(x.to_bits());
+    let size = bits & 0x7fff;
+    let normal = (size << 13) + REBIAS;
+    let subnormal = (f32::from_bits(normal + (1 << 23)) - LEAST_NORMAL_F16).to_bits();
+    let finite = select_unpredictable(size < 0x0400, subnormal, normal);
+    let quiet = u32::from(size > 0x7c00) << 22;
+    let wide = select_unpredictable(size >= 0x7c00, (normal + REBIAS) | quiet, finite);
+    f32::from_bits(wide | (bits & 0x8000) << 16)
+}
+
+#[inline(always)]
+fn round_to_f16(x: f32) -> f16 {
+    let size = x.abs().to_bits();
+    let normal = size.wrapping_sub(REBIAS).wrapping_add(0x0fff + ((size >> 13) & 1)) >> 13;
+    // The last place of 0.5 is that of a subnormal `f16`, so the sum rounds to one.
+    let subnormal = (x.abs() + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
+    let number = select_unpredictable(x.abs() < LEAST_NORMAL_F16, subnormal, normal.min(0x7c00));
+    let narrow = select_unpredictable(x.is_nan(), 0x7e00 | (size >> 13) & 0x03ff, number);
+    f16::from_bits((narrow | (x.to_bits() >> 16) & 0x8000) as u16)
+}
 
 #[inline(always)]
 fn widen_bf16(x: bf16) -> f32 {
@@ -99,6 +129,19 @@ mod tests {
         assert_eq!((300i64.cast::<u8>(), 200u8.cast::<i8>()), (44, -56));
         assert_eq!(u64::MAX.cast::<f64>(), 2f64.powi(64));
         assert!(f32::NAN.cast::<bool>() && 256i32.cast::<bool>() && !(-0.0f32).cast::<bool>());
+    }
+
+    #[test]
+    fn f16_widens_and_rounds_as_the_half_crate_does() {
+        for x in (0..=u16::MAX).map(f16::from_bits) {
+            assert_eq!(x.cast::<f32>().to_bits(), x.to_f32_const().to_bits(), "{x}");
+        }
+        for upper in 0..1u32 << 20 {
+            for lower in [0, 1, 0xfff] {
+                let x = f32::from_bits(upper << 12 | lower);
+                assert_eq!(x.cast::<f16>().to_bits(), f16::from_f32_const(x).to_bits(), "{x}");
+            }
+        }
     }
 
     #[test]

@@ -1,11 +1,11 @@
-//! The four types that arithmetic runs in, and what generic loops need of them.
+//! The types that arithmetic runs in, and what generic loops need of them.
 
 use crate::element::Element;
 use crate::simd::{Isa, Vector};
 use std::num::Wrapping;
 use std::ops::{Add, AddAssign, BitAnd, BitOr, BitXor, Div, Mul, MulAssign, Neg, Shl, Shr, Sub};
 
-/// `f32`, `f64`, `i32` or `i64`. Integers wrap.
+/// `f32`, `f64`, or an integer that has arithmetic. Integers wrap.
 pub trait Number: Element {
     /// 0
     const ZERO: Self;
@@ -134,7 +134,7 @@ macro_rules! integers {
                 minus(self, other) -> Self = self.wrapping_sub(other);
                 times(self, other) -> Self = self.wrapping_mul(other);
                 negated(self) -> Self = self.wrapping_neg();
-                abs(self) -> Self = self.wrapping_abs();
+                abs(self) -> Self = self.abs_diff(0) as Self;
                 is_nan(self) -> bool = false;
                 maximum(self, other) -> Self = self.max(other);
                 minimum(self, other) -> Self = self.min(other);
@@ -217,5 +217,5 @@ macro_rules! floats {
     )+};
 }
 
-integers!(i32, i64);
+integers!(u8, i8, i16, i32, i64);
 floats!(f32: F32, u32; f64: F64, u64);

@@ -9,7 +9,7 @@ use crate::simd::{self, LEVELS};
 use crate::{cpu, threads, with_element};
 use std::sync::{Mutex, PoisonError};
 
-pub const DTYPES: [DType; 13] = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64];
+pub use crate::dtype::DTYPES;
 
 /// The level and the thread count belong to the process, so tests that set them take turns.
 static SETTINGS: Mutex<()> = Mutex::new(());

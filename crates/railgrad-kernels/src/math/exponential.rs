@@ -50,7 +50,8 @@ impl<T: Real> Reduced<T> {
     /// `e^x`, for an `x` whose `n` is from `LEAST` to `MOST`.
     #[inline(always)]
     pub fn exp(isa: impl Isa, x: T) -> Self {
-        let ((tagged, n, rest), low) = (Self::octaves(isa, x), -ln_2::<T>().low);
+        let (tagged, n, rest) = Self::octaves(isa, x);
+        let low = -ln_2::<T>().low;
         let high = n.fma(isa, low, rest);
         Self { tagged, rest: Wide { high, low: n.fma(isa, low, rest - high) } }
     }

@@ -18,7 +18,8 @@ pub fn gelu_gate<T: Real>(isa: impl Isa, x: T) -> T {
 /// `tanh(softplus(x))`, from one exponential. It is 1 long before that could overflow.
 #[inline(always)]
 pub fn mish_gate<T: Float>(isa: impl Isa, x: T) -> T {
-    let (power, two) = (exp(isa, x.minimum(T::of(20.0))), T::of(2.0));
+    let power = exp(isa, x.minimum(T::of(20.0)));
+    let two = T::of(2.0);
     let excess = power * (power + two);
     excess / (excess + two)
 }

@@ -62,7 +62,8 @@ pub fn gelu_near<T: Real>(isa: impl Isa, x: T) -> T {
     }
     let a = x.magnitude().at_most(T::of(GELU_REACH));
     // The tail is `2^(n - 1 + rest)`, and the lowest bits of `tagged` are the exponent field.
-    let (slope, tag) = (LOG2_TAIL.at(isa, a), rounder::<T>() + T::of((T::BIAS - 1).into()));
+    let slope = LOG2_TAIL.at(isa, a);
+    let tag = rounder::<T>() + T::of((T::BIAS - 1).into());
     let tagged = slope.fma(isa, a, tag);
     let rest = slope.fma(isa, a, tag - tagged);
     let power = T::from_word(tagged.to_word() << T::FRACTION_BITS);

@@ -19,7 +19,8 @@ pub fn tanh<T: Float>(isa: impl Isa, x: T) -> T {
     let tagged = a.fma(isa, T::of(0.5 / LN_2), tag);
     let t = TANH.odd_at(isa, (tagged - tag).fma(isa, T::of(-2.0 * LN_2), a));
     let twice_power = T::from_word(tagged.to_word() << (T::FRACTION_BITS + 2));
-    let (falling, half) = (T::ONE - t, T::of(0.5));
+    let falling = T::ONE - t;
+    let half = T::of(0.5);
     let share = falling / t.fma(isa, half, half).fma(isa, twice_power, falling);
     select(tagged == tag, t, share.fma(isa, T::of(-2.0), T::ONE)).copysign(x)
 }

@@ -1,7 +1,7 @@
 //! The logarithms.
 
 use super::coefficients::{ATANH, LN};
-use super::exponential::{exp, wide_exp};
+use super::exponential::{exp_nonpositive, wide_exp};
 use super::parts::{Wide, either, integral, is_single, ln_2, select, two_to};
 use crate::number::{Float, Real};
 use crate::simd::Isa;
@@ -102,7 +102,8 @@ pub fn wide_ln<T: Float>(isa: impl Isa, x: T) -> Wide<T> {
     let s_error = ((f - back.high) - back.low) * inverse;
 
     let square = Wide::product(isa, s, s);
-    let (z, cube) = (square.high, square.times(isa, s));
+    let z = square.high;
+    let cube = square.times(isa, s);
     let third_error = either(1.0 / 3.0 - f64::from(1f32 / 3.0), 1.850_371_707_708_594e-17);
     let series = Wide::sum(T::of(1.0 / 3.0), ATANH.at(isa, z).fma(isa, z, third_error));
     let mut curve = cube.times(isa, series.high);
@@ -125,13 +126,26 @@ pub fn wide_ln<T: Float>(isa: impl Isa, x: T) -> Wide<T> {
 /// `f64`, so it has 29 bits to lose first.
 #[inline(always)]
 pub fn logaddexp<T: Float>(isa: impl Isa, a: T, b: T) -> T {
-    let (a, b): (f64, f64) = (a.cast(), b.cast());
-    let (larger, smaller) = (select(a > b, a, b), select(a > b, b, a));
-    let ratio = match is_single::<T>() {
-        true => exp(isa, smaller - larger),
+    logaddexp_from(isa, a, b, exp_ratio(isa, a, b))
+}
+
+/// The first half of [`logaddexp`]: the smaller of `e^a` and `e^b` over the larger.
+#[inline(always)]
+pub fn exp_ratio<T: Float>(isa: impl Isa, a: T, b: T) -> f64 {
+    let larger: f64 = select(a > b, a, b).cast();
+    let smaller: f64 = select(a > b, b, a).cast();
+    match is_single::<T>() {
+        true => exp_nonpositive(isa, smaller - larger),
         // The exponential would magnify the error of a rounded difference.
         false => wide_exp(isa, Wide::sum(smaller, -larger)),
-    };
+    }
+}
+
+/// The second half of [`logaddexp`], from the [`exp_ratio`].
+#[inline(always)]
+pub fn logaddexp_from<T: Float>(isa: impl Isa, a: T, b: T, ratio: f64) -> T {
+    let larger: f64 = select(a > b, a, b).cast();
+    let smaller: f64 = select(a > b, b, a).cast();
     let result = larger + ln_1p(isa, ratio);
     T::of(select(larger.abs() == f64::INFINITY, larger + smaller.at_least(0.0), result))
 }

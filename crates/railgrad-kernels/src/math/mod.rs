@@ -26,7 +26,7 @@ pub use exponential::{exp, exp_m1, exp_nonpositive, exp_weight, exp2, sigmoid};
 pub use gates::{GELU_CUBIC, gelu_gate, mish_gate, ramp};
 pub use gaussian::{erf, gelu, gelu_near, gelu_slope, is_gelu_near, normal_cdf};
 pub use hyperbolic::{acosh, asinh, atanh, cosh, sinh, tanh};
-pub use logarithm::{ln, ln_1p, log2, log10, logaddexp};
+pub use logarithm::{exp_ratio, ln, ln_1p, log2, log10, logaddexp, logaddexp_from};
 pub use power::{hypot, pow};
 pub use trigonometric::{
     acos, asin, atan, atan2, cos, cos_near, is_near, sin, sin_near, tan, tan_near,

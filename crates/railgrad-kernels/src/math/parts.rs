@@ -116,7 +116,8 @@ impl<T: Real> Wide<T> {
         if isa.has_fma() {
             return Self { high, low: a.fma(isa, b, -high) };
         }
-        let (a, b) = (Self::halves(a), Self::halves(b));
+        let a = Self::halves(a);
+        let b = Self::halves(b);
         let low = (a.high * b.high - high) + a.high * b.low + a.low * b.high + a.low * b.low;
         Self { high, low }
     }

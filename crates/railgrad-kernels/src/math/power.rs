@@ -9,7 +9,8 @@ use crate::simd::Isa;
 /// `x^y`, exact where that is representable. Within 1.5 ULP.
 #[inline(always)]
 pub fn pow<T: Float>(isa: impl Isa, x: T, y: T) -> T {
-    let (base, exponent) = (x.abs(), y.abs());
+    let base = x.abs();
+    let exponent = y.abs();
     let magnitude = wide_exp(isa, wide_ln(isa, base).times(isa, y));
     let whole = is_integer(exponent);
     let odd = whole & !is_integer(exponent * T::of(0.5));
@@ -34,7 +35,8 @@ pub fn hypot<T: Float>(isa: impl Isa, x: T, y: T) -> T {
     let bounded = larger.at_least(two_to(1 - T::BIAS)).at_most(two_to(T::BIAS - 1));
     let unit = bounded.to_word() & T::HIGHEST.to_word();
     let inverse = T::from_word((T::ONE.to_word() << 1) - unit);
-    let (a, b) = (x * inverse, y * inverse);
+    let a = x * inverse;
+    let b = y * inverse;
     let infinite = (x.abs() == T::HIGHEST) | (y.abs() == T::HIGHEST);
     select(infinite, T::HIGHEST, a.fma(isa, a, b * b).sqrt() * T::from_word(unit))
 }

@@ -111,7 +111,8 @@ fn reference_logaddexp(a: f64, b: f64) -> f64 {
 
 /// Special values, and the neighbourhoods of each seam, zero, overflow and underflow.
 fn landmarks<T: Float>() -> Vec<T> {
-    let (bias, bits) = (f64::from(T::BIAS), T::FRACTION_BITS as f64);
+    let bias = f64::from(T::BIAS);
+    let bits = T::FRACTION_BITS as f64;
     let exponents = [bias + 2.0, bias + 1.0, bias - 1.0, bias + bits, bits, bits + 1.0];
     let seams = [0.0, 0.5, 0.625, 1.0, 2.0, 3.0, 4.0, 6.0, SQRT_2, FRAC_PI_2, PI, f64::INFINITY];
     let centres =
@@ -127,7 +128,8 @@ fn landmarks<T: Float>() -> Vec<T> {
 }
 
 fn sample<T: Float>(rng: &mut Rng) -> T {
-    let (u, bias) = (rng.float(), f64::from(T::BIAS));
+    let u = rng.float();
+    let bias = f64::from(T::BIAS);
     let sign = rng.pick(&[-1.0, 1.0]);
     T::of(match rng.below(8) {
         0 => sign * (u * (bias + 55.0)).exp2(),
@@ -140,7 +142,8 @@ fn sample<T: Float>(rng: &mut Rng) -> T {
 
 /// Every pair of landmarks, then random pairs.
 fn arguments<T: Float>() -> (Vec<T>, Vec<T>) {
-    let (landmarks, mut rng) = (landmarks::<T>(), Rng::new(1));
+    let landmarks = landmarks::<T>();
+    let mut rng = Rng::new(1);
     let pairs = landmarks.iter().flat_map(|&x| landmarks.iter().map(move |&y| (x, y)));
     let random = (0..SAMPLES).map(|i| {
         let x = sample::<T>(&mut rng);
@@ -153,7 +156,8 @@ fn arguments<T: Float>() -> (Vec<T>, Vec<T>) {
 
 /// The error in ULP of `T` at the size `scale`. A wrong sign, NaN or infinity is infinitely wrong.
 fn error<T: Float>(actual: T, exact: f64, scale: f64) -> f64 {
-    let (actual, rounded): (f64, f64) = (actual.cast(), T::of(exact).cast());
+    let actual: f64 = actual.cast();
+    let rounded: f64 = T::of(exact).cast();
     if !rounded.is_finite() || !actual.is_finite() || (actual == 0.0 && exact == 0.0) {
         let same = actual.to_bits() == rounded.to_bits() || (actual.is_nan() && exact.is_nan());
         return if same { 0.0 } else { f64::INFINITY };
@@ -166,7 +170,8 @@ fn sweep<T: Float>(kernel: fn(&Function) -> Kernel<T>) {
     let (xs, ys) = arguments::<T>();
     let mut failures = Vec::new();
     for function in FUNCTIONS {
-        let (name, kernel) = (function.name, kernel(function));
+        let name = function.name;
+        let kernel = kernel(function);
         let pairs = || xs.iter().zip(&ys).map(|(x, y)| (x.cast::<f64>(), y.cast::<f64>()));
         let exact: Vec<f64> = pairs().map(|(x, y)| (function.reference)(x, y)).collect();
         let bound = function.bound + if is_single::<T>() { 0.0 } else { function.reference_error };
@@ -185,7 +190,8 @@ fn sweep<T: Float>(kernel: fn(&Function) -> Kernel<T>) {
                 failures.push(format!("{name}({x:e}, {y:e}) is off by {worst:.2} ULP"));
             }
             for i in (0..xs.len()).step_by(97) {
-                let (alone, among) = (kernel(&xs[i..=i], &ys[i..=i])[0], actual[i]);
+                let alone = kernel(&xs[i..=i], &ys[i..=i])[0];
+                let among = actual[i];
                 let same = alone.to_word() == among.to_word() || (alone.is_nan() && among.is_nan());
                 assert!(same, "{name}({}, {}) differs in the scalar tail", xs[i], ys[i]);
             }
@@ -240,7 +246,8 @@ fn check_exact_results<T: Float>(kernel: fn(&Function) -> Kernel<T>) {
     check("gelu_slope", -100.0, 0.0, 0.0);
     check("hypot", 3.0, 4.0, 5.0);
     for n in 1 - T::BIAS - T::FRACTION_BITS as i32..=T::BIAS {
-        let (n, power) = (f64::from(n), libm::scalbn(1.0, n));
+        let power = libm::scalbn(1.0, n);
+        let n = f64::from(n);
         check("exp2", n, 0.0, power);
         check("log2", power, 0.0, n);
         check("pow", 2.0, n, power);

@@ -81,7 +81,8 @@ pub fn tan_near<T: Float>(isa: impl Isa, x: T) -> T {
 fn sin_cos<T: Float>(isa: impl Isa, x: T) -> (T, T) {
     let (quarters, rest) = quarter_turns(isa, x);
     let square = rest * rest;
-    let (sin, cos) = (SIN.odd_at(isa, rest), COS.at(isa, square).fma(isa, square, T::ONE));
+    let sin = SIN.odd_at(isa, rest);
+    let cos = COS.at(isa, square).fma(isa, square, T::ONE);
     let quarters = (quarters + rounder()).to_word();
     let even = quarters & T::word(1) == T::word(0);
     let half_turn = T::from_word(quarters << (8 * size_of::<T>() - 2));
@@ -115,7 +116,8 @@ fn turned<T: Float>(isa: impl Isa, quarters: T, angle: T) -> T {
 /// Whether `|x| <= ½`, and `asin(|x|)` if so, or else `acos(|x|)` by the half-angle formula.
 #[inline(always)]
 fn arc<T: Float>(isa: impl Isa, x: T) -> (bool, T) {
-    let (a, half) = (x.abs(), T::of(0.5));
+    let a = x.abs();
+    let half = T::of(0.5);
     let small = a <= half;
     let square = select(small, a * a, a.fma(isa, -half, half));
     let root = square.sqrt();
@@ -147,7 +149,8 @@ pub fn atan<T: Float>(isa: impl Isa, x: T) -> T {
 /// The angle of the point `(x, y)`, from `-π` to `π`. Within 3.5 ULP.
 #[inline(always)]
 pub fn atan2<T: Float>(isa: impl Isa, y: T, x: T) -> T {
-    let (rise, run) = (y.abs(), x.abs());
+    let rise = y.abs();
+    let run = x.abs();
     let steep = rise > run;
     let ratio = select(steep, run, rise) / select(steep, rise, run);
     // Two zeros count as flat, and two infinities as a diagonal.

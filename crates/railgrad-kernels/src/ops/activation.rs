@@ -3,8 +3,9 @@
 use crate::array::Array;
 use crate::element::Cast;
 use crate::math::{gelu_gate, mish_gate, ramp};
-use crate::number::{Number, Real};
-use crate::strided::{Input, Map, map};
+use crate::number::{Float, Number, Real};
+use crate::simd::Isa;
+use crate::strided::{Formula, Input, Map, formulas, map};
 use crate::{error::Result, math, with_float};
 use std::hint::select_unpredictable;
 
@@ -31,14 +32,65 @@ pub enum Activation {
     Softplus { beta: f64, threshold: f64 },
 }
 
+formulas! {
+    GeluTanh: 1 => |isa, [x]| x * gelu_gate(isa, x);
+    GeluBackward: 2 => |isa, [grad, x]| grad * math::gelu_slope(isa, x);
+    Silu: 1 => |isa, [x]| x * math::sigmoid(isa, x);
+    Gated: 2 => |isa, [x, gate]| x * math::sigmoid(isa, gate);
+}
+
+/// Only the far negative tail needs the long form.
+#[derive(Clone, Copy)]
+struct Gelu;
+
+impl<T: Real> Formula<T, 1> for Gelu {
+    #[inline(always)]
+    fn of(self, isa: impl Isa, [x]: [T; 1]) -> T {
+        math::gelu_near(isa, x)
+    }
+
+    #[inline(always)]
+    fn is_ordinary(self, isa: impl Isa, [x]: [T; 1]) -> bool {
+        math::is_gelu_near(isa, x)
+    }
+
+    #[inline(always)]
+    fn of_any(self, isa: impl Isa, [x]: [T; 1]) -> T {
+        math::gelu(isa, x)
+    }
+}
+
+/// Positive elements need no exponential.
+#[derive(Clone, Copy)]
+struct Elu<T> {
+    alpha: T,
+    scale: T,
+}
+
+impl<T: Float> Formula<T, 1> for Elu<T> {
+    #[inline(always)]
+    fn of(self, _: impl Isa, [x]: [T; 1]) -> T {
+        self.scale * x
+    }
+
+    #[inline(always)]
+    fn is_ordinary(self, _: impl Isa, [x]: [T; 1]) -> bool {
+        x > T::ZERO
+    }
+
+    #[inline(always)]
+    fn of_any(self, isa: impl Isa, [x]: [T; 1]) -> T {
+        self.scale * T::ZERO.if_below(x, x, math::exp_m1(isa, x) * self.alpha)
+    }
+}
+
 /// Applies `op` to each element.
 pub fn activate(op: Activation, x: &Array) -> Result<Array> {
     let map = Map::new([x.into()], x.dtype()).costly();
     with_float!(x.dtype(), T => match op {
-        Activation::Gelu => map!(map, isa in lockstep, |x: T|
-            math::gelu_near(isa, x); if math::is_gelu_near(isa, x); else math::gelu(isa, x)),
-        Activation::GeluTanh => map!(map, isa in lockstep, |x: T| x * gelu_gate(isa, x)),
-        Activation::Silu => map!(map, isa in lockstep, |x: T| x * math::sigmoid(isa, x)),
+        Activation::Gelu => map.apply_in_lockstep::<T>(Gelu),
+        Activation::GeluTanh => map.apply_in_lockstep::<T>(GeluTanh),
+        Activation::Silu => map.apply_in_lockstep::<T>(Silu),
         Activation::Mish => map!(map, isa, |x: T| x * mish_gate(isa, x)),
         // PyTorch's order, with a product that no `f32` overflows.
         Activation::Hardswish => {
@@ -48,10 +100,7 @@ pub fn activate(op: Activation, x: &Array) -> Result<Array> {
         Activation::LeakyRelu { slope } => {
             map!(map, |x: T| x * if x > 0.0 { 1.0 } else { slope as T })
         }
-        Activation::Elu { alpha, scale } => map!(map, isa, |x: T| {
-            let below = math::exp_m1(isa, x) * alpha as T;
-            scale as T * if x > 0.0 { x } else { below }
-        }),
+        Activation::Elu { alpha, scale } => map.apply(Elu { alpha: alpha as T, scale: scale as T }),
         Activation::Softplus { beta, threshold } => map!(map, isa, |x: T| {
             let z = x * beta as T;
             let soft = (Number::maximum(z, 0.0) + math::ln_1p(isa, math::exp(isa, -z.abs()))) / beta as T;
@@ -65,10 +114,11 @@ pub fn activate_backward(op: Activation, grad: Array, x: Array) -> Result<Array>
     let dtype = x.dtype();
     let map = Map::new([Input::Owned(grad), Input::Owned(x)], dtype).costly();
     with_float!(dtype, T => match op {
-        Activation::Gelu => map!(map, isa in lockstep, |g: T, x: T| g * math::gelu_slope(isa, x)),
+        Activation::Gelu => map.apply_in_lockstep::<T>(GeluBackward),
         Activation::GeluTanh => map!(map, isa, |g: T, x: T| {
             let x = x.at_most(GELU_FLAT_FROM as T).at_least(-GELU_FLAT_FROM as T);
-            let (gate, [a, b]) = (gelu_gate(isa, x), GELU_CUBIC);
+            let gate = gelu_gate(isa, x);
+            let [a, b] = GELU_CUBIC;
             g * (gate + gate * (1.0 - gate) * x * (a as T + (3.0 * b) as T * x * x))
         }),
         Activation::Silu => map!(map, isa, |g: T, x: T| {
@@ -94,7 +144,8 @@ pub fn activate_backward(op: Activation, grad: Array, x: Array) -> Result<Array>
             g * scale as T * if x > 0.0 { 1.0 } else { below }
         }),
         Activation::Softplus { beta, threshold } => map!(map, isa, |g: T, x: T| {
-            let (z, slope) = (x * beta as T, math::sigmoid(isa, x * beta as T));
+            let z = x * beta as T;
+            let slope = math::sigmoid(isa, x * beta as T);
             g * if z > threshold as T { 1.0 } else { slope }
         }),
     })
@@ -103,7 +154,7 @@ pub fn activate_backward(op: Activation, grad: Array, x: Array) -> Result<Array>
 /// `x * sigmoid(gate)`
 pub fn gated(x: &Array, gate: &Array) -> Result<Array> {
     let map = Map::new([x.into(), gate.into()], x.dtype()).costly();
-    with_float!(x.dtype(), T => map!(map, isa in lockstep, |x: T, gate: T| x * math::sigmoid(isa, gate)))
+    with_float!(x.dtype(), T => map.apply_in_lockstep::<T>(Gated))
 }
 
 #[cfg(test)]
@@ -116,11 +167,12 @@ mod tests {
     /// Long runs go in lockstep where the level has that, and single elements never do.
     #[test]
     fn an_element_gets_the_same_bits_alone_as_in_a_long_run() {
-        let kernels: [fn(&Array) -> Result<Array>; 7] = [
+        let kernels: [fn(&Array) -> Result<Array>; 8] = [
             |x| activate(Activation::Gelu, x),
             |x| activate(Activation::GeluTanh, x),
             |x| activate(Activation::Silu, x),
             |x| activate_backward(Activation::Gelu, x.clone(), x.clone()),
+            |x| activate(Activation::Elu { alpha: 1.5, scale: 1.1 }, x),
             |x| gated(x, x),
             |x| elementary(Elementary::Exp, x.into()),
             |x| elementary(Elementary::Sigmoid, x.into()),

@@ -1,16 +1,20 @@
 //! Functions of two elements.
 
 use super::copy::cast;
-
 use super::logic::{Bitwise, bitwise};
+use super::reduce::{Reduction, truth};
 use super::unary::{Elementary, elementary};
 use crate::array::Array;
-use crate::dtype::{DType, computing, floating, promote};
+use crate::dtype::{DType, computing, floating, is_integral, promote};
 use crate::element::{Cast, bf16};
 use crate::number::{Float, Number};
+use crate::scalar::Scalar;
+use crate::shape::Sizes;
 use crate::simd::Isa;
-use crate::strided::{Input, Map, map};
-use crate::{ensure, error::Result, math, with_element, with_float, with_number};
+use crate::strided::{Formula, Input, Map, map};
+use crate::{
+    ensure, error::Result, math, with_element, with_float, with_narrow_number, with_number,
+};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A function whose result has the operands' common dtype.
@@ -63,8 +67,8 @@ pub enum Derivative {
 
 /// Applies `op` to the broadcast operands, whose common dtype is `dtype`.
 pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
-    if let (Binary::Pow, &Input::Scalar(exponent), true) = (op, &b, dtype.is_float()) {
-        return constant_power(a, exponent.to(), dtype);
+    if let (Binary::Pow, &Input::Scalar(exponent)) = (op, &b) {
+        return constant_power(a, exponent, dtype);
     }
     let is_bf16 = |input: &Input| input.array().is_some_and(|array| array.dtype() == DType::BF16);
     let is_arithmetic = matches!(op, Binary::Add | Binary::Sub | Binary::Mul | Binary::Div);
@@ -83,22 +87,50 @@ pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
         }
         Binary::Pow => Map::new([a, b], dtype).costly(),
         Binary::FloorDiv | Binary::TruncDiv | Binary::Remainder | Binary::Fmod => {
-            Map::new([divisible(a, dtype)?, divisible(b, dtype)?], dtype).costly()
+            return divide_whole(op, divisible(a, dtype)?, divisible(b, dtype)?, dtype);
         }
         Binary::Maximum | Binary::Minimum => {
             Map::new([rounded(a, dtype)?, rounded(b, dtype)?], dtype)
         }
     };
     match op {
-        Binary::Maximum => with_number!(dtype, T => map!(map, |x: T, y: T| Number::maximum(x, y))),
-        Binary::Minimum => with_number!(dtype, T => map!(map, |x: T, y: T| Number::minimum(x, y))),
-        _ if !dtype.is_float() => integer_binary(op, map, dtype),
-        Binary::Pow => with_float!(dtype, T => map!(map, isa, |x: T, y: T| math::pow(isa, x, y))),
-        Binary::TruncDiv => with_float!(dtype, T => map!(map, |x: T, y: T| (x / y).trunc())),
-        Binary::FloorDiv => with_float!(dtype, T => from_fmod::<T>(map, floor_divide)),
-        Binary::Remainder => with_float!(dtype, T => from_fmod::<T>(map, remainder)),
-        _ => with_float!(dtype, T => from_fmod::<T>(map, |_, _, rest| rest)),
+        Binary::Maximum => {
+            with_narrow_number!(dtype, T => map!(map, |x: T, y: T| Number::maximum(x, y)))
+        }
+        Binary::Minimum => {
+            with_narrow_number!(dtype, T => map!(map, |x: T, y: T| Number::minimum(x, y)))
+        }
+        _ if is_integral(dtype) => integer_binary(op, map, dtype),
+        _ => with_float!(dtype, T => map!(map, isa, |x: T, y: T| math::pow(isa, x, y))),
     }
+}
+
+/// Whole quotients and their remainders.
+fn divide_whole(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
+    // Only floats have a vector division. That of `f32` is exact for integers of 16 bits.
+    let is_short = |input: &Input| match (input, input.array()) {
+        (&Input::Scalar(number), _) => number.to::<f64>().abs() <= u16::MAX.into(),
+        (_, array) => array.is_some_and(|array| array.dtype().size() <= size_of::<u16>()),
+    };
+    computing(dtype)?;
+    let in_floats = !is_integral(dtype) || is_short(&a) && is_short(&b) && !has_zero(&b)?;
+    let map = Map::new([a, b], dtype).costly();
+    if !in_floats {
+        return integer_binary(op, map, dtype);
+    }
+    with_float!(dtype, T => match op {
+        Binary::TruncDiv => map!(map, |x: T, y: T| (x / y).trunc()),
+        Binary::FloorDiv => map.apply(FromFmod(floor_divide::<T>)),
+        Binary::Remainder => map.apply(FromFmod(remainder::<T>)),
+        _ => map.apply(FromFmod(|_: T, _: T, rest: T| rest)),
+    })
+}
+
+fn has_zero(input: &Input) -> Result<bool> {
+    let Some(array) = input.array() else {
+        return Ok(matches!(input, Input::Scalar(number) if !number.to::<bool>()));
+    };
+    Ok(!truth(Reduction::Min, array, &Sizes::from_iter(0..array.rank()))?.read::<bool>(0))
 }
 
 /// The four basic operations. They commute with wrapping, and half types gain accuracy from a number
@@ -107,13 +139,13 @@ pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
 fn arithmetic(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
     match op {
         Binary::Add => {
-            with_number!(dtype, T => map!(Map::new([a, b], dtype), |x: T, y: T| x.plus(y)))
+            with_narrow_number!(dtype, T => map!(Map::new([a, b], dtype), |x: T, y: T| x.plus(y)))
         }
         Binary::Sub => {
-            with_number!(dtype, T => map!(Map::new([a, b], dtype), |x: T, y: T| x.minus(y)))
+            with_narrow_number!(dtype, T => map!(Map::new([a, b], dtype), |x: T, y: T| x.minus(y)))
         }
         Binary::Mul => {
-            with_number!(dtype, T => map!(Map::new([a, b], dtype), |x: T, y: T| x.times(y)))
+            with_narrow_number!(dtype, T => map!(Map::new([a, b], dtype), |x: T, y: T| x.times(y)))
         }
         _ => with_float!(dtype, T => map!(Map::new([a, b], dtype), |x: T, y: T| x / y)),
     }
@@ -132,32 +164,39 @@ fn bf16_binary(op: Binary, map: Map<2>) -> Result<Array> {
 
 /// Applies `op` to the broadcast operands, and gives floats of `dtype`.
 pub fn bivariate(op: Bivariate, a: Input, b: Input, dtype: DType) -> Result<Array> {
-    let map = Map::new([a, b], dtype).costly();
     with_float!(dtype, T => match op {
-        Bivariate::Atan2 => map!(map, isa, |y: T, x: T| math::atan2(isa, y, x)),
-        Bivariate::Hypot => map!(map, isa, |x: T, y: T| math::hypot(isa, x, y)),
-        Bivariate::Logaddexp => map!(map, isa, |x: T, y: T| math::logaddexp(isa, x, y)),
+        Bivariate::Atan2 => map!(Map::new([a, b], dtype).costly(), isa, |y: T, x: T| math::atan2(isa, y, x)),
+        Bivariate::Hypot => map!(Map::new([a, b], dtype).costly(), isa, |x: T, y: T| math::hypot(isa, x, y)),
+        // As one loop, the two halves are a chain too long for the CPU to overlap with the next.
+        Bivariate::Logaddexp => {
+            let first = Map::new([a.borrowed(), b.borrowed()], DType::F64).costly();
+            let ratios = map!(first, isa, |x: T, y: T| math::exp_ratio(isa, x, y))?;
+            let second = Map::new([a, b, Input::Owned(ratios)], dtype).costly();
+            map!(second, isa, |x: T, y: T, ratio: f64| math::logaddexp_from(isa, x, y, ratio))
+        }
     })
 }
 
-/// Powers of floats. The common exponents need no logarithm.
-fn constant_power(base: Input, exponent: f64, dtype: DType) -> Result<Array> {
-    let named = match exponent {
-        0.5 => Some(Elementary::Sqrt),
-        -0.5 => Some(Elementary::Rsqrt),
-        -1.0 => Some(Elementary::Reciprocal),
-        _ => None,
-    };
-    if let (Some(op), true) = (named, base.array().is_some_and(|x| floating(x.dtype()) == dtype)) {
-        return elementary(op, base);
+/// The common exponents need neither a logarithm nor a loop over their bits.
+fn constant_power(base: Input, power: Scalar, dtype: DType) -> Result<Array> {
+    let exponent: f64 = power.to();
+    let is_kept = base.array().is_some_and(|x| floating(x.dtype()) == dtype);
+    let map = |base| Map::new([base], dtype);
+    match exponent {
+        0.5 if is_kept => elementary(Elementary::Sqrt, base),
+        -0.5 if is_kept => elementary(Elementary::Rsqrt, base),
+        -1.0 if is_kept => elementary(Elementary::Reciprocal, base),
+        1.0 => with_number!(dtype, T => map!(map(base), |x: T| x)),
+        2.0 => with_narrow_number!(dtype, T => map!(map(base), |x: T| x.times(x))),
+        3.0 => with_number!(dtype, T => map!(map(base), |x: T| x.times(x).times(x))),
+        _ if !is_integral(dtype) => with_float!(dtype, T => {
+            map!(map(base).costly(), isa, |x: T| math::pow(isa, x, exponent as T))
+        }),
+        _ => {
+            let map = Map::new([base, Input::Scalar(power)], dtype).costly();
+            integer_binary(Binary::Pow, map, dtype)
+        }
     }
-    let map = Map::new([base], dtype);
-    with_float!(dtype, T => match exponent {
-        1.0 => map!(map, |x: T| x),
-        2.0 => map!(map, |x: T| x * x),
-        3.0 => map!(map, |x: T| x * x * x),
-        _ => map!(map.costly(), isa, |x: T| math::pow(isa, x, exponent as T)),
-    })
 }
 
 /// Powers, quotients and remainders of integers. No CPU has vectors for them, so one width serves all.
@@ -171,7 +210,8 @@ fn integer_binary(op: Binary, map: Map<2>, dtype: DType) -> Result<Array> {
             0
         }
         _ => {
-            let (quotient, rest) = (x.wrapping_div(y), x.wrapping_rem(y));
+            let quotient = x.wrapping_div(y);
+            let rest = x.wrapping_rem(y);
             match op {
                 Binary::FloorDiv => quotient - i64::from(overshoots(rest, y)),
                 Binary::Remainder => remainder(x, y, rest),
@@ -191,25 +231,36 @@ fn integer_power(mut base: i64, mut exponent: i64) -> i64 {
     let mut power = 1i64;
     while exponent > 0 {
         power = power.wrapping_mul(if exponent & 1 == 1 { base } else { 1 });
-        (base, exponent) = (base.wrapping_mul(base), exponent >> 1);
+        base = base.wrapping_mul(base);
+        exponent >>= 1;
     }
     power
 }
 
-/// Maps floats `x` and `y` to `finish` of them and of their exact `fmod`.
+/// A function of floats `x` and `y`, and of their exact `fmod`.
 ///
 /// While the quotient is small enough to keep its units digit, it truncates to the right whole
 /// number or to one more, and a fused multiply-add gives the rest without rounding.
-fn from_fmod<T: Float>(map: Map<2>, finish: impl Fn(T, T, T) -> T + Copy + Sync) -> Result<Array> {
-    let whole_from = T::of((1u64 << T::FRACTION_BITS) as f64);
-    map!(map, isa, |x: T, y: T|
-        {
-            let rest = (x / y).abs().trunc().fma(isa, -y.abs(), x.abs());
-            finish(x, y, (if rest < T::ZERO { rest + y.abs() } else { rest }).copysign(x))
-        };
-        if isa.has_fma() & ((x / y).abs() < whole_from) & (y.abs() < T::HIGHEST);
-        else finish(x, y, x.fmod(y))
-    )
+#[derive(Clone, Copy)]
+struct FromFmod<F>(F);
+
+impl<T: Float, F: Fn(T, T, T) -> T + Copy + Sync> Formula<T, 2> for FromFmod<F> {
+    #[inline(always)]
+    fn of(self, isa: impl Isa, [x, y]: [T; 2]) -> T {
+        let rest = (x / y).abs().trunc().fma(isa, -y.abs(), x.abs());
+        self.0(x, y, (if rest < T::ZERO { rest + y.abs() } else { rest }).copysign(x))
+    }
+
+    #[inline(always)]
+    fn is_ordinary(self, isa: impl Isa, [x, y]: [T; 2]) -> bool {
+        let whole_from = T::of((1u64 << T::FRACTION_BITS) as f64);
+        isa.has_fma() & ((x / y).abs() < whole_from) & (y.abs() < T::HIGHEST)
+    }
+
+    #[inline(always)]
+    fn of_any(self, _: impl Isa, [x, y]: [T; 2]) -> T {
+        self.0(x, y, x.fmod(y))
+    }
 }
 
 /// Whether a truncating division by `y` that left `rest` went past the floor.
@@ -241,7 +292,7 @@ fn floor_divide<T: Float>(x: T, y: T, rest: T) -> T {
 /// Compares the broadcast operands in their common dtype `dtype`.
 pub fn compare(op: Comparison, a: Input, b: Input, dtype: DType) -> Result<Array> {
     let map = Map::new([rounded(a, dtype)?, rounded(b, dtype)?], DType::Bool);
-    with_number!(dtype, T => match op {
+    with_narrow_number!(dtype, T => match op {
         Comparison::Eq => map!(map, |x: T, y: T| x == y),
         Comparison::Ne => map!(map, |x: T, y: T| x != y),
         Comparison::Lt => map!(map, |x: T, y: T| x < y),
@@ -276,7 +327,7 @@ pub(super) fn rounded(input: Input, dtype: DType) -> Result<Input> {
     }
     let is_held = |from: DType| {
         from == dtype
-            || (!dtype.is_float() && promote(from, dtype).is_ok_and(|common| common == dtype))
+            || (is_integral(dtype) && promote(from, dtype).is_ok_and(|common| common == dtype))
     };
     Ok(match (&input, input.array()) {
         (&Input::Scalar(value), _) => {
@@ -290,7 +341,6 @@ pub(super) fn rounded(input: Input, dtype: DType) -> Result<Input> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scalar::Scalar;
     use crate::testing::{Rng, at_every_level, values};
 
     fn of_numbers(
@@ -321,13 +371,54 @@ mod tests {
         let mut rng = Rng::new(30);
         at_every_level(|| {
             for (dtype, scale) in [(DType::F32, 1e2), (DType::F32, 1e7), (DType::F64, 1e16)] {
-                let (quotients, y) =
-                    (rng.array(DType::I64, &[3000], scale), rng.array(dtype, &[3000], 1.0));
+                let quotients = rng.array(DType::I64, &[3000], scale);
+                let y = rng.array(dtype, &[3000], 1.0);
                 // Rounded multiples are where the quotient is most easily off by one.
                 let x = binary(Binary::Mul, (&quotients).into(), (&y).into(), dtype).unwrap();
                 let rests = binary(Binary::Fmod, (&x).into(), (&y).into(), dtype).unwrap();
                 let [x, y, rests] = [x, y, rests].map(|array| values::<f64>(&array));
                 assert!((0..x.len()).all(|i| rests[i].to_bits() == (x[i] % y[i]).to_bits()));
+            }
+        });
+    }
+
+    #[test]
+    fn narrow_integers_give_what_wide_ones_wrap_to() {
+        use {Binary::*, Comparison::*, DType::*};
+        let mut rng = Rng::new(31);
+        at_every_level(|| {
+            for (round, dtype) in [Bool, U8, I8, I16].into_iter().cycle().take(28).enumerate() {
+                let dims = rng.varied_dims(round);
+                let [x, y] = [(); 2].map(|()| rng.array(dtype, &dims, 40_000.0));
+                let held = |wide: Array| values::<i64>(&cast(&wide, dtype).unwrap());
+                for op in [Add, Sub, Mul, Maximum, Minimum] {
+                    let run = |dtype| binary(op, (&x).into(), (&y).into(), dtype).unwrap();
+                    assert!(values::<i64>(&run(dtype)) == held(run(I64)), "{op:?} of {dtype}");
+                }
+                let divisors =
+                    binary(Maximum, (&y).into(), Input::Scalar(1.into()), dtype).unwrap();
+                let negated =
+                    binary(Mul, (&divisors).into(), Input::Scalar((-1).into()), dtype).unwrap();
+                for op in [FloorDiv, TruncDiv, Remainder, Fmod] {
+                    for y in [&divisors, &negated] {
+                        let wide = cast(y, I64).unwrap();
+                        let run = |y: &Array| binary(op, (&x).into(), y.into(), y.dtype()).unwrap();
+                        assert!(values::<i64>(&run(y)) == held(run(&wide)), "{op:?} of {dtype}");
+                    }
+                }
+                for op in [Eq, Ne, Lt, Le] {
+                    let run = |dtype| compare(op, (&x).into(), (&y).into(), dtype).unwrap();
+                    assert!(
+                        values::<bool>(&run(dtype)) == values::<bool>(&run(I64)),
+                        "{op:?} of {dtype}"
+                    );
+                }
+                for power in 0..5 {
+                    let got = binary(Pow, (&x).into(), Input::Scalar(power.into()), dtype).unwrap();
+                    let exponents = crate::ops::copy::full(&dims, power.into(), I64).unwrap();
+                    let wide = binary(Pow, (&x).into(), (&exponents).into(), I64).unwrap();
+                    assert!(values::<i64>(&got) == held(wide), "{dtype} to the {power}");
+                }
             }
         });
     }

@@ -2,7 +2,7 @@
 
 use crate::array::Array;
 use crate::buffer::Buffer;
-use crate::dtype::DType;
+use crate::dtype::{DType, Kind, kind};
 use crate::error::Result;
 use std::io::Read;
 
@@ -33,10 +33,13 @@ pub fn read(reader: &mut dyn Read, dtype: DType, len: usize, order: ByteOrder) -
             std::slice::from_raw_parts_mut(first, count)
         };
         reader.read_exact(bytes)?;
-        if dtype == DType::Bool {
-            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        } else if (order == ByteOrder::Big) != cfg!(target_endian = "big") {
-            bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+        match kind(dtype) {
+            Kind::Bool => bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
+            Kind::Unsigned | Kind::Signed | Kind::Float(_) => {
+                if (order == ByteOrder::Big) != cfg!(target_endian = "big") {
+                    bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+                }
+            }
         }
     }
     Ok(buffer)

@@ -1,7 +1,7 @@
 //! The positions of the largest and smallest elements along a dim.
 
 use super::fold::BLOCK;
-use super::reduce::Reduction;
+use super::reduce::loops::Loops;
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::layout::Layout;
@@ -83,15 +83,17 @@ fn search<T: Number>(
 
 /// Finds the extreme of each block of a line with vectors, and then looks for it in the best block.
 fn search_blocks<T: Number>(values: &[T], len: usize, largest: bool, out: &mut [i64]) {
-    let (identity, loops) = if largest { Reduction::Max } else { Reduction::Min }.loops::<T>();
+    let loops = if largest { Loops::<T>::largest() } else { Loops::smallest() };
     let blocks = len.div_ceil(SEARCHED);
-    // Lines of one block are taken together, as many as stay in the first cache.
+    // Lines of one block are taken together, as many as stay in L1.
     let together = if blocks == 1 { BLOCK / len } else { 1 };
-    let extremes = &mut vec![identity; together * blocks][..];
+    let extremes = &mut vec![loops.identity; together * blocks][..];
     for (lines, out) in values.chunks(together * len).zip(out.chunks_mut(together)) {
-        loops.along(lines, len.min(SEARCHED), identity, extremes);
-        let (best, extremes) = (first_extreme(&extremes[..blocks], largest), &*extremes);
-        let (start, end) = (best * SEARCHED, len.min((best + 1) * SEARCHED));
+        loops.along(lines, len.min(SEARCHED), extremes);
+        let best = first_extreme(&extremes[..blocks], largest);
+        let extremes = &*extremes;
+        let start = best * SEARCHED;
+        let end = len.min((best + 1) * SEARCHED);
         vectorize!(for (line, out) in out.iter_mut().enumerate() {
             let block = &lines[line * len..][start..end];
             *out = (start + position(block, extremes[line + best])) as i64;
@@ -101,7 +103,8 @@ fn search_blocks<T: Number>(values: &[T], len: usize, largest: bool, out: &mut [
 
 #[inline(always)]
 fn first_extreme<T: Number>(line: &[T], largest: bool) -> usize {
-    let (mut best, mut position) = (line[0], 0);
+    let mut best = line[0];
+    let mut position = 0;
     for (i, &x) in line.iter().enumerate() {
         let beats = if largest { x > best } else { x < best };
         let replaces = (beats | x.is_nan()) & !best.is_nan();

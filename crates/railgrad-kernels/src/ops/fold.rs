@@ -18,9 +18,11 @@ pub(crate) const BLOCK: usize = 64 * WIDE;
 
 /// From index `n` on, it marks the last `n` lanes of a vector.
 static IS_NEW: [i32; 2 * LANES] = {
-    let (mut marks, mut lane) = ([0; 2 * LANES], LANES);
+    let mut marks = [0; 2 * LANES];
+    let mut lane = LANES;
     while lane < marks.len() {
-        (marks[lane], lane) = (-1, lane + 1);
+        marks[lane] = -1;
+        lane += 1;
     }
     marks
 };
@@ -32,10 +34,10 @@ struct Aligned<T>([T; LANES]);
 /// Combines a `term` of the elements at each position, in the order that suits vector registers.
 /// `combine` gets the new term first, and what has been combined so far second.
 #[inline(always)]
-fn fold_terms<T: Copy, const N: usize>(
-    lines: [&[T]; N],
+fn fold_terms<S: Copy, T: Copy, const N: usize>(
+    lines: [&[S]; N],
     identity: T,
-    term: impl Fn([T; N]) -> T,
+    term: impl Fn([S; N]) -> T,
     combine: impl Fn(T, T) -> T,
 ) -> T {
     let len = lines[0].len();
@@ -44,25 +46,26 @@ fn fold_terms<T: Copy, const N: usize>(
         return (0..len).fold(identity, |all, i| combine(term(elements(lines, i)), all));
     }
     // The last vector overlaps the one before it, and its repeated lanes are left out.
-    let (last, is_new) =
-        (terms(lines, len - LANES, &term), &IS_NEW[(len - 1) % LANES + 1..][..LANES]);
+    let last = terms(lines, len - LANES, identity, &term);
+    let is_new = &IS_NEW[(len - 1) % LANES + 1..][..LANES];
     let mut a: [T; LANES] = lanewise(identity, |lane| {
         combine(select_unpredictable(is_new[lane] != 0, last[lane], identity), identity)
     });
-    let (whole, mut done) = ((len - 1) / LANES * LANES, 0);
+    let whole = (len - 1) / LANES * LANES;
+    let mut done = 0;
     if whole >= WIDE {
         let [mut b, mut c, mut d] = [[identity; LANES]; 3];
         while done + WIDE <= whole {
-            a = merged(terms(lines, done, &term), a, &combine);
-            b = merged(terms(lines, done + LANES, &term), b, &combine);
-            c = merged(terms(lines, done + 2 * LANES, &term), c, &combine);
-            d = merged(terms(lines, done + 3 * LANES, &term), d, &combine);
+            a = merged(terms(lines, done, identity, &term), a, &combine);
+            b = merged(terms(lines, done + LANES, identity, &term), b, &combine);
+            c = merged(terms(lines, done + 2 * LANES, identity, &term), c, &combine);
+            d = merged(terms(lines, done + 3 * LANES, identity, &term), d, &combine);
             done += WIDE;
         }
         a = merged(merged(a, b, &combine), merged(c, d, &combine), &combine);
     }
     while done < whole {
-        a = merged(terms(lines, done, &term), a, &combine);
+        a = merged(terms(lines, done, identity, &term), a, &combine);
         done += LANES;
     }
     // The compiler would otherwise give the loops above the narrow vectors of the steps below.
@@ -74,13 +77,14 @@ fn fold_terms<T: Copy, const N: usize>(
 
 /// One vector of terms, from position `at` on.
 #[inline(always)]
-fn terms<T: Copy, const N: usize>(
-    lines: [&[T]; N],
+fn terms<S: Copy, T: Copy, const N: usize>(
+    lines: [&[S]; N],
     at: usize,
-    term: &impl Fn([T; N]) -> T,
+    any: T,
+    term: &impl Fn([S; N]) -> T,
 ) -> [T; LANES] {
     let groups = parts(lines, at, LANES);
-    lanewise(groups[0][0], |lane| term(elements(groups, lane)))
+    lanewise(any, |lane| term(elements(groups, lane)))
 }
 
 /// The same part of each line. This and [`elements`] have no closure of a caller in their types,
@@ -101,14 +105,18 @@ fn merged<T: Copy>(a: [T; LANES], b: [T; LANES], combine: &impl Fn(T, T) -> T) -
     lanewise(a[0], |lane| combine(a[lane], b[lane]))
 }
 
-/// Combines all of `line`.
+/// Combines all of `line`, as `T`s.
 #[inline(always)]
-pub(crate) fn fold<T: Number>(line: &[T], identity: T, combine: impl Fn(T, T) -> T) -> T {
+pub(crate) fn fold<S: Number, T: Number>(
+    line: &[S],
+    identity: T,
+    combine: impl Fn(T, T) -> T,
+) -> T {
     if const { T::DTYPE.is_float() } {
-        fold_terms([line], identity, |[x]| x, combine)
+        fold_terms([line], identity, |[x]| x.cast(), combine)
     } else {
         // Integers may be combined in any order, so the compiler chooses one.
-        line.iter().fold(identity, |all, &x| combine(x, all))
+        line.iter().fold(identity, |all, &x| combine(x.cast(), all))
     }
 }
 
@@ -122,7 +130,9 @@ pub(crate) fn largest<T: Number>(line: &[T]) -> T {
 /// however long they are.
 #[inline(always)]
 pub(crate) fn sum_of<T: Float, const N: usize>(lines: [&[T]; N], term: impl Fn([T; N]) -> T) -> T {
-    let (len, mut start, mut total) = (lines[0].len(), 0, 0.0);
+    let len = lines[0].len();
+    let mut start = 0;
+    let mut total = 0.0;
     while start < len {
         let block = parts(lines, start, BLOCK.min(len - start));
         total += fold_terms(block, T::ZERO, &term, T::plus).cast::<f64>();

@@ -2,7 +2,7 @@
 
 use super::binary::rounded;
 use crate::array::Array;
-use crate::dtype::{DType, computing};
+use crate::dtype::{DType, computing, is_integral};
 use crate::strided::{Input, Map, map};
 use crate::{ensure, error::Result, with_element, with_float};
 
@@ -28,18 +28,18 @@ pub struct Tolerance {
 
 /// Applies `op` to the broadcast operands, cast to `dtype`. With `Bool`, that is logic on any dtype.
 pub fn bitwise(op: Bitwise, a: Input, b: Input, dtype: DType) -> Result<Array> {
-    ensure!(!dtype.is_float(), DType, "needs integers or bools, but the dtype is {dtype}");
+    ensure!(is_integral(dtype), DType, "needs integers or bools, but the dtype is {dtype}");
     if let (Bitwise::Xor, DType::Bool, &Input::Scalar(flips)) = (op, dtype, &b) {
         let flips: bool = flips.to();
         return map!(Map::new([a], dtype), |x: bool| x ^ flips);
     }
-    let lanes = if matches!(dtype, DType::Bool | DType::U8) { dtype } else { computing(dtype)? };
+    computing(dtype)?;
     let map = Map::new([a, b], dtype);
-    with_element!(@rows lanes, T, match op {
+    with_element!(@rows dtype, T, match op {
         Bitwise::And => map!(map, |x: T, y: T| x & y),
         Bitwise::Or => map!(map, |x: T, y: T| x | y),
         Bitwise::Xor => map!(map, |x: T, y: T| x ^ y),
-    }; Bool bool, U8 u8, I32 i32, I64 i64)
+    }; Bool bool, U8 u8, I8 i8, I16 i16, I32 i32, I64 i64)
 }
 
 /// Shifts integers of `dtype`. A negative count, or one past the width, shifts every bit out.
@@ -72,7 +72,7 @@ pub fn is_close(a: Input, b: Input, tolerance: Tolerance, dtype: DType) -> Resul
         Value,
         "tolerances must be 0 or more, but rtol is {rtol} and atol is {atol}"
     );
-    if !dtype.is_float() {
+    if is_integral(dtype) {
         computing(dtype)?;
         return map!(Map::new([a, b], DType::Bool), |x: i64, y: i64| {
             x.abs_diff(y) <= (atol + rtol * y.unsigned_abs() as f64) as u64

@@ -4,7 +4,7 @@ use super::copy::into_dtype;
 use super::planes::{Planes, for_lanes, lanes, rows_in_task};
 use super::window::Slide;
 use crate::array::Array;
-use crate::dtype::DType;
+use crate::dtype::{DType, integers_of};
 use crate::element::{Cast, Element};
 use crate::number::{Float, Number};
 use crate::simd::opaque;
@@ -126,11 +126,7 @@ pub fn max_pool(
     let layout = planes.resized(images, slides.map(|slide| slide.output))?;
     with_number!(dtype, T => {
         // A window can miss the input altogether, and then gives this.
-        let lowest: T = match dtype {
-            DType::U8 => T::ZERO,
-            DType::I8 | DType::I16 => (-1i32 << (8 * dtype.size() - 1)).cast(),
-            _ => T::LOWEST,
-        };
+        let lowest = integers_of(dtype).map_or(T::LOWEST, |all| (*all.start() as i64).cast());
         let (windows, input) = (&Windows::new(slides, planes)?, planes.arrange::<T>(images)?);
         let input = input.as_slice::<T>().expect("arranged");
         let pool = |start: usize, best: &mut [T], mut chosen: Option<&mut [i32]>| {
@@ -171,7 +167,7 @@ fn read_choices<'a>(
     len: usize,
     scratch: &'a mut Vec<i32>,
 ) -> Result<&'a [i32]> {
-    Rectangle { position: start, rows: (1, len), cols: (len, 1) }.read(choices, scratch)
+    Rectangle::row(start, len, 1).read(choices, scratch)
 }
 
 /// The elements of the float `images` at the `choices` that [`max_pool`] made for others of that shape.

@@ -14,6 +14,7 @@ pub mod copy;
 pub mod extremes;
 pub mod index;
 pub mod logic;
+pub mod loss;
 pub mod max_pool;
 pub mod norm;
 pub mod optim;

@@ -5,13 +5,13 @@
 
 use super::copy;
 use crate::array::Array;
-use crate::dtype::DType;
+use crate::dtype::{DType, Format, Kind, kind};
 use crate::element::{Cast, Element};
 use crate::layout::Layout;
 use crate::simd::portable::Portable;
 use crate::strided::COSTLY_GRAIN;
 use crate::strided::lines::{Lines, Rectangle, build, reserve};
-use crate::{ensure, error::Result, math, vectorize};
+use crate::{ensure, error::Result, math, vectorize, with_float};
 use std::f64::consts::PI;
 use std::ops::Mul;
 
@@ -69,11 +69,11 @@ impl Stream {
 
     /// Uniform floats in `[0, 1)`. Each has as many random bits as `dtype` holds, so none rounds to 1.
     pub fn uniform(&mut self, dims: &[usize], dtype: DType) -> Result<Array> {
-        let bits = match dtype {
-            DType::F64 => return self.sample(dims, dtype, unit_f64),
-            DType::BF16 => 8,
-            DType::F16 => 11,
-            _ => 24,
+        let bits = match kind(dtype) {
+            Kind::Float(Format::F64) => return self.sample(dims, dtype, unit_f64),
+            Kind::Float(Format::BF16) => 8,
+            Kind::Float(Format::F16) => 11,
+            Kind::Float(Format::F32) | Kind::Bool | Kind::Unsigned | Kind::Signed => 24,
         };
         let unit = 1.0 / (1 << bits) as f32;
         self.sample(
@@ -138,10 +138,7 @@ impl Stream {
     /// Which it is depends only on the stream and the element's row-major number, so a copy of the
     /// stream stands in for the mask.
     pub fn dropout(&mut self, x: &Array, p: f64) -> Result<Array> {
-        match x.dtype() {
-            DType::F64 => self.dropout_as::<f64>(x, p),
-            _ => self.dropout_as::<f32>(x, p),
-        }
+        with_float!(x.dtype(), T => self.dropout_as::<T>(x, p))
     }
 
     /// Moves on as a [`dropout`](Self::dropout) of `len` elements does.
@@ -211,7 +208,7 @@ fn map_row_major<T: Element>(x: &Array, kernel: ChunkKernel<T>) -> Result<Array>
     let x = if x.layout().is_contiguous() { x } else { &copy::contiguous(x, x.dtype())? };
     build(x.dtype(), Layout::contiguous(x.dims())?, COSTLY_GRAIN, &|start, out| {
         let position = x.layout().offset() + start;
-        let chunk = Rectangle { position, rows: (1, out.len()), cols: (out.len(), 1) };
+        let chunk = Rectangle::row(position, out.len(), 1);
         kernel(start, chunk.read(x, &mut Vec::new())?, out)
     })
 }

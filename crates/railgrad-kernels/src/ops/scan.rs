@@ -15,7 +15,7 @@ use crate::threads::{self, Disjoint};
 use crate::{error::Result, vectorize, with_float, with_number};
 use std::mem::MaybeUninit;
 
-/// The most lines that advance together. Their states stay in the first cache. Fewer would make
+/// The most lines that advance together. Their states stay in L1. Fewer would make
 /// more tasks, but threads that write the same page fetch each other's lines.
 const SIDE_BY_SIDE: usize = 1024;
 
@@ -80,7 +80,8 @@ pub fn accumulate(op: Running, x: &Array, dim: usize) -> Result<Array> {
 pub fn recurrence(links: &Array, terms: &Array, dim: usize, backwards: bool) -> Result<Array> {
     with_float!(links.dtype(), T => {
         scan::<_, _, _, 2, false>([links, terms], dim, backwards, 0.0, move |carried: &mut f64, [link, term]: [T; 2], at| {
-            let (link, term) = (link.cast::<f64>(), term.cast::<f64>());
+            let link = link.cast::<f64>();
+            let term = term.cast::<f64>();
             let value = term + if backwards || at == 0 { *carried } else { link * *carried };
             *carried = if backwards { link * value } else { value };
             value as T
@@ -88,17 +89,24 @@ pub fn recurrence(links: &Array, terms: &Array, dim: usize, backwards: bool) -> 
     })
 }
 
+/// The extreme of a line so far.
+#[derive(Clone, Copy)]
+struct Best<T> {
+    value: T,
+    at: i64,
+}
+
 /// The position of the largest or smallest element so far along `dim`. The last of ties wins, and
 /// NaN beats every number.
 pub fn extreme_positions(x: &Array, dim: usize, largest: bool) -> Result<Array> {
     /// Reads `E`s, and compares them as `T`s.
     fn run<E: Element, T: Number>(x: &Array, dim: usize, largest: bool) -> Result<Array> {
-        let start = (if largest { T::LOWEST } else { T::HIGHEST }, 0);
-        let step = move |best: &mut (T, i64), [x]: [E; 1], at: usize| {
+        let start = Best { value: if largest { T::LOWEST } else { T::HIGHEST }, at: 0 };
+        let step = move |best: &mut Best<T>, [x]: [E; 1], at: usize| {
             let x: T = x.cast();
-            let wins = x.is_nan() | if largest { x >= best.0 } else { x <= best.0 };
-            *best = if wins { (x, at as i64) } else { *best };
-            best.1
+            let wins = x.is_nan() | if largest { x >= best.value } else { x <= best.value };
+            *best = if wins { Best { value: x, at: at as i64 } } else { *best };
+            best.at
         };
         scan::<_, _, _, 1, false>([x], dim, false, start, step)
     }
@@ -142,10 +150,10 @@ fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize, const IS_BUSY: b
     };
     let positions = || (0..len).map(move |i| if backwards { len - 1 - i } else { i });
 
-    let slabs = numel / (len * width);
+    let matrices = numel / (len * width);
     if width == 1 {
-        let turns = if slabs >= INTERLEAVED * threads::num_threads() { INTERLEAVED } else { 1 };
-        threads::for_each_range(slabs, (GRAIN / len).max(1).next_multiple_of(turns), |lines| {
+        let turns = if matrices >= INTERLEAVED * threads::num_threads() { INTERLEAVED } else { 1 };
+        threads::for_each_range(matrices, (GRAIN / len).max(1).next_multiple_of(turns), |lines| {
             let whole = lines.end - lines.len() % INTERLEAVED;
             for first in (lines.start..whole).step_by(INTERLEAVED) {
                 let line = |i: usize| stretch((first + i) * len, len);
@@ -158,16 +166,17 @@ fn scan<T: Element, S: Copy + Sync, O: Element, const N: usize, const IS_BUSY: b
         });
         return Ok(result);
     }
-    let band = SIDE_BY_SIDE.min(width);
-    let bands = width.div_ceil(band);
-    threads::for_each_range(slabs * bands, GRAIN / (len * band), |tasks| {
-        let mut states = vec![start; band];
+    let block = SIDE_BY_SIDE.min(width);
+    let blocks = width.div_ceil(block);
+    threads::for_each_range(matrices * blocks, GRAIN / (len * block), |tasks| {
+        let mut states = vec![start; block];
         vectorize!(if IS_BUSY, for task in tasks {
-            let (slab, column) = (task / bands, task % bands * band);
-            let states = &mut states[..band.min(width - column)];
+            let matrix = task / blocks;
+            let column = task % blocks * block;
+            let states = &mut states[..block.min(width - column)];
             states.fill(start);
             for at in positions() {
-                let (inputs, out) = stretch((slab * len + at) * width + column, states.len());
+                let (inputs, out) = stretch((matrix * len + at) * width + column, states.len());
                 for i in 0..states.len() {
                     out[i].write(step(&mut states[i], elements(inputs, i), at));
                 }
@@ -196,7 +205,7 @@ fn walk<T: Copy, S: Copy, O, const N: usize, const LINES: usize>(
     }
 }
 
-/// Arrays of one shape, each laid out as slabs of `len` rows of `width`, with `len` along the dim.
+/// Arrays of one shape, each laid out as matrices of `len` rows of `width`, with `len` along the dim.
 struct Packed {
     arrays: Vec<Array>,
     /// What that order of elements is for the original shape.
@@ -208,7 +217,8 @@ struct Packed {
 impl Packed {
     /// Keeps the memory order of the first array, so that a dense one of `dtype` is not copied.
     fn new(inputs: &[&Array], dim: usize, dtype: DType) -> Result<Self> {
-        let (dims, order) = (inputs[0].dims(), inputs[0].layout().memory_order());
+        let dims = inputs[0].dims();
+        let order = inputs[0].layout().memory_order();
         assert!(inputs.iter().all(|input| input.dims() == dims));
         let pack = |input: &&Array| {
             let turned = input.with_layout(input.layout().permute(&order));
@@ -237,7 +247,8 @@ mod tests {
             for _ in 0..200 {
                 let mut dims = rng.dims(2, 6);
                 dims.insert(rng.below(dims.len() + 1), rng.pick(&[1, 7, 70, 1100]));
-                let (x, dim) = (rng.array(DType::I16, &dims, 99.0), rng.below(dims.len()));
+                let x = rng.array(DType::I16, &dims, 99.0);
+                let dim = rng.below(dims.len());
                 let width: usize = dims[dim + 1..].iter().product();
                 let mut expected = values::<i64>(&x);
                 for i in (0..expected.len()).filter(|i| i % (width * dims[dim]) >= width) {

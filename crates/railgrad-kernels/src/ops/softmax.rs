@@ -19,22 +19,30 @@ use crate::strided::{GRAIN, Input, Map, map};
 use crate::{error::Result, math, shape, vectorize, with_float};
 use smallvec::{SmallVec, smallvec};
 
-/// The elements in a block, which passes over it should find in the first cache.
+/// The elements in a block, which passes over it should find in L1.
 const LINE_GRAIN: usize = 4096;
 
 /// The fewest elements in a row of memory that make it worth following.
 const LONG_ROW: usize = 64;
 
-/// The exponentials between two requests for the next block.
+/// The exponentials between two prefetches of the next block.
 const PIECE: usize = 64;
 
 /// A number for each line of a block.
 type PerLine<T> = SmallVec<[T; 64]>;
 
-/// Writes `exp(x - max)` for each line of `len`, and gives each line's maximum and sum.
-fn shifted_exp<T: Float>(x: &[T], len: usize, out: &mut [T]) -> [PerLine<T>; 2] {
-    let mut per_line = [smallvec![T::ZERO; x.len() / len], smallvec![T::ZERO; x.len() / len]];
-    let (maxima, exps) = (&mut per_line[0][..], &mut *out);
+/// For each line of a block, its maximum and the sum of `exp(x - max)`.
+struct Normalizers<T> {
+    maxima: PerLine<T>,
+    sums: PerLine<T>,
+}
+
+/// Writes `exp(x - max)` for each line of `len`.
+fn shifted_exp<T: Float>(x: &[T], len: usize, out: &mut [T]) -> Normalizers<T> {
+    let zeros = || smallvec![T::ZERO; x.len() / len];
+    let mut per_line = Normalizers { maxima: zeros(), sums: zeros() };
+    let maxima = &mut per_line.maxima[..];
+    let exps = &mut *out;
     vectorize!(isa => {
         for (line, max) in maxima.iter_mut().enumerate() {
             let x = &x[line * len..][..len];
@@ -45,20 +53,20 @@ fn shifted_exp<T: Float>(x: &[T], len: usize, out: &mut [T]) -> [PerLine<T>; 2] 
         }
         exp_in_place(isa, exps, x.as_ptr_range().end);
     });
-    sum_lines(out, &mut per_line[1]);
+    sum_lines(out, &mut per_line.sums);
     per_line
 }
 
 /// The next block arrives meanwhile: `next_input`, and the memory behind `out`.
 #[inline(always)]
 fn exp_in_place<T: Float>(isa: impl Isa, out: &mut [T], next_input: *const T) {
-    let next = [next_input, out.as_ptr_range().end];
+    let next_output = out.as_ptr_range().end;
     let (pieces, rest) = out.as_chunks_mut::<PIECE>();
     for (nth, piece) in pieces.iter_mut().enumerate() {
         for line in 0..size_of_val(piece) / ALIGN {
             let offset = nth * size_of_val(piece) + line * ALIGN;
-            prefetch::<2>(next[0].wrapping_byte_add(offset).cast());
-            prefetch::<2>(next[1].wrapping_byte_add(offset).cast());
+            prefetch::<2>(next_input.wrapping_byte_add(offset).cast());
+            prefetch::<2>(next_output.wrapping_byte_add(offset).cast());
         }
         for out in piece {
             *out = math::exp_nonpositive(isa, *out);
@@ -71,13 +79,21 @@ fn exp_in_place<T: Float>(isa: impl Isa, out: &mut [T], next_input: *const T) {
 
 /// Whether the lines along `dim` run across long rows of memory, as the channels of row-major
 /// images do. Passes along those rows then beat gathering each line.
-fn lies_across(x: &Array, dim: usize, dtype: DType) -> bool {
-    let is_plain = x.dtype() == dtype && matches!(dtype, DType::F32 | DType::F64) && x.numel() > 0;
-    is_plain && x.layout().strides()[dim] >= LONG_ROW && x.dims()[dim] > 1 && x.layout().is_dense()
+fn lies_across(x: &Array, dim: usize) -> bool {
+    let is_wide = x.layout().strides()[dim] >= LONG_ROW && x.dims()[dim] > 1;
+    is_wide && x.numel() > 0 && x.layout().is_dense()
 }
 
-/// The maximum along `dim`, `exp(x - max)` and the sum of that, for `x` that [`lies_across`].
-fn shifted_exp_across<T: Float>(x: &Array, dim: usize) -> Result<[Array; 3]> {
+/// What a softmax is made of. The maximum and the sum keep the dim, with size 1.
+struct Shifted {
+    max: Array,
+    /// `exp(x - max)`
+    exps: Array,
+    sum: Array,
+}
+
+/// For an `x` that [`lies_across`].
+fn shifted_exp_across<T: Float>(x: &Array, dim: usize) -> Result<Shifted> {
     let along = |op, x: &Array| {
         reduce(op, x, &[dim], T::DTYPE)
             .map(|result| result.with_layout(result.layout().unsqueeze(dim)))
@@ -86,18 +102,18 @@ fn shifted_exp_across<T: Float>(x: &Array, dim: usize) -> Result<[Array; 3]> {
     let shifted = Map::new([x.into(), (&max).into()], T::DTYPE).costly();
     let exps = map!(shifted, isa, |x: T, max: T| math::exp_nonpositive(isa, x - max))?;
     let sum = along(Reduction::Sum, &exps)?;
-    Ok([max, exps, sum])
+    Ok(Shifted { max, exps, sum })
 }
 
 /// The softmax along `dim`, as `dtype`.
 pub fn softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
-    if lies_across(x, dim, dtype) {
-        let [_, exps, sum] = with_float!(dtype, T => shifted_exp_across::<T>(x, dim))?;
+    if lies_across(x, dim) {
+        let Shifted { exps, sum, .. } = with_float!(dtype, T => shifted_exp_across::<T>(x, dim))?;
         return binary(Binary::Div, Input::Owned(exps), (&sum).into(), dtype);
     }
     let len = x.dims()[dim];
     with_float!(dtype, T => map_lines::<T, 1>([x], dim, dtype, LINE_GRAIN, &|_, [x], out| {
-        let [_, sums] = &shifted_exp(x, len, out);
+        let Normalizers { sums, .. } = &shifted_exp(x, len, out);
         vectorize!(for (line, sum) in sums.iter().enumerate() {
             let scale = 1.0 / sum;
             out[line * len..][..len].iter_mut().for_each(|out| *out *= scale);
@@ -107,23 +123,27 @@ pub fn softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
 
 /// The logarithm of the softmax along `dim`, as `dtype`.
 pub fn log_softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
-    if lies_across(x, dim, dtype) {
-        let [max, _, sum] = with_float!(dtype, T => shifted_exp_across::<T>(x, dim))?;
-        let shifted = binary(Binary::Sub, x.into(), (&max).into(), dtype)?;
-        let log_sum = elementary(Elementary::Log, Input::Owned(sum))?;
-        return binary(Binary::Sub, Input::Owned(shifted), (&log_sum).into(), dtype);
+    if lies_across(x, dim) {
+        return with_float!(dtype, T => {
+            let Shifted { max, sum, .. } = shifted_exp_across::<T>(x, dim)?;
+            let log_sum = elementary(Elementary::Log, Input::Owned(sum))?;
+            let map = Map::new([x, &max, &log_sum].map(Input::from), dtype);
+            map!(map, |x: T, max: T, log_sum: T| x - max - log_sum)
+        });
     }
     let len = x.dims()[dim];
     with_float!(dtype, T => map_lines::<T, 1>([x], dim, dtype, LINE_GRAIN, &|_, [x], out| {
-        let [maxima, log_sums] = &mut shifted_exp(x, len, out);
-        let (maxima, log_sums) = (&maxima[..], &mut log_sums[..]);
+        let Normalizers { maxima, sums: log_sums } = &mut shifted_exp(x, len, out);
+        let maxima = &maxima[..];
+        let log_sums = &mut log_sums[..];
         vectorize!(isa => {
             for sum in &mut *log_sums {
                 *sum = math::ln(isa, *sum);
             }
             for (line, (x, out)) in x.chunks(len).zip(out.chunks_mut(len)).enumerate() {
                 // Adding the two first would lose the small one beside a large maximum.
-                let (max, log_sum) = (maxima[line], log_sums[line]);
+                let max = maxima[line];
+                let log_sum = log_sums[line];
                 out.iter_mut().zip(x).for_each(|(out, &x)| *out = x - max - log_sum);
             }
         })
@@ -136,7 +156,9 @@ pub fn softmax_backward(grad: &Array, y: &Array, dim: usize) -> Result<Array> {
     with_float!(y.dtype(), T => map_lines::<T, 2>([grad, y], dim, y.dtype(), LINE_GRAIN, &|_, [grad, y], out| {
         vectorize!(for line in 0..y.len() / len {
             let start = line * len;
-            let (grad, y, out) = (&grad[start..][..len], &y[start..][..len], &mut out[start..][..len]);
+            let grad = &grad[start..][..len];
+            let y = &y[start..][..len];
+            let out = &mut out[start..][..len];
             let mean = sum_of([grad, y], |[g, y]| g * y);
             for i in 0..len {
                 out[i] = y[i] * (grad[i] - mean);
@@ -168,7 +190,8 @@ fn exp_into<T: Float>(x: &[T], out: &mut [T]) {
 /// `scale` times the element of each line along `dim` that `classes` names, and 0 for a class of
 /// `ignored`. There is one class for each line, and all others are in range.
 pub fn pick(x: &Array, dim: usize, classes: &[i64], ignored: i64, scale: f64) -> Result<Array> {
-    let (lines, layout) = (Lines::new(x, dim), Layout::contiguous(&shape::without(x.dims(), dim))?);
+    let lines = Lines::new(x, dim);
+    let layout = Layout::contiguous(&shape::without(x.dims(), dim))?;
     with_float!(x.dtype(), T => build(x.dtype(), layout, GRAIN, &|start, out: &mut [T]| {
         for (line, out) in (start..).zip(out).filter(|&(line, _)| classes[line] != ignored) {
             *out = scale as T * x.read::<T>(lines.position(line, classes[line] as usize));
@@ -195,7 +218,8 @@ pub fn cross_entropy_backward(
                 if classes[line] == ignored {
                     out.fill(0.0);
                 } else {
-                    let (grad, class) = (grad[line], classes[line] as usize);
+                    let grad = grad[line];
+                    let class = classes[line] as usize;
                     let at_class = (out[class] - 1.0) * grad;
                     out.iter_mut().for_each(|out| *out *= grad);
                     out[class] = at_class;
@@ -215,23 +239,25 @@ mod tests {
         let mut rng = Rng::new(30);
         at_every_level(|| {
             for len in (1..70).chain([257, 4099, 9001]) {
-                let (mut dims, dim) = (vec![1 + rng.below(3), 1 + rng.below(4)], rng.below(3));
+                let mut dims = vec![1 + rng.below(3), 1 + rng.below(4)];
+                let dim = rng.below(3);
                 dims[1] *= rng.pick(&[1, 1, if len < 300 { 33 } else { 1 }]);
                 dims.insert(dim, len);
-                let (x, grad) =
-                    (rng.array(DType::F32, &dims, 5.0), rng.array(DType::F32, &dims, 1.0));
+                let x = rng.array(DType::F32, &dims, 5.0);
+                let grad = rng.array(DType::F32, &dims, 1.0);
                 let lines = |array: &Array| {
                     let order: Vec<usize> =
                         (0..3).filter(|&other| other != dim).chain([dim]).collect();
                     values::<f64>(&array.with_layout(array.layout().permute(&order)))
                 };
-                let (y, log_y) = (
-                    softmax(&x, dim, DType::F32).unwrap(),
-                    log_softmax(&x, dim, DType::F32).unwrap(),
-                );
+                let y = softmax(&x, dim, DType::F32).unwrap();
+                let log_y = log_softmax(&x, dim, DType::F32).unwrap();
                 let dx = lines(&softmax_backward(&grad, &y, dim).unwrap());
                 let log_dx = lines(&log_softmax_backward(&grad, &log_y, dim).unwrap());
-                let (x, grad, y, log_y) = (lines(&x), lines(&grad), lines(&y), lines(&log_y));
+                let x = lines(&x);
+                let grad = lines(&grad);
+                let y = lines(&y);
+                let log_y = lines(&log_y);
                 for line in (0..x.len()).step_by(len).map(|start| start..start + len) {
                     let sum: f64 = x[line.clone()].iter().map(|x| x.exp()).sum();
                     let mean: f64 = line.clone().map(|i| grad[i] * x[i].exp() / sum).sum();

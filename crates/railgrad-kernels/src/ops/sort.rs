@@ -5,7 +5,7 @@
 //! A long line is read in pieces, so that a narrow dtype is never widened as a whole.
 
 use crate::array::Array;
-use crate::dtype::{DType, computing};
+use crate::dtype::{Compute, DType, compute};
 use crate::element::Element;
 use crate::strided::lines::{Lines, PIECE, build, line_major, reserve};
 use crate::{error::Result, shape, threads, vectorize};
@@ -98,11 +98,11 @@ pub enum Places {
 pub fn positions(x: &Array, dim: usize, places: Places) -> Result<Array> {
     // A narrow entry has 32 bits for the position.
     let is_narrow = u32::try_from(x.dims()[dim]).is_ok();
-    match computing(x.dtype())? {
-        DType::F32 if is_narrow => positions_as::<f32>(x, dim, places),
-        DType::I32 if is_narrow => positions_as::<i32>(x, dim, places),
-        DType::F32 | DType::F64 => positions_as::<f64>(x, dim, places),
-        _ => positions_as::<i64>(x, dim, places),
+    match compute(x.dtype())? {
+        Compute::F32 if is_narrow => positions_as::<f32>(x, dim, places),
+        Compute::I32 if is_narrow => positions_as::<i32>(x, dim, places),
+        Compute::F32 | Compute::F64 => positions_as::<f64>(x, dim, places),
+        Compute::I32 | Compute::I64 => positions_as::<i64>(x, dim, places),
     }
 }
 

@@ -3,10 +3,11 @@
 use super::binary::rounded;
 use crate::array::Array;
 use crate::dtype::DType;
-use crate::number::Number;
+use crate::number::{Float, Number};
 use crate::scalar::Scalar;
-use crate::strided::{Input, Map, map};
-use crate::{error::Result, with_element, with_float, with_number};
+use crate::simd::Isa;
+use crate::strided::{Formula, Input, Map, map};
+use crate::{error::Result, with_element, with_float, with_narrow_number, with_number};
 
 /// `a` where `condition` holds and `b` elsewhere, both cast to `dtype`.
 pub fn select(condition: Input, a: Input, b: Input, dtype: DType) -> Result<Array> {
@@ -17,7 +18,7 @@ pub fn select(condition: Input, a: Input, b: Input, dtype: DType) -> Result<Arra
 /// `min(max(x, low), high)` in the common dtype `dtype`; NaN if any of the three is.
 pub fn clamp(x: Input, low: Input, high: Input, dtype: DType) -> Result<Array> {
     let map = Map::new([rounded(x, dtype)?, rounded(low, dtype)?, rounded(high, dtype)?], dtype);
-    with_number!(dtype, T => {
+    with_narrow_number!(dtype, T => {
         map!(map, |x: T, low: T, high: T| Number::minimum(Number::maximum(x, low), high))
     })
 }
@@ -40,10 +41,39 @@ pub fn add_product(operands: [Input; 3], scale: Scalar, dtype: DType) -> Result<
 /// both ends are exact.
 pub fn lerp(operands: [Input; 3], dtype: DType) -> Result<Array> {
     let map = Map::new(operands, dtype);
-    with_float!(dtype, T => map!(map, |start: T, end: T, weight: T| {
-        let (from, steps) = if weight.abs() < 0.5 { (start, weight) } else { (end, weight - 1.0) };
-        // The distance between finite ends can overflow, and half of it cannot.
-        let half_way = steps * (end * 0.5 - start * 0.5);
-        if (end - start).is_infinite() { from + half_way + half_way } else { from + steps * (end - start) }
-    }))
+    with_float!(dtype, T => map.apply::<T>(Lerp))
+}
+
+/// The distance between finite ends can overflow, and half of it cannot.
+#[derive(Clone, Copy)]
+struct Lerp;
+
+/// The nearer end, and the weight as seen from there.
+#[inline(always)]
+fn nearer<T: Float>([start, end, weight]: [T; 3]) -> (T, T) {
+    if weight.abs() < T::of(0.5) { (start, weight) } else { (end, weight - T::ONE) }
+}
+
+impl<T: Float> Formula<T, 3> for Lerp {
+    #[inline(always)]
+    fn of(self, _: impl Isa, operands @ [start, end, _]: [T; 3]) -> T {
+        let (from, steps) = nearer(operands);
+        from + steps * (end - start)
+    }
+
+    #[inline(always)]
+    fn is_ordinary(self, _: impl Isa, [start, end, _]: [T; 3]) -> bool {
+        (end - start).abs() != T::HIGHEST
+    }
+
+    #[inline(always)]
+    fn of_any(self, isa: impl Isa, operands @ [start, end, _]: [T; 3]) -> T {
+        let (from, steps) = nearer(operands);
+        let half_way = steps * (end * T::of(0.5) - start * T::of(0.5));
+        if self.is_ordinary(isa, operands) {
+            self.of(isa, operands)
+        } else {
+            from + half_way + half_way
+        }
+    }
 }

@@ -1,10 +1,12 @@
 //! Functions of one element.
 
 use crate::array::Array;
-use crate::dtype::{DType, computing, floating};
-use crate::number::Number;
-use crate::strided::{Input, Map, map};
-use crate::{error::Result, math, with_float, with_number};
+use crate::dtype::{DType, computing, floating, is_half, is_integral};
+use crate::element::{bf16, f16};
+use crate::number::{Float, Number};
+use crate::simd::Isa;
+use crate::strided::{Formula, Input, Map, formulas, map};
+use crate::{error::Result, math, with_element, with_float, with_narrow_number};
 
 /// A function that keeps its input's dtype.
 #[derive(Clone, Copy, Debug)]
@@ -59,28 +61,84 @@ pub enum Class {
     Finite,
 }
 
+formulas! {
+    Exp: 1 => |isa, [x]| math::exp(isa, x);
+    Sigmoid: 1 => |isa, [x]| math::sigmoid(isa, x);
+}
+
+/// Each row is a periodic function: its form for arguments that are easy to reduce, and for all.
+macro_rules! periodic {
+    ($($name:ident: $near:ident, $any:ident;)+) => {$(
+        #[derive(Clone, Copy)]
+        struct $name;
+
+        impl<T: Float> Formula<T, 1> for $name {
+            #[inline(always)]
+            fn of(self, isa: impl Isa, [x]: [T; 1]) -> T {
+                math::$near(isa, x)
+            }
+
+            #[inline(always)]
+            fn is_ordinary(self, _: impl Isa, [x]: [T; 1]) -> bool {
+                math::is_near(x)
+            }
+
+            #[inline(always)]
+            fn of_any(self, isa: impl Isa, [x]: [T; 1]) -> T {
+                math::$any(isa, x)
+            }
+        }
+    )+};
+}
+
+periodic! {
+    Sin: sin_near, sin;
+    Cos: cos_near, cos;
+    Tan: tan_near, tan;
+}
+
 /// Applies `op` to each element of an array.
 pub fn unary(op: Unary, input: Input) -> Result<Array> {
     let array = input.array().expect("the input is an array");
     let dtype = array.dtype();
-    if !dtype.is_float() && matches!(op, Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc) {
+    if is_integral(dtype) && matches!(op, Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc)
+    {
         return computing(dtype).map(|_| array.clone());
     }
     let map = Map::new([input], dtype);
     match op {
-        Unary::Neg => with_number!(dtype, T => map!(map, |x: T| x.negated())),
-        Unary::Abs => with_number!(dtype, T => map!(map, |x: T| Number::abs(x))),
-        Unary::Relu => {
-            with_number!(dtype, T => map!(map, |x: T| if x < T::ZERO { T::ZERO } else { x }))
-        }
-        Unary::Sign => with_number!(dtype, T => {
-            map!(map, |x: T| T::from(i8::from(x > T::ZERO) - i8::from(x < T::ZERO)))
-        }),
+        Unary::Neg if is_half(dtype) => change_sign_bit(map, dtype, 0, HALF_SIGN),
+        Unary::Abs if is_half(dtype) => change_sign_bit(map, dtype, HALF_SIGN, 0),
+        Unary::Neg => with_narrow_number!(dtype, T => map!(map, |x: T| x.negated())),
+        Unary::Abs => with_narrow_number!(dtype, T => map!(map, |x: T| Number::abs(x))),
+        Unary::Relu => with_narrow_number!(dtype, T => map!(map, |x: T| relu(x))),
+        Unary::Sign => with_narrow_number!(dtype, T => map!(map, |x: T| sign(x))),
         Unary::Floor => with_float!(dtype, T => map!(map, |x: T| x.floor())),
         Unary::Ceil => with_float!(dtype, T => map!(map, |x: T| x.ceil())),
         Unary::Round => with_float!(dtype, T => map!(map, |x: T| x.round_ties_even())),
         Unary::Trunc => with_float!(dtype, T => map!(map, |x: T| x.trunc())),
     }
+}
+
+#[inline(always)]
+fn relu<T: Number>(x: T) -> T {
+    if x < T::ZERO { T::ZERO } else { x }
+}
+
+#[inline(always)]
+fn sign<T: Number>(x: T) -> T {
+    let unit = |holds: bool| if holds { T::ONE } else { T::ZERO };
+    unit(x > T::ZERO).minus(unit(x < T::ZERO))
+}
+
+/// The sign bit of both half types.
+const HALF_SIGN: u16 = 1 << 15;
+
+/// Clears and then flips bits of halves, which need not be widened for that.
+fn change_sign_bit(map: Map<1>, dtype: DType, cleared: u16, flipped: u16) -> Result<Array> {
+    with_element!(@rows dtype, T, {
+        map!(map, |x: T| T::from_bits(x.to_bits() & !cleared ^ flipped))
+    }; F16 f16, BF16 bf16)
 }
 
 /// Applies `op` to each element of an array.
@@ -89,10 +147,10 @@ pub fn elementary(op: Elementary, input: Input) -> Result<Array> {
     let map = Map::new([input], dtype).costly();
     with_float!(dtype, T => match op {
         Elementary::Sqrt => map!(map, |x: T| x.sqrt()),
-        Elementary::Exp => map!(map, isa in lockstep, |x: T| math::exp(isa, x)),
+        Elementary::Exp => map.apply_in_lockstep::<T>(Exp),
         Elementary::Log => map!(map, isa, |x: T| math::ln(isa, x)),
         Elementary::Tanh => map!(map, isa, |x: T| math::tanh(isa, x)),
-        Elementary::Sigmoid => map!(map, isa in lockstep, |x: T| math::sigmoid(isa, x)),
+        Elementary::Sigmoid => map.apply_in_lockstep::<T>(Sigmoid),
         Elementary::Rsqrt => map!(map, |x: T| 1.0 / x.sqrt()),
         Elementary::Reciprocal => map!(map, |x: T| 1.0 / x),
         Elementary::Exp2 => map!(map, isa, |x: T| math::exp2(isa, x)),
@@ -109,12 +167,9 @@ pub fn elementary(op: Elementary, input: Input) -> Result<Array> {
         Elementary::Acosh => map!(map, isa, |x: T| math::acosh(isa, x)),
         Elementary::Atanh => map!(map, isa, |x: T| math::atanh(isa, x)),
         Elementary::Erf => map!(map, isa, |x: T| math::erf(isa, x)),
-        Elementary::Sin => map!(map, isa, |x: T|
-            math::sin_near(isa, x); if math::is_near(x); else math::sin(isa, x)),
-        Elementary::Cos => map!(map, isa, |x: T|
-            math::cos_near(isa, x); if math::is_near(x); else math::cos(isa, x)),
-        Elementary::Tan => map!(map, isa, |x: T|
-            math::tan_near(isa, x); if math::is_near(x); else math::tan(isa, x)),
+        Elementary::Sin => map.apply::<T>(Sin),
+        Elementary::Cos => map.apply::<T>(Cos),
+        Elementary::Tan => map.apply::<T>(Tan),
     })
 }
 

@@ -13,7 +13,7 @@ use std::mem::MaybeUninit;
 use std::slice;
 
 /// A run function's output is zeroed just before the call, in pieces of this many elements, so that
-/// it is still in the first cache when the function writes it.
+/// it is still in L1 when the function writes it.
 const PIECE: usize = 2048;
 
 /// A run of fewer elements fills no vector, and goes through the function of single elements.
@@ -168,7 +168,8 @@ fn check_dtypes(inputs: &[&Array], read: &[DType]) -> Result<()> {
 }
 
 fn check_out(inputs: &[&Array], out: &Array, written: DType) -> Result<()> {
-    let (dtype, given) = (out.dtype(), out.dims());
+    let dtype = out.dtype();
+    let given = out.dims();
     ensure!(dtype == written, DType, "`out` is {dtype}, but the function gives {written}");
     let dims =
         inputs.iter().try_fold(Sizes::default(), |dims, x| shape::broadcast(&dims, x.dims()))?;
@@ -194,7 +195,9 @@ mod tests {
 
     fn expected([a, b, c]: [&Array; 3], dims: &[usize]) -> Vec<f64> {
         let spread = |x: &Array| x.with_layout(x.layout().broadcast_to(dims).unwrap());
-        let (a, b, c) = (values(&spread(a)), values(&spread(b)), values(&spread(c)));
+        let a = values(&spread(a));
+        let b = values(&spread(b));
+        let c = values(&spread(c));
         (0..a.len()).map(|i| weigh(a[i], b[i], c[i])).collect()
     }
 
@@ -218,7 +221,8 @@ mod tests {
                 );
 
                 let out = rng.array(F64, mapped.dims(), 100.0);
-                let (address, is_writable) = (out.as_ptr(), out.is_writable());
+                let address = out.as_ptr();
+                let is_writable = out.is_writable();
                 let mut memory = out.buffer().as_slice::<f64>().unwrap().to_vec();
                 positions(out.layout()).iter().zip(&expected).for_each(|(&at, &x)| memory[at] = x);
                 let out = ternary_runs(inputs, weigh, weigh_run, Some(out)).unwrap();

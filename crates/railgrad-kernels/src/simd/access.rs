@@ -2,7 +2,7 @@
 
 use super::vector::MAX_LANES;
 use super::{Isa, Vector};
-use crate::dtype::DType;
+use crate::dtype::{DType, is_half};
 use crate::element::Element;
 use crate::number::Float;
 
@@ -18,15 +18,17 @@ pub(crate) unsafe fn load<I: Isa, T: Float, S: Element>(
 ) -> T::Vector<I> {
     // SAFETY: the caller's promise.
     unsafe {
-        if const { size_of::<S>() == 2 } {
-            let (mut padded, mut from) = ([S::default(); MAX_LANES], from);
+        if const { is_half(S::DTYPE) } {
+            let mut padded = [S::default(); MAX_LANES];
+            let mut from = from;
             if let Some(len) = len {
                 padded.as_mut_ptr().copy_from_nonoverlapping(from, len);
                 from = padded.as_ptr();
             }
-            return match S::DTYPE {
-                DType::F16 => Vector::load_f16(isa, from.cast()),
-                _ => Vector::load_bf16(isa, from.cast()),
+            return if S::DTYPE == DType::F16 {
+                Vector::load_f16(isa, from.cast())
+            } else {
+                Vector::load_bf16(isa, from.cast())
             };
         }
         match len {

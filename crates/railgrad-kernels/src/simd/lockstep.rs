@@ -1,59 +1,19 @@
-//! Four AVX2 registers of `f32` that go through a formula together, step by step.
+//! A [`Vector`] of four AVX2 registers of `f32`, which go through a formula together, step by step.
 //!
 //! A polynomial is one long chain of steps. With only 16 registers, the compiler finishes one
 //! vector's chain before it starts the next, and the CPU sees too few at once to stay busy.
 
-use super::access::prefetch;
-use super::x86::Avx2;
-use super::{Active, Isa, lanewise};
-use crate::memory::ALIGN;
+use super::x86::{Avx2, F32x8};
+use super::{Isa, Vector};
 use crate::number::Real;
 use std::arch::x86_64::*;
+use std::mem::transmute;
 use std::ops::{Add, BitAnd, Div, Mul, Neg, Shl, Sub};
-
-/// The elements in a [`Lockstep`].
-const LEN: usize = 32;
-
-/// How far ahead the inputs and the output are asked for.
-const AHEAD_BYTES: usize = 2048;
-
-/// If the level is AVX2, sets the first elements of `out` to the `formula` of those of the `inputs`.
-/// Says how many that were: fewer than 32 are left over.
-///
-/// # Safety
-/// All have `len` elements. An input either is `out` or does not overlap it.
-#[inline(always)]
-pub(crate) unsafe fn in_lockstep<const N: usize>(
-    inputs: [*const f32; N],
-    out: *mut f32,
-    len: usize,
-    formula: impl Fn(Avx2, [Lockstep; N]) -> Lockstep,
-) -> usize {
-    let (Active::Avx2(isa), LEN..) = (Active::get(), len) else { return 0 };
-    isa.run(
-        #[inline(always)]
-        move || {
-            for at in (0..len / LEN).map(|step| step * LEN) {
-                let reach = |start: *const f32| {
-                    let here = start.wrapping_add(at);
-                    prefetch::<1>(here.wrapping_byte_add(AHEAD_BYTES).cast());
-                    prefetch::<1>(here.wrapping_byte_add(AHEAD_BYTES + ALIGN).cast());
-                    here.cast::<Lockstep>()
-                };
-                // SAFETY: the caller's promise; a step is read before it is written.
-                unsafe {
-                    let values = lanewise(Real::of(0.0), |i| reach(inputs[i]).read_unaligned());
-                    reach(out).cast_mut().write_unaligned(formula(isa, values));
-                }
-            }
-        },
-    );
-    len - len % LEN
-}
 
 /// Each lane gets the bits that a lone `f32` would.
 ///
-/// Its methods need AVX2. So no other module can name it, and only [`in_lockstep`] hands one out.
+/// Its methods need AVX2. [`Real::of`] makes one without the proof of that, so it is only for
+/// formulas, whose arguments are that proof.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Lockstep([__m256; 4]);
@@ -63,29 +23,16 @@ pub(crate) struct Lockstep([__m256; 4]);
 pub(crate) struct Words([__m256i; 4]);
 
 /// The four values of an expression of intrinsics.
+#[rustfmt::skip]
 macro_rules! each {
     (|$i:pat_param| $value:expr) => {
         // SAFETY: these types are only used where the CPU has AVX2 and FMA.
-        unsafe {
-            [
-                {
-                    let $i = 0;
-                    $value
-                },
-                {
-                    let $i = 1;
-                    $value
-                },
-                {
-                    let $i = 2;
-                    $value
-                },
-                {
-                    let $i = 3;
-                    $value
-                },
-            ]
-        }
+        unsafe {[
+            { let $i = 0; $value },
+            { let $i = 1; $value },
+            { let $i = 2; $value },
+            { let $i = 3; $value },
+        ]}
     };
 }
 
@@ -123,6 +70,46 @@ impl Shl<usize> for Words {
     }
 }
 
+impl Vector<Avx2, f32> for Lockstep {
+    const LANES: usize = 4 * F32x8::LANES;
+
+    #[inline(always)]
+    fn splat(_: Avx2, x: f32) -> Self {
+        Self(each!(|_| _mm256_set1_ps(x)))
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        let sums = each!(|i| _mm256_fmadd_ps(self.0[i], factor.0[i], addend.0[i]));
+        // SAFETY: as in `each`.
+        Self(unsafe { together(sums) })
+    }
+
+    #[inline(always)]
+    fn interleave(self, other: Self) -> (Self, Self) {
+        let part = |x: Self, i: usize| {
+            // SAFETY: an `F32x8` is one register, and `x` proves its instruction set.
+            unsafe { transmute::<__m256, F32x8>(x.0[i]) }
+        };
+        let pairs =
+            [0, 1, 2, 3].map(|i| <[F32x8; 2]>::from(part(self, i).interleave(part(other, i))));
+        // SAFETY: both are eight registers in a row.
+        unsafe { transmute::<[[F32x8; 2]; 4], [Self; 2]>(pairs) }.into()
+    }
+
+    #[inline(always)]
+    unsafe fn load(_: Avx2, from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { from.cast::<Self>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<Self>().write_unaligned(self) }
+    }
+}
+
 impl Real for Lockstep {
     type Word = Words;
 
@@ -151,9 +138,7 @@ impl Real for Lockstep {
 
     #[inline(always)]
     fn fma(self, _: impl Isa, factor: Self, addend: Self) -> Self {
-        let sums = each!(|i| _mm256_fmadd_ps(self.0[i], factor.0[i], addend.0[i]));
-        // SAFETY: as in `each`.
-        Self(unsafe { together(sums) })
+        self.mul_add(factor, addend)
     }
 
     #[inline(always)]

@@ -17,7 +17,10 @@ mod vector;
 pub mod x86;
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) use lockstep::in_lockstep;
+pub(crate) use lockstep::Lockstep;
+/// Other targets have registers enough to overlap the steps of several vectors by themselves.
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) type Lockstep = f32;
 pub use vector::Vector;
 
 use std::fmt;

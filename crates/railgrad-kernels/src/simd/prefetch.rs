@@ -1,7 +1,23 @@
-//! Software prefetch of the next block into L2, a few lines at a time, while this one is computed.
+//! Software prefetch: a fixed distance ahead of a sweep, or of the next block into L2, a few lines
+//! at a time, while this one is computed.
 
 use super::access::prefetch;
 use crate::memory::ALIGN as LINE;
+
+/// The bytes by which a loop of many steps prefetches its inputs into L1. The CPU would by itself
+/// reach too few elements ahead to keep memory busy; more would be evicted before their use.
+pub(crate) const L1_DISTANCE: usize = 2 << 10;
+
+/// The same into L2, for the last of several passes over a row: far enough to fetch the next rows.
+pub(crate) const L2_DISTANCE: usize = 8 << 10;
+
+/// Prefetches the `bytes` from `start` into L1. They need not exist.
+#[inline(always)]
+pub(crate) fn prefetch_bytes(start: *const u8, bytes: usize) {
+    for line in 0..bytes.div_ceil(LINE) {
+        prefetch::<1>(start.wrapping_add(line * LINE));
+    }
+}
 
 /// The most lines that one step asks for. More would wait for each other, and hold up the sums.
 const MAX_LINES_PER_STEP: usize = 16;
@@ -42,12 +58,16 @@ impl Prefetcher {
         if lines > end {
             while lines > end {
                 prefetch::<2>(run.wrapping_add(offset));
-                (offset, lines) = (offset + LINE, lines - 1);
+                offset += LINE;
+                lines -= 1;
                 if offset >= self.run_len {
-                    (run, offset) = (run.wrapping_add(self.run_stride), 0);
+                    run = run.wrapping_add(self.run_stride);
+                    offset = 0;
                 }
             }
-            (self.run, self.offset, self.lines) = (run, offset, lines);
+            self.run = run;
+            self.offset = offset;
+            self.lines = lines;
         }
     }
 }

@@ -3,10 +3,18 @@
 use crate::element::{Element, bf16, f16};
 use std::ops::{Add, Mul};
 
-/// The most lanes that any vector has.
+/// The most lanes that a register has.
 pub(super) const MAX_LANES: usize = 16;
 
-/// A register of `T`s in the instruction set `I`. Pointers need no alignment.
+/// Zeros in memory for a vector of so many lanes. A longer one than a register does not compile.
+macro_rules! spilled {
+    ($lanes:expr) => {{
+        const { assert!($lanes <= MAX_LANES) };
+        [T::default(); MAX_LANES]
+    }};
+}
+
+/// A register of `T`s, or several, in the instruction set `I`. Pointers need no alignment.
 pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
     Copy + Add<Output = Self> + Mul<Output = Self>
 {
@@ -39,7 +47,7 @@ pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
     /// `to` has room for `LANES` elements.
     unsafe fn store(self, to: *mut T);
 
-    /// Stores past the cache, where the instruction set can.
+    /// A non-temporal store, where the instruction set has one.
     ///
     /// # Safety
     /// As for `store`, and `to` is aligned to the vector. A store fence comes before the next access.
@@ -69,7 +77,7 @@ pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
             // SAFETY: the caller's promise.
             return unsafe { Self::load(isa, from) };
         }
-        let mut lanes = [T::default(); MAX_LANES];
+        let mut lanes = spilled!(Self::LANES);
         // SAFETY: only those lanes are read, and `lanes` holds any vector.
         unsafe {
             for lane in (0..Self::LANES).filter(|lane| (start..end).contains(lane)) {
@@ -85,7 +93,7 @@ pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
     /// `to` has room for `len` elements, and `len <= LANES`.
     #[inline(always)]
     unsafe fn store_first(self, to: *mut T, len: usize) {
-        let mut lanes = [T::default(); MAX_LANES];
+        let mut lanes = spilled!(Self::LANES);
         // SAFETY: `lanes` holds any vector, and only lanes below `len` are written.
         unsafe {
             self.store(lanes.as_mut_ptr());
@@ -121,7 +129,7 @@ pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
     /// As for [`Vector::load`].
     #[inline(always)]
     unsafe fn load_cast<S: Element>(isa: I, from: *const S) -> Self {
-        let mut lanes = [T::default(); MAX_LANES];
+        let mut lanes = spilled!(Self::LANES);
         // SAFETY: the caller's promise, and `lanes` holds any vector.
         unsafe {
             for (index, lane) in lanes[..Self::LANES].iter_mut().enumerate() {
@@ -134,7 +142,8 @@ pub trait Vector<I: Copy, T: Element + Add<Output = T>>:
     /// The sum of the lanes, by halving.
     #[inline(always)]
     fn sum(self) -> T {
-        let (mut lanes, mut half) = ([T::default(); MAX_LANES], Self::LANES / 2);
+        let mut lanes = spilled!(Self::LANES);
+        let mut half = Self::LANES / 2;
         // SAFETY: `lanes` holds any vector.
         unsafe { self.store(lanes.as_mut_ptr()) };
         while half > 0 {
@@ -177,8 +186,8 @@ macro_rules! vector {
     ) => {
         #[doc = concat!($lanes, " lanes of `", stringify!($element), "`.")]
         #[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct $name($register);
+        #[repr(transparent)]
+        pub struct $name($register);
 
         $crate::simd::vector::vector!(@operator $name, Add, add, $add);
         $crate::simd::vector::vector!(@operator $name, Mul, mul, $mul);
@@ -195,14 +204,17 @@ pub struct $name($register);
 
             #[inline(always)]
             fn mul_add(self, factor: Self, addend: Self) -> Self {
-                let ($x, $y, $z) = (self.0, factor.0, addend.0);
+                let $x = self.0;
+                let $y = factor.0;
+                let $z = addend.0;
                 // SAFETY: `self` proves the instruction set.
                 Self(unsafe { $mul_add })
             }
 
             #[inline(always)]
             fn interleave(self, other: Self) -> (Self, Self) {
-                let ($a, $b) = (self.0, other.0);
+                let $a = self.0;
+                let $b = other.0;
                 // SAFETY: `self` proves the instruction set.
                 let (lower, upper) = unsafe { $interleave };
                 (Self(lower), Self(upper))
@@ -317,7 +329,8 @@ mod tests {
             let expected = [&vec![T::ZERO; start], &inside, &vec![T::ZERO; lanes - end]];
             assert!(read(vector, lanes).iter().eq(expected.into_iter().flatten()));
         }
-        let (row, two) = (load(0, lanes), T::Vector::splat(isa, T::of(2.0)));
+        let row = load(0, lanes);
+        let two = T::Vector::splat(isa, T::of(2.0));
         assert_eq!(read(row.mul_add(two, row), lanes), read(row * two + row, lanes));
         let mut rows = std::array::from_fn(|row| load(row % lanes, lanes));
         Vector::transpose(&mut rows);

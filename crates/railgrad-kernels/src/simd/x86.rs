@@ -101,7 +101,8 @@ vector! {
     add: _mm256_add_ps, mul: _mm256_mul_ps,
     mul_add: |x, y, z| _mm256_fmadd_ps(x, y, z),
     interleave: |a, b| {
-        let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        let low = _mm256_unpacklo_ps(a, b);
+        let high = _mm256_unpackhi_ps(a, b);
         (_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31))
     },
     transpose: transpose_eight,
@@ -122,7 +123,8 @@ vector! {
     add: _mm256_add_pd, mul: _mm256_mul_pd,
     mul_add: |x, y, z| _mm256_fmadd_pd(x, y, z),
     interleave: |a, b| {
-        let (low, high) = (_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b));
+        let low = _mm256_unpacklo_pd(a, b);
+        let high = _mm256_unpackhi_pd(a, b);
         (_mm256_permute2f128_pd(low, high, 0x20), _mm256_permute2f128_pd(low, high, 0x31))
     },
     load_lanes: |from, start, end| _mm256_maskload_pd(from, words(2 * start, 2 * end)),
@@ -207,15 +209,18 @@ unsafe fn mul_add_pairs(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
 #[target_feature(enable = "avx2")]
 fn transpose_eight(rows: &mut [__m256; 8]) {
     for row in 0..4 {
-        let (a, b) = (rows[row], rows[row + 4]);
-        (rows[row], rows[row + 4]) =
-            (_mm256_permute2f128_ps(a, b, 0x20), _mm256_permute2f128_ps(a, b, 0x31));
+        let a = rows[row];
+        let b = rows[row + 4];
+        rows[row] = _mm256_permute2f128_ps(a, b, 0x20);
+        rows[row + 4] = _mm256_permute2f128_ps(a, b, 0x31);
     }
     for _ in 0..2 {
         let before = *rows;
         for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
-            let (a, b) = (before[from], before[from + 2]);
-            (rows[to], rows[to + 1]) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            let a = before[from];
+            let b = before[from + 2];
+            rows[to] = _mm256_unpacklo_ps(a, b);
+            rows[to + 1] = _mm256_unpackhi_ps(a, b);
         }
     }
 }
@@ -250,11 +255,13 @@ unsafe fn store_words(mut to: *mut f32, len: usize, x: __m256) {
         }
         if len & 4 > 0 {
             _mm_storeu_ps(to, rest);
-            (to, rest) = (to.add(4), _mm256_extractf128_ps(x, 1));
+            to = to.add(4);
+            rest = _mm256_extractf128_ps(x, 1);
         }
         if len & 2 > 0 {
             _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
-            (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+            to = to.add(2);
+            rest = _mm_movehl_ps(rest, rest);
         }
         if len & 1 > 0 {
             _mm_storeu_si32(to.cast(), _mm_castps_si128(rest));
@@ -288,8 +295,11 @@ unsafe fn convert_f16<const FROM: usize, const TO: usize>(
             2 => _mm256_storeu_ps(to.cast(), _mm256_cvtph_ps(_mm_loadu_si128(from.cast()))),
             _ => _mm_storeu_si128(to.cast(), _mm256_cvtps_ph(_mm256_loadu_ps(from.cast()), 0)),
         };
-        let (whole, rest) = (len - len % 8, len % 8);
-        (0..whole).step_by(8).for_each(|i| eight(from.add(i * FROM), to.add(i * TO)));
+        let whole = len - len % 8;
+        let rest = len % 8;
+        for i in 0..whole / 8 {
+            eight(from.add(8 * i * FROM), to.add(8 * i * TO));
+        }
         if rest > 0 {
             let mut padded = [0u8; 32];
             let padded = padded.as_mut_ptr();

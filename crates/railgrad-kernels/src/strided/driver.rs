@@ -3,23 +3,16 @@
 //! An operand that is contiguous and of the loop's type is used where it lies. Any other is staged:
 //! a tile of it is gathered, cast or repeated into scratch memory on the stack.
 
-use super::plan::{Plan, Staging};
-use super::stream;
+use super::non_temporal;
+use super::operand::{MAX_OPERANDS, Operand};
+use super::plan::{Extent, Plan, SCRATCH, Staging};
+use super::run::{Body, MAX_INPUTS, Run};
 use super::tile::{self, Place, Transfer};
-use crate::convert::converter;
-use crate::cpu::tuning;
-use crate::dtype::DType;
-use crate::layout::Layout;
 use crate::memory::ALIGN;
+use crate::simd::prefetch::prefetch_bytes;
 use crate::threads::num_threads;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-
-pub(crate) const MAX_INPUTS: usize = 3;
-pub(super) const MAX_OPERANDS: usize = MAX_INPUTS + 1;
-
-/// The bytes of stack that the staged tiles share.
-pub(super) const SCRATCH: usize = 64 << 10;
 
 /// Tasks grow beyond their grain only while each thread besides the caller adds this many.
 const TASKS_PER_HELPER: usize = 32;
@@ -29,150 +22,8 @@ struct Scratch {
     _bytes: [u8; SCRATCH + MAX_OPERANDS * ALIGN],
 }
 
-/// `len` contiguous, aligned elements of the output and of each input. The output's may have no
-/// values yet, and overlap no input's.
-///
-/// An input that is read in groups may instead be the output itself, or a single
-/// group that stands for all.
-#[derive(Clone, Copy)]
-pub(crate) struct Run {
-    pub out: *mut u8,
-    pub inputs: [*const u8; MAX_INPUTS],
-    /// The bytes from one element of each input to the next, or 0 where a group stands for all.
-    pub steps: [usize; MAX_INPUTS],
-    pub len: usize,
-    /// The bytes by which a loop asks for its output ahead.
-    pub ahead: usize,
-}
-
-impl Run {
-    /// A run whose inputs are still to be set.
-    #[inline]
-    pub(super) fn new(out: *mut u8, len: usize) -> Self {
-        let ahead = tuning().output_prefetch;
-        Self { out, inputs: [std::ptr::null(); MAX_INPUTS], steps: [0; MAX_INPUTS], len, ahead }
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-impl Run {
-    /// The first `N` inputs, unless one is a single group.
-    #[inline(always)]
-    pub(crate) fn whole_inputs<T, const N: usize>(&self) -> Option<[*const T; N]> {
-        (!self.steps[..N].contains(&0)).then(|| std::array::from_fn(|i| self.inputs[i].cast()))
-    }
-
-    /// The rest of a run of `f32`, of which so many elements are `done`.
-    #[inline(always)]
-    pub(crate) fn after(&self, done: usize) -> Self {
-        let inputs = std::array::from_fn(|i| self.inputs[i].wrapping_add(done * self.steps[i]));
-        let out = self.out.wrapping_add(done * size_of::<f32>());
-        Self { out, inputs, len: self.len - done, ..*self }
-    }
-}
-
-/// An inner loop. It writes every output element of the run.
-pub(crate) type Body<'a> = &'a (dyn Fn(&Run) + Sync);
-
-/// The memory of the output or of an input, and how the inner loop sees it.
-#[derive(Clone, Copy)]
-pub(crate) struct Operand<'a> {
-    pub(super) start: *mut u8,
-    pub(super) dims: &'a [usize],
-    pub(super) strides: &'a [usize],
-    /// The bytes of an element in memory, and in the inner loop.
-    pub(super) size: usize,
-    pub(super) loop_size: usize,
-    pub(super) transfer: Transfer,
-    /// Whether the inner loop reads it, as it does every input.
-    pub(super) is_read: bool,
-    /// The length of the groups that it does so in, through [`write_groups`](super::write_groups).
-    /// It is 0 for a loop that takes whole runs.
-    pub(super) group: usize,
-}
-
-// SAFETY: inputs are only read, and threads write different tiles of the output.
-unsafe impl Sync for Operand<'_> {}
-
-impl<'a> Operand<'a> {
-    /// Elements of any `Copy` type of `size` bytes in `memory`. As the output, they reach the loop
-    /// with the values that they had, unless they are [`write_only`](Self::write_only).
-    #[inline]
-    pub fn opaque(memory: *const u8, layout: &'a Layout, size: usize) -> Self {
-        Self {
-            start: memory.cast_mut().wrapping_add(layout.offset().wrapping_mul(size)),
-            dims: layout.dims(),
-            strides: layout.strides(),
-            size,
-            loop_size: size,
-            transfer: Transfer::Opaque,
-            is_read: true,
-            group: 0,
-        }
-    }
-
-    /// An output whose earlier values the loop has no use for.
-    #[inline]
-    pub fn write_only(self) -> Self {
-        Self { is_read: false, ..self }
-    }
-
-    /// The size of each dim.
-    pub fn dims(&self) -> &'a [usize] {
-        self.dims
-    }
-
-    /// The bytes of an element in memory.
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
-    /// An input of `dtype` in `memory`, which the loop reads as `wanted`.
-    #[inline]
-    pub fn input(memory: *const u8, layout: &'a Layout, dtype: DType, wanted: DType) -> Self {
-        let (loop_size, transfer) = (wanted.size(), Transfer::between(dtype, wanted));
-        Self { loop_size, transfer, ..Self::opaque(memory, layout, dtype.size()) }
-    }
-
-    /// An output of `dtype` in `memory`, which the loop writes as `written`.
-    #[inline]
-    pub fn output(memory: *mut u8, layout: &'a Layout, dtype: DType, written: DType) -> Self {
-        let (loop_size, transfer) = (written.size(), Transfer::between(written, dtype));
-        Self { loop_size, transfer, ..Self::opaque(memory, layout, dtype.size()).write_only() }
-    }
-
-    /// One element of the loop's own type.
-    #[inline]
-    pub fn single(element: *const u8, dtype: DType) -> Self {
-        let (start, size) = (element.cast_mut(), dtype.size());
-        let transfer = Transfer::Numbers;
-        Self {
-            start,
-            dims: &[],
-            strides: &[],
-            size,
-            loop_size: size,
-            transfer,
-            is_read: true,
-            group: 0,
-        }
-    }
-}
-
-impl Transfer {
-    #[inline]
-    pub(super) fn between(from: DType, to: DType) -> Self {
-        if from == to { Self::Numbers } else { Self::Cast(converter(from, to)) }
-    }
-}
-
-/// Whether a new output of `bytes` is large enough to be written past the cache.
-pub(crate) fn is_streamed(bytes: usize) -> bool {
-    bytes >= tuning().non_temporal_from
-}
-
 /// Runs `body` over all elements of `operands[0]`, the output, in tasks of `grain` or a few.
-/// `streamed` asks for stores that bypass the cache, where the output's layout allows them.
+/// `streamed` asks for non-temporal stores, where the output's layout allows them.
 ///
 /// # Safety
 /// Each operand is valid for its layout, and its loop type is the one that `body` takes it for.
@@ -191,9 +42,9 @@ pub(crate) unsafe fn drive(operands: &[Operand], grain: usize, streamed: bool, b
     let streams = streamed
         && matches!(output.transfer, Transfer::Numbers)
         && plan.staging[0] == Staging::None;
-    let walk = Walk { operands, plan: &plan, streams, body };
+    let task = Task { operands, plan: &plan, streams, body };
     // SAFETY: the caller's promise; different tasks get different tiles.
-    plan.for_each_task(grain, |tiles| unsafe { walk.run(tiles) });
+    plan.for_each_task(grain, |tiles| unsafe { task.run(tiles) });
 }
 
 /// Copies numbers from `input` to `output` tile by tile, with no stage between them.
@@ -215,7 +66,8 @@ pub(crate) unsafe fn drive_copy(output: Operand, input: Operand, grain: usize) {
     });
 }
 
-struct Walk<'a> {
+/// What a thread needs to work through its tiles.
+struct Task<'a> {
     operands: &'a [Operand<'a>],
     plan: &'a Plan,
     streams: bool,
@@ -229,7 +81,7 @@ struct Tile {
     places: [Place; MAX_OPERANDS],
 }
 
-impl Walk<'_> {
+impl Task<'_> {
     /// # Safety
     /// As for [`drive`], and no other thread has these tiles.
     unsafe fn run(&self, tiles: Range<usize>) {
@@ -240,12 +92,12 @@ impl Walk<'_> {
             tiles.for_each(|index| self.feed(&Tile::new(self.plan, self.operands, index)));
         }
         if self.streams {
-            stream::finish();
+            non_temporal::fence();
         }
     }
 
     /// # Safety
-    /// As for [`Walk::run`].
+    /// As for [`Task::run`].
     #[inline(never)] // Keeps the scratch memory out of the frame of loops that need none.
     unsafe fn run_staged(&self, tiles: Range<usize>) {
         let mut scratch = MaybeUninit::<Scratch>::uninit();
@@ -256,23 +108,24 @@ impl Walk<'_> {
         };
         for (i, operand) in staged() {
             stages[i] = stages[i].wrapping_add(used);
-            let [rows, cols] = self.plan.staging[i].sizes(self.plan.rows, self.plan.cols, operand);
+            let Extent { rows, cols } =
+                self.plan.staging[i].extent(self.plan.rows, self.plan.cols, operand);
             used += (rows * cols * operand.loop_size).next_multiple_of(ALIGN);
         }
         assert!(used <= size_of::<Scratch>());
 
         // What each stage holds. A broadcast input is often the same from tile to tile.
-        let mut held = [(std::ptr::null_mut(), 0, 0); MAX_OPERANDS];
+        let mut held = [None; MAX_OPERANDS];
         for index in tiles {
             let mut tile = Tile::new(self.plan, self.operands, index);
-            let (rows, cols, output) = (tile.rows, tile.cols, tile.places[0]);
+            let Tile { rows, cols, places: [output, ..] } = tile;
             for (i, operand) in staged() {
                 let staging = self.plan.staging[i];
-                let [rows, cols] = staging.sizes(rows, cols, operand);
+                let extent @ Extent { rows, cols } = staging.extent(rows, cols, operand);
                 let stage = Place::packed(stages[i], cols, operand.loop_size);
                 let place = std::mem::replace(&mut tile.places[i], staging.seen_as(stage));
-                if operand.is_read && held[i] != (place.start, rows, cols) {
-                    held[i] = (place.start, rows, cols);
+                if operand.is_read && held[i] != Some((place.start, extent)) {
+                    held[i] = Some((place.start, extent));
                     // SAFETY: the tile lies in the operand, and its stage has room for it.
                     unsafe { tile::transfer(place, stage, rows, cols, operand.transfer) };
                 }
@@ -289,8 +142,8 @@ impl Walk<'_> {
 
     #[inline]
     fn feed(&self, tile: &Tile) {
-        let (runs, len) =
-            if self.plan.joined { (1, tile.rows * tile.cols) } else { (tile.rows, tile.cols) };
+        let runs = if self.plan.joined { 1 } else { tile.rows };
+        let len = if self.plan.joined { tile.rows * tile.cols } else { tile.cols };
         if self.streams {
             return (0..runs).for_each(|row| self.stream(tile, row, len));
         }
@@ -303,25 +156,27 @@ impl Walk<'_> {
         }
     }
 
-    /// Computes a run in pieces on the stack, and stores each past the cache.
+    /// Computes a run in pieces on the stack, and copies each out with non-temporal stores.
     fn stream(&self, tile: &Tile, row: usize, len: usize) {
-        let mut piece = MaybeUninit::<stream::Piece>::uninit();
-        let (piece, size) = (piece.as_mut_ptr().cast::<u8>(), tile.places[0].size);
-        let room = size_of::<stream::Piece>() >> size.ilog2();
+        let mut piece = MaybeUninit::<non_temporal::Piece>::uninit();
+        let piece = piece.as_mut_ptr().cast::<u8>();
+        let size = tile.places[0].size;
+        let room = size_of::<non_temporal::Piece>() >> size.ilog2();
         // The first piece is cut short so that the others start on cache lines.
         let skew = (tile.places[0].at(row, 0).addr() % ALIGN) >> size.ilog2();
-        for index in stream::interleaved((skew + len).div_ceil(room)) {
-            let (start, end) = ((index * room).saturating_sub(skew), (index + 1) * room - skew);
+        for index in non_temporal::interleaved((skew + len).div_ceil(room)) {
+            let start = (index * room).saturating_sub(skew);
+            let end = (index + 1) * room - skew;
             let run = tile.run(row, start, end.min(len) - start);
             (self.body)(&Run { out: piece, ..run });
             // The next piece of each input arrives while the stores drain.
             for input in 1..self.operands.len() {
                 let bytes = run.len * run.steps[input - 1];
-                stream::prefetch(run.inputs[input - 1].wrapping_add(bytes), bytes);
+                prefetch_bytes(run.inputs[input - 1].wrapping_add(bytes), bytes);
             }
             // SAFETY: the loop has filled the piece with numbers for `run`, which lies in this
-            // thread's part of the output. `Walk::run` finishes the stream.
-            unsafe { stream::copy(piece, run.out, run.len * size) };
+            // thread's part of the output. `Task::run` ends with the fence.
+            unsafe { non_temporal::copy(piece, run.out, run.len * size) };
         }
     }
 }
@@ -330,14 +185,15 @@ impl Tile {
     #[inline]
     fn new(plan: &Plan, operands: &[Operand], index: usize) -> Self {
         let Plan { axes, rows, cols, .. } = plan;
-        let [across, down] = plan.grid();
+        let grid = plan.grid();
         let mut rest = index;
         let mut digit = |base: usize| {
             let digit = if rest < base { rest } else { rest % base };
             rest = if rest < base { 0 } else { rest / base };
             digit
         };
-        let (col, row) = (digit(across) * cols, digit(down) * rows);
+        let col = digit(grid.cols) * cols;
+        let row = digit(grid.rows) * rows;
         let mut offsets: [usize; MAX_OPERANDS] =
             std::array::from_fn(|i| col * axes[0].strides[i] + row * axes[1].strides[i]);
         for axis in &axes[2..] {
@@ -361,8 +217,8 @@ impl Tile {
     fn run(&self, row: usize, start: usize, len: usize) -> Run {
         let at = |operand: usize| self.places[operand].at(row, start);
         let step = |operand: usize| self.places[operand].col * self.places[operand].size;
-        let (inputs, steps) =
-            ([at(1), at(2), at(3)].map(<*mut u8>::cast_const), [step(1), step(2), step(3)]);
+        let inputs = [at(1), at(2), at(3)].map(<*mut u8>::cast_const);
+        let steps = [step(1), step(2), step(3)];
         Run { inputs, steps, ..Run::new(at(0), len) }
     }
 }

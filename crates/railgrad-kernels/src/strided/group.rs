@@ -4,10 +4,10 @@
 //! input that is the same all along the run is one group that is read again and again. And a loop
 //! of a fixed length compiles to a fraction of the code of one that must suit any.
 
-use super::driver::{Body, MAX_INPUTS, Run};
-use super::stream::prefetch;
-use crate::dtype::DType;
+use super::run::{Body, MAX_INPUTS, Run};
+use crate::dtype::{AnyElement, DType};
 use crate::simd::opaque;
+use crate::simd::prefetch::{L1_DISTANCE, prefetch_bytes};
 use std::mem::MaybeUninit;
 
 /// The elements in a group: one of the widest registers of `f32`. More would leave more to the
@@ -17,10 +17,6 @@ pub(crate) const GROUP: usize = 16;
 /// The same for a user's function. The compiler unrolls the loop over a shorter group, and may then
 /// fail to vectorise a function that branches.
 pub(crate) const WIDE_GROUP: usize = 64;
-
-/// How far ahead a loop of many steps asks for its inputs. The CPU would by itself reach too few
-/// elements ahead to keep memory busy.
-const AHEAD_BYTES: usize = 2048;
 
 /// How a loop takes its runs.
 #[derive(Clone, Copy, Default)]
@@ -48,11 +44,11 @@ impl Group {
         unsafe { self.inputs[input].cast::<T>().add(self.first + i).read() }
     }
 
-    /// Asks for a later group of the first inputs, whose elements have those `sizes`.
+    /// Prefetches a later group of the first inputs, whose elements have those `sizes`.
     #[inline(always)]
-    pub fn fetch_ahead<const N: usize>(self, sizes: [usize; N]) {
+    pub fn prefetch<const N: usize>(self, sizes: [usize; N]) {
         for (input, size) in std::iter::zip(self.inputs, sizes) {
-            prefetch(input.wrapping_add(AHEAD_BYTES), GROUP * size);
+            prefetch_bytes(input.wrapping_add(L1_DISTANCE), GROUP * size);
         }
     }
 }
@@ -68,9 +64,9 @@ pub(crate) unsafe fn write_groups<O, const LEN: usize, const PADDED: bool>(
     mut out: *mut O,
     compute: impl Fn(Group, &mut [MaybeUninit<O>]),
 ) {
-    let Run { mut inputs, steps, len, ahead, .. } = *run;
+    let Run { mut inputs, steps, len, output_prefetch, .. } = *run;
     for _ in 0..len / LEN {
-        prefetch(out.wrapping_byte_add(ahead).cast(), LEN * size_of::<O>());
+        prefetch_bytes(out.wrapping_byte_add(output_prefetch).cast(), LEN * size_of::<O>());
         let mut results = [const { MaybeUninit::uninit() }; LEN];
         compute(Group { inputs, first: 0 }, &mut results);
         // SAFETY: the run has room for this group.
@@ -110,7 +106,8 @@ pub(super) unsafe fn pad_last_group(run: &Run, read: &[DType], written: DType, b
     if rest == 0 {
         return;
     }
-    let (mut stages, mut results) = ([[0u64; GROUP]; MAX_INPUTS], [0u64; GROUP]);
+    let mut stages = [MaybeUninit::<[AnyElement; GROUP]>::zeroed(); MAX_INPUTS];
+    let mut results = MaybeUninit::<[AnyElement; GROUP]>::uninit();
     let mut last = Run { out: results.as_mut_ptr().cast(), len: GROUP, ..*run };
     // SAFETY: the run has `rest` more elements, and a group of any dtype fits a stage.
     unsafe {
@@ -129,91 +126,29 @@ pub(super) unsafe fn pad_last_group(run: &Run, read: &[DType], written: DType, b
 /// the `Isa`, and marks a body of many steps, which may also be given zeros that are no elements.
 ///
 /// A short body must choose between values, not branch, or its unrolled loop stays scalar.
-/// In one of the form `fast; if ordinary; else slow`, a group is computed by `fast`, and again by
-/// `slow` unless all of it is ordinary. The two must give the same bits for ordinary elements.
-///
-/// With `in lockstep` after the name, the body must suit any [`Real`](crate::number::Real), and AVX2
-/// then takes up to a quarter less time for `f32`.
 macro_rules! map {
-    ($map:expr, |$($x:ident: $type:ty),+| $body:expr) => {
-        $crate::strided::map!(@each $map, [], [], false, [$($x: $type),+], $body)
-    };
-    ($map:expr, $isa:ident $(in $lockstep:ident)?, |$($x:ident: $type:ty),+| $body:expr) => {
-        $crate::strided::map!(@each $map, [$isa], [$($lockstep $isa $body)?], true, [$($x: $type),+], $body)
-    };
-    (@each $map:expr, $isa:tt, $lockstep:tt, $is_long:literal, [$($x:ident: $type:ty),+], $body:expr) => {
-        $crate::strided::map!(@groups $map, $isa, $lockstep, $is_long, [$($x: $type),+], |read, results| {
-            for i in 0..results.len() {
-                let ($($x,)+) = read(i);
-                results[i].write($body);
-            }
-        })
-    };
-    ($map:expr, $isa:ident $(in $lockstep:ident)?, |$($x:ident: $type:ty),+|
-        $fast:expr; if $ordinary:expr; else $slow:expr
-    ) => {
-        $crate::strided::map!(@groups $map, [$isa], [$($lockstep $isa if $ordinary { $fast } else { $slow })?], true, [$($x: $type),+], |read, results| {
-            let mut all_ordinary = true;
-            for i in 0..results.len() {
-                let ($($x,)+) = read(i);
-                all_ordinary &= $ordinary;
-                results[i].write($fast);
-            }
-            if !all_ordinary {
-                for i in 0..results.len() {
-                    let ($($x,)+) = read(i);
-                    results[i].write($slow);
-                }
-            }
-        })
-    };
-    (@ahead_of $body:ident, [], $inputs:tt) => {};
-    (@ahead_of $body:ident, [lockstep $isa:ident $formula:expr], [$($x:ident: $type:ty),+]) => {
-        #[cfg(target_arch = "x86_64")]
-        let $body = move |run: &$crate::strided::Run, out: *mut _| {
-            let done = match run.whole_inputs() {
-                // SAFETY: the inputs are of `f32`, and a formula gives the type that it takes.
-                Some(inputs) if const { $(size_of::<$type>() == size_of::<f32>())&&+ } => unsafe {
-                    let (out, len) = (run.out.cast(), run.len);
-                    $crate::simd::in_lockstep(inputs, out, len, #[inline(always)] |$isa, [$($x),+]| $formula)
-                },
-                _ => 0,
-            };
-            $body(&run.after(done), <*mut _>::wrapping_add(out, done))
-        };
-    };
-    (@groups $map:expr, [$($isa:ident)?], $lockstep:tt, $is_long:literal, [$($x:ident: $type:ty),+],
-        |$read:ident, $results:ident| $fill:block
-    ) => {{
+    ($map:expr, $($isa:ident,)? |$($x:ident: $type:ty),+| $body:expr) => {{
+        use $crate::strided::{GROUP, Groups, Run, computing_groups, write_groups};
+        const IS_LONG: bool = !stringify!($($isa)?).is_empty();
         let map = $map;
-        let body = move |run: &$crate::strided::Run, out: *mut _| {
-            $crate::vectorize!($($isa =>)? {
-                let compute = $crate::strided::computing_groups(
-                    out,
-                    #[inline(always)]
-                    move |group, $results| {
-                        if $is_long {
-                            group.fetch_ahead([$(size_of::<$type>()),+]);
-                        }
-                        let [$($x,)+ ..] = group.inputs;
-                        // SAFETY: a group has an element of each named type for each result.
-                        let $read = move |i: usize| unsafe {
-                            ($($x.cast::<$type>().add(group.first + i).read(),)+)
-                        };
-                        $fill
-                    },
-                );
-                // SAFETY: each form of the macro writes all of the results.
-                unsafe { $crate::strided::write_groups::<_, { $crate::strided::GROUP }, $is_long>(run, out, compute) }
-            })
-        };
-        $crate::strided::map!(@ahead_of body, $lockstep, [$($x: $type),+]);
+        let body = move |run: &Run, out: *mut _| $crate::vectorize!($($isa =>)? {
+            let compute = computing_groups(out, #[inline(always)] move |group, results| {
+                if IS_LONG {
+                    group.prefetch([$(size_of::<$type>()),+]);
+                }
+                let [$($x,)+ ..] = group.inputs;
+                for i in 0..results.len() {
+                    // SAFETY: a group has an element of each named type for each result.
+                    $(let $x = unsafe { $x.cast::<$type>().add(group.first + i).read() };)+
+                    results[i].write($body);
+                }
+            });
+            // SAFETY: `compute` writes all of the results.
+            unsafe { write_groups::<_, GROUP, IS_LONG>(run, out, compute) }
+        });
+        let read = [$(<$type as $crate::element::Element>::DTYPE),+];
         // SAFETY: the loop above takes groups of these types.
-        unsafe {
-            let read = [$(<$type as $crate::element::Element>::DTYPE),+];
-            let groups = $crate::strided::Groups { len: $crate::strided::GROUP, are_padded: $is_long };
-            map.run_in_groups(read, groups, body)
-        }
+        unsafe { map.run_in_groups(read, Groups { len: GROUP, are_padded: IS_LONG }, body) }
     }};
 }
 

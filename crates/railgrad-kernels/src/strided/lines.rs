@@ -14,22 +14,43 @@ use std::sync::Mutex;
 /// Lines that lie across the memory are taken so many at a time, to use whole cache lines.
 const GATHERED_LINES: usize = 16;
 
-/// The most elements that this may add up to: what the second cache holds.
+/// The most elements that this may add up to: what L2 holds.
 const MOST_GATHERED: usize = 1 << 16;
 
 /// The most elements of a line that a search reads at once. Fewer take less scratch to widen or
 /// gather, and more spread the cost of a read.
 pub(crate) const PIECE: usize = 1 << 16;
 
-/// A rectangle of an array's storage: its first position, and two sizes with their strides.
+/// So many elements along one direction, and the distance from each to the next.
+#[derive(Clone, Copy)]
+pub(crate) struct Side {
+    pub len: usize,
+    pub stride: usize,
+}
+
+impl Side {
+    /// One dim of a layout.
+    #[inline]
+    pub fn along(layout: &Layout, dim: usize) -> Self {
+        Self { len: layout.dims()[dim], stride: layout.strides()[dim] }
+    }
+}
+
+/// A rectangle of an array's storage, from the position of its first element.
 #[derive(Clone, Copy)]
 pub(crate) struct Rectangle {
     pub position: usize,
-    pub rows: (usize, usize),
-    pub cols: (usize, usize),
+    pub rows: Side,
+    pub cols: Side,
 }
 
 impl Rectangle {
+    /// A single row of `len` elements that lie `stride` apart.
+    #[inline]
+    pub fn row(position: usize, len: usize, stride: usize) -> Self {
+        Self { position, rows: Side { len: 1, stride: 0 }, cols: Side { len, stride } }
+    }
+
     /// The elements as `T`s, row after row: in place if they lie so, and else in `scratch`.
     #[inline]
     pub fn read<'a, T: Element>(
@@ -37,7 +58,8 @@ impl Rectangle {
         array: &'a Array,
         scratch: &'a mut Vec<T>,
     ) -> Result<&'a [T]> {
-        let (rows, cols) = (self.rows.0, self.cols.0);
+        let rows = self.rows.len;
+        let cols = self.cols.len;
         match array.buffer().as_slice() {
             Some(memory) if self.place(array).is_packed(rows, cols) => {
                 Ok(&memory[self.position..][..rows * cols])
@@ -54,11 +76,12 @@ impl Rectangle {
     fn place(self, array: &Array) -> Place {
         let size = array.dtype().size();
         let start = array.buffer().start().wrapping_add(self.position * size);
-        Place { start, row: self.rows.1, col: self.cols.1, size }
+        Place { start, row: self.rows.stride, col: self.cols.stride, size }
     }
 
     fn append_to<T: Element>(self, array: &Array, values: &mut Vec<T>) -> Result<()> {
-        let ((rows, down), (cols, across)) = (self.rows, self.cols);
+        let Side { len: rows, stride: down } = self.rows;
+        let Side { len: cols, stride: across } = self.cols;
         let layout =
             Layout::new([rows, cols][..].into(), [down, across][..].into(), self.position)?;
         assert!(layout.fits(array.buffer().len()) && layout.numel() > 0);
@@ -91,13 +114,13 @@ pub(crate) fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
 pub(crate) struct Lines<'a> {
     array: &'a Array,
     starts: Layout,
-    line: (usize, usize),
+    line: Side,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(array: &'a Array, dim: usize) -> Self {
         let layout = array.layout();
-        let line = (layout.dims()[dim], layout.strides()[dim]);
+        let line = Side::along(layout, dim);
         let starts = Layout::new(
             shape::without(layout.dims(), dim),
             shape::without(layout.strides(), dim),
@@ -109,20 +132,20 @@ impl<'a> Lines<'a> {
     /// Lines that follow each other in the row-major order of all elements.
     pub fn row_major(array: &'a Array) -> Self {
         let merged = array.layout().merged();
-        let line = merged.axes().next_back().unwrap_or((1, 1));
+        let (len, stride) = merged.axes().next_back().unwrap_or((1, 1));
         let outer: shape::Sizes = (0..merged.rank().saturating_sub(1)).collect();
-        Self { array, starts: merged.permute(&outer), line }
+        Self { array, starts: merged.permute(&outer), line: Side { len, stride } }
     }
 
     /// The position in the storage of the `nth` element, with the lines laid end to end.
     pub fn nth_position(&self, nth: usize) -> usize {
-        self.position(nth / self.line.0, nth % self.line.0)
+        self.position(nth / self.line.len, nth % self.line.len)
     }
 
     /// The position in the storage of element `at` of line `line`.
     #[inline]
     pub fn position(&self, line: usize, at: usize) -> usize {
-        self.starts.nth_position(line) + at * self.line.1
+        self.starts.nth_position(line) + at * self.line.stride
     }
 
     /// The given lines as `T`s, one after the other. There is at least one, and it is not empty.
@@ -133,10 +156,11 @@ impl<'a> Lines<'a> {
     ) -> Result<&'b [T]> {
         let (in_step, step) = self.starts.axes().next_back().unwrap_or((1, 0));
         let rectangle = |first: usize| {
-            let rows = (in_step - first % in_step).min(lines.end - first);
-            Rectangle { position: self.position(first, 0), rows: (rows, step), cols: self.line }
+            let rows =
+                Side { len: (in_step - first % in_step).min(lines.end - first), stride: step };
+            Rectangle { position: self.position(first, 0), rows, cols: self.line }
         };
-        if rectangle(lines.start).rows.0 == lines.len() {
+        if rectangle(lines.start).rows.len == lines.len() {
             return rectangle(lines.start).read(self.array, scratch);
         }
         scratch.clear();
@@ -144,7 +168,7 @@ impl<'a> Lines<'a> {
         while first < lines.end {
             let rectangle = rectangle(first);
             rectangle.append_to(self.array, scratch)?;
-            first += rectangle.rows.0;
+            first += rectangle.rows.len;
         }
         Ok(scratch)
     }
@@ -155,7 +179,7 @@ impl<'a> Lines<'a> {
         elements: Range<usize>,
         scratch: &'b mut Vec<T>,
     ) -> Result<&'b [T]> {
-        let (len, stride) = self.line;
+        let Side { len, stride } = self.line;
         let (in_step, step) = self.starts.axes().next_back().unwrap_or((1, 0));
         let rectangle = |first: usize| {
             let left = elements.end - first;
@@ -164,14 +188,14 @@ impl<'a> Lines<'a> {
                 if cols < len { 1 } else { (left / len).min(in_step - first / len % in_step) };
             Rectangle {
                 position: self.nth_position(first),
-                rows: (rows, step),
-                cols: (cols, stride),
+                rows: Side { len: rows, stride: step },
+                cols: Side { len: cols, stride },
             }
         };
         scratch.clear();
         while scratch.len() < elements.len() {
             let next = rectangle(elements.start + scratch.len());
-            if next.rows.0 * next.cols.0 == elements.len() {
+            if next.rows.len * next.cols.len == elements.len() {
                 return next.read(self.array, scratch);
             }
             next.append_to(self.array, scratch)?;
@@ -221,7 +245,8 @@ unsafe fn build_uninit<T: Element>(
     let array = unsafe { Array::uninit(dtype, layout) }?;
     let failure = Mutex::new(Ok(()));
     let fill_range = |range: Range<usize>| {
-        let (start, len) = (array.first().wrapping_add(range.start * dtype.size()), range.len());
+        let start = array.first().wrapping_add(range.start * dtype.size());
+        let len = range.len();
         if dtype == T::DTYPE {
             // SAFETY: the range is this task's alone.
             return fill(range.start, unsafe { std::slice::from_raw_parts_mut(start.cast(), len) });
@@ -278,10 +303,12 @@ pub(crate) unsafe fn write_lines<T: Element, const N: usize>(
 ) -> Result<Array> {
     let dims = inputs[0].dims();
     assert!(inputs.iter().all(|input| shape::same(input.dims(), dims)));
-    let (len, lines) = (dims[dim], inputs.map(|input| Lines::new(input, dim)));
+    let len = dims[dim];
+    let lines = inputs.map(|input| Lines::new(input, dim));
     let fill = |start: usize, out: &mut Room<T>| {
         let range = start / len..(start + out.len()) / len;
-        let (mut scratch, mut read) = ([const { Vec::new() }; N], [&[][..]; N]);
+        let mut scratch = [const { Vec::new() }; N];
+        let mut read = [&[][..]; N];
         for ((lines, scratch), read) in lines.iter().zip(&mut scratch).zip(&mut read) {
             *read = lines.read(range.clone(), scratch)?;
         }

@@ -1,9 +1,13 @@
 //! Element-wise functions of arrays and numbers: broadcasting, the result's layout, buffer reuse.
 
-use super::driver::{self, Body, MAX_INPUTS, MAX_OPERANDS, Operand, Run};
-use super::{COSTLY_GRAIN, GRAIN, Groups, WIDE_GROUP, pad_last_group};
+use super::driver::drive;
+use super::group::{Groups, WIDE_GROUP, pad_last_group};
+use super::non_temporal::is_streamed;
+use super::operand::{MAX_OPERANDS, Operand};
+use super::plan::{COSTLY_GRAIN, GRAIN};
+use super::run::{Body, MAX_INPUTS, Run};
 use crate::array::Array;
-use crate::dtype::DType;
+use crate::dtype::{AnyElement, DType};
 use crate::element::Element;
 use crate::layout::Layout;
 use crate::scalar::Scalar;
@@ -24,6 +28,16 @@ pub enum Input<'a> {
 }
 
 impl Input<'_> {
+    /// The same operand, without giving up an owned array.
+    pub(crate) fn borrowed(&self) -> Input<'_> {
+        match self {
+            Self::Borrowed(array) => Input::Borrowed(array),
+            Self::Owned(array) => Input::Borrowed(array),
+            Self::Scalar(number) => Input::Scalar(*number),
+            Self::Previous => Input::Previous,
+        }
+    }
+
     /// The array, unless this is something else.
     #[inline]
     pub fn array(&self) -> Option<&Array> {
@@ -110,10 +124,7 @@ impl<'a, const N: usize> Map<'a, N> {
         let body = if groups.are_padded { &padded } else { body };
         let kernel = Kernel { read, written, group: groups.len, grain: self.grain, body };
         match self.target {
-            Target::New(dtype) => match kernel.produce_alike(&mut self.inputs, dtype)? {
-                Some(array) => Ok(array),
-                None => kernel.produce(&mut self.inputs, dtype),
-            },
+            Target::New(dtype) => kernel.produce(&mut self.inputs, dtype),
             Target::Region(array, region) => kernel.overwrite(&self.inputs, array, region),
         }
     }
@@ -131,68 +142,45 @@ struct Kernel<'a> {
 }
 
 impl Kernel<'_> {
-    /// The commonest small case, in few steps: contiguous arrays of one shape, of the loop's types.
+    /// Writes a new array of `dtype`, or else an owned input that can hold the result.
     #[inline(always)]
-    fn produce_alike<const N: usize>(
-        &self,
-        inputs: &mut [Input; N],
-        dtype: DType,
-    ) -> Result<Option<Array>> {
-        let Some(leader) = inputs[0].array().filter(|_| dtype == self.written && self.group > 0)
-        else {
-            return Ok(None);
-        };
-        let (dims, len) = (leader.dims(), leader.numel());
-        let mut run = Run::new(std::ptr::null_mut(), len);
-        let mut lender = None;
-        for (i, input) in inputs.iter().enumerate().rev() {
-            let Some(array) = input.array() else { return Ok(None) };
-            let is_alike = array.dtype() == self.read[i]
-                && array.is_contiguous()
-                && (i == 0 || shape::same(array.dims(), dims));
-            if !(is_alike && (1..2 * self.grain).contains(&len)) {
-                return Ok(None);
-            }
-            (run.inputs[i], run.steps[i]) = (array.as_ptr(), self.read[i].size());
-            if matches!(input, Input::Owned(_)) && self.read[i] == dtype && array.is_reusable() {
-                lender = Some(i);
-            }
-        }
-        let array = match lender {
-            Some(lender) => take_owned(&mut inputs[lender]),
-            // SAFETY: the loop below writes all of it.
-            None => unsafe { Array::uninit_like(dtype, leader)? },
-        };
-        run.out = array.first();
-        (self.body)(&run);
-        Ok(Some(array))
-    }
-
-    fn produce(&self, inputs: &mut [Input], dtype: DType) -> Result<Array> {
+    fn produce<const N: usize>(&self, inputs: &mut [Input; N], dtype: DType) -> Result<Array> {
         let mut broadcast: Option<Sizes> = None;
-        let first = inputs.iter().find_map(Input::array).map_or(&[][..], Array::dims);
-        for array in inputs.iter().filter_map(Input::array) {
+        let mut arrays = inputs.iter().filter_map(Input::array);
+        let first = arrays.next().map_or(&[][..], Array::dims);
+        for array in arrays {
             let dims = broadcast.as_deref().unwrap_or(first);
             if !shape::same(dims, array.dims()) {
                 broadcast = Some(shape::broadcast(dims, array.dims())?);
             }
         }
-        let dims = broadcast.as_deref().unwrap_or(first);
+        let is_whole =
+            |array: &Array| broadcast.as_deref().is_none_or(|dims| shape::same(array.dims(), dims));
 
-        let lends = |input: &Input| matches!(input, Input::Owned(array) if array.dtype() == dtype && array.is_reusable() && shape::same(array.dims(), dims));
-        if let Some(lender) = inputs.iter().position(lends) {
-            let array = take_owned(&mut inputs[lender]);
+        let is_reusable = |input: &Input| matches!(input, Input::Owned(array) if array.dtype() == dtype && array.is_reusable() && is_whole(array));
+        if let Some(reused) = inputs.iter().position(is_reusable) {
+            let array = take_owned(&mut inputs[reused]);
             // SAFETY: the array is unique and dense, and the inputs broadcast to its shape.
             unsafe { self.write(inputs, &array, None, false) };
             return Ok(array);
         }
 
         assert!(!inputs.iter().any(|input| matches!(input, Input::Previous)));
+        // As in PyTorch, a result lies in memory like the first input that is not broadcast. So a
+        // transposed or channels-last tensor goes through an op without being reordered.
+        let leader = inputs.iter().filter_map(Input::array).find(|x| is_whole(x) && !repeats(x));
+        let dims = broadcast.as_deref().unwrap_or(first);
         // SAFETY: the new array has the broadcast shape, and `write` fills it without reading it.
         unsafe {
-            let array = Array::uninit(dtype, result_layout(inputs, dims)?)?;
-            let streamed = driver::is_streamed(array.buffer().len() * dtype.size());
-            self.write(inputs, &array, None, streamed);
+            let array = match leader {
+                Some(leader) if leader.is_contiguous() => Array::uninit_like(dtype, leader)?,
+                Some(leader) => {
+                    let order = leader.layout().memory_order();
+                    Array::uninit(dtype, Layout::dense(dims, order.iter().copied())?)?
+                }
+                None => Array::uninit(dtype, Layout::contiguous(dims)?)?,
+            };
+            self.write(inputs, &array, None, true);
             Ok(array)
         }
     }
@@ -212,23 +200,16 @@ impl Kernel<'_> {
         Ok(array)
     }
 
-    /// Writes `region` of the storage of `array`, or else the array's own elements.
+    /// Writes `region` of the storage of `array`, or else the array's own elements. Only an array
+    /// that `is_new` may get non-temporal stores, since any other was read just before.
     ///
     /// # Safety
     /// `array` is the only handle of its storage. The region fits that and does not overlap itself,
     /// the inputs broadcast to it, and it has values if one of them is [`Input::Previous`].
-    #[inline]
-    unsafe fn write(
-        &self,
-        inputs: &[Input],
-        array: &Array,
-        region: Option<&Layout>,
-        streamed: bool,
-    ) {
-        let (is_run, len) = match region {
-            Some(region) => (region.is_contiguous(), region.numel()),
-            None => (array.is_contiguous(), array.numel()),
-        };
+    #[inline(always)]
+    unsafe fn write(&self, inputs: &[Input], array: &Array, region: Option<&Layout>, is_new: bool) {
+        let is_run = region.map_or(array.is_contiguous(), Layout::is_contiguous);
+        let len = region.map_or(array.numel(), Layout::numel);
         let region = region.unwrap_or(array.layout());
         let is_small =
             is_run && (1..2 * self.grain).contains(&len) && array.dtype() == self.written;
@@ -236,24 +217,19 @@ impl Kernel<'_> {
         unsafe {
             let first = || array.buffer().start().add(region.offset() * self.written.size());
             if !(is_small && self.write_small(inputs, first(), len)) {
-                self.write_planned(inputs, array, region, streamed);
+                self.write_planned(inputs, array, region, is_new);
             }
         }
     }
 
     /// # Safety
     /// As for [`Kernel::write`].
-    unsafe fn write_planned(
-        &self,
-        inputs: &[Input],
-        array: &Array,
-        region: &Layout,
-        streamed: bool,
-    ) {
-        let (memory, dtype) = (array.buffer().start(), array.dtype());
+    unsafe fn write_planned(&self, inputs: &[Input], array: &Array, region: &Layout, is_new: bool) {
+        let memory = array.buffer().start();
+        let dtype = array.dtype();
         let output = Operand::output(memory, region, dtype, self.written);
         let mut operands = [output; MAX_OPERANDS];
-        let mut numbers = [0u64; MAX_INPUTS];
+        let mut numbers = [MaybeUninit::<AnyElement>::uninit(); MAX_INPUTS];
         for ((input, &read), (operand, number)) in
             inputs.iter().zip(self.read).zip(operands[1..].iter_mut().zip(&mut numbers))
         {
@@ -263,7 +239,7 @@ impl Kernel<'_> {
                 }
                 (&Input::Scalar(value), _) => {
                     let number = (&raw mut *number).cast::<u8>();
-                    // SAFETY: a `u64` has the size and alignment for any element.
+                    // SAFETY: it has the size and alignment for any element.
                     unsafe { fill(number, 1, value, read) };
                     Operand::single(number, read)
                 }
@@ -271,8 +247,9 @@ impl Kernel<'_> {
             };
             operand.group = self.group;
         }
+        let streamed = is_new && is_streamed(array.buffer().len() * dtype.size());
         // SAFETY: the caller's promise; no other input can share the unique storage.
-        unsafe { driver::drive(&operands[..=inputs.len()], self.grain, streamed, self.body) }
+        unsafe { drive(&operands[..=inputs.len()], self.grain, streamed, self.body) }
     }
 
     /// Skips the planning, which would take longer than the loop, if the operands are small and
@@ -280,9 +257,9 @@ impl Kernel<'_> {
     ///
     /// # Safety
     /// As for [`Kernel::write`], and the region is `len` elements of the loop's type from `out`.
-    #[inline]
+    #[inline(always)]
     unsafe fn write_small(&self, inputs: &[Input], out: *mut u8, len: usize) -> bool {
-        let mut stages = [MaybeUninit::<[u64; WIDE_GROUP]>::uninit(); MAX_INPUTS];
+        let mut stages = [MaybeUninit::<[AnyElement; WIDE_GROUP]>::uninit(); MAX_INPUTS];
         let mut run = Run::new(out, len);
         for (i, (input, &read)) in inputs.iter().zip(self.read).enumerate() {
             (run.inputs[i], run.steps[i]) = match (input, input.array()) {
@@ -310,12 +287,12 @@ impl Kernel<'_> {
     }
 }
 
-/// The array of an input that lends it to the result, and from now on reads what that held.
+/// The array of an input that gives it up to the result, and from now on reads what that held.
 #[inline(always)]
 fn take_owned(input: &mut Input) -> Array {
     match std::mem::replace(input, Input::Previous) {
         Input::Owned(array) => array,
-        _ => unreachable!("only an owned input lends"),
+        _ => unreachable!("only an owned input is reused"),
     }
 }
 
@@ -329,19 +306,8 @@ unsafe fn fill(to: *mut u8, len: usize, value: Scalar, dtype: DType) {
     });
 }
 
-/// As in PyTorch, a result lies in memory like the first input that is not broadcast. So a
-/// transposed or channels-last tensor goes through an op without being reordered.
+/// Whether some element of the storage stands for several of the array.
 #[inline]
-fn result_layout(inputs: &[Input], dims: &[usize]) -> Result<Layout> {
-    let is_whole = |array: &&Array| {
-        let repeats = || array.layout().axes().any(|(size, stride)| size > 1 && stride == 0);
-        shape::same(array.dims(), dims) && (array.is_contiguous() || !repeats())
-    };
-    match inputs.iter().filter_map(Input::array).find(is_whole) {
-        Some(leader) if !leader.is_contiguous() => {
-            Layout::dense(dims, leader.layout().memory_order().iter().copied())
-        }
-        Some(leader) if leader.layout().offset() == 0 => Ok(leader.layout().clone()),
-        _ => Layout::contiguous(dims),
-    }
+fn repeats(array: &Array) -> bool {
+    !array.is_contiguous() && array.layout().axes().any(|(size, stride)| size > 1 && stride == 0)
 }

@@ -4,23 +4,21 @@
 //! such as reductions and softmax, reads through `lines`. Both move their data with `tile`.
 
 mod driver;
+mod formula;
 mod group;
 pub(crate) mod lines;
 mod map;
+pub(crate) mod non_temporal;
+mod operand;
 mod plan;
-pub(crate) mod stream;
+mod run;
 pub(crate) mod tile;
 pub(crate) mod walk;
 
 pub use map::Input;
-pub(crate) use {driver::*, group::*, map::*};
-
-/// The elements in one task of a loop that is bound by memory. Less work than two tasks, a few
-/// microseconds, stays on the calling thread.
-pub(crate) const GRAIN: usize = 1 << 14;
-
-/// As [`GRAIN`], for a loop that spends several cycles on each vector.
-pub(crate) const COSTLY_GRAIN: usize = 1 << 13;
+pub(crate) use non_temporal::is_streamed;
+pub(crate) use plan::{COSTLY_GRAIN, GRAIN};
+pub(crate) use {driver::*, formula::*, group::*, map::*, operand::*, run::*};
 
 #[cfg(test)]
 mod tests;

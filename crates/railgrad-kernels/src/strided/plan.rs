@@ -1,6 +1,6 @@
 //! Orders and merges the dims of an element-wise loop, and cuts it into tiles.
 
-use super::driver::{MAX_OPERANDS, Operand, SCRATCH};
+use super::operand::{MAX_OPERANDS, Operand};
 use super::tile::{Place, Transfer};
 use crate::memory::ALIGN;
 use crate::shape::sort_dims;
@@ -8,14 +8,28 @@ use crate::threads;
 use smallvec::SmallVec;
 use std::ops::Range;
 
+/// The elements in one task of a loop that is bound by memory. Less work than two tasks, a few
+/// microseconds, stays on the calling thread.
+pub(crate) const GRAIN: usize = 1 << 14;
+
+/// As [`GRAIN`], for a loop that spends several cycles on each vector.
+pub(crate) const COSTLY_GRAIN: usize = 1 << 13;
+
+/// The bytes of stack that the staged tiles share.
+pub(super) const SCRATCH: usize = 64 << 10;
+
 /// Rows shorter than this are joined into longer runs.
 const SHORT_RUN: usize = 48;
 
 /// So are rows shorter than this, if many of them need nothing staged but a row that repeats.
 const SHORT_REPEATED_RUN: usize = 96;
 
-/// The elements in a staged tile. All operands' tiles should stay in the first cache together.
-const TILE: usize = 1024;
+/// The bytes that the staged tiles take together. More spread the cost of a tile over more
+/// elements, and fewer leave room in L1 for the operands that are not staged.
+const STAGED_BYTES: usize = 12 << 10;
+
+/// The fewest and the most elements in a staged tile.
+const TILE: std::ops::RangeInclusive<usize> = 1024..=4096;
 
 /// The most rows of a tile for which a group of an input is staged each.
 const REPEATED_ROWS: usize = 32;
@@ -36,6 +50,13 @@ pub(super) struct Axis {
 
 const UNIT: Axis = Axis { size: 1, strides: [1; MAX_OPERANDS] };
 
+/// So many rows by so many columns.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Extent {
+    pub rows: usize,
+    pub cols: usize,
+}
+
 /// How much of an operand's tile reaches the inner loop through scratch memory.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Staging {
@@ -50,12 +71,12 @@ pub(super) enum Staging {
 impl Staging {
     /// The rows and columns that are staged of a tile.
     #[inline]
-    pub fn sizes(self, rows: usize, cols: usize, operand: &Operand) -> [usize; 2] {
+    pub fn extent(self, rows: usize, cols: usize, operand: &Operand) -> Extent {
         match self {
-            Self::None => [0, 0],
-            Self::Group => [1, operand.group],
-            Self::GroupPerRow => [rows, operand.group],
-            Self::Tile => [rows, cols],
+            Self::None => Extent { rows: 0, cols: 0 },
+            Self::Group => Extent { rows: 1, cols: operand.group },
+            Self::GroupPerRow => Extent { rows, cols: operand.group },
+            Self::Tile => Extent { rows, cols },
         }
     }
 
@@ -90,7 +111,8 @@ impl Plan {
             return Self::unstaged(axes, operands.len(), grain);
         }
         let transposed = choose_rows(&mut axes, operands);
-        let (inner, outer) = (axes[0], axes[1]);
+        let inner = axes[0];
+        let outer = axes[1];
         let joins_freely = |i: usize| {
             matches!([inner.strides[i], outer.strides[i]], [0 | 1, 0])
                 || [inner.strides[i], outer.strides[i]] == [1, inner.size]
@@ -103,9 +125,11 @@ impl Plan {
         let has_long_rows =
             |operand: &Operand| !joined && transposed.is_none() && inner.size >= operand.group;
 
-        let (mut staging, mut staged_bytes) = ([Staging::None; MAX_OPERANDS], 0);
+        let mut staging = [Staging::None; MAX_OPERANDS];
+        let mut staged_bytes = 0;
         for (i, operand) in operands.iter().enumerate() {
-            let (across, down) = (inner.strides[i], outer.strides[i]);
+            let across = inner.strides[i];
+            let down = outer.strides[i];
             let repeats = operand.group > 0 && across == 0;
             let is_run = across == 1 && (!joined || down == inner.size);
             let is_overwritten = i > 0 && operand.start == operands[0].start && operand.group == 0;
@@ -118,15 +142,20 @@ impl Plan {
             staged_bytes += operand.loop_size;
         }
 
-        let (rows, cols) = match transposed {
+        let Extent { rows, cols } = match transposed {
             Some(size) if !joined => {
                 let room = SCRATCH / staged_bytes;
                 let rows = outer.size.min(TRANSPOSED_BYTES / size).min(room / 16);
-                (rows, inner.size.min(room / rows / 16 * 16))
+                Extent { rows, cols: inner.size.min(room / rows / 16 * 16) }
             }
-            _ if staging.contains(&Staging::Tile) => cut(&axes, TILE.min(SCRATCH / staged_bytes)),
+            _ if staging.contains(&Staging::Tile) => {
+                let tile = (STAGED_BYTES / staged_bytes).clamp(*TILE.start(), *TILE.end());
+                cut(&axes, tile.min(SCRATCH / staged_bytes))
+            }
             _ if staging.contains(&Staging::GroupPerRow) => {
-                cut(&axes, grain.min(inner.size.saturating_mul(REPEATED_ROWS)))
+                let group = operands.iter().map(|operand| operand.group).fold(1, usize::max);
+                let rows = REPEATED_ROWS.min(SCRATCH / (group * staged_bytes));
+                cut(&axes, grain.min(inner.size.saturating_mul(rows)))
             }
             _ => cut(&axes, grain),
         };
@@ -139,16 +168,18 @@ impl Plan {
         if axes[0].strides[..operands].iter().any(|&stride| stride != 1) {
             axes.insert(0, UNIT);
         }
-        let (rows, cols) = cut(&axes, grain);
+        let Extent { rows, cols } = cut(&axes, grain);
         Self { axes, rows, cols, joined: false, staging: [Staging::None; MAX_OPERANDS] }
     }
 
     /// Shares out the tiles among the threads, about `grain` elements at a time.
     #[inline]
     pub fn for_each_task(&self, grain: usize, task: impl Fn(Range<usize>) + Sync) {
-        let ([across, down], (tiled, outer)) = (self.grid(), self.axes.split_at(2));
+        let grid = self.grid();
+        let (tiled, outer) = self.axes.split_at(2);
         let planes: usize = outer.iter().map(|axis| axis.size).product();
-        let (tiles, numel) = (across * down * planes, tiled[0].size * tiled[1].size * planes);
+        let tiles = grid.rows * grid.cols * planes;
+        let numel = tiled[0].size * tiled[1].size * planes;
         let per_task =
             if numel < 2 * grain { tiles } else { grain.div_ceil(self.rows * self.cols) };
         threads::for_each_range(tiles, per_task, task);
@@ -156,17 +187,20 @@ impl Plan {
 
     /// The number of tiles along the two innermost axes.
     #[inline]
-    pub fn grid(&self) -> [usize; 2] {
+    pub fn grid(&self) -> Extent {
         let along = |size: usize, tile: usize| if size == tile { 1 } else { size.div_ceil(tile) };
-        [along(self.axes[0].size, self.cols), along(self.axes[1].size, self.rows)]
+        Extent {
+            rows: along(self.axes[1].size, self.rows),
+            cols: along(self.axes[0].size, self.cols),
+        }
     }
 }
 
 /// The rows and columns of a tile of at most `tile` elements, with rows as long as they can be.
 #[inline]
-fn cut(axes: &[Axis], tile: usize) -> (usize, usize) {
-    let (inner, outer) = (axes[0].size, axes[1].size);
-    if inner >= tile { (1, tile) } else { (outer.min(tile / inner), inner) }
+fn cut(axes: &[Axis], tile: usize) -> Extent {
+    let cols = axes[0].size.min(tile);
+    Extent { rows: axes[1].size.min(tile / cols), cols }
 }
 
 /// The dims in the output's memory order, merged wherever every operand allows it.

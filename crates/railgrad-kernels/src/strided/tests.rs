@@ -4,7 +4,7 @@ use super::*;
 use crate::array::Array;
 use crate::dtype::DType::{self, *};
 use crate::layout::Layout;
-use crate::testing::{Rng, at_every_level, at_every_thread_count, values};
+use crate::testing::{Rng, at_every_level, at_every_thread_count, at_every_tuning, values};
 
 /// Tells its three operands apart, and is exact on small whole numbers.
 fn weigh(inputs: [Input; 3], dtype: DType) -> Array {
@@ -36,8 +36,8 @@ fn broadcastable(rng: &mut Rng, dims: &[usize]) -> Array {
 #[test]
 fn any_mix_of_layouts_dtypes_and_broadcasts_matches_an_index_loop() {
     let mut rng = Rng::new(40);
-    at_every_level(|| {
-        for round in 0..700 {
+    at_every_tuning(|| {
+        for round in 0..175 {
             let dims = rng.varied_dims(round);
             let inputs = [(); 3].map(|()| broadcastable(&mut rng, &dims));
             let dtype = rng.pick(&[F32, F32, F64]);
@@ -86,11 +86,12 @@ fn an_owned_input_is_overwritten_only_if_nothing_shares_it() {
 fn a_small_result_overwrites_any_one_of_its_inputs() {
     let mut rng = Rng::new(45);
     at_every_level(|| {
-        for (len, lender) in (1..70).flat_map(|len| (0..3).map(move |lender| (len, lender))) {
+        for (len, reused) in (1..70).flat_map(|len| (0..3).map(move |reused| (len, reused))) {
             let inputs = [(); 3].map(|()| rng.contiguous(F32, &[len], 9.0));
-            let unique = crate::ops::copy::cast(&inputs[lender], F32).unwrap();
-            let (address, mut given) = (unique.as_ptr(), inputs.each_ref().map(Input::from));
-            given[lender] = Input::Owned(unique);
+            let unique = crate::ops::copy::cast(&inputs[reused], F32).unwrap();
+            let address = unique.as_ptr();
+            let mut given = inputs.each_ref().map(Input::from);
+            given[reused] = Input::Owned(unique);
             let result = weigh(given, F32);
             assert_eq!(result.as_ptr(), address);
             check(&inputs, &result);
@@ -129,13 +130,26 @@ fn a_result_keeps_the_memory_order_of_its_first_whole_input() {
 }
 
 #[test]
+fn long_runs_are_whole_at_any_alignment_under_every_tuning() {
+    let mut rng = Rng::new(47);
+    at_every_tuning(|| {
+        for dims in [[1, 40_003], [3, 13_001], [301, 131]] {
+            let inputs = [&dims[..], &dims[1..], &[]].map(|dims| rng.contiguous(F32, dims, 9.0));
+            check(&inputs, &weigh(inputs.each_ref().map(Input::from), F32));
+            check(&inputs, &weigh_padded(inputs.each_ref().map(Input::from), F32));
+        }
+    });
+}
+
+#[test]
 fn streamed_outputs_are_whole_on_any_number_of_threads() {
     let mut rng = Rng::new(44);
-    let (rows, cols) = (2903, 2899);
+    let rows = 2903;
+    let cols = 2899;
     let across = rng.contiguous(I8, &[cols, rows], 9.0);
     let across = across.with_layout(across.layout().transpose(0, 1));
-    let (whole, column) =
-        (rng.contiguous(I8, &[rows, cols], 9.0), rng.contiguous(F32, &[rows, 1], 9.0));
+    let whole = rng.contiguous(I8, &[rows, cols], 9.0);
+    let column = rng.contiguous(F32, &[rows, 1], 9.0);
     for second in [across, whole.clone()] {
         let inputs = [whole.clone(), second, column.clone()];
         let run = || weigh(inputs.each_ref().map(Input::from), F32);

@@ -1,6 +1,7 @@
 //! Moves a rectangle of elements between two strided places, casting it on the way.
 
-use crate::convert::Convert;
+use crate::convert::{Convert, converter};
+use crate::dtype::{AnyElement, DType};
 use crate::number::Float;
 use crate::simd::access::transpose_square;
 use crate::simd::{Isa, Vector, opaque};
@@ -64,6 +65,17 @@ pub(crate) enum Transfer {
     Opaque,
 }
 
+impl Transfer {
+    /// The way from one dtype to another. A bool is also a byte.
+    #[inline]
+    pub(super) fn between(from: DType, to: DType) -> Self {
+        if from == to || (from, to) == (DType::Bool, DType::U8) {
+            return Self::Numbers;
+        }
+        Self::Cast(converter(from, to))
+    }
+}
+
 /// Moves `rows` by `cols` elements.
 ///
 /// # Safety
@@ -97,13 +109,15 @@ unsafe fn cast(from: Place, to: Place, rows: usize, cols: usize, convert: Conver
             return by_rows(from, to, rows, cols);
         }
 
-        let mut waiting = MaybeUninit::<[u64; CAST_TILE]>::uninit();
+        let mut waiting = MaybeUninit::<[AnyElement; CAST_TILE]>::uninit();
         let width = cols.min(CAST_ROW.max(CAST_TILE / rows));
         let height = CAST_TILE / width;
         for row in (0..rows).step_by(height) {
             for col in (0..cols).step_by(width) {
-                let (height, width) = (height.min(rows - row), width.min(cols - col));
-                let (from, to) = (from.from(row, col), to.from(row, col));
+                let height = height.min(rows - row);
+                let width = width.min(cols - col);
+                let from = from.from(row, col);
+                let to = to.from(row, col);
                 let between = Place::packed(waiting.as_mut_ptr().cast(), width, strided.size);
                 if gathers {
                     copy(from, between, height, width);
@@ -214,7 +228,8 @@ unsafe fn copy_each<T: Copy>(from: Place, to: Place, rows: usize, cols: usize) {
 unsafe fn copy_rows<I: Isa>(isa: I, from: Place, to: Place, rows: usize, cols: usize) {
     let lanes = I::F32::LANES;
     for row in 0..rows {
-        let (from, to) = (from.at(row, 0).cast::<f32>(), to.at(row, 0).cast::<f32>());
+        let from = from.at(row, 0).cast::<f32>();
+        let to = to.at(row, 0).cast::<f32>();
         // SAFETY: the vectors lie inside the row, and the last overlaps the one before it.
         unsafe {
             let Some(last) = cols.checked_sub(lanes) else {
@@ -238,7 +253,9 @@ unsafe fn copy_rows<I: Isa>(isa: I, from: Place, to: Place, rows: usize, cols: u
 /// As for [`copy`], with elements of four bytes.
 #[inline(always)]
 unsafe fn fill_rows<I: Isa>(isa: I, from: Place, to: Place, rows: usize, cols: usize) {
-    let (lanes, to, down) = (I::F32::LANES, to.start.cast::<f32>(), from.row);
+    let lanes = I::F32::LANES;
+    let to = to.start.cast::<f32>();
+    let down = from.row;
     // A short row's vector spills into the next ones, which overwrite it. The last have no such room.
     let roomy = (rows + 1).saturating_sub(lanes.div_ceil(cols));
     // SAFETY: every store ends inside the rectangle. A long row's last vector overlaps the one before.
@@ -285,7 +302,8 @@ unsafe fn transpose<I: Isa, T: Float>(isa: I, from: Place, to: Place, rows: usiz
 /// As for [`transpose`].
 unsafe fn transpose_narrow<T: Copy>(from: Place, to: Place, rows: usize, cols: usize) {
     const SIDE: usize = 8;
-    let (tall, wide) = (rows - rows % SIDE, cols - cols % SIDE);
+    let tall = rows - rows % SIDE;
+    let wide = cols - cols % SIDE;
     // SAFETY: the squares and the two edges cover the rectangles exactly.
     unsafe {
         for col in (0..wide).step_by(SIDE) {

@@ -28,9 +28,9 @@ impl<const N: usize> Walk<N> {
         axes: impl DoubleEndedIterator<Item = (usize, [usize; N])>,
     ) -> Self {
         let mut axes: SmallVec<[_; 6]> = axes.rev().filter(|&(size, _)| size != 1).collect();
-        axes.dedup_by(|outer, inner| {
-            let merges = outer.1 == advanced([0; N], inner.1, inner.0);
-            inner.0 *= if merges { outer.0 } else { 1 };
+        axes.dedup_by(|(outer_size, outer_strides), (size, strides)| {
+            let merges = *outer_strides == advanced([0; N], *strides, *size);
+            *size *= if merges { *outer_size } else { 1 };
             merges
         });
         if axes.is_empty() {
@@ -50,24 +50,32 @@ impl<const N: usize> Walk<N> {
         if range.is_empty() {
             return;
         }
-        let ((run, steps), outer) = (self.axes[0], &self.axes[1..]);
-        let (mut at, mut rest, mut skipped) = (self.offsets, range.start / run, range.start % run);
+        let (run, steps) = self.axes[0];
+        let outer = &self.axes[1..];
+        let mut at = self.offsets;
+        let mut rest = range.start / run;
+        let mut skipped = range.start % run;
         let mut digits = SmallVec::<[usize; 6]>::new();
         for &(size, strides) in outer {
             digits.push(rest % size);
-            (at, rest) = (advanced(at, strides, rest % size), rest / size);
+            at = advanced(at, strides, rest % size);
+            rest /= size;
         }
-        let (digits, mut left) = (&mut digits[..], range.len());
+        let digits = &mut digits[..];
+        let mut left = range.len();
         while left > 0 {
             let len = (run - skipped).min(left);
             visit(advanced(at, steps, skipped), len);
-            (left, skipped) = (left - len, 0);
+            left -= len;
+            skipped = 0;
             for (digit, &(size, strides)) in digits.iter_mut().zip(outer) {
-                (at, *digit) = (advanced(at, strides, 1), *digit + 1);
+                at = advanced(at, strides, 1);
+                *digit += 1;
                 if *digit < size {
                     break;
                 }
-                (at, *digit) = (advanced(at, strides, size.wrapping_neg()), 0);
+                at = advanced(at, strides, size.wrapping_neg());
+                *digit = 0;
             }
         }
     }

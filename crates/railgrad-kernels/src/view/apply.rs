@@ -15,7 +15,8 @@ impl<T: Copy> View<'_, T> {
 
     /// The elements in row-major order.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let (mut values, layout) = (Vec::<T>::new(), Layout::contiguous(self.layout.dims())?);
+        let mut values = Vec::<T>::new();
+        let layout = Layout::contiguous(self.layout.dims())?;
         let len = layout.numel();
         values
             .try_reserve_exact(len)
@@ -34,7 +35,8 @@ impl<T: Copy> View<'_, T> {
     where
         T: Element,
     {
-        let (memory, dtype) = (self.memory.as_ptr().cast(), T::DTYPE);
+        let memory = self.memory.as_ptr().cast();
+        let dtype = T::DTYPE;
         // SAFETY: the copy fills the new array, which has the view's shape and type.
         unsafe {
             let array = Array::uninit(dtype, Layout::contiguous(self.layout.dims())?)?;
@@ -143,7 +145,8 @@ unsafe fn drive(operands: &[Operand], body: Body) -> Result<()> {
 /// # Safety
 /// As for [`strided::drive`], and both operands are of the same `Copy` type.
 unsafe fn copy(output: Operand, input: Operand, streamed: bool) {
-    let (operands, size) = ([output.write_only(), input], input.size());
+    let operands = [output.write_only(), input];
+    let size = input.size();
     // SAFETY: both sides of a run have `len` elements of `size` bytes.
     let body =
         |run: &Run| unsafe { run.out.copy_from_nonoverlapping(run.inputs[0], run.len * size) };

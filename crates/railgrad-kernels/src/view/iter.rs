@@ -33,7 +33,8 @@ impl Positions {
     #[inline]
     fn new(layout: &Layout) -> Self {
         let layout = layout.merged();
-        let (numbers, is_contiguous) = (0..layout.numel(), layout.is_contiguous());
+        let numbers = 0..layout.numel();
+        let is_contiguous = layout.is_contiguous();
         let line = layout.axes().next_back().unwrap_or((1, 1));
         let (front, back) = Default::default();
         Self { numbers, is_contiguous, layout, line, front, back }

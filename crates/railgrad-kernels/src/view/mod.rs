@@ -89,7 +89,8 @@ impl<'a, T: Copy> View<'a, T> {
         let position = match place {
             Place::At(index) => self.layout.position(index)?,
             Place::Nth(nth) => {
-                let (len, shape) = (self.layout.numel(), self.layout.shape());
+                let len = self.layout.numel();
+                let shape = self.layout.shape();
                 ensure!(nth < len, Index, "position {nth} is out of range for shape {shape}");
                 self.layout.nth_position(nth)
             }
@@ -180,7 +181,8 @@ impl<'a, T: Copy> ViewMut<'a, T> {
             if left.layout.nth_position(left.layout.numel() - 1) < border {
                 left.end = left.end.and(Some(border));
             } else {
-                (left.end, right.end) = (None, None);
+                left.end = None;
+                right.end = None;
             }
         }
         (Self::claiming(left), Self::claiming(right))
@@ -188,7 +190,9 @@ impl<'a, T: Copy> ViewMut<'a, T> {
 }
 
 fn check_bounds(layout: &Layout, len: usize) -> Result<()> {
-    let (dims, strides, offset) = (layout.dims(), layout.strides(), layout.offset());
+    let dims = layout.dims();
+    let strides = layout.strides();
+    let offset = layout.offset();
     ensure!(
         layout.fits(len),
         Shape,

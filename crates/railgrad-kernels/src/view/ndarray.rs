@@ -58,7 +58,8 @@ impl<'a, T: Copy> ViewMut<'a, T> {
 
     /// The same elements, unless the strides interleave, which `ndarray` takes for an overlap.
     pub fn into_ndarray(self) -> Result<ArrayViewMutD<'a, T>> {
-        let (layout, (shape, first)) = (&self.view.layout, self.view.ndarray_parts());
+        let layout = &self.view.layout;
+        let (shape, first) = self.view.ndarray_parts();
         let strides = layout.strides();
         ensure!(
             !layout.may_overlap(),

@@ -19,7 +19,8 @@ pub(super) fn refuse(layout: &Layout) -> Result<()> {
         moving.map(|(size, stride)| (size as i128 - 1, stride as i128)).collect();
     sort_dims(&mut axes, |&(_, stride)| -stride);
     let mut budget = BUDGET;
-    let (dims, strides) = (layout.dims(), layout.strides());
+    let dims = layout.dims();
+    let strides = layout.strides();
     ensure!(
         axes.iter().all(|&(_, stride)| stride > 0) && !closes(&axes, 0, false, &mut budget),
         Shape,

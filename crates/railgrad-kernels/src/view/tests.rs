@@ -24,8 +24,8 @@ fn every_way_to_read_follows_the_strides() {
         let dims = rng.dims(6, 4);
         let (layout, len) = rng.layout(&dims);
         let memory: Vec<i64> = (0..len as i64).collect();
-        let (view, expected) =
-            (View::new(&memory, layout.clone()).unwrap(), pick(&memory, &layout));
+        let view = View::new(&memory, layout.clone()).unwrap();
+        let expected = pick(&memory, &layout);
         assert_eq!(view.data().unwrap(), &memory[layout.offset()..]);
         assert_eq!(view.to_vec().unwrap(), expected);
         assert_eq!(values::<i64>(&view.to_array().unwrap()), expected);
@@ -68,11 +68,13 @@ fn an_iterator_skips_from_both_ends_and_yields_each_element_once() {
 
 #[test]
 fn a_mutable_layout_is_refused_exactly_if_it_overlaps_and_is_written_right_otherwise() {
-    let (mut rng, mut interleaved) = (Rng::new(62), 0);
+    let mut rng = Rng::new(62);
+    let mut interleaved = 0;
     for _ in 0..20_000 {
         let dims = rng.dims(4, 4);
         let layout = layout(&dims, &dims.iter().map(|_| rng.below(24)).collect::<Vec<_>>());
-        let (mut memory, mut visits) = ([0; 300], [0; 300]);
+        let mut memory = [0; 300];
+        let mut visits = [0; 300];
         positions(&layout).into_iter().for_each(|at| visits[at] += 1);
         let view = ViewMut::new(&mut memory, layout.clone());
         assert_eq!(view.is_err(), visits.iter().any(|&count| count > 1), "{layout:?}");
@@ -109,7 +111,8 @@ fn the_parts_of_a_split_never_lend_each_others_memory() {
             let index = rng.below(part.view().layout().dims()[dim] + 1);
             parts.extend(<[_; 2]>::from(part.split_at(dim, index)));
         }
-        let (mut owners, mut elements) = (vec![None; len], Vec::new());
+        let mut owners = vec![None; len];
+        let mut elements = Vec::new();
         for (owner, part) in parts.iter_mut().enumerate() {
             let own = part.view().to_vec().unwrap();
             let lent = part.data_mut().map(|data| data.to_vec());
@@ -144,7 +147,8 @@ fn check_kernels<T: Copy + Send + Sync + PartialEq + Debug>(
     number: impl Fn(T) -> u8 + Sync,
 ) {
     let [a_dims, b_dims] = [(); 2].map(|()| rng.broadcastable(dims));
-    let ((a, a_len), (b, b_len)) = (rng.layout(&a_dims), rng.layout(&b_dims));
+    let (a, a_len) = rng.layout(&a_dims);
+    let (b, b_len) = rng.layout(&b_dims);
     let (out, len) = writable_layout(rng, dims);
     let mut numbers = |len| (0..len).map(|_| rng.below(256) as u8).collect::<Vec<_>>();
     let [a_memory, mut memory] =
@@ -152,7 +156,8 @@ fn check_kernels<T: Copy + Send + Sync + PartialEq + Debug>(
     let b_memory = numbers(b_len);
     let xs = pick(&a_memory, &a.broadcast_to(dims).unwrap());
     let ys = pick(&b_memory, &b.broadcast_to(dims).unwrap());
-    let (a, b) = (View::new(&a_memory, a).unwrap(), View::new(&b_memory, b).unwrap());
+    let a = View::new(&a_memory, a).unwrap();
+    let b = View::new(&b_memory, b).unwrap();
     assert!(a.to_vec().unwrap() == pick(&a_memory, a.layout()));
 
     let mut check = |kernel: &dyn Fn(&mut ViewMut<T>) -> Result<()>,
@@ -186,7 +191,8 @@ fn kernels_match_an_index_loop_on_any_copy_type() {
     let rng = &mut Rng::new(64);
     at_every_level(|| {
         for round in 0..42 {
-            let (dims, few) = (rng.varied_dims(round), rng.dims(3, 5));
+            let dims = rng.varied_dims(round);
+            let few = rng.dims(3, 5);
             check_kernels(rng, &dims, f32::from, |x| x as u8);
             check_kernels(rng, &dims, |x| [x, 1, !x], |x| x[0] ^ x[1]);
             check_kernels(rng, &dims, |x| (x, u32::from(x) << 9), |padded| padded.0);

@@ -4,8 +4,8 @@
 //! and one that only compares with it asks for its [`place`].
 
 use super::Arg;
+use crate::backend::dtype::{Format, Kind, integers_of, is_integral, kind};
 use crate::backend::{DType, Result, Scalar, bf16, ensure, f16};
-use std::ops::RangeInclusive;
 
 /// Where a number lies, seen from the values of a dtype.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,17 +16,6 @@ pub(crate) enum Place {
     Above,
     /// NaN, which no integer is above or below.
     Unordered,
-}
-
-/// The values of an integer dtype or of bools; `None` for floats.
-pub(crate) fn integers_of(dtype: DType) -> Option<RangeInclusive<i128>> {
-    let count = 1i128 << (8 * dtype.size());
-    match dtype {
-        _ if dtype.is_float() => None,
-        DType::Bool => Some(0..=1),
-        DType::U8 | DType::U16 | DType::U32 | DType::U64 => Some(0..=count - 1),
-        _ => Some(-count / 2..=count / 2 - 1),
-    }
 }
 
 /// `number` as an integer with all its digits. A float is made whole by `round`, and saturates.
@@ -46,13 +35,17 @@ pub(crate) fn is_whole(number: Scalar) -> bool {
 #[inline]
 pub(crate) fn place(number: Scalar, dtype: DType) -> Place {
     let value: f64 = number.to();
-    let is_inside = match dtype {
-        DType::F64 => true,
-        DType::F32 => number.to::<f32>().is_finite() || !value.is_finite(),
-        DType::BF16 => number.to::<bf16>().is_finite() || !value.is_finite(),
-        DType::F16 => number.to::<f16>().is_finite() || !value.is_finite(),
-        _ if value.is_nan() => return Place::Unordered,
-        _ => integers_of(dtype).is_some_and(|all| all.contains(&whole(number, f64::trunc))),
+    let is_inside = match kind(dtype) {
+        Kind::Float(Format::F64) => true,
+        Kind::Float(Format::F32) => number.to::<f32>().is_finite() || !value.is_finite(),
+        Kind::Float(Format::BF16) => number.to::<bf16>().is_finite() || !value.is_finite(),
+        Kind::Float(Format::F16) => number.to::<f16>().is_finite() || !value.is_finite(),
+        Kind::Bool | Kind::Unsigned | Kind::Signed => {
+            if value.is_nan() {
+                return Place::Unordered;
+            }
+            integers_of(dtype).is_some_and(|all| all.contains(&whole(number, f64::trunc)))
+        }
     };
     match is_inside {
         true => Place::Inside,
@@ -76,7 +69,7 @@ pub(crate) fn admit(number: Scalar, dtype: DType) -> Result<()> {
 /// Refuses a factor or a term that arithmetic in `dtype` would have to truncate. A whole one wraps,
 /// as that arithmetic does.
 pub(crate) fn admit_to_arithmetic(number: Scalar, dtype: DType) -> Result<()> {
-    if dtype.is_float() || !number.dtype().is_float() {
+    if !is_integral(dtype) || !number.dtype().is_float() {
         return Ok(());
     }
     ensure!(is_whole(number), Value, "{dtype} needs a whole number, not {}", spelled(number));
@@ -100,10 +93,10 @@ impl Arg<'_> {
             Self::Number(number) => return Some(*number),
             _ => self.tensor().filter(|tensor| tensor.dtype() != dtype && tensor.rank() == 0)?,
         };
-        Some(match tensor.dtype() {
-            DType::U64 => tensor.item::<u64>().into(),
-            own if own.is_float() => tensor.item::<f64>().into(),
-            _ => tensor.item::<i64>().into(),
+        Some(match kind(tensor.dtype()) {
+            Kind::Unsigned => tensor.item::<u64>().into(),
+            Kind::Bool | Kind::Signed => tensor.item::<i64>().into(),
+            Kind::Float(_) => tensor.item::<f64>().into(),
         })
     }
 

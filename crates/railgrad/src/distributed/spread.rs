@@ -5,17 +5,12 @@
 
 use super::link::{Link, bytes_of};
 use crate::backend::bytes::{self, ByteOrder};
+use crate::backend::dtype::DTYPES;
 use crate::backend::{Array, DType, Result};
 use std::io::{self, Read};
 
 /// Longer blocks hide more latency, and shorter ones stay in the cache between their two copies.
 const BLOCK_BYTES: usize = 4 << 20;
-
-/// A dtype travels as its place in here.
-const DTYPES: [DType; 13] = {
-    use DType::*;
-    [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64]
-};
 
 const NATIVE: ByteOrder =
     if cfg!(target_endian = "big") { ByteOrder::Big } else { ByteOrder::Little };

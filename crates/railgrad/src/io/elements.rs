@@ -1,5 +1,6 @@
 //! What the formats share about a tensor: its dtype's names, its shape's limits and its bytes.
 
+use crate::backend::dtype::DTYPES;
 use crate::backend::{Array, DType, Error, Result, bytes, copy, ensure, error, shape};
 use std::io::Write;
 
@@ -47,6 +48,8 @@ names! {
     F32 "F32" Some("f4"), "FloatStorage";
     F64 "F64" Some("f8"), "DoubleStorage";
 }
+
+const _: () = assert!(NAMES.len() == DTYPES.len(), "each dtype needs its names");
 
 pub(crate) fn names_of(dtype: DType) -> &'static Names {
     NAMES.iter().find(|names| names.dtype == dtype).expect("a row for each dtype")

@@ -3,6 +3,7 @@
 use super::cell::{Cell, Handle};
 use super::sequential::note_lone_param;
 use crate::autograd::{HookHandle, Signature};
+use crate::backend::dtype::is_half;
 use crate::{DType, Tensor};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -39,9 +40,9 @@ impl Param {
     /// values of another dtype are loaded into it. A module's `to_dtype` settles the dtype for good.
     #[track_caller]
     pub fn widening(value: Tensor) -> Self {
-        let is_half = matches!(value.dtype(), DType::F16 | DType::BF16);
+        let widens = is_half(value.dtype());
         let param = Self::new(value);
-        param.0.state().widens = is_half;
+        param.0.state().widens = widens;
         param
     }
 

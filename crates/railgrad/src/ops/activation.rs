@@ -242,9 +242,11 @@ impl Tensor {
     #[track_caller]
     pub fn glu(&self, dim: impl Dim) -> Tensor {
         let dim = check_floats([self]).and_then(|()| dim_of(dim, self.dims())).or_panic_in("glu");
-        let (size, shape) = (self.dims()[dim], self.shape());
+        let size = self.dims()[dim];
+        let shape = self.shape();
         assert!(size.is_multiple_of(2), "glu: dim {dim} of shape {shape} cannot be halved");
-        let (x, gate) = (self.narrow(dim, 0, size / 2), self.narrow(dim, size / 2, size / 2));
+        let x = self.narrow(dim, 0, size / 2);
+        let gate = self.narrow(dim, size / 2, size / 2);
         let output = gated(x.array(), gate.array()).or_panic_in("glu");
         let rule = lifted(|grad, [gate, y]: [Tensor; 2], _| {
             [Some(&grad * gate.sigmoid()), Some(grad * y * (-gate).sigmoid())]

@@ -6,7 +6,7 @@ use crate::args::{Arg, admit, admit_to_arithmetic, arg};
 use crate::autograd::Save::{Input, InputFor, Output};
 use crate::autograd::{Gradient, is_grad_enabled, to_both};
 use crate::backend::binary::{Binary, binary};
-use crate::backend::dtype::floating;
+use crate::backend::dtype::{floating, is_integral};
 use crate::backend::{self, Array, DType, Result, Scalar, ensure, shape, ternary};
 use crate::failure::Outcome;
 use crate::{Operand, Tensor};
@@ -20,7 +20,7 @@ pub(super) fn kernel(op: Binary) -> impl FnOnce([backend::Input; 2], DType) -> R
 /// by its value, which must be an `i64`.
 fn unwrapped(op: Binary) -> impl FnOnce([backend::Input; 2], DType) -> Result<Array> {
     move |operands, dtype| {
-        if let (false, backend::Input::Scalar(number)) = (dtype.is_float(), &operands[1]) {
+        if let (true, backend::Input::Scalar(number)) = (is_integral(dtype), &operands[1]) {
             admit(*number, DType::I64)?;
         }
         kernel(op)(operands, dtype)
@@ -124,7 +124,8 @@ fn addcmul(operands: [Arg; 3], value: Scalar) -> Result<Tensor> {
     let saves = [InputFor(1, 2), InputFor(2, 1)];
     let rule = lifted(move |grad, [b, c]: [Tensor; 2], needs: [bool; 3]| {
         let through = |other: Tensor| &grad * other * value;
-        let (to_b, to_c) = (needs[1].then(|| through(c)), needs[2].then(|| through(b)));
+        let to_b = needs[1].then(|| through(c));
+        let to_c = needs[2].then(|| through(b));
         [Some(grad), to_b, to_c]
     });
     elementwise("addcmul", operands, kernel, saves, rule)
@@ -144,7 +145,8 @@ fn pow(base: Arg, exponent: Arg) -> Result<Tensor> {
     }
     let saves = [Input(0), Input(1), Output];
     let rule = lifted(|grad, [x, y, power]: [Tensor; 3], needs| {
-        let (x, y) = (x.to_dtype(power.dtype()), y.to_dtype(power.dtype()));
+        let x = x.to_dtype(power.dtype());
+        let y = y.to_dtype(power.dtype());
         // Each formula is 0 times infinity just where the power is constant.
         each(
             grad,

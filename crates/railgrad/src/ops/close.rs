@@ -1,6 +1,7 @@
 //! Whether two tensors are equal or close, and an assertion that says where they are not.
 
 use crate::args::{Arg, Place, arg, common_dtype, is_whole, place, unravel};
+use crate::backend::dtype::{Format, Kind, is_integral, kind};
 use crate::backend::logic::{Tolerance, is_close};
 use crate::backend::{DType, Result};
 use crate::failure::Outcome;
@@ -41,7 +42,8 @@ impl CloseOptions {
     }
 
     fn or(self, (rtol, atol): (f64, f64)) -> Tolerance {
-        let (rtol, atol) = (self.rtol.unwrap_or(rtol), self.atol.unwrap_or(atol));
+        let rtol = self.rtol.unwrap_or(rtol);
+        let atol = self.atol.unwrap_or(atol);
         Tolerance { rtol, atol, equal_nan: self.equal_nan }
     }
 }
@@ -49,7 +51,7 @@ impl CloseOptions {
 fn isclose(operands: [Arg; 2], options: CloseOptions) -> Result<Tensor> {
     let mut dtype = common_dtype(&operands)?;
     // Integers are not rounded to `f32` for the sake of a number, nor is that wrapped.
-    if let (false, Arg::Number(number)) = (operands[0].dtype().is_float(), &operands[1]) {
+    if let (true, Arg::Number(number)) = (is_integral(operands[0].dtype()), &operands[1]) {
         let is_exact = is_whole(*number) && place(*number, DType::I64) == Place::Inside;
         dtype = if is_exact && operands[0].dtype() != DType::U64 { DType::I64 } else { DType::F64 };
     }
@@ -59,19 +61,20 @@ fn isclose(operands: [Arg; 2], options: CloseOptions) -> Result<Tensor> {
 
 /// The `rtol` and `atol` of `torch.testing.assert_close`.
 fn usual_tolerances(dtype: DType) -> (f64, f64) {
-    match dtype {
-        DType::F16 => (1e-3, 1e-5),
-        DType::BF16 => (1.6e-2, 1e-5),
-        DType::F32 => (1.3e-6, 1e-5),
-        DType::F64 => (1e-7, 1e-7),
-        _ => (0.0, 0.0),
+    match kind(dtype) {
+        Kind::Float(Format::F16) => (1e-3, 1e-5),
+        Kind::Float(Format::BF16) => (1.6e-2, 1e-5),
+        Kind::Float(Format::F32) => (1.3e-6, 1e-5),
+        Kind::Float(Format::F64) => (1e-7, 1e-7),
+        Kind::Bool | Kind::Unsigned | Kind::Signed => (0.0, 0.0),
     }
 }
 
 /// Where two tensors of one shape and dtype are not close, if anywhere.
 fn mismatch(got: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Result<Option<String>> {
-    let is_float = got.dtype().is_float();
-    let (a, b) = (got.array().into(), expected.array().into());
+    let is_float = !is_integral(got.dtype());
+    let a = got.array().into();
+    let b = expected.array().into();
     let wide = if is_float { DType::F64 } else { DType::I64 };
     let judged_in = if got.dtype() == DType::U64 { DType::F64 } else { wide };
     let mut close = Tensor::from_array(is_close(a, b, tolerance, judged_in)?);
@@ -106,12 +109,12 @@ fn mismatch(got: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Result<Opt
 
 /// One element, with just the digits that tell it from its neighbours.
 fn element(x: &Tensor, index: &[usize]) -> String {
-    match x.dtype() {
-        DType::Bool => x.get_as::<bool>(index).to_string(),
-        DType::U64 => x.get_as::<u64>(index).to_string(),
-        DType::F64 => format!("{:?}", x.get_as::<f64>(index)),
-        dtype if dtype.is_float() => format!("{:?}", x.get(index)),
-        _ => x.get_as::<i64>(index).to_string(),
+    match kind(x.dtype()) {
+        Kind::Bool => x.get_as::<bool>(index).to_string(),
+        Kind::Unsigned => x.get_as::<u64>(index).to_string(),
+        Kind::Signed => x.get_as::<i64>(index).to_string(),
+        Kind::Float(Format::F64) => format!("{:?}", x.get_as::<f64>(index)),
+        Kind::Float(Format::F32 | Format::F16 | Format::BF16) => format!("{:?}", x.get(index)),
     }
 }
 
@@ -183,7 +186,8 @@ impl Tensor {
     /// [`assert_close`](Self::assert_close) with other tolerances.
     #[track_caller]
     pub fn assert_close_with(&self, expected: &Tensor, options: CloseOptions) {
-        let (dtype, dims) = (self.dtype(), self.dims());
+        let dtype = self.dtype();
+        let dims = self.dims();
         assert!(
             dtype == expected.dtype() && dims == expected.dims(),
             "assert_close: the tensor is {dtype} of shape {dims:?}, and should be {} of shape {:?}",

@@ -2,11 +2,11 @@
 
 use super::arithmetic::kernel;
 use super::elementwise::{each, elementwise};
-use crate::args::{Arg, Place, admit, arg, common_dtype, integers_of, is_whole, place, whole};
+use crate::args::{Arg, Place, admit, arg, common_dtype, is_whole, place, whole};
 use crate::autograd::Save::Input;
 use crate::autograd::{Recording, Save};
 use crate::backend::binary::{self, Binary, Comparison};
-use crate::backend::dtype::{computing, promote};
+use crate::backend::dtype::{computing, integers_of, is_integral, promote};
 use crate::backend::{self, DType, Result, Scalar, copy, ensure, shape, ternary};
 use crate::failure::Outcome;
 use crate::{Operand, Tensor};
@@ -58,7 +58,7 @@ fn compare(op: Comparison, [x, mut other]: [Arg; 2], swapped: bool) -> Result<Te
             dtype
         }
         // A 0-d integer is not wrapped to a narrower dtype.
-        (_, Some(_)) if !other.dtype().is_float() => promote(own, other.dtype())?,
+        (_, Some(_)) if is_integral(other.dtype()) => promote(own, other.dtype())?,
         _ => common_dtype(&[x.borrow(), other.borrow()])?,
     };
     let [a, b] = [x, other].map(Arg::into_input);

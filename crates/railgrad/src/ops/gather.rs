@@ -4,7 +4,7 @@
 //! an index that is broadcast along the other dims, which the kernels take for rows.
 
 use super::view::reshape;
-use super::widen::{is_half, widen};
+use super::widen::widen;
 use crate::args::{Arg, admit, admit_to_arithmetic, arg, lenient_dim_of};
 use crate::autograd::{Recording, Save, part, record};
 use crate::backend::index::{self, Combine};
@@ -57,7 +57,7 @@ fn with_a_dim(x: &Tensor) -> Tensor {
 
 /// The dtype that a number takes on its way into a tensor of `dtype`. A term keeps its digits.
 fn number_dtype(dtype: DType, combine: Combine) -> DType {
-    if combine == Combine::Add && is_half(dtype) { DType::F32 } else { dtype }
+    if combine == Combine::Add && dtype::is_half(dtype) { DType::F32 } else { dtype }
 }
 
 /// Checks that `source` can be put into `x`, and gives the dtype in which it is.

@@ -73,7 +73,8 @@ macro_rules! operators {
             #[inline]
             #[track_caller]
             fn $method(self, other: $right) -> Tensor {
-                let (a, b) = (arg(self), arg(other));
+                let a = arg(self);
+                let b = arg(other);
                 span!(stringify!($method), a, b);
                 $method(a, b).or_panic()
             }

@@ -42,7 +42,8 @@ impl AddmmOptions {
 }
 
 fn check_dtypes(a: &Tensor, b: &Tensor) -> Result<()> {
-    let (first, second) = (a.dtype(), b.dtype());
+    let first = a.dtype();
+    let second = b.dtype();
     ensure!(first == second, DType, "needs one dtype, but got {first} and {second}");
     Ok(())
 }
@@ -58,7 +59,8 @@ fn addmm(x: &Tensor, a: &Tensor, b: &Tensor, options: AddmmOptions) -> Result<Te
     let fit = matches!((a.dims(), b.dims()), ([_, inner], [rows, _]) if inner == rows);
     check_factors(a, b, fit, "[n, k] and [k, m]")?;
     check_dtypes(x, a)?;
-    let (dims, dtype) = ([a.dims()[0], b.dims()[1]], x.dtype());
+    let dims = [a.dims()[0], b.dims()[1]];
+    let dtype = x.dtype();
     let fits = shape::broadcasts_to(x.dims(), &dims);
     ensure!(fits, Shape, "cannot add shape {} to a product of shape {dims:?}", x.shape());
 
@@ -77,7 +79,8 @@ fn addmm(x: &Tensor, a: &Tensor, b: &Tensor, options: AddmmOptions) -> Result<Te
 #[track_caller]
 fn tensordot(a: &Tensor, b: &Tensor, first: &[i64], second: &[i64]) -> Result<Tensor> {
     check_dtypes(a, b)?;
-    let (left, right) = (dims_of(first, a.dims())?, dims_of(second, b.dims())?);
+    let left = dims_of(first, a.dims())?;
+    let right = dims_of(second, b.dims())?;
     let meet =
         |(&i, &j): (&usize, &usize)| shape::broadcast(&a.dims()[i..=i], &b.dims()[j..=j]).is_ok();
     let paired = [second.len(), left.len(), right.len()] == [first.len(); 3];
@@ -134,7 +137,8 @@ impl Tensor {
     /// The matrix of each element of this vector times each of another.
     #[track_caller]
     pub fn outer(&self, other: &Tensor) -> Tensor {
-        let (rows, cols) = (self.shape(), other.shape());
+        let rows = self.shape();
+        let cols = other.shape();
         assert!(
             self.rank() == 1 && other.rank() == 1,
             "outer: needs two vectors, but got shapes {rows} and {cols}"

@@ -4,10 +4,11 @@ use super::floats::check_floats;
 use crate::args::{dims_of, lenient_dim_of};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{expand, record};
+use crate::backend::dtype::{Compute, compute};
 use crate::backend::extremes::{arg_extreme, flat_arg_extreme};
 use crate::backend::reduce::{Reduction, reduce};
 use crate::backend::statistics::divided_sum;
-use crate::backend::{self, Array, DType, Result, Sizes, copy, ensure};
+use crate::backend::{Array, DType, Result, Sizes, copy, ensure};
 use crate::failure::Outcome;
 use crate::{Dim, Dims, Tensor};
 
@@ -77,11 +78,11 @@ impl Reduced {
 #[track_caller]
 fn sum(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     let over = Reduced::new(x, list, keepdim)?;
-    let sum = if x.dtype().is_float() {
-        copy::into_dtype(divided_sum(x.array(), &over.dims, 1.0)?, x.dtype())?
-    } else {
-        backend::dtype::computing(x.dtype())?;
-        reduce(Reduction::Sum, x.array(), &over.dims, DType::I64)?
+    let sum = match compute(x.dtype())? {
+        Compute::I32 | Compute::I64 => reduce(Reduction::Sum, x.array(), &over.dims, DType::I64)?,
+        Compute::F32 | Compute::F64 => {
+            copy::into_dtype(divided_sum(x.array(), &over.dims, 1.0)?, x.dtype())?
+        }
     };
     Ok(record("sum", x, over.shaped(sum), [], move |grad, []| over.spread(&grad)))
 }

@@ -1,11 +1,11 @@
 //! Running sums, products and differences, and the product of all, whose gradient is built on them.
 
 use super::reduce::Reduced;
-use super::widen::{is_half, widened};
+use super::widen::widened;
 use crate::args::{dim_of, inverse_order, lenient_dim_of};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{is_grad_enabled, record, record_many};
-use crate::backend::dtype::computing;
+use crate::backend::dtype::{computing, is_half, is_integral};
 use crate::backend::reduce::{Reduction, reduce};
 use crate::backend::scan::{self as kernels, Running};
 use crate::backend::{DType, Result, Sizes, shape, statistics};
@@ -62,14 +62,15 @@ fn delayed(x: &Tensor, dim: usize, first: f64) -> Tensor {
 #[track_caller]
 fn prod(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     let over = Reduced::new(x, list, keepdim)?;
-    if !x.dtype().is_float() {
+    if is_integral(x.dtype()) {
         computing(x.dtype())?;
         let product = reduce(Reduction::Prod, x.array(), &over.dims, DType::I64)?;
         return Ok(Tensor::from_array(over.shaped(product)));
     }
     let product = over.shaped(statistics::product(x.array(), &over.dims)?);
     let wide = record("prod", x, product, [Input(0), Output], move |grad, [x, y]| {
-        let (x, grad) = (widened(&x), over.unreduced(&grad));
+        let x = widened(&x);
+        let grad = over.unreduced(&grad);
         // A product with all its digits had no zero factor, and can be divided by each.
         if !is_grad_enabled() && is_normal(&y) {
             return over.unreduced(&y) / x * grad;
@@ -133,8 +134,10 @@ impl Tensor {
     #[track_caller]
     pub fn diff(&self, dim: impl Dim) -> Tensor {
         let dim = dim_of(dim, self.dims()).or_panic_in("diff");
-        let (size, len) = (self.dims()[dim], self.dims()[dim].saturating_sub(1));
-        let (later, earlier) = (self.narrow(dim, size - len, len), self.narrow(dim, 0, len));
+        let size = self.dims()[dim];
+        let len = self.dims()[dim].saturating_sub(1);
+        let later = self.narrow(dim, size - len, len);
+        let earlier = self.narrow(dim, 0, len);
         match self.dtype() {
             DType::Bool => later.ne(earlier),
             _ => later.try_sub(earlier).or_panic_in("diff"),

@@ -8,7 +8,8 @@ use super::reduce::Reduced;
 use super::widen::widen;
 use crate::autograd::Save::{Input, Output, Value};
 use crate::autograd::record;
-use crate::backend::dtype::{computing, floating};
+use crate::backend::dtype::{computing, floating, is_integral};
+use crate::backend::reduce::{self, Reduction};
 use crate::backend::{DType, Result, copy, statistics as kernels};
 use crate::failure::Outcome;
 use crate::{Dims, Tensor};
@@ -68,7 +69,8 @@ fn spread(x: &Tensor, over: Reduced, options: VarOptions, root: bool) -> Result<
     let divisor = if count == 0.0 { 0.0 } else { (count - options.correction).max(0.0) };
     let (mean, result) = kernels::mean_and_spread(x.array(), &over.dims, divisor, root)?;
     let result = over.shaped(copy::into_dtype(result, computing(x.dtype())?)?);
-    let (name, saves) = (if root { "std" } else { "var" }, [Input(0), Value(&mean), Output]);
+    let name = if root { "std" } else { "var" };
+    let saves = [Input(0), Value(&mean), Output];
     let wide = record(name, x, result, saves, move |grad, [x, mean, y]| {
         let x = widen(x);
         // The saved mean is a constant, and rounded. Centring again mends both.
@@ -135,7 +137,7 @@ fn logsumexp(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
 #[track_caller]
 fn nansum(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     let over = Reduced::new(x, list, keepdim)?;
-    if !x.dtype().is_float() {
+    if is_integral(x.dtype()) {
         computing(x.dtype())?;
         return Ok(x.sum_dims(list, keepdim));
     }
@@ -145,17 +147,17 @@ fn nansum(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     }))
 }
 
-/// The number of nonzero elements behind each result, and the number of all of them.
-fn count_nonzero(x: &Tensor, list: &[i64], keepdim: bool) -> Result<(Tensor, usize)> {
+fn count_nonzero(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     let over = Reduced::new(x, list, keepdim)?;
-    let counts = over.shaped(kernels::count_nonzero(x.array(), &over.dims)?);
-    Ok((Tensor::from_array(counts), over.count()))
+    Ok(Tensor::from_array(over.shaped(kernels::count_nonzero(x.array(), &over.dims)?)))
 }
 
-/// The answer of `all` or `any` about `x`, in PyTorch's dtype for it.
-#[track_caller]
-fn verdict(x: &Tensor, holds: Tensor) -> Tensor {
-    if x.dtype() == DType::U8 { holds.to_dtype(DType::U8) } else { holds }
+/// `all` or `any`, as the `extreme` of the elements' truth values, in PyTorch's dtype for it.
+fn truth(extreme: Reduction, x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
+    let over = Reduced::new(x, list, keepdim)?;
+    let holds = reduce::truth(extreme, x.array(), &over.dims)?;
+    let dtype = if x.dtype() == DType::U8 { DType::U8 } else { DType::Bool };
+    Ok(Tensor::from_array(over.shaped(copy::into_dtype(holds, dtype)?)))
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
@@ -281,7 +283,7 @@ impl Tensor {
     /// The [`count_nonzero`](Self::count_nonzero) over `dims`.
     #[track_caller]
     pub fn count_nonzero_dims(&self, dims: impl Dims, keepdim: bool) -> Tensor {
-        count_nonzero(self, &dims.list(), keepdim).or_panic_in("count_nonzero").0
+        count_nonzero(self, &dims.list(), keepdim).or_panic_in("count_nonzero")
     }
 
     /// Whether no element is zero, as a bool; for `u8`, as in PyTorch, as a `u8`.
@@ -293,8 +295,7 @@ impl Tensor {
     /// Whether [`all`](Self::all) holds over `dims`.
     #[track_caller]
     pub fn all_dims(&self, dims: impl Dims, keepdim: bool) -> Tensor {
-        let (counts, size) = count_nonzero(self, &dims.list(), keepdim).or_panic_in("all");
-        verdict(self, counts.eq(size))
+        truth(Reduction::Min, self, &dims.list(), keepdim).or_panic_in("all")
     }
 
     /// Whether some element is not zero, as a bool; for `u8`, as in PyTorch, as a `u8`.
@@ -306,6 +307,6 @@ impl Tensor {
     /// Whether [`any`](Self::any) holds over `dims`.
     #[track_caller]
     pub fn any_dims(&self, dims: impl Dims, keepdim: bool) -> Tensor {
-        verdict(self, count_nonzero(self, &dims.list(), keepdim).or_panic_in("any").0.gt(0))
+        truth(Reduction::Max, self, &dims.list(), keepdim).or_panic_in("any")
     }
 }

@@ -6,9 +6,10 @@ use crate::Tensor;
 use crate::args::{Arg, admit};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{Save, cast, record, record_many};
+use crate::backend::DType;
 use crate::backend::binary::{Binary, binary};
+use crate::backend::dtype::{Kind, kind};
 use crate::backend::unary::{self, Class, Elementary, Unary};
-use crate::backend::{DType, bf16, f16};
 use crate::failure::Outcome;
 
 /// The options of [`Tensor::nan_to_num_with`].
@@ -195,12 +196,9 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn nan_to_num_with(&self, options: NanToNumOptions) -> Tensor {
-        let largest = match self.dtype() {
-            DType::F16 => f16::MAX.into(),
-            DType::BF16 => bf16::MAX.into(),
-            DType::F32 => f32::MAX.into(),
-            DType::F64 => f64::MAX,
-            _ => return self.clone(),
+        let largest = match kind(self.dtype()) {
+            Kind::Float(format) => format.largest(),
+            Kind::Bool | Kind::Unsigned | Kind::Signed => return self.clone(),
         };
         let NanToNumOptions { nan, posinf, neginf } = options;
         let numbers = [nan, posinf.unwrap_or(largest), neginf.unwrap_or(-largest)];

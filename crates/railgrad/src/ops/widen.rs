@@ -4,11 +4,8 @@
 //! fits. A backward rule need not narrow what it gives: the engine does, once, after any sum over
 //! broadcast dims.
 
+use crate::backend::dtype::is_half;
 use crate::{DType, Tensor};
-
-pub(super) fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16)
-}
 
 /// A half as `f32`, and any other tensor as it is.
 #[inline]

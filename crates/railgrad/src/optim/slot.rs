@@ -1,6 +1,6 @@
 //! What an optimizer keeps for one parameter.
 
-use crate::backend::dtype::computing;
+use crate::backend::dtype::{computing, is_half};
 use crate::backend::optim::State;
 use crate::backend::{Array, Result, copy};
 use crate::nn::Param;
@@ -32,7 +32,7 @@ impl History {
         };
         let is_rounded_master = |master: &Array| rounded(master, value).equal(value);
         self.state.iter().zip(in_use).all(fits)
-            && self.master.is_some() == is_half(value)
+            && self.master.is_some() == is_half(value.dtype())
             && self.master.as_ref().is_none_or(is_rounded_master)
     }
 
@@ -53,7 +53,7 @@ impl History {
             }
         }
         next.master = match self.master.as_ref().filter(|master| master.dims() == value.dims()) {
-            _ if !is_half(value) => None,
+            _ if !is_half(value.dtype()) => None,
             None => Some(copy::cast(value.array(), DType::F32)?),
             // An element that something else has written goes on from what was written.
             Some(master) => {
@@ -68,10 +68,6 @@ impl History {
     pub fn next_step(&self) -> u64 {
         if self.state[0].is_some() { self.steps + 1 } else { 1 }
     }
-}
-
-fn is_half(value: &Tensor) -> bool {
-    matches!(value.dtype(), DType::F16 | DType::BF16)
 }
 
 #[track_caller]

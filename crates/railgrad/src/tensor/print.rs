@@ -1,5 +1,6 @@
 //! Tensors as text, laid out as PyTorch does it.
 
+use crate::backend::dtype::{Kind, kind};
 use crate::{DType, Tensor};
 use std::fmt;
 
@@ -118,15 +119,16 @@ fn positions(tensor: &Tensor, axes: &[Axis]) -> Vec<usize> {
 /// The text of each element, and the width to align them to.
 fn cells(tensor: &Tensor, positions: &[usize], precision: Option<usize>) -> (Vec<String>, usize) {
     let (array, positions) = (tensor.array(), positions.iter());
-    if tensor.dtype().is_float() {
-        return float_cells(&positions.map(|&at| array.read(at)).collect::<Vec<_>>(), precision);
-    }
-    let cell = |&at: &usize| match tensor.dtype() {
-        DType::Bool => if array.read(at) { "True" } else { "False" }.to_owned(),
-        DType::U64 => array.read::<u64>(at).to_string(),
-        _ => array.read::<i64>(at).to_string(),
+    let cells: Vec<String> = match kind(tensor.dtype()) {
+        Kind::Float(_) => {
+            return float_cells(&Vec::from_iter(positions.map(|&at| array.read(at))), precision);
+        }
+        Kind::Bool => {
+            positions.map(|&at| if array.read(at) { "True" } else { "False" }.to_owned()).collect()
+        }
+        Kind::Unsigned => positions.map(|&at| array.read::<u64>(at).to_string()).collect(),
+        Kind::Signed => positions.map(|&at| array.read::<i64>(at).to_string()).collect(),
     };
-    let cells: Vec<String> = positions.map(cell).collect();
     let width = cells.iter().map(String::len).max().unwrap_or(1);
     (cells, width)
 }

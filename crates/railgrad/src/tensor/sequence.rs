@@ -2,6 +2,7 @@
 
 use crate::Tensor;
 use crate::args::{admit, is_whole, whole};
+use crate::backend::dtype::is_integral;
 use crate::backend::{Array, DType, Input, Result, Scalar, copy, ensure, error};
 use crate::failure::Outcome;
 
@@ -51,7 +52,7 @@ fn linspace(ends: [Scalar; 2], len: usize, dtype: DType) -> Result<Array> {
     ensure!(dtype != DType::Bool, DType, "cannot count in bools");
     ends.into_iter().try_for_each(|end| admit(end, dtype))?;
     let gaps = len.saturating_sub(1).max(1);
-    if !dtype.is_float() {
+    if is_integral(dtype) {
         // Exact, and truncated. No array that can be allocated is long enough to overflow this.
         let [start, end] = ends.map(|end| whole(end, f64::trunc));
         let weighted = |i: usize| start * (gaps - i) as i128 + end * i as i128;

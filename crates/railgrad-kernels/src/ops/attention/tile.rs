@@ -12,7 +12,7 @@ use crate::dtype::DType;
 use crate::gemm::product::Matrix;
 use crate::number::Float;
 use crate::simd::Isa;
-use crate::strided::lines::Rectangle;
+use crate::strided::lines::{Rectangle, Side};
 use crate::{error::Result, math, vectorize};
 use std::ops::Range;
 
@@ -105,7 +105,11 @@ impl<'a, T: Float> Tile<'a, T> {
         if let Some(mask) = mask {
             let &[.., down, across] = mask.layout().strides() else { unreachable!("two dims") };
             let position = position(mask, self.head) + first * down + keys.start * across;
-            let part = Rectangle { position, rows: (keys.len(), across), cols: (count, down) };
+            let part = Rectangle {
+                position,
+                rows: Side { len: keys.len(), stride: across },
+                cols: Side { len: count, stride: down },
+            };
             entries = part.read(mask, &mut self.mask)?;
             if is_bool && entries.iter().all(|&entry| entry == T::ZERO) {
                 return Ok(false);

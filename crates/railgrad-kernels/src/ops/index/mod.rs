@@ -9,7 +9,7 @@ pub use gather::{flip, gather};
 pub use scatter::{Combine, scatter};
 
 use crate::array::Array;
-use crate::dtype::DType;
+use crate::dtype::{AnyElement, DType};
 use crate::element::Element;
 use crate::layout::Layout;
 use crate::ops::copy;
@@ -31,6 +31,9 @@ macro_rules! with_bits {
 }
 
 use with_bits;
+
+const _: () =
+    assert!(size_of::<AnyElement>() <= size_of::<u64>(), "`with_bits` needs a wider type");
 
 /// The whole storage of `array` as `T`s, which are its own elements or their bits.
 fn memory<T: Element>(array: &Array) -> &[T] {

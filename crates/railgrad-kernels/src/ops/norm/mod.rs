@@ -16,7 +16,7 @@ use crate::simd::Isa;
 use crate::strided::lines::reserve;
 use crate::{error::Result, with_float};
 use std::borrow::Cow;
-use sweep::{splat, sums};
+use sweep::{Sums, splat, sums};
 
 /// The variances, `eps` included, at which no square or product in `f32` leaves its range.
 const TAME: std::ops::Range<f64> = 1e-24..1e24;
@@ -69,7 +69,8 @@ impl Norm {
 
     /// The result for [`Span::Given`], from contiguous `moments` like those of [`Norm::forward`].
     pub fn forward_given(&self, x: &Array, affine: Affine, moments: &Array) -> Result<Array> {
-        let (folded, moments) = (reshaped(x, &self.dims)?, pairs(moments));
+        let folded = reshaped(x, &self.dims)?;
+        let moments = pairs(moments);
         let y = with_float!(x.dtype(), T => channels::forward::<T>(self, &folded, affine, moments));
         reshaped(&y?, x.dims())
     }
@@ -112,7 +113,8 @@ impl Norm {
 
 /// Whether the channels of `[samples, channels, positions]` lie closer together than the positions.
 fn is_channels_last(x: &Array) -> bool {
-    let (dims, strides) = (x.dims(), x.layout().strides());
+    let dims = x.dims();
+    let strides = x.layout().strides();
     dims[1] > 1 && dims[2] > 1 && strides[1] < strides[2]
 }
 
@@ -134,45 +136,55 @@ impl Standard {
     }
 }
 
-/// The moments of values that each count for `share`, from the sums of their squared and plain
-/// deviations from a `guess` of their mean.
-#[inline(always)]
-fn moments_around(guess: f64, [squares, offsets]: [f64; 2], share: f64) -> [f64; 2] {
-    let offset = offsets * share;
-    let var = squares * share - offset * offset;
-    [guess + offset, if var < 0.0 { 0.0 } else { var }]
+/// The mean and the variance of some elements. An array holds them as a pair of `f64`.
+#[derive(Clone, Copy, Default)]
+struct Moments {
+    mean: f64,
+    var: f64,
 }
 
-/// Whether moments that were found around 0 have lost less than two bits. If not, it takes a second
-/// pass, around their mean.
-#[inline(always)]
-fn is_near([mean, var]: [f64; 2]) -> bool {
-    mean * mean <= 2.0 * var
-}
-
-/// The moments of a line. Unless it is `centred`, they are 0 and the mean square.
-#[inline(always)]
-fn moments_of_line<I: Isa, T: Float>(isa: I, line: &[T], centred: bool) -> [f64; 2] {
-    let share = (line.len() as f64).recip();
-    let [squares, total] = sums::<I, T>(
-        isa,
-        line.len(),
-        #[inline(always)]
-        move |at| [at.of(line); 2],
-    );
-    let moments = moments_around(0.0, [squares, if centred { total } else { 0.0 }], share);
-    if !centred || is_near(moments) {
-        return moments;
+impl Moments {
+    /// Of values that each count for `share`, from the sums of their squared and plain deviations
+    /// from a `guess` of their mean.
+    #[inline(always)]
+    fn around(guess: f64, deviations: Sums, share: f64) -> Self {
+        let offset = deviations.plain * share;
+        let var = deviations.products * share - offset * offset;
+        Self { mean: guess + offset, var: if var < 0.0 { 0.0 } else { var } }
     }
-    let guess: f64 = T::of(moments[0]).cast();
-    let shift = splat::<I, T>(isa, -guess);
-    let sums = sums::<I, T>(
-        isa,
-        line.len(),
-        #[inline(always)]
-        move |at| [at.masked::<T>(at.of(line) + shift); 2],
-    );
-    moments_around(guess, sums, share)
+
+    /// Whether, found around 0, they have lost less than two bits. If not, it takes a second pass,
+    /// around their mean.
+    #[inline(always)]
+    fn is_near(self) -> bool {
+        self.mean * self.mean <= 2.0 * self.var
+    }
+
+    /// Unless they are `centred`, they are 0 and the mean square.
+    #[inline(always)]
+    fn of_line<I: Isa, T: Float>(isa: I, line: &[T], centred: bool) -> Self {
+        let share = (line.len() as f64).recip();
+        let Sums { products, plain } = sums::<I, T>(
+            isa,
+            line.len(),
+            #[inline(always)]
+            move |at| [at.of(line); 2],
+        );
+        let moments =
+            Self::around(0.0, Sums { products, plain: if centred { plain } else { 0.0 } }, share);
+        if !centred || moments.is_near() {
+            return moments;
+        }
+        let guess: f64 = T::of(moments.mean).cast();
+        let shift = splat::<I, T>(isa, -guess);
+        let deviations = sums::<I, T>(
+            isa,
+            line.len(),
+            #[inline(always)]
+            move |at| [at.masked::<T>(at.of(line) + shift); 2],
+        );
+        Self::around(guess, deviations, share)
+    }
 }
 
 /// A view under the shape `dims`, or a copy if there is none.
@@ -196,4 +208,30 @@ fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
     reserve(&mut values, len)?;
     values.resize(len, value);
     Ok(values)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Rng, at_every_tuning, values};
+
+    /// Only rows of whole cache lines get non-temporal stores.
+    #[test]
+    fn layer_norm_matches_a_plain_loop_under_every_tuning() {
+        let mut rng = Rng::new(60);
+        at_every_tuning(|| {
+            for len in [64, 100] {
+                let x = rng.contiguous(DType::F32, &[200, len], 3.0);
+                let norm = Norm { dims: [200, len, 1], span: Span::Groups(1), eps: 0.0 };
+                let (y, _) = norm.forward(&x, [None; 2]).unwrap().unwrap();
+                for (x, y) in values::<f64>(&x).chunks(len).zip(values::<f64>(&y).chunks(len)) {
+                    let mean = x.iter().sum::<f64>() / len as f64;
+                    let var = x.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64;
+                    assert!(
+                        x.iter().zip(y).all(|(x, y)| ((x - mean) / var.sqrt() - y).abs() < 1e-5)
+                    );
+                }
+            }
+        });
+    }
 }

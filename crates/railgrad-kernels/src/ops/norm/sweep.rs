@@ -4,14 +4,13 @@
 use crate::memory::ALIGN;
 use crate::number::Float;
 use crate::simd::access::{load, prefetch, store};
+use crate::simd::prefetch::L2_DISTANCE;
 use crate::simd::{Isa, Vector};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 /// The most elements that are summed in their own precision. More are quicker, but drift.
 const RUN: usize = 2048;
-
-/// How far ahead a pass that writes asks for its inputs, so that reading overlaps writing.
-const AHEAD_BYTES: usize = 8 << 10;
 
 pub type Lanes<I, T> = <T as Float>::Vector<I>;
 
@@ -33,10 +32,10 @@ impl<I: Isa> Step<I> {
         unsafe { load::<I, T, T>(self.isa, line[..self.end].as_ptr().add(self.at), self.short) }
     }
 
-    /// As [`Step::of`], and asks for what follows `line` in memory.
+    /// As [`Step::of`], and prefetches what follows `line` in memory.
     #[inline(always)]
     pub fn leaving<T: Float>(self, line: &[T]) -> Lanes<I, T> {
-        prefetch::<2>(line.as_ptr().wrapping_add(self.at).wrapping_byte_add(AHEAD_BYTES).cast());
+        prefetch::<2>(line.as_ptr().wrapping_add(self.at).wrapping_byte_add(L2_DISTANCE).cast());
         self.of(line)
     }
 
@@ -65,7 +64,11 @@ pub fn splat<I: Isa, T: Float>(isa: I, value: f64) -> Lanes<I, T> {
 
 /// Visits the steps from `start` to `end`.
 #[inline(always)]
-pub fn sweep<I: Isa, T: Float>(isa: I, [start, end]: [usize; 2], mut visit: impl FnMut(Step<I>)) {
+pub fn sweep<I: Isa, T: Float>(
+    isa: I,
+    Range { start, end }: Range<usize>,
+    mut visit: impl FnMut(Step<I>),
+) {
     let lanes = Lanes::<I, T>::LANES;
     let short = (start..end).len() % lanes;
     for vector in 0..(start..end).len() / lanes {
@@ -87,10 +90,10 @@ pub fn write<I: Isa, T: Float>(
     unsafe { write_or_stream(isa, out, false, value) }
 }
 
-/// As [`write`], but past the cache if it `may_stream` and `out` is whole cache lines.
+/// As [`write`], but with non-temporal stores if it `may_stream` and `out` is whole cache lines.
 ///
 /// # Safety
-/// If it `may_stream`, [`finish`](crate::strided::stream::finish) comes before any use of `out`.
+/// If it `may_stream`, [`fence`](crate::strided::non_temporal::fence) comes before any use of `out`.
 #[inline(always)]
 pub unsafe fn write_or_stream<I: Isa, T: Float>(
     isa: I,
@@ -98,43 +101,57 @@ pub unsafe fn write_or_stream<I: Isa, T: Float>(
     may_stream: bool,
     value: impl Fn(Step<I>) -> Lanes<I, T>,
 ) {
-    let (start, len) = (out.as_mut_ptr().cast::<T>(), out.len());
+    let start = out.as_mut_ptr().cast::<T>();
+    let len = out.len();
     let streams = may_stream && (start.addr() | size_of_val(out)).is_multiple_of(ALIGN);
     sweep::<I, T>(
         isa,
-        [0, len],
+        0..len,
         #[inline(always)]
         move |step| {
-            let (lanes, to) = (value(step), start.wrapping_add(step.at));
+            let lanes = value(step);
+            let to = start.wrapping_add(step.at);
             // SAFETY: each step lies inside `out`. Every vector divides a cache line.
             unsafe { if streams { lanes.stream(to) } else { store::<I, T>(lanes, to, step.short) } }
         },
     );
 }
 
-/// The sums of `a * b` and of `a` over a line of `len`, from the `[a, b]` of each step. Where the
-/// line has ended, `a` must be 0.
+/// The sums of `a * b` and of `a`.
+#[derive(Clone, Copy, Default)]
+pub struct Sums<T = f64> {
+    pub products: T,
+    pub plain: T,
+}
+
+/// The [`Sums`] over a line of `len`, from the `[a, b]` of each step. Where the line has ended, `a`
+/// must be 0.
 #[inline(always)]
 pub fn sums<I: Isa, T: Float>(
     isa: I,
     len: usize,
     mut factors: impl FnMut(Step<I>) -> [Lanes<I, T>; 2],
-) -> [f64; 2] {
-    let (mut totals, mut start) = ([0.0; 2], 0);
+) -> Sums {
+    let zeros = splat::<I, T>(isa, 0.0);
+    let mut totals = Sums::<f64>::default();
+    let mut start = 0;
     while start < len {
         // Two sets of sums take turns, which hides half of the latency.
-        let mut sums = [[splat::<I, T>(isa, 0.0); 2]; 2];
+        let mut next = Sums { products: zeros, plain: zeros };
+        let mut last = next;
         sweep::<I, T>(
             isa,
-            [start, len.min(start + RUN)],
+            start..len.min(start + RUN),
             #[inline(always)]
             |step| {
-                let ([a, b], [[products, plain], other]) = (factors(step), sums);
-                sums = [other, [a.mul_add(b, products), a + plain]];
+                let [a, b] = factors(step);
+                let added = Sums { products: a.mul_add(b, next.products), plain: a + next.plain };
+                next = last;
+                last = added;
             },
         );
-        totals[0] += (sums[0][0] + sums[1][0]).sum().cast::<f64>();
-        totals[1] += (sums[0][1] + sums[1][1]).sum().cast::<f64>();
+        totals.products += (next.products + last.products).sum().cast::<f64>();
+        totals.plain += (next.plain + last.plain).sum().cast::<f64>();
         start += RUN;
     }
     totals

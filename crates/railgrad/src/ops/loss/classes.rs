@@ -91,7 +91,8 @@ struct Classes {
 
 impl Classes {
     fn new(scores: &Tensor, dim: usize, target: &Tensor, ignored: i64) -> Result<Self> {
-        let (expected, count) = (shape::without(scores.dims(), dim), scores.dims()[dim]);
+        let expected = shape::without(scores.dims(), dim);
+        let count = scores.dims()[dim];
         ensure!(
             target.dtype().is_integer(),
             DType,
@@ -133,7 +134,8 @@ impl Classes {
             saves,
             move |grad, [logits, log_probs, target]| {
                 if is_grad_enabled() {
-                    let (target, grad) = (target.unsqueeze(dim), grad.unsqueeze(dim));
+                    let target = target.unsqueeze(dim);
+                    let grad = grad.unsqueeze(dim);
                     let is_class = class_numbers(&logits, dim).eq(&target).to_dtype(grad.dtype());
                     return target
                         .eq(ignored)
@@ -174,7 +176,8 @@ impl Classes {
             Autograd,
             "with class targets the weight has no gradient; `detach` it"
         );
-        let (weights, classes) = (weight.expand(scores.dims()), indices(&self.target));
+        let weights = weight.expand(scores.dims());
+        let classes = indices(&self.target);
         let picked = kernels::pick(weights.array(), self.dim, classes, self.ignored, 1.0)?;
         Ok(Some(Tensor::from_array(picked)))
     }
@@ -240,7 +243,8 @@ fn cross_entropy(
         Value,
         "label smoothing {smoothing} is not between 0 and 1"
     );
-    let (count, wide) = (logits.dims()[dim], computing(logits.dtype())?);
+    let count = logits.dims()[dim];
+    let wide = computing(logits.dtype())?;
     let weighted_log_probs = || weighted(widened(logits).log_softmax(dim), class_weights.as_ref());
 
     if target.dtype().is_float() {

@@ -1,12 +1,15 @@
 //! Losses of the difference between an input and its target, which broadcasts to it.
 
-use super::{Reduction, check_target, operands};
+use super::{Reduction, check_target, loss_dtype};
 use crate::Tensor;
 use crate::args::{arg, common_dtype};
+use crate::autograd::Save::Input;
 use crate::backend::dtype::computing;
+use crate::backend::loss::{Curve, Huber, distance};
 use crate::backend::statistics::{HEADROOM, any};
-use crate::backend::{DType, Result};
+use crate::backend::{self, DType, Result};
 use crate::failure::Outcome;
+use crate::ops::elementwise::{each, elementwise};
 
 /// The options of [`Tensor::smooth_l1_loss_with`].
 #[derive(Clone, Copy, Debug)]
@@ -62,32 +65,24 @@ impl HuberOptions {
     }
 }
 
-/// How a loss grows with the difference.
-#[derive(Clone, Copy)]
-enum Curve {
-    Square,
-    Absolute,
-    /// Half the square up to this difference and a line from there, all over the second number.
-    Huber(f64, f64),
-}
-
-impl Curve {
-    #[track_caller]
-    fn of(self, difference: Tensor) -> Tensor {
-        match self {
-            Self::Square => difference.pow(2),
-            Self::Absolute => difference.abs(),
-            Self::Huber(bend, divisor) => {
-                let size = difference.abs();
-                // NaN counts as near, since the square passes it on to the gradient.
-                let is_far = size.ge(bend);
-                // An infinite difference must not reach the square, whose gradient it would spoil.
-                let near = is_far.where_cond(0, difference).square() * (0.5 / divisor);
-                let slope = if bend.is_finite() { bend / divisor } else { 0.0 };
-                is_far.where_cond((size - bend / 2.0) * slope, near)
+/// The loss of each element, in the type that the operands compute in.
+#[track_caller]
+fn terms(name: &'static str, curve: Curve, x: &Tensor, target: &Tensor) -> Tensor {
+    let kernel = |[x, target]: [backend::Input; 2], dtype| distance(curve, x, target, dtype);
+    let rule = move |grad: Tensor, [x, target]: [Tensor; 2], needs| {
+        let difference = x.to_dtype(grad.dtype()) - target.to_dtype(grad.dtype());
+        let slope = match curve {
+            Curve::Square => difference * 2,
+            Curve::Absolute => difference.sign(),
+            // NaN counts as near, where it passes on to the gradient.
+            Curve::Huber(huber) => {
+                let is_far = difference.abs().ge(huber.bend);
+                is_far.where_cond(difference.sign() * huber.slope(), difference / huber.divisor)
             }
-        }
-    }
+        };
+        each(slope * grad, needs, |grad| grad, |grad| -grad)
+    };
+    elementwise(name, [arg(x), arg(target)], kernel, [Input(0), Input(1)], rule).or_panic()
 }
 
 /// The absolute differences of integers, or their sum. They are found in `i64`, where those of
@@ -102,28 +97,31 @@ fn integer_distance(x: &Tensor, target: &Tensor, reduction: Reduction) -> Result
 }
 
 #[track_caller]
-fn loss(name: &str, x: &Tensor, target: &Tensor, curve: Curve, reduction: Reduction) -> Tensor {
+fn loss(
+    name: &'static str,
+    x: &Tensor,
+    target: &Tensor,
+    curve: Curve,
+    reduction: Reduction,
+) -> Tensor {
     let are_integers = x.dtype().is_integer() && target.dtype().is_integer();
     if are_integers
         && matches!((curve, reduction), (Curve::Absolute, Reduction::None | Reduction::Sum))
     {
         return integer_distance(x, target, reduction).or_panic_in(name);
     }
-    let ([x, target], dtype) = operands(x, target).or_panic_in(name);
-    let quick = reduction.apply(curve.of(&x - &target));
+    let dtype = loss_dtype(x, target).or_panic_in(name);
+    let quick = reduction.apply(terms(name, curve, x, target));
     let is_mean = matches!(reduction, Reduction::Mean | Reduction::BatchMean);
     if !is_mean || !any(quick.array(), f64::is_infinite) {
         return quick.to_dtype(dtype);
     }
     // A mean can fit although one of its terms does not.
-    let difference = x.to_dtype(DType::F64) - target;
-    let mean = match curve {
-        Curve::Square if dtype == DType::F64 => {
-            reduction.apply(curve.of(difference / HEADROOM)) * (HEADROOM * HEADROOM)
-        }
-        _ => reduction.apply(curve.of(difference)),
-    };
-    mean.to_dtype(dtype)
+    let is_scaled = matches!(curve, Curve::Square) && dtype == DType::F64;
+    let unit = if is_scaled { HEADROOM } else { 1.0 };
+    let x = x.to_dtype(DType::F64) / unit;
+    let target = target.to_dtype(DType::F64) / unit;
+    (reduction.apply(terms(name, curve, &x, &target)) * (unit * unit)).to_dtype(dtype)
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
@@ -167,7 +165,11 @@ impl Tensor {
     pub fn smooth_l1_loss_with(&self, target: &Tensor, options: SmoothL1Options) -> Tensor {
         let SmoothL1Options { beta, reduction } = options;
         assert!(beta >= 0.0, "smooth_l1_loss: beta must be 0 or more, but is {beta}");
-        let curve = if beta == 0.0 { Curve::Absolute } else { Curve::Huber(beta, beta) };
+        let curve = if beta == 0.0 {
+            Curve::Absolute
+        } else {
+            Curve::Huber(Huber { bend: beta, divisor: beta })
+        };
         loss("smooth_l1_loss", self, target, curve, reduction)
     }
 
@@ -188,6 +190,12 @@ impl Tensor {
     pub fn huber_loss_with(&self, target: &Tensor, options: HuberOptions) -> Tensor {
         let SmoothL1Options { beta: delta, reduction } = options.0;
         assert!(delta > 0.0, "huber_loss: delta must be above 0, but is {delta}");
-        loss("huber_loss", self, target, Curve::Huber(delta, 1.0), reduction)
+        loss(
+            "huber_loss",
+            self,
+            target,
+            Curve::Huber(Huber { bend: delta, divisor: 1.0 }),
+            reduction,
+        )
     }
 }

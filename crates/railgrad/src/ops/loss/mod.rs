@@ -73,15 +73,20 @@ fn weighted(losses: Tensor, weight: Option<&Tensor>) -> Tensor {
     }
 }
 
-/// The input and the target in the dtype that they compute in, and the dtype of their loss. One
-/// must be of floats.
-#[track_caller]
-fn operands(x: &Tensor, target: &Tensor) -> Result<([Tensor; 2], DType)> {
+/// The dtype of the loss of an input and its target. One must be of floats.
+fn loss_dtype(x: &Tensor, target: &Tensor) -> Result<DType> {
     check_target(x, target)?;
     let dtype = common_dtype(&[arg(x), arg(target)])?;
     if !dtype.is_float() {
         check_floats([x])?;
     }
+    Ok(dtype)
+}
+
+/// The input and the target in the dtype that they compute in, and their [`loss_dtype`].
+#[track_caller]
+fn operands(x: &Tensor, target: &Tensor) -> Result<([Tensor; 2], DType)> {
+    let dtype = loss_dtype(x, target)?;
     let wide = computing(dtype)?;
     Ok(([x.to_dtype(wide), target.to_dtype(wide)], dtype))
 }

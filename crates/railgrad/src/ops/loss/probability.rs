@@ -1,11 +1,13 @@
 //! Losses whose targets are probabilities: binary cross-entropy and the Kullback-Leibler divergence.
 
 use super::{Reduction, operands, weighted};
+use crate::args::arg;
 use crate::autograd::Save::Input;
 use crate::autograd::record_many;
+use crate::backend::loss::logistic;
 use crate::backend::{DType, Result, ensure, shape};
 use crate::failure::Outcome;
-use crate::ops::SoftplusOptions;
+use crate::ops::elementwise::elementwise;
 use crate::ops::floats::check_floats;
 use crate::{Tensor, no_grad};
 
@@ -45,7 +47,8 @@ impl BceOptions {
     #[track_caller]
     fn operands(&self, x: &Tensor, target: &Tensor) -> Result<([Tensor; 2], DType)> {
         check_floats([x])?;
-        let (shape, other) = (x.shape(), target.shape());
+        let shape = x.shape();
+        let other = target.shape();
         ensure!(
             shape == other,
             Shape,
@@ -113,9 +116,29 @@ fn binary_cross_entropy(x: &Tensor, target: &Tensor, options: &BceOptions) -> Re
             needs[1].then(|| grad * ((-&x).log1p() - x.log())),
         ]
     };
-    let (inputs, saves) = ([&x, &target], [Input(0), Input(1)]);
+    let inputs = [&x, &target];
+    let saves = [Input(0), Input(1)];
     let losses = record_many("binary_cross_entropy", inputs, losses.into_array(), saves, rule);
     Ok(options.reduce(losses, dtype))
+}
+
+#[track_caller]
+fn logistic_loss(x: &Tensor, target: &Tensor, options: &BceOptions) -> Result<Tensor> {
+    let ([x, target], dtype) = options.operands(x, target)?;
+    let pos_weight = options.pos_weight.as_ref().map_or(arg(1), arg);
+    let rule = |grad: Tensor, [x, target, weight]: [Tensor; 3], needs: [bool; 3]| {
+        let minus_log = |x: &Tensor| -x.logsigmoid();
+        let slope = || x.sigmoid() * (1.0 - &target) - (-&x).sigmoid() * &target * &weight;
+        [
+            needs[0].then(|| slope() * &grad),
+            needs[1].then(|| (minus_log(&x) * &weight - minus_log(&-&x)) * &grad),
+            needs[2].then(|| minus_log(&x) * &target * &grad),
+        ]
+    };
+    let operands = [arg(&x), arg(&target), pos_weight];
+    let saves = [Input(0), Input(1), Input(2)];
+    let losses = elementwise("binary_cross_entropy_with_logits", operands, logistic, saves, rule);
+    Ok(options.reduce(losses.or_panic(), dtype))
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
@@ -153,11 +176,7 @@ impl Tensor {
         target: &Tensor,
         options: BceOptions,
     ) -> Tensor {
-        let ([x, target], dtype) =
-            options.operands(self, target).or_panic_in("binary_cross_entropy_with_logits");
-        let exact = SoftplusOptions::new().threshold(f64::INFINITY);
-        let positive = weighted((-&x).softplus_with(exact) * &target, options.pos_weight.as_ref());
-        options.reduce(positive + x.softplus_with(exact) * (1.0 - target), dtype)
+        logistic_loss(self, target, &options).or_panic_in("binary_cross_entropy_with_logits")
     }
 
     /// The mean of `t * (ln(t) - x)` over these log-probabilities `x` and the probabilities `t` of

@@ -92,7 +92,8 @@ fn batch_norm(x: &Tensor, options: BatchNormOptions) -> Result<(Tensor, Option<B
     let BatchNormOptions { norm: options, running, training, .. } = options;
     // PyTorch takes an empty vector too.
     let dims = if x.dims() == [0] { [0; 3] } else { by_channels(x)? };
-    let (count, channels) = (dims[0] * dims[2], dims[1]);
+    let count = dims[0] * dims[2];
+    let channels = dims[1];
     let norm =
         options.norm(x, dims, if training { Span::Batch } else { Span::Given }, &[channels])?;
     if let Some([mean, var]) = &running {

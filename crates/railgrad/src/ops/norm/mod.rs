@@ -114,7 +114,8 @@ fn over_last_dims(
 #[track_caller]
 fn group_norm(x: &Tensor, groups: usize, options: &NormOptions) -> Result<Tensor> {
     let dims @ [samples, channels, positions] = by_channels(x)?;
-    let (shape, fits) = (x.shape(), groups > 0 && channels.is_multiple_of(groups));
+    let shape = x.shape();
+    let fits = groups > 0 && channels.is_multiple_of(groups);
     ensure!(fits, Shape, "the channels of shape {shape} do not fall into {groups} equal groups");
     ensure!(positions > 0 || samples == 0, Shape, "the groups of shape {shape} are empty");
     let norm = options.norm(x, dims, Span::Groups(groups), &[channels])?;

@@ -105,10 +105,12 @@ impl Composed {
         // The second mean is the rounding error of the first.
         for _ in 0..if span == Span::Uncentred { 0 } else { 2 } {
             let step = deviation.mean_dims(dims, true);
-            (deviation, mean) = (deviation - &step, mean + step.detach() * &coarse);
+            deviation -= &step;
+            mean += step.detach() * &coarse;
         }
         let fine = unit(&deviation, eps.abs().sqrt());
-        let (deviation, unit) = (deviation / &fine, [fine, coarse]);
+        let deviation = deviation / &fine;
+        let unit = [fine, coarse];
         let var = deviation.square().mean_dims(dims, true);
         let per_unit = |x: Tensor| x / &unit[0] / &unit[1];
         let scale = (&var + per_unit(per_unit(var.full_like(eps)))).rsqrt();

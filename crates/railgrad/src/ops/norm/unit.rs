@@ -81,10 +81,12 @@ fn measured(x: Tensor, order: f64, dim: usize) -> [Tensor; 2] {
 
 #[track_caller]
 fn cosine_similarity(a: &Tensor, b: &Tensor, dim: i64, eps: f64) -> Result<Tensor> {
-    let (dims, dtype) = (shape::broadcast(a.dims(), b.dims())?, common_dtype(&[arg(a), arg(b)])?);
+    let dims = shape::broadcast(a.dims(), b.dims())?;
+    let dtype = common_dtype(&[arg(a), arg(b)])?;
     ensure!(dtype.is_float(), DType, "needs floats, but got {} and {}", a.dtype(), b.dtype());
     ensure!(eps >= 0.0, Value, "eps must be 0 or more, but is {eps}");
-    let (dim, wide) = (lenient_dim_of(dim, &dims)?, computing(dtype)?);
+    let dim = lenient_dim_of(dim, &dims)?;
+    let wide = computing(dtype)?;
     let [a, b] = [a, b].map(|x| {
         // Only the vectors are broadcast here, so that each is measured once.
         let mut own = dims.clone();

@@ -1,14 +1,15 @@
-//! Stores that bypass the cache, which spare a huge output the read that precedes each write.
+//! Non-temporal stores, which bypass the cache and so spare a huge output the read that precedes each write.
 
 use crate::cpu::tuning;
 use crate::dispatch;
 use crate::memory::ALIGN;
-use crate::simd::{Isa, Vector, access};
+use crate::simd::{Isa, Vector};
 
-/// The fewest bytes of an output that is streamed. A smaller one, with its inputs, may still be in
-/// the last cache when the next op wants it.
-pub(crate) const STREAMED_FROM: usize =
-    if cfg!(target_arch = "x86_64") { 12 << 20 } else { usize::MAX };
+/// Whether a new output of `bytes` is large enough to be *streamed*: written with such stores.
+#[inline]
+pub(crate) fn is_streamed(bytes: usize) -> bool {
+    bytes >= tuning().non_temporal_from
+}
 
 /// What is computed between two bursts of stores: so little that reading the inputs overlaps them.
 #[repr(align(64))]
@@ -19,24 +20,13 @@ pub(super) struct Piece {
 /// The order in which to take `count` pieces: where the tuning says so, from four places in turns.
 #[inline]
 pub(super) fn interleaved(count: usize) -> impl Iterator<Item = usize> {
-    let (shift, quarter) = if count >= 16 && tuning().interleaves_streams {
-        (2, count.div_ceil(4))
-    } else {
-        (0, count)
-    };
+    let shift = if count >= 16 && tuning().interleaves_streams { 2 } else { 0 };
+    let quarter = count.div_ceil(1 << shift);
     let place = move |turn: usize| (turn & ((1 << shift) - 1)) * quarter + (turn >> shift);
     (0..quarter << shift).map(place).filter(move |&index| index < count)
 }
 
-/// Asks for the `bytes` from `start` to be brought into the cache. They need not exist.
-#[inline]
-pub(super) fn prefetch(start: *const u8, bytes: usize) {
-    for line in 0..bytes.div_ceil(ALIGN) {
-        access::prefetch::<1>(start.wrapping_add(line * ALIGN));
-    }
-}
-
-/// Copies `bytes` bytes past the cache. [`finish`] must follow before anything touches them.
+/// Copies `bytes` bytes past the cache. [`fence`] must follow before anything touches them.
 ///
 /// # Safety
 /// As for `ptr::copy_nonoverlapping`, and the bytes are initialised.
@@ -68,7 +58,7 @@ unsafe fn copy_lines<I: Isa>(isa: I, from: *const f32, to: *mut f32, len: usize)
 
 /// Orders this thread's streamed stores before whatever it does next.
 #[inline]
-pub(crate) fn finish() {
+pub(crate) fn fence() {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 CPU has SSE.
     unsafe {

@@ -119,9 +119,8 @@ unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize, const PANELS: us
                     for j in 0..tile_vectors::<I>() {
                         factors[j] = load::<I, T, S>(isa, row.add(j * lanes), None);
                     }
-                    // Widening needs a register, so three rows' elements cannot stay for the next panel.
-                    let reloads = ROWS == ONE_PASS_M && size_of::<S>() < size_of::<T>();
-                    let at = if reloads && p > 0 { opaque(step) } else { step };
+                    // Three rows would spill a sum if their elements stayed for the next panel.
+                    let at = if ROWS == ONE_PASS_M && p > 0 { opaque(step) } else { step };
                     for i in 0..ROWS {
                         let scale = T::Vector::<I>::splat(isa, *a.at::<T>(0, i, 0).add(at));
                         for j in 0..tile_vectors::<I>() {

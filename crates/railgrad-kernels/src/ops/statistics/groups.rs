@@ -92,17 +92,22 @@ impl<'a> Groups<'a> {
 
     /// The array as a batch of matrices whose long rows are contiguous and whose columns are groups.
     fn as_columns(&self) -> Option<Array> {
+        let layout = self.array.layout();
+        // The kept dims before the reduced ones are the batch, unless they too are along the rows.
         let first = *self.dims.iter().min()?;
-        let last = *self.dims.iter().max()?;
-        let dims = self.array.dims();
-        let size = self.size();
-        let batch = dims[..first].iter().product();
-        let width = dims[last + 1..].iter().product();
-        if last - first >= self.dims.len() || width < LONG || self.array.numel() == 0 {
-            return None;
-        }
-        let layout = self.array.layout().reshape(&[batch, size, width])?;
-        (layout.strides()[2] == 1).then(|| self.array.with_layout(layout))
+        let before = self.kept.iter().take_while(|&&dim| dim < first).count();
+        [before, 0].into_iter().find_map(|outer| {
+            let (outer, inner) = self.kept.split_at(outer);
+            let count = |dims: &[usize]| dims.iter().map(|&dim| layout.dims()[dim]).product();
+            let width: usize = count(inner);
+            if width < LONG || layout.numel() == 0 {
+                return None;
+            }
+            let mut order: Sizes = outer.iter().chain(self.dims).chain(inner).copied().collect();
+            order[outer.len()..][..self.dims.len()].sort_unstable();
+            let matrices = layout.permute(&order).reshape(&[count(outer), self.size(), width])?;
+            (matrices.strides()[2] == 1).then(|| self.array.with_layout(matrices))
+        })
     }
 
     /// The sum of `term` over each group, as `T`s. Without `centres`, each centre is 0.

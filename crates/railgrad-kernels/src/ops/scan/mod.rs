@@ -3,21 +3,19 @@
 //! Along the innermost dim a few lines take turns. Along any other, neighbouring lines advance
 //! together as vectors. Either way each line takes the same steps, so the bits are the same.
 
-use super::copy::contiguous;
+mod halves;
+mod packed;
+
 use super::fold::{elements, parts};
 use crate::array::Array;
 use crate::dtype::{DType, computing};
 use crate::element::{Cast, Element, bf16, f16};
-use crate::layout::Layout;
 use crate::number::Number;
 use crate::strided::GRAIN;
 use crate::threads::{self, Disjoint};
 use crate::{error::Result, vectorize, with_float, with_number};
+use packed::{Packed, SIDE_BY_SIDE};
 use std::mem::MaybeUninit;
-
-/// The most lines that advance together. Their states stay in L1. Fewer would make
-/// more tasks, but threads that write the same page fetch each other's lines.
-const SIDE_BY_SIDE: usize = 1024;
 
 /// The contiguous lines that take turns, so that none waits for its own last step.
 const INTERLEAVED: usize = 4;
@@ -57,11 +55,14 @@ pub fn accumulate(op: Running, x: &Array, dim: usize) -> Result<Array> {
         }
     }
     // Each dtype is read as it is, since a wide copy of the input would be as large as the result.
-    let run = match x.dtype() {
+    let run: fn(Running, &Array, usize) -> Result<Array> = match x.dtype() {
         DType::F64 => run::<f64, f64, f64, true>,
         DType::F32 => run::<f32, f64, f32, true>,
-        DType::F16 => run::<f16, f64, f16, false>,
-        DType::BF16 => run::<bf16, f64, bf16, false>,
+        DType::F16 | DType::BF16 => |op, x: &Array, dim| match op {
+            Running::Sum => halves::scan(x, dim, false, 0.0, f64::plus),
+            Running::SumFromEnd => halves::scan(x, dim, true, 0.0, f64::plus),
+            Running::Product => halves::scan(x, dim, false, 1.0, f64::times),
+        },
         DType::I64 => run::<i64, i64, i64, true>,
         DType::I32 => run::<i32, i64, i64, false>,
         DType::I16 => run::<i16, i64, i64, false>,
@@ -205,36 +206,6 @@ fn walk<T: Copy, S: Copy, O, const N: usize, const LINES: usize>(
     }
 }
 
-/// Arrays of one shape, each laid out as matrices of `len` rows of `width`, with `len` along the dim.
-struct Packed {
-    arrays: Vec<Array>,
-    /// What that order of elements is for the original shape.
-    layout: Layout,
-    len: usize,
-    width: usize,
-}
-
-impl Packed {
-    /// Keeps the memory order of the first array, so that a dense one of `dtype` is not copied.
-    fn new(inputs: &[&Array], dim: usize, dtype: DType) -> Result<Self> {
-        let dims = inputs[0].dims();
-        let order = inputs[0].layout().memory_order();
-        assert!(inputs.iter().all(|input| input.dims() == dims));
-        let pack = |input: &&Array| {
-            let turned = input.with_layout(input.layout().permute(&order));
-            let is_packed = turned.dtype() == dtype && turned.layout().is_contiguous();
-            if is_packed { Ok(turned) } else { contiguous(&turned, dtype) }
-        };
-        let inner = order.iter().rev().take_while(|&&other| other != dim);
-        Ok(Self {
-            arrays: inputs.iter().map(pack).collect::<Result<_>>()?,
-            layout: Layout::dense(dims, order.iter().copied())?,
-            len: dims[dim],
-            width: inner.map(|&other| dims[other]).product(),
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -257,6 +228,26 @@ mod tests {
                 assert!(values::<i64>(&accumulate(Running::Sum, &x, dim).unwrap()) == expected);
             }
         });
+    }
+
+    #[test]
+    fn halves_give_what_their_floats_round_to() {
+        use crate::ops::copy::cast;
+        let mut rng = Rng::new(42);
+        for _ in 0..150 {
+            let mut dims = rng.dims(2, 6);
+            dims.insert(rng.below(dims.len() + 1), rng.pick(&[1, 7, 70, 1025, 2100]));
+            let dtype = rng.pick(&[DType::F16, DType::BF16]);
+            let x = rng.array(dtype, &dims, 2.0);
+            let dim = rng.below(dims.len());
+            for op in [Running::Sum, Running::SumFromEnd, Running::Product] {
+                let wide = accumulate(op, &cast(&x, DType::F32).unwrap(), dim).unwrap();
+                let [got, expected] = [accumulate(op, &x, dim), cast(&wide, dtype)]
+                    .map(|y| values::<f32>(&y.unwrap()));
+                let agree = |(a, b): (&f32, &f32)| a == b || a.is_nan() && b.is_nan();
+                assert!(got.iter().zip(&expected).all(agree), "{op:?} of {:?}", x.layout());
+            }
+        }
     }
 
     #[test]

@@ -15,6 +15,7 @@ use crate::strided::GRAIN;
 use crate::threads::{self, Disjoint};
 use crate::{error::Result, vectorize, with_float, with_number};
 use packed::{Packed, SIDE_BY_SIDE};
+use std::hint::black_box;
 use std::mem::MaybeUninit;
 
 /// The contiguous lines that take turns, so that none waits for its own last step.
@@ -105,8 +106,12 @@ pub fn extreme_positions(x: &Array, dim: usize, largest: bool) -> Result<Array> 
         let start = Best { value: if largest { T::LOWEST } else { T::HIGHEST }, at: 0 };
         let step = move |best: &mut Best<T>, [x]: [E; 1], at: usize| {
             let x: T = x.cast();
-            let wins = x.is_nan() | if largest { x >= best.value } else { x <= best.value };
-            *best = if wins { Best { value: x, at: at as i64 } } else { *best };
+            let loses = if largest { x < best.value } else { x > best.value };
+            // A new extreme is rare, so a branch takes half the time of the selects that the
+            // compiler would make of it without the `black_box`.
+            if !loses && (x.is_nan() || !best.value.is_nan()) {
+                *best = Best { value: x, at: black_box(at) as i64 };
+            }
             best.at
         };
         scan::<_, _, _, 1, false>([x], dim, false, start, step)
@@ -248,6 +253,16 @@ mod tests {
                 assert!(got.iter().zip(&expected).all(agree), "{op:?} of {:?}", x.layout());
             }
         }
+    }
+
+    #[test]
+    fn the_last_of_tied_extremes_wins_and_nan_beats_every_number() {
+        let line = [2.0, 1.0, 2.0, 1.0, f32::NAN, 9.0, f32::NAN, -9.0];
+        let x =
+            Array::from_buffer(crate::buffer::Buffer::from_slice(&line).unwrap(), &[8]).unwrap();
+        let positions = |largest| values::<i64>(&extreme_positions(&x, 0, largest).unwrap());
+        assert_eq!(positions(true), [0, 0, 2, 2, 4, 4, 6, 6]);
+        assert_eq!(positions(false), [0, 1, 1, 3, 4, 4, 6, 6]);
     }
 
     #[test]

@@ -6,7 +6,7 @@
 use super::link::{Link, bytes_of};
 use crate::backend::bytes::{self, ByteOrder};
 use crate::backend::dtype::DTYPES;
-use crate::backend::{Array, DType, Result};
+use crate::backend::{Array, Result};
 use std::io::{self, Read};
 
 /// Longer blocks hide more latency, and shorter ones stay in the cache between their two copies.

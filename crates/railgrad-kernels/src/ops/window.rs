@@ -29,7 +29,7 @@ pub struct Slide {
 
 impl Window {
     /// The distance from the first tap to the last, once the settings have been checked.
-    fn reach(self) -> Result<i128> {
+    pub fn reach(self) -> Result<i128> {
         let Self { taps, stride, padding, dilation } = self;
         for (name, value, least) in [
             ("kernel size", taps, 1),
@@ -55,7 +55,9 @@ impl Window {
     /// it starts before the input's end.
     pub fn over(self, input: usize, ceil: bool) -> Result<Slide> {
         let span = self.reach()? + 1;
-        let [input, stride, padding] = [input, self.stride, self.padding].map(|size| size as i128);
+        let input = input as i128;
+        let stride = self.stride as i128;
+        let padding = self.padding as i128;
         let room = input + 2 * padding - span + if ceil { stride - 1 } else { 0 };
         let mut output = room.div_euclid(stride) + 1;
         if ceil && (output - 1) * stride >= input + padding {
@@ -79,7 +81,8 @@ impl Window {
 
     /// So many windows, over the shortest input that they fit and `extra` positions more.
     pub fn under(self, output: usize, extra: usize) -> Result<Slide> {
-        let (reach, Self { stride, padding, dilation, .. }) = (self.reach()?, self);
+        let Self { stride, padding, dilation, .. } = self;
+        let reach = self.reach()?;
         ensure!(
             extra < stride.max(dilation),
             Value,
@@ -101,7 +104,8 @@ impl Slide {
 
     /// The first position inside the input that window `output` reads, and how many it reads there.
     pub(crate) fn inside(&self, output: usize) -> (usize, usize) {
-        let (start, Window { taps, dilation, .. }) = (self.start(output), self.window);
+        let Window { taps, dilation, .. } = self.window;
+        let start = self.start(output);
         match steps_inside(start, dilation, taps, self.input) {
             taps if taps.is_empty() => (start.max(0) as usize, 0),
             taps => ((start + taps.start as i64 * dilation as i64) as usize, taps.len()),

@@ -1,93 +1,377 @@
-//! Slides filters over images as an implicit matrix product: pixels by taps, times taps by filters.
+//! Direct convolution on NCHW, with vectors along the rows, for groups with too few filters to fill one.
+//!
+//! It reads the images where they lie, and masks off the lanes that fall into the padding.
 
-use super::band::{Band, Patch, offsets};
-use super::panels::{Method, Panel, Panels, Weights};
-use super::pass::Pass;
-use super::tiles::{Addend, Block, Kind, Tiles};
-use super::upcoming::Upcoming;
+use super::filters::{FilterShape, Strided};
+use super::geometry::{Axes, Sweep};
+use super::pass::{Pass, Target};
 use crate::error::Result;
-use crate::number::Number;
-use std::ops::Range;
+use crate::number::Float;
+use crate::ops::copy::contiguous;
+use crate::simd::access::{prefetch, store};
+use crate::simd::{Isa, Vector, lanewise};
+use crate::{dispatch, threads};
 
-/// The most terms that are summed in one go. Their weights stay in the second-level cache.
-const DEPTH: usize = 640;
+/// The rows of a tile, which is one vector wide: enough sums to hide the latency of an addition,
+/// and few enough for 16 registers.
+pub(super) const ROWS: usize = 7;
 
-/// The fewest and the most pixels in a patch. More reuse the weights better, fewer stay in cache.
-const PIXELS: [usize; 2] = [256, 1024];
+/// The taps down a column that share their loads, where one's row is the other's next.
+const STACK: usize = 3;
 
-/// The elements that a patch reads and writes, where the limits on its pixels allow.
-const PATCH_ELEMENTS: usize = 1 << 15;
+/// The pixels in a strip that a filter slides down, all of which stay in L1.
+const SLIDING_PIXELS: usize = 2048;
 
-/// Computes a pass.
+/// The multiplications in a task.
+const TASK: usize = 1 << 17;
+
+/// How many elements ahead the source and the target are prefetched, at least.
+const AHEAD: usize = 512;
+
+/// Computes a pass, whose filters are strided.
 ///
 /// # Safety
-/// Nothing else uses its target, whose channels are contiguous.
-pub(super) unsafe fn run<T: Number>(pass: &Pass<T>, tiles: &dyn Tiles<T>) -> Result<()> {
-    let (filters, taps) = (&pass.filters, pass.taps().iter().product::<usize>());
-    let width = if filters.depthwise { filters.outputs } else { tiles.width() };
-    let panels = Panels::new(pass, tiles.lanes(), width, (DEPTH / taps.max(1)).max(1));
-    let channels = pass.source.dims()[1] + filters.groups * filters.outputs;
-    let pixels = (PATCH_ELEMENTS / channels).clamp(PIXELS[0], PIXELS[1]);
-    // SAFETY: the caller's promise.
-    unsafe { panels.run(&Direct { panels: &panels, tiles, taps }, 1, pixels) }
+/// Nothing else uses its target. Neighbours along a row are contiguous there, and so are their windows.
+pub(super) unsafe fn run<T: Float>(pass: &Pass<T>) -> Result<()> {
+    let source = pass.source;
+    let has_gaps = source.dims()[3] > 1 && source.layout().strides()[3] != 1 && source.numel() > 0;
+    let copy = has_gaps.then(|| contiguous(source, T::DTYPE)).transpose()?;
+    let pass = &Pass { source: copy.as_ref().unwrap_or(source), ..*pass };
+    let windows = pass.windows();
+    let shape = pass.filters.shape;
+    let Axes { down, across } = pass.sweeps;
+    let is_square = shape.inputs == 1 && down.taps == across.taps && down.stride == down.dilation;
+    let slides =
+        is_square && (down.taps == 3 || has_large_slides::<T>() && matches!(down.taps, 5 | 7));
+    let height = match slides {
+        true => (SLIDING_PIXELS / windows.cols.max(1)).clamp(ROWS, windows.rows.max(ROWS)),
+        false => ROWS,
+    };
+    let strips = windows.rows.div_ceil(height);
+    let work = (height * windows.cols * shape.outputs).saturating_mul(shape.k().max(1));
+    threads::for_each_range(windows.images * shape.groups * strips, TASK / work, |task| {
+        let mut nth = task.start % strips;
+        let mut group = task.start / strips % shape.groups;
+        let mut image = task.start / strips / shape.groups;
+        dispatch!(isa => {
+            let planes = Planes::of(pass);
+            for _ in task {
+                for output in 0..shape.outputs {
+                    let strip = planes.strip(image, group, output, nth * height, height);
+                    // SAFETY: the strip is inside the target, and this task's alone. An epilogue comes
+                    // only with a forward pass, whose rows follow each other.
+                    unsafe {
+                        match down.taps {
+                            _ if !slides => planes.tile(isa, strip),
+                            5 if const { has_large_slides::<T>() } => planes.slide::<_, 5>(isa, strip),
+                            7 if const { has_large_slides::<T>() } => planes.slide::<_, 7>(isa, strip),
+                            _ => planes.slide::<_, 3>(isa, strip),
+                        }
+                        if pass.has_epilogue() {
+                            pass.finish_run(strip.target, strip.rows * windows.cols);
+                        }
+                    }
+                }
+                nth += 1;
+                if nth == strips {
+                    nth = 0;
+                    group += 1;
+                }
+                if group == shape.groups {
+                    group = 0;
+                    image += 1;
+                }
+            }
+        })
+    });
+    Ok(())
 }
 
-struct Direct<'a, T> {
-    panels: &'a Panels<'a, T>,
-    tiles: &'a dyn Tiles<T>,
-    taps: usize,
+/// Whether filters larger than 3 by 3 repay compiling a loop of their own.
+const fn has_large_slides<T>() -> bool {
+    size_of::<T>() == size_of::<f32>()
 }
 
-impl<T: Number> Method<T> for Direct<'_, T> {
-    fn chunk_len(&self) -> usize {
-        self.panels.chunk * self.taps * self.panels.get(0).stride
+/// A pass, with all that its loops need at hand.
+struct Planes<'a, T> {
+    source: *const T,
+    /// The rows and columns of the source.
+    sizes: Axes<usize>,
+    image_stride: usize,
+    channel_stride: usize,
+    row_stride: usize,
+    sweeps: Axes<Sweep>,
+    shape: FilterShape,
+    /// Unflipped, with wrapping strides if need be.
+    weights: Strided<T>,
+    bias: Option<&'a [T]>,
+    target: Target<T>,
+}
+
+/// Some rows of one plane of the target.
+#[derive(Clone, Copy)]
+struct Strip<T> {
+    /// The first of the planes of the source that they read, and the row that their first tap does.
+    planes: *const T,
+    first_row: i64,
+    /// The first tap of the filter.
+    weights: *const T,
+    bias: T,
+    target: *mut T,
+    rows: usize,
+}
+
+/// What one tap across reads in the first row of a plane: a vector, of which only the lanes from
+/// `first_lane` to before `end_lane` exist.
+#[derive(Clone, Copy)]
+struct Column<T> {
+    start: *const T,
+    first_lane: usize,
+    end_lane: usize,
+}
+
+impl<T: Float> Column<T> {
+    /// # Safety
+    /// A row of the source starts at that `offset`.
+    #[inline(always)]
+    unsafe fn load<I: Isa>(self, isa: I, offset: usize) -> T::Vector<I> {
+        let from = self.start.wrapping_add(offset);
+        // SAFETY: those lanes lie inside the row.
+        unsafe { Vector::load_lanes(isa, from, [self.first_lane, self.end_lane]) }
+    }
+}
+
+impl<'a, T: Float> Planes<'a, T> {
+    #[inline(always)]
+    fn of(pass: &Pass<'a, T>) -> Self {
+        let dims = pass.source.dims();
+        let strides = pass.source.layout().strides();
+        let shape = pass.filters.shape;
+        let mut weights = pass.filters.strided.expect("few filters are kept strided");
+        if pass.filters.flipped {
+            let last = shape.taps.map(|taps| taps.saturating_sub(1));
+            let Axes { down, across } = weights.tap_strides;
+            weights.start = weights.start.wrapping_add(last.down * down + last.across * across);
+            weights.tap_strides = weights.tap_strides.map(usize::wrapping_neg);
+        }
+        Self {
+            source: pass.source.as_ptr().cast(),
+            sizes: Axes { down: dims[2], across: dims[3] },
+            image_stride: strides[0],
+            channel_stride: strides[1],
+            row_stride: strides[2],
+            sweeps: pass.sweeps,
+            shape,
+            weights,
+            bias: pass.bias,
+            target: pass.target,
+        }
     }
 
-    unsafe fn pack(&self, panel: usize, inputs: Range<usize>, to: *mut T) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.panels.copy(panel, inputs, to) };
-        Ok(())
-    }
-
-    unsafe fn apply(
+    /// Up to `height` rows from `top` on, of one filter of a group on an image.
+    #[inline(always)]
+    fn strip(
         &self,
-        patch: &Patch,
-        panels: Range<usize>,
-        weights: Weights<T>,
-        next: &mut Upcoming,
-    ) -> Result<()> {
-        let (pass, channels) = (self.panels.pass, self.panels.channels(&panels));
-        let (kind, lanes) = if pass.filters.depthwise {
-            (Kind::Depthwise, self.tiles.lanes())
-        } else {
-            (Kind::Dense, 1)
-        };
-        let band = Band::<T>::new(pass.source, pass.sweeps, patch, channels.clone(), lanes)?;
-        let (rows, terms) =
-            (band.windows(patch), pass.terms((self.panels.chunk, 1), band.tap_steps));
-        let c_rows = offsets(patch.each_ref().map(Range::len), pass.target.steps);
-        for panel in panels {
-            let Panel { group, outputs, channel, stride } = self.panels.get(panel);
-            for (chunk, inputs) in self.panels.chunks() {
-                let block = Block {
-                    kind,
-                    a: band
-                        .start
-                        .wrapping_add(group * pass.filters.inputs + inputs.start - channels.start),
-                    rows: &rows,
-                    terms: &terms[..inputs.len() * self.taps],
-                    b: weights(panel, chunk)?,
-                    b_stride: stride,
-                    cols: outputs.len(),
-                    addend: if chunk == 0 { pass.bias_from(channel) } else { Addend::Earlier },
-                    c: pass.target.at(patch).wrapping_add(channel),
-                    c_rows: &c_rows,
-                };
-                // SAFETY: the tables stay inside the band and the patch, and panels are padded to
-                // whole vectors.
-                unsafe { self.tiles.multiply(&block, next) };
+        image: usize,
+        group: usize,
+        output: usize,
+        top: usize,
+        height: usize,
+    ) -> Strip<T> {
+        let down = self.sweeps.down;
+        let Target { start, strides, channel_stride } = self.target;
+        let channel = group * self.shape.outputs + output;
+        let first = image * self.image_stride + group * self.shape.inputs * self.channel_stride;
+        let corner = image * strides.images + channel * channel_stride + top * strides.rows;
+        Strip {
+            planes: self.source.wrapping_add(first),
+            first_row: down.origin + top as i64 * down.stride as i64,
+            weights: self.weights.at(group, output, 0),
+            bias: self.bias.map_or(T::ZERO, |bias| bias[channel]),
+            target: start.wrapping_add(corner),
+            rows: height.min(down.windows - top),
+        }
+    }
+
+    /// The first column of each vector of a row of the target, and its length if that is short.
+    /// The last overlaps the one before it, which is quicker than storing part of a vector.
+    #[inline(always)]
+    fn vectors(&self, lanes: usize) -> impl Iterator<Item = (usize, Option<usize>)> {
+        let cols = self.sweeps.across.windows;
+        let last = cols.saturating_sub(lanes);
+        let len = Some(cols).filter(|&len| len < lanes);
+        (0..cols.div_ceil(lanes)).map(move |vector| (last.min(vector * lanes), len))
+    }
+
+    /// What a tap across reads in a `plane` for the vector of results from `col` on.
+    #[inline(always)]
+    fn column(&self, plane: *const T, col: usize, tap: usize, lanes: usize) -> Column<T> {
+        let across = &self.sweeps.across;
+        let left = across.origin + col as i64 + tap as i64 * across.dilation as i64;
+        let inside = |position: i64| (position - left).clamp(0, lanes as i64) as usize;
+        Column {
+            start: plane.wrapping_offset(left as isize),
+            first_lane: inside(0),
+            end_lane: inside(self.sizes.across as i64),
+        }
+    }
+
+    /// Computes a strip with a square filter of one input. Each row of the source is read once: it
+    /// starts one sum, adds to those before, and ends the oldest.
+    ///
+    /// # Safety
+    /// As for [`Planes::tile`]. The filter is `TAPS` by `TAPS`, and its taps down share rows.
+    #[inline(never)] // Among the other loops, this one would not keep its weights in registers.
+    unsafe fn slide<I: Isa, const TAPS: usize>(&self, isa: I, strip: Strip<T>) {
+        // SAFETY: the caller's promise.
+        isa.run(
+            #[inline(always)]
+            move || unsafe { self.slide_down::<I, TAPS>(isa, strip) },
+        );
+    }
+
+    /// # Safety
+    /// As for [`Planes::slide`].
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
+    unsafe fn slide_down<I: Isa, const TAPS: usize>(&self, isa: I, strip: Strip<T>) {
+        let Self { sizes, row_stride, .. } = *self;
+        let Axes { down, across } = self.weights.tap_strides;
+        let lanes = T::Vector::<I>::LANES;
+        let bias = T::Vector::<I>::splat(isa, strip.bias);
+        let step = self.sweeps.down.stride;
+        let from_step = step.wrapping_mul(row_stride);
+        let to_step = self.target.strides.rows;
+        let mut factors = [[bias; TAPS]; TAPS];
+        for y in 0..TAPS {
+            for x in 0..TAPS {
+                let offset = y.wrapping_mul(down).wrapping_add(x.wrapping_mul(across));
+                // SAFETY: the filter has this tap.
+                factors[y][x] = Vector::splat(isa, unsafe { *strip.weights.wrapping_add(offset) });
             }
         }
-        Ok(())
+        for (col, len) in self.vectors(lanes) {
+            let first = self.column(strip.planes, col, 0, lanes);
+            let columns: [_; TAPS] = lanewise(
+                first,
+                #[inline(always)]
+                |x| self.column(strip.planes, col, x, lanes),
+            );
+            let mut row = strip.first_row;
+            let mut sums = [bias; TAPS];
+            let mut offset = (row as usize).wrapping_mul(row_stride);
+            let mut to = strip.target.wrapping_add(col);
+            for i in 0..strip.rows + TAPS - 1 {
+                if (row as u64) < sizes.down as u64 {
+                    for x in 0..TAPS {
+                        // SAFETY: the source has this row.
+                        let pixels = unsafe { columns[x].load(isa, offset) };
+                        for y in 0..TAPS {
+                            sums[y] = pixels.mul_add(factors[y][x], sums[y]);
+                        }
+                    }
+                }
+                if i >= TAPS - 1 {
+                    let next_strip = offset.wrapping_add(strip.rows.wrapping_mul(from_step));
+                    prefetch::<1>(first.start.wrapping_add(next_strip).cast());
+                    prefetch::<1>(to.wrapping_add(strip.rows * to_step).cast());
+                    // SAFETY: these columns of this row are inside the target.
+                    unsafe { store::<I, T>(sums[TAPS - 1], to, len) };
+                    to = to.wrapping_add(to_step);
+                }
+                sums = lanewise(bias, |y| if y == 0 { bias } else { sums[y - 1] });
+                row += step as i64;
+                offset = offset.wrapping_add(from_step);
+            }
+        }
+    }
+
+    /// Computes a strip of up to [`ROWS`] rows with any filter.
+    ///
+    /// # Safety
+    /// As for [`run`], and the strip exists. The rows of the source are contiguous.
+    #[inline(always)]
+    unsafe fn tile<I: Isa>(&self, isa: I, strip: Strip<T>) {
+        let Axes { down, across } = self.sweeps;
+        let tap_strides = self.weights.tap_strides;
+        let to_step = self.target.strides.rows;
+        let lanes = T::Vector::<I>::LANES;
+        let bias = T::Vector::<I>::splat(isa, strip.bias);
+        let stacked = if down.stride == down.dilation { down.taps / STACK * STACK } else { 0 };
+        for (col, len) in self.vectors(lanes) {
+            let mut sums = [bias; ROWS];
+            for input in 0..self.shape.inputs {
+                let plane = strip.planes.wrapping_add(input * self.channel_stride);
+                let mut weights = strip.weights.wrapping_add(input * self.weights.input_stride);
+                for tap_across in 0..across.taps {
+                    let column = self.column(plane, col, tap_across, lanes);
+                    let mut tap = 0;
+                    while tap < down.taps {
+                        let row = strip.first_row + tap as i64 * down.dilation as i64;
+                        let weights = weights.wrapping_add(tap.wrapping_mul(tap_strides.down));
+                        // SAFETY: the filter has these taps, and the lanes lie inside a row.
+                        tap += unsafe {
+                            match tap < stacked {
+                                true => self.add::<I, STACK>(isa, column, row, weights, &mut sums),
+                                false => self.add::<I, 1>(isa, column, row, weights, &mut sums),
+                            }
+                        };
+                    }
+                    weights = weights.wrapping_add(tap_strides.across);
+                }
+            }
+            let first_row = (strip.first_row as usize).wrapping_mul(self.row_stride);
+            let mut from = strip.planes.wrapping_add(first_row).wrapping_add(col);
+            let mut to = strip.target.wrapping_add(col);
+            for (row, &sum) in sums.iter().enumerate() {
+                if row < strip.rows {
+                    prefetch::<1>(from.wrapping_add(AHEAD.max(2 * ROWS * self.row_stride)).cast());
+                    prefetch::<1>(to.wrapping_add(AHEAD.max(ROWS * to_step)).cast());
+                    // SAFETY: these columns of this row are inside the target.
+                    unsafe { store::<I, T>(sum, to, len) };
+                }
+                from = from.wrapping_add(self.row_stride);
+                to = to.wrapping_add(to_step);
+            }
+        }
+    }
+
+    /// Adds `TAPS` taps down a column, the first of which reads `row` for the first sum. Gives `TAPS`.
+    ///
+    /// # Safety
+    /// The filter has that many taps from `weights` on, and `column` is one of the source.
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
+    unsafe fn add<I: Isa, const TAPS: usize>(
+        &self,
+        isa: I,
+        column: Column<T>,
+        mut row: i64,
+        weights: *const T,
+        sums: &mut [T::Vector<I>; ROWS],
+    ) -> usize {
+        let step = self.sweeps.down.stride;
+        let mut factors = [T::Vector::<I>::splat(isa, T::ZERO); TAPS];
+        let mut offset = (row as usize).wrapping_mul(self.row_stride);
+        // SAFETY: the caller's promise, and rows outside the source are not read.
+        unsafe {
+            for tap in 0..TAPS {
+                let weight = weights.wrapping_add(tap.wrapping_mul(self.weights.tap_strides.down));
+                factors[tap] = Vector::splat(isa, *weight);
+            }
+            for i in 0..ROWS + TAPS - 1 {
+                if (row as u64) < self.sizes.down as u64 {
+                    let pixels = column.load(isa, offset);
+                    for tap in 0..TAPS {
+                        if (tap..tap + ROWS).contains(&i) {
+                            sums[i - tap] = pixels.mul_add(factors[tap], sums[i - tap]);
+                        }
+                    }
+                }
+                row += step as i64;
+                offset = offset.wrapping_add(step.wrapping_mul(self.row_stride));
+            }
+        }
+        TAPS
     }
 }

@@ -1,37 +1,34 @@
-//! Cuts a pass into tasks, and hands each its filters in the form that the micro-kernel reads.
+//! Packs the filters, which are the B of implicit GEMM, into panels.
+//!
+//! A panel is some neighbouring filters of one group. It is cut along K into blocks of whole input
+//! channels, and a block has a row of the panel's filters for each tap of each of its channels.
 
-use super::band::{Patch, Patches, Sweep};
-use super::pass::Pass;
-use super::upcoming::{Upcoming, region};
+use super::filters::{FilterShape, Filters};
+use super::microkernel::Kind;
+use super::nhwc::place;
+use crate::array::Array;
 use crate::buffer::Buffer;
 use crate::error::Result;
-use crate::memory::scratch::Scratch;
+use crate::layout::Layout;
 use crate::number::Number;
 use crate::shape::sort_dims;
-use crate::strided::GRAIN;
-use crate::strided::tile::{self, Place};
-use crate::threads::num_threads;
+use crate::strided::{GRAIN, tile};
 use crate::threads::{ranges::part, try_for_each};
 use std::ops::Range;
 
-/// The fewest multiplications that repay a task.
-pub(super) const MIN_TASK: usize = 1 << 18;
-
-/// The tasks for each thread that even out their speeds.
-const TASKS_PER_THREAD: usize = 4;
-
-/// The filters of a pass in panels, each of neighbouring filters of one group. A panel is packed in
-/// chunks of some of its input channels, term by term.
-pub(super) struct Panels<'a, T> {
-    pub pass: &'a Pass<'a, T>,
+/// How filters are cut into panels and blocks.
+#[derive(Clone, Copy)]
+pub(super) struct Blocking {
+    shape: FilterShape,
     /// The elements in a vector.
     lanes: usize,
     /// The filters in a full panel.
     width: usize,
-    per_group: usize,
-    /// The input channels in a full chunk.
-    pub chunk: usize,
-    chunks: usize,
+    panels_per_group: usize,
+    /// The input channels in a full block.
+    pub depth: usize,
+    /// The blocks in a panel. There is one even without channels.
+    pub blocks: usize,
 }
 
 pub(super) struct Panel {
@@ -40,172 +37,174 @@ pub(super) struct Panel {
     pub outputs: Range<usize>,
     /// Its first filter, among all.
     pub channel: usize,
-    /// The distance from one packed term to the next: its filters, padded to whole vectors.
+    /// From one packed row to the next: its filters, padded to whole vectors.
     pub stride: usize,
 }
 
-/// A way to compute a pass.
-pub(super) trait Method<T>: Sync {
-    /// The most elements of a packed chunk.
-    fn chunk_len(&self) -> usize;
-
-    /// # Safety
-    /// `to` has room for a chunk.
-    unsafe fn pack(&self, panel: usize, inputs: Range<usize>, to: *mut T) -> Result<()>;
-
-    /// Computes one patch of some panels.
-    ///
-    /// # Safety
-    /// Nothing else uses that part of the target.
-    unsafe fn apply(
-        &self,
-        patch: &Patch,
-        panels: Range<usize>,
-        weights: Weights<T>,
-        next: &mut Upcoming,
-    ) -> Result<()>;
-}
-
-/// Gives the address of a packed chunk, by its panel and its number. It holds until the next call.
-pub(super) type Weights<'a, T> = &'a mut dyn FnMut(usize, usize) -> Result<*const T>;
-
-impl<'a, T: Number> Panels<'a, T> {
-    /// Of up to `width` filters, in nearly equal chunks of up to `chunk` channels.
-    pub fn new(pass: &'a Pass<'a, T>, lanes: usize, width: usize, chunk: usize) -> Self {
-        let (inputs, per_group) = (pass.filters.inputs, pass.filters.outputs.div_ceil(width));
-        let chunks = inputs.div_ceil(chunk).max(1);
-        Self { pass, lanes, width, per_group, chunk: inputs.div_ceil(chunks), chunks }
+impl Blocking {
+    /// Panels of up to `width` filters, in nearly equal blocks of up to `depth` channels.
+    pub fn new(shape: FilterShape, lanes: usize, width: usize, depth: usize) -> Self {
+        let panels_per_group = shape.outputs.div_ceil(width);
+        let blocks = shape.inputs.div_ceil(depth).max(1);
+        Self { shape, lanes, width, panels_per_group, depth: shape.inputs.div_ceil(blocks), blocks }
     }
 
-    pub fn get(&self, panel: usize) -> Panel {
-        let (group, first, all) = (
-            panel / self.per_group,
-            panel % self.per_group * self.width,
-            self.pass.filters.outputs,
-        );
-        let outputs = first..all.min(first + self.width);
+    pub fn panels(&self) -> usize {
+        self.shape.groups * self.panels_per_group
+    }
+
+    pub fn panel(&self, nth: usize) -> Panel {
+        let group = nth / self.panels_per_group;
+        let first = nth % self.panels_per_group * self.width;
+        let outputs = first..self.shape.outputs.min(first + self.width);
         Panel {
             group,
-            channel: group * all + first,
+            channel: group * self.shape.outputs + first,
             stride: outputs.len().next_multiple_of(self.lanes),
             outputs,
         }
     }
 
-    /// The number and the input channels of each chunk. There is one even without channels.
-    pub fn chunks(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
-        (0..self.chunks).map(|nth| (nth, self.inputs(nth)))
-    }
-
-    fn inputs(&self, chunk: usize) -> Range<usize> {
-        chunk * self.chunk..self.pass.filters.inputs.min((chunk + 1) * self.chunk)
+    /// The input channels of a block, in its group.
+    pub fn inputs(&self, block: usize) -> Range<usize> {
+        block * self.depth..self.shape.inputs.min((block + 1) * self.depth)
     }
 
     /// The channels of the source that some panels read.
-    pub fn channels(&self, panels: &Range<usize>) -> Range<usize> {
-        let filters = &self.pass.filters;
-        let each = if filters.depthwise { filters.outputs } else { filters.inputs };
-        panels.start / self.per_group * each..panels.end.div_ceil(self.per_group) * each
+    pub fn source_channels(&self, panels: &Range<usize>) -> Range<usize> {
+        let FilterShape { kind, inputs, outputs, .. } = self.shape;
+        let each = if kind == Kind::Depthwise { outputs } else { inputs };
+        let per_group = self.panels_per_group;
+        panels.start / per_group * each..panels.end.div_ceil(per_group) * each
     }
 
-    /// Copies the terms of some `inputs` of a panel.
+    /// The channels of the result that they write.
+    pub fn result_channels(&self, panels: &Range<usize>) -> Range<usize> {
+        let last = self.panel(panels.end - 1);
+        self.panel(panels.start).channel..last.channel + last.outputs.len()
+    }
+}
+
+/// Packs one block, by its panel and its number there.
+///
+/// # Safety
+/// The filters are strided and alive, and the address has room for a block.
+pub(super) type Pack<T> = unsafe fn(&Panels<T>, usize, usize, *mut T) -> Result<()>;
+
+/// The filters of a pass in the form that an algorithm multiplies by.
+pub(super) struct Panels<'a, T> {
+    pub filters: Filters<'a, T>,
+    pub blocking: Blocking,
+    /// The most elements of a packed block.
+    pub block_len: usize,
+    pub pack: Pack<T>,
+    /// What [`Panels::pack_all`] gave, if that was called ahead of the pass.
+    pub prepacked: Option<&'a Buffer>,
+}
+
+/// A dim of a block, with its strides in the weights and in the panel.
+#[derive(Clone, Copy)]
+struct Dim {
+    size: usize,
+    from: usize,
+    to: usize,
+}
+
+impl<T: Number> Panels<'_, T> {
+    /// Where a block starts among all that are packed.
+    pub fn offset(&self, panel: usize, block: usize) -> usize {
+        (panel * self.blocking.blocks + block) * self.block_len
+    }
+
+    /// All blocks, one after the other.
     ///
     /// # Safety
-    /// `to` has room for them.
-    pub unsafe fn copy(&self, panel: usize, inputs: Range<usize>, to: *mut T) {
-        let (filters, Panel { group, outputs, stride, .. }) = (&self.pass.filters, self.get(panel));
-        let [down, across] = self.pass.taps();
-        // Sizes with their strides in the weights and in the panel, as few as can express them.
-        let mut axes = [
-            (inputs.len(), filters.input_stride, down * across * stride),
-            (down, filters.tap_strides[0], across * stride),
-            (across, filters.tap_strides[1], stride),
-        ];
-        for outer in 0..2 {
-            let ((size, step, _), inner) = (axes[outer], axes[outer + 1]);
-            if inner.0 == 1 {
-                axes.swap(outer, outer + 1);
-            } else if size == 1 || step == inner.0 * inner.1 {
-                (axes[outer].0, axes[outer + 1].0) = (1, size * inner.0);
-            }
-        }
-        sort_dims(&mut axes, |&(size, step, _)| (size > 1, step == 1, size));
-        let [outer, middle, inner] = axes;
-        let (from, size) = (filters.at(group, outputs.start, inputs.start), size_of::<T>());
-        // SAFETY: the axes cover those weights, and the room for them, once.
+    /// The filters are strided and alive.
+    pub unsafe fn pack_all(&self) -> Result<Buffer> {
+        let blocks = self.blocking.blocks;
+        let count = self.blocking.panels() * blocks;
+        let tasks = (count * self.block_len / GRAIN).clamp(1, count);
+        // SAFETY: each block is written to its own part, and only what was written is read later.
         unsafe {
-            if outputs.len() < stride {
-                to.write_bytes(0, inputs.len() * down * across * stride);
-            }
-            for (i, j) in (0..outer.0).flat_map(|i| (0..middle.0).map(move |j| (i, j))) {
-                let start = from.wrapping_add(i * outer.1 + j * middle.1).cast_mut().cast();
-                let from = Place { start, row: inner.1, col: filters.output_stride, size };
-                let start = to.wrapping_add(i * outer.2 + j * middle.2).cast();
-                let to = Place { start, row: inner.2, col: 1, size };
-                tile::copy(from, to, inner.0, outputs.len());
-            }
-        }
-    }
-
-    fn pack_all(&self, method: &dyn Method<T>) -> Result<Buffer> {
-        let (count, len) =
-            (self.pass.filters.groups * self.per_group * self.chunks, method.chunk_len());
-        let tasks = (count * len / GRAIN).clamp(1, count);
-        // SAFETY: each chunk is written to its own part, and only what was written is read later.
-        unsafe {
-            let packed = Buffer::uninit(T::DTYPE, count * len)?;
+            let packed = Buffer::uninit(T::DTYPE, count * self.block_len)?;
             try_for_each(tasks, |task| {
                 part(count, 1, tasks, task).try_for_each(|nth| {
-                    let to = packed.start().cast::<T>().add(nth * len);
-                    method.pack(nth / self.chunks, self.inputs(nth % self.chunks), to)
+                    let to = packed.start().cast::<T>().add(nth * self.block_len);
+                    (self.pack)(self, nth / blocks, nth % blocks, to)
                 })
             })?;
             Ok(packed)
         }
     }
 
-    /// Computes the pass in patches of up to `most` windows, each of which has `side` by `side` results.
-    /// How it is cut changes no sum.
+    /// The [`Pack`] that only copies.
     ///
     /// # Safety
-    /// Nothing else uses its target.
-    pub unsafe fn run(&self, method: &dyn Method<T>, side: usize, most: usize) -> Result<()> {
-        let (panels, len) = (self.pass.filters.groups * self.per_group, method.chunk_len());
-        let tasks = match num_threads() {
-            1 => 1,
-            threads => (self.pass.work() / MIN_TASK).clamp(1, TASKS_PER_THREAD * threads),
-        };
-        let tiled = |sweeps: [Sweep; 2]| sweeps.map(|sweep| sweep.tiled(side));
-        let (source, sweeps) = (self.pass.source, tiled(self.pass.sweeps));
-        let sides =
-            [(source, Some(sweeps)), (self.pass.result, self.pass.result_sweeps().map(tiled))];
-        let windows = [source.dims()[0], sweeps[0].windows, sweeps[1].windows];
-        let fair = windows.iter().product::<usize>().div_ceil(tasks.div_ceil(panels));
-        let patches = Patches::new(windows, most.min(fair));
-        let shares = tasks.div_ceil(patches.len()).min(panels);
-        // Weights that are used once are best packed into the cache just before.
-        let packed = (patches.len() > 1).then(|| self.pack_all(method)).transpose()?;
-        try_for_each(patches.len() * shares, |task| {
-            let mut scratch = Scratch::new::<T>(if packed.is_some() { 0 } else { len })?;
-            let mut weights = |panel: usize, chunk: usize| match &packed {
-                Some(packed) => Ok(packed
-                    .start()
-                    .cast::<T>()
-                    .wrapping_add((panel * self.chunks + chunk) * len)
-                    .cast_const()),
-                None => {
-                    // SAFETY: the scratch holds a chunk.
-                    unsafe { method.pack(panel, self.inputs(chunk), scratch.start()) }?;
-                    Ok(scratch.start::<T>().cast_const())
+    /// As for that.
+    pub unsafe fn copy(&self, panel: usize, block: usize, to: *mut T) -> Result<()> {
+        let weights = self.filters.strided.expect("filters that are not prepacked are strided");
+        let Panel { group, outputs, stride, .. } = self.blocking.panel(panel);
+        let inputs = self.blocking.inputs(block);
+        let taps = self.filters.shape.taps;
+        let mut dims = [
+            Dim { size: inputs.len(), from: weights.input_stride, to: taps.area() * stride },
+            Dim { size: taps.down, from: weights.tap_strides.down, to: taps.across * stride },
+            Dim { size: taps.across, from: weights.tap_strides.across, to: stride },
+        ];
+        // Dims that follow each other in the weights are copied as one.
+        for nth in 0..2 {
+            let outer = dims[nth];
+            let inner = dims[nth + 1];
+            if inner.size == 1 {
+                dims.swap(nth, nth + 1);
+            } else if outer.size == 1 || outer.from == inner.size * inner.from {
+                dims[nth].size = 1;
+                dims[nth + 1].size *= outer.size;
+            }
+        }
+        sort_dims(&mut dims, |dim| (dim.size > 1, dim.from == 1, dim.size));
+        let [outer, middle, inner] = dims;
+        let from = weights.at(group, outputs.start, inputs.start);
+        // SAFETY: the dims cover those weights, and the room for them, once.
+        unsafe {
+            if outputs.len() < stride {
+                to.write_bytes(0, inputs.len() * taps.area() * stride);
+            }
+            for i in 0..outer.size {
+                for j in 0..middle.size {
+                    let from = from.wrapping_add(i * outer.from + j * middle.from);
+                    let to = to.wrapping_add(i * outer.to + j * middle.to);
+                    let from = place(from, inner.from, weights.output_stride);
+                    tile::copy(from, place(to, inner.to, 1), inner.size, outputs.len());
                 }
-            };
-            let (patch, share) = (task / shares, part(panels, 1, shares, task % shares));
-            let following =
-                (patch + 1 < patches.len() && shares == 1).then(|| patches.get(patch + 1));
-            let regions = sides.map(|(array, sweeps)| region(array, sweeps?, following.as_ref()?));
-            let mut next = Upcoming::new(regions, self.pass.work() / patches.len());
-            // SAFETY: each task has its own pixels or channels.
-            unsafe { method.apply(&patches.get(patch), share, &mut weights, &mut next) }
-        })
+            }
+        }
+        Ok(())
+    }
+
+    /// The weight that the prepacked blocks are a [`Panels::copy`] of.
+    ///
+    /// # Safety
+    /// They are that, with this blocking.
+    pub unsafe fn unpack(&self) -> Result<Array> {
+        let packed = self.prepacked.expect("prepacked blocks").start().cast::<T>();
+        let FilterShape { groups, outputs, inputs, taps, .. } = self.filters.shape;
+        let row = groups * outputs;
+        let layout = Layout::contiguous(&[inputs, taps.down, taps.across, row])?;
+        // SAFETY: the blocks cover the new array once.
+        unsafe {
+            let weight = Array::uninit(T::DTYPE, layout)?;
+            for nth in 0..self.blocking.panels() {
+                let panel = self.blocking.panel(nth);
+                for block in 0..self.blocking.blocks {
+                    let inputs = self.blocking.inputs(block);
+                    let from = place(packed.add(self.offset(nth, block)), panel.stride, 1);
+                    let first = inputs.start * taps.area() * row + panel.channel;
+                    let to = place(weight.first().cast::<T>().wrapping_add(first), row, 1);
+                    tile::copy(from, to, inputs.len() * taps.area(), panel.outputs.len());
+                }
+            }
+            Ok(weight.with_layout(weight.layout().permute(&[3, 0, 1, 2])))
+        }
     }
 }

@@ -1,193 +1,129 @@
-//! A convolution and its transpose in one form: passes that slide filters over a source.
-//!
-//! A convolution is one pass. Its transpose takes one for each remainder of the output's position
-//! by the stride, with just the taps that reach there, so that no zero is multiplied.
+//! A convolution, or one phase of its transpose: filters that slide over a source.
 
-use super::band::{Patch, Sweep, offsets};
-use super::tiles::Addend;
+use super::filters::Filters;
+use super::geometry::{Axes, Grid, Patch, Sweep};
+use super::microkernel::Microkernel;
 use crate::array::Array;
-use crate::ops::window::{Slide, Window};
+use crate::dtype::DType;
+use crate::epilogue::{Activation, activate};
+use crate::number::{Float, Number};
+use crate::threads::ranges::spans;
+use crate::vectorize;
+use std::ops::Range;
 
 /// What it costs to store a result, in multiplications.
 const STORE_COST: usize = 16;
 
-/// Where the weights of a pass lie: for each group, `outputs` filters of `inputs` channels.
-///
-/// Filters of one channel each count as one `depthwise` group, so that vectors run across them.
+/// The most results that get their residual before they get their activation. More would leave L1.
+const EPILOGUE_CHUNK: usize = 1024;
+
+/// Filters, the windows of `source` that they are applied to, and the place for the results.
 #[derive(Clone, Copy)]
-pub(super) struct Filters<T> {
-    pub start: *const T,
-    pub depthwise: bool,
-    pub groups: usize,
-    pub outputs: usize,
-    pub inputs: usize,
-    pub group_stride: usize,
-    pub output_stride: usize,
-    pub input_stride: usize,
-    pub tap_strides: [usize; 2],
-}
-
-impl<T> Filters<T> {
-    /// Those of a convolution, or of its transpose. Groups that stay `apart` are never depthwise.
-    pub fn new(weight: &Array, groups: usize, transposed: bool, apart: bool) -> Self {
-        let (dims, strides) = (weight.dims(), weight.layout().strides());
-        let mut sides = [(dims[0] / groups, strides[0]), (dims[1], strides[1])];
-        let group_stride = sides[0].0 * strides[0];
-        let depthwise = !apart && groups > 1 && sides.iter().all(|side| side.0 == 1);
-        match depthwise {
-            true => sides[0].0 = groups,
-            false if transposed => sides.reverse(),
-            false => {}
-        }
-        let [(outputs, output_stride), (inputs, input_stride)] = sides;
-        Self {
-            start: weight.as_ptr().cast(),
-            depthwise,
-            groups: if depthwise { 1 } else { groups },
-            outputs,
-            inputs,
-            group_stride,
-            output_stride,
-            input_stride,
-            tap_strides: [strides[2], strides[3]],
-        }
-    }
-
-    /// The address of the first tap of one channel of a filter.
-    pub fn at(&self, group: usize, output: usize, input: usize) -> *const T {
-        let offset =
-            group * self.group_stride + output * self.output_stride + input * self.input_stride;
-        self.start.wrapping_add(offset)
-    }
+pub(super) struct Pass<'a, T> {
+    pub kernel: &'a dyn Microkernel<T>,
+    pub source: &'a Array,
+    pub sweeps: Axes<Sweep>,
+    pub filters: Filters<'a, T>,
+    /// The array that the target is part of.
+    pub result: &'a Array,
+    pub target: Target<T>,
+    pub bias: Option<&'a [T]>,
+    /// It has the shape, the dtype and the strides of the result.
+    pub residual: Option<&'a Array>,
+    pub activation: Option<Activation>,
 }
 
 /// Where the results of a pass go.
 #[derive(Clone, Copy)]
 pub(super) struct Target<T> {
     pub start: *mut T,
-    /// The distances from one window's results to the next: along images, rows and columns.
-    pub steps: [usize; 3],
-    /// The same from one channel to the next. It is 1, except for the planar method.
-    pub channel_step: usize,
+    /// From the results of one window to those of the next.
+    pub strides: Grid<usize>,
+    /// It is 1, except in NCHW.
+    pub channel_stride: usize,
 }
 
-impl<T> Target<T> {
-    /// The address of the first result of a patch.
-    pub fn at(&self, patch: &Patch) -> *mut T {
-        self.start.wrapping_add((0..3).map(|dim| patch[dim].start * self.steps[dim]).sum())
-    }
-}
-
-/// Filters, the windows of `source` that they are applied to, and the place for the results.
-pub(super) struct Pass<'a, T> {
-    pub source: &'a Array,
-    pub sweeps: [Sweep; 2],
-    pub filters: Filters<T>,
-    /// Whether the filters' last taps meet the windows' first.
-    pub flipped: bool,
-    pub bias: Option<&'a [T]>,
-    pub target: Target<T>,
-    /// The array that the target is part of.
-    pub result: &'a Array,
-}
-
-// SAFETY: they only hold addresses; all that reads or writes through those is `unsafe`.
-unsafe impl<T> Sync for Filters<T> {}
-// SAFETY: as above.
+// SAFETY: it only holds an address; all that reads or writes through that is `unsafe`.
 unsafe impl<T> Sync for Target<T> {}
 
-impl<T> Pass<'_, T> {
-    /// The number of images, and of windows down and across each.
-    pub fn windows(&self) -> [usize; 3] {
-        [self.source.dims()[0], self.sweeps[0].windows, self.sweeps[1].windows]
-    }
-
-    pub fn taps(&self) -> [usize; 2] {
-        self.sweeps.map(|sweep| sweep.taps)
-    }
-
-    /// The bias of the filters from one on.
-    pub fn bias_from(&self, filter: usize) -> Addend<T> {
-        self.bias.map_or(Addend::Nothing, |bias| Addend::Bias(bias[filter..].as_ptr()))
+impl<T: Number> Pass<'_, T> {
+    pub fn windows(&self) -> Grid<usize> {
+        Grid::of(self.source.dims()[0], self.sweeps)
     }
 
     /// The windows of one pixel in the result, if the pass has all of them.
-    pub fn result_sweeps(&self) -> Option<[Sweep; 2]> {
-        (self.windows()[1..] == self.result.dims()[2..])
-            .then(|| self.sweeps.map(|sweep| Sweep::pointwise(sweep.windows)))
-    }
-
-    /// The terms of each sum.
-    pub fn depth(&self) -> usize {
-        self.filters.inputs * self.sweeps[0].taps * self.sweeps[1].taps
+    pub fn result_sweeps(&self) -> Option<Axes<Sweep>> {
+        let sizes = self.sweeps.map(|sweep| sweep.windows);
+        (self.result.dims()[2..] == [sizes.down, sizes.across]).then(|| sizes.map(Sweep::pointwise))
     }
 
     /// The multiplications, counting what it costs to store a result.
     pub fn work(&self) -> usize {
-        let results =
-            self.windows().iter().product::<usize>() * self.filters.groups * self.filters.outputs;
-        results.saturating_mul(self.depth() + STORE_COST)
+        let shape = self.filters.shape;
+        let results = self.windows().count() * shape.groups * shape.outputs;
+        results.saturating_mul(shape.k() + STORE_COST)
     }
 
-    /// For each weight of a filter of so many `channels`, `step` apart: the offset in a window of
-    /// what it multiplies.
-    pub fn terms(&self, (channels, step): (usize, usize), tap_steps: [usize; 2]) -> Vec<usize> {
-        let [down, across] = self.taps();
-        let mut terms = offsets([channels, down, across], [step, tap_steps[0], tap_steps[1]]);
-        if self.flipped {
-            terms.chunks_mut((down * across).max(1)).for_each(<[usize]>::reverse);
+    /// Whether anything follows the bias, which the kernels add as they store a tile.
+    pub fn has_epilogue(&self) -> bool {
+        self.residual.is_some() || self.activation.is_some()
+    }
+
+    /// Applies the residual and the activation to some `channels` of a patch of an NHWC target.
+    ///
+    /// # Safety
+    /// Those results have been written, and nothing else uses them.
+    pub unsafe fn finish_patch(&self, patch: &Patch, channels: Range<usize>) {
+        let strides = self.target.strides;
+        let first = self.target.start.wrapping_add(patch.offset(strides) + channels.start);
+        let sizes = patch.sizes();
+        let pixels_in_run = if channels.len() == strides.cols { sizes.cols } else { 1 };
+        for run in (Grid { cols: sizes.cols / pixels_in_run, ..sizes }).offsets(strides) {
+            // SAFETY: the caller's promise.
+            unsafe { self.finish_run(first.add(run), pixels_in_run * channels.len()) };
         }
-        terms
-    }
-}
-
-/// One axis of a pass: its windows, and which taps of the weights and which results it has.
-#[derive(Clone, Copy)]
-pub(super) struct Phase {
-    pub sweep: Sweep,
-    pub first_tap: usize,
-    pub tap_step: usize,
-    pub first_result: usize,
-    pub result_step: usize,
-}
-
-impl Phase {
-    /// The only phase of a convolution.
-    pub fn forward(slide: &Slide) -> Self {
-        let Window { taps, stride, dilation, .. } = slide.window;
-        let sweep = Sweep { windows: slide.output, taps, origin: slide.start(0), stride, dilation };
-        Self { sweep, first_tap: 0, tap_step: 1, first_result: 0, result_step: 1 }
     }
 
-    /// The phases of a transposed convolution, whose filters are flipped.
-    pub fn transposed(slide: &Slide) -> impl Iterator<Item = Self> {
-        let Window { taps, stride, padding, dilation } = slide.window;
-        let (input, common) = (slide.input, greatest_common_divisor(stride, dilation));
-        (0..stride.min(input)).map(move |first_result| {
-            // Tap `t` of window `w` reaches the first result if `w * stride` is this.
-            let distance = |t: usize| (first_result + padding) as i64 - t as i64 * dilation as i64;
-            let tap_step = stride / common;
-            let first = (0..taps.min(tap_step)).find(|&t| distance(t) % stride as i64 == 0);
-            let taps = first.map_or(0, |first| (taps - first).div_ceil(tap_step));
-            let last = first.map(|first| first + (taps - 1) * tap_step);
-            let sweep = Sweep {
-                windows: (input - first_result).div_ceil(stride),
-                taps,
-                origin: last.map_or(0, |last| distance(last) / stride as i64),
-                stride: 1,
-                dilation: dilation / common,
-            };
-            Self {
-                sweep,
-                first_tap: first.unwrap_or(0),
-                tap_step,
-                first_result,
-                result_step: stride,
+    /// The same for `len` contiguous results.
+    ///
+    /// # Safety
+    /// As for [`Pass::finish_patch`].
+    pub unsafe fn finish_run(&self, start: *mut T, len: usize) {
+        let bytes = start.addr() - self.result.as_ptr().addr();
+        let residual = self.residual.map(|residual| residual.as_ptr().wrapping_add(bytes));
+        // SAFETY: the caller's promise, and the residual has an element wherever the result has.
+        unsafe {
+            match T::DTYPE {
+                DType::F32 => finish::<f32>(start.cast(), len, residual, self.activation),
+                DType::F64 => finish::<f64>(start.cast(), len, residual, self.activation),
+                _ => unreachable!("only floats have an epilogue"),
             }
-        })
+        }
     }
 }
 
-fn greatest_common_divisor(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+/// # Safety
+/// `sums` and the `residual` have `len` elements of `T`, and nothing else uses the sums.
+unsafe fn finish<T: Float>(
+    sums: *mut T,
+    len: usize,
+    residual: Option<*const u8>,
+    activation: Option<Activation>,
+) {
+    // SAFETY: the caller's promise.
+    let sums = unsafe { std::slice::from_raw_parts_mut(sums, len) };
+    // SAFETY: likewise.
+    let residual = residual.map(|start| unsafe { std::slice::from_raw_parts(start.cast(), len) });
+    for chunk in spans(len, EPILOGUE_CHUNK) {
+        if let Some(residual) = residual {
+            add(&mut sums[chunk.clone()], &residual[chunk.clone()]);
+        }
+        if let Some(activation) = activation {
+            activate(activation, &mut sums[chunk]);
+        }
+    }
+}
+
+fn add<T: Float>(sums: &mut [T], others: &[T]) {
+    vectorize!(sums.iter_mut().zip(others).for_each(|(sum, &other)| *sum += other));
 }

@@ -1,64 +1,71 @@
-//! Convolutions with filters of one pixel, as plain matrix products of the images where they lie.
+//! Pointwise (1×1) convolutions as plain GEMM, on the images where they lie.
 
-use super::{Convolution, Operands};
 use crate::array::Array;
+use crate::epilogue::Epilogue;
 use crate::error::Result;
-use crate::gemm::matmul;
+use crate::gemm::{Rhs, matmul, matmul_with};
 use crate::layout::Layout;
-use crate::ops::planes::CHANNELS_LAST;
-use crate::ops::window::Window;
+use crate::ops::copy;
+use crate::ops::planes::{CHANNELS_LAST, ROW_MAJOR};
 
-/// The fewest pixels in a row-major image that repay a product of its own.
+/// The fewest pixels in an NCHW image that repay a product of its own.
 const MIN_PIXELS: usize = 256;
 
-/// Whether each result is a mix of all channels of the same pixel.
-pub(super) fn applies(convolution: &Convolution) -> bool {
-    let is_plain = |window: Window| (window.taps, window.stride, window.padding) == (1, 1, 0);
-    convolution.groups == 1
-        && convolution
-            .slides
-            .iter()
-            .all(|slide| is_plain(slide.window) && slide.input == slide.output)
+/// Whether each of `images` is a matrix with a row for each channel, and worth a product.
+pub(super) fn is_large_nchw(images: &Array) -> bool {
+    images.is_contiguous() && images.dims()[2] * images.dims()[3] >= MIN_PIXELS
 }
 
-/// Channels-last images as a matrix with a row for each pixel.
-fn pixel_rows(images: &Array) -> Option<Array> {
-    let (dims, ordered) = (images.dims(), images.layout().permute(&CHANNELS_LAST));
-    let matrix = ordered.reshape(&[dims[0] * dims[2] * dims[3], dims[1]]);
-    matrix.filter(Layout::is_contiguous).map(|matrix| images.with_layout(matrix))
+/// Whether `images` are NHWC without gaps, and so a matrix with a row for each pixel.
+pub(super) fn is_dense_nhwc(images: &Array) -> bool {
+    images.layout().permute(&CHANNELS_LAST).is_contiguous()
 }
 
-/// The layout of a contiguous array under another shape.
-fn reshaped(array: &Array, dims: &[usize]) -> Layout {
-    array.layout().reshape(dims).expect("it is contiguous")
+/// `images` with their dims in `order`, under another shape. They are copied if no view will do.
+fn arranged(images: &Array, order: [usize; 4], dims: &[usize]) -> Result<Array> {
+    let ordered = images.with_layout(images.layout().permute(&order));
+    if let Some(layout) = ordered.layout().reshape(dims) {
+        return Ok(images.with_layout(layout));
+    }
+    Ok(copy::contiguous(&ordered, images.dtype())?.with_layout(Layout::contiguous(dims)?))
 }
 
-/// The convolution or its transpose, lying as the source does, unless that lies badly for it.
-pub(super) fn apply(
-    Operands { source, weight, bias, transposed }: Operands,
-) -> Result<Option<Array>> {
-    let mix = weight.layout().permute(if transposed { &[1, 0] } else { &[0, 1] });
-    let (&[images, channels, rows, cols], filters) = (source.dims(), mix.dims()[0]) else {
-        return Ok(None);
+/// `images` as a matrix with a row for each pixel.
+fn pixel_rows(images: &Array) -> Result<Array> {
+    let dims = images.dims();
+    arranged(images, CHANNELS_LAST, &[dims[0] * dims[2] * dims[3], dims[1]])
+}
+
+/// Pixels by channels, times `weights` of channels by filters. The result is NHWC.
+pub(super) fn nhwc(source: &Array, weights: Rhs, epilogue: Epilogue) -> Result<Array> {
+    let &[images, _, rows, cols] = source.dims() else { unreachable!("four dims") };
+    let by_image = is_large_nchw(source) && !is_dense_nhwc(source);
+    let pixels = |all: &Array| match by_image {
+        true => arranged(all, CHANNELS_LAST, &[images, rows * cols, all.dims()[1]]),
+        false => pixel_rows(all),
     };
-    if let Some(pixels) = pixel_rows(source) {
-        let product = matmul(&pixels, &weight.with_layout(mix.transpose(0, 1)), bias)?;
-        return Ok(Some(product.with_layout(
-            reshaped(&product, &[images, rows, cols, filters]).permute(&[0, 3, 1, 2]),
-        )));
-    }
-    if !source.layout().is_contiguous() || rows * cols < MIN_PIXELS {
-        return Ok(None);
-    }
-    let planes = source.with_layout(reshaped(source, &[images, channels, rows * cols]));
-    let column = bias.map(|bias| bias.with_layout(bias.layout().unsqueeze(1)));
-    let product = matmul(&weight.with_layout(mix), &planes, column.as_ref())?;
-    Ok(Some(product.with_layout(reshaped(&product, &[images, filters, rows, cols]))))
+    let residual = epilogue.residual.map(pixels).transpose()?;
+    let epilogue = Epilogue { residual: residual.as_ref(), ..epilogue };
+    let product = matmul_with(&pixels(source)?, weights, epilogue)?;
+    let layout = Layout::contiguous(&[images, rows, cols, product.dims()[product.rank() - 1]])?;
+    Ok(product.with_layout(layout.permute(&[0, 3, 1, 2])))
 }
 
-/// The gradient of the weights, if both lie channels-last.
-pub(super) fn weight_gradient(input: &Array, grad: &Array) -> Result<Option<Array>> {
-    let Some((input, grad)) = pixel_rows(input).zip(pixel_rows(grad)) else { return Ok(None) };
-    let product = matmul(&grad.with_layout(grad.layout().transpose(0, 1)), &input, None)?;
-    Ok(Some(product.with_layout(product.layout().unsqueeze(2).unsqueeze(3))))
+/// `weights` of filters by channels, times the channels by pixels of each image. The result is NCHW.
+pub(super) fn nchw(source: &Array, weights: &Array, epilogue: Epilogue) -> Result<Array> {
+    let &[images, _, rows, cols] = source.dims() else { unreachable!("four dims") };
+    let planes = |all: &Array| arranged(all, ROW_MAJOR, &[images, all.dims()[1], rows * cols]);
+    let bias = epilogue.bias.map(|bias| bias.with_layout(bias.layout().unsqueeze(1)));
+    let residual = epilogue.residual.map(planes).transpose()?;
+    let epilogue = Epilogue { bias: bias.as_ref(), residual: residual.as_ref(), ..epilogue };
+    let product = matmul_with(weights, Rhs::Strided(&planes(source)?), epilogue)?;
+    Ok(product.with_layout(Layout::contiguous(&[images, weights.dims()[0], rows, cols])?))
+}
+
+/// The gradient of the weights: filters by pixels, times pixels by channels.
+pub(super) fn weight_gradient(input: &Array, grad: &Array) -> Result<Array> {
+    let grad = pixel_rows(grad)?;
+    let by_filters = grad.with_layout(grad.layout().transpose(0, 1));
+    let product = matmul(&by_filters, &pixel_rows(input)?, None)?;
+    Ok(product.with_layout(product.layout().unsqueeze(2).unsqueeze(3)))
 }

@@ -1,9 +1,10 @@
-//! The changes of basis of Winograd's algorithm for 3×3 filters on tiles of 2×2 results.
+//! The changes of basis of Winograd's F(2×2, 3×3).
 //!
 //! Each maps a small square `X` of vectors to `M · X · Mᵀ`. No factor is rounded, so whole numbers
 //! stay exact.
 
 use crate::dispatch;
+use crate::ops::conv::geometry::Axes;
 use crate::simd::access::{load, store};
 use crate::simd::{Isa, Vector};
 
@@ -28,17 +29,38 @@ const RESULTS: [[f32; 4]; 2] = [[1.0, 1.0, 1.0, 0.0], [0.0, 1.0, -1.0, -1.0]];
 const GRADIENT: [[f32; 2]; 4] = [[1.0, 0.0], [1.0, 1.0], [1.0, -1.0], [0.0, -1.0]];
 const WEIGHTS: [[f32; 4]; 3] = [[1.0, 0.5, 0.5, 0.0], [0.0, 0.5, -0.5, 0.0], [0.0, 0.5, 0.5, 1.0]];
 
-/// Where a square of runs lies: an offset, and the distances between its rows and its columns.
-///
-/// A distance of 0 in a target keeps only the first row, or column.
-pub(super) type Square = (usize, [isize; 2]);
+/// Where a square of runs lies. A stride of 0 in a target keeps only the first row, or column.
+#[derive(Clone, Copy)]
+pub(super) struct Square {
+    pub offset: usize,
+    pub strides: Axes<isize>,
+}
+
+impl Square {
+    pub fn new(offset: usize, strides: Axes<usize>) -> Self {
+        Self { offset, strides: strides.map(usize::cast_signed) }
+    }
+
+    /// How far a run is from the first.
+    #[inline(always)]
+    fn distance(self, row: usize, col: usize) -> isize {
+        row as isize * self.strides.down + col as isize * self.strides.across
+    }
+}
+
+/// The square that a transform reads, and the one that it writes.
+#[derive(Clone, Copy)]
+pub(super) struct Move {
+    pub from: Square,
+    pub to: Square,
+}
 
 /// Squares of runs of `len` elements to transform, each from one place to another.
 #[derive(Clone, Copy)]
 pub(super) struct Squares<'a> {
     pub from: *const f32,
     pub to: *mut f32,
-    pub places: &'a [[Square; 2]],
+    pub moves: &'a [Move],
     pub len: usize,
     /// A run that is added to each of the results.
     pub bias: Option<*const f32>,
@@ -69,11 +91,13 @@ unsafe fn apply<I: Isa, const FROM: usize, const TO: usize>(
     matrix: &[[f32; FROM]; TO],
     squares: Squares,
 ) -> bool {
-    let (lanes, mut poison) = (I::F32::LANES, I::F32::splat(isa, 0.0));
-    let (whole, rest) = (squares.len / lanes, squares.len % lanes);
+    let lanes = I::F32::LANES;
+    let whole = squares.len / lanes;
+    let rest = squares.len % lanes;
+    let mut poison = I::F32::splat(isa, 0.0);
     // SAFETY: the caller's promise; the last vector of a run is cut to its length.
     unsafe {
-        for &place in squares.places {
+        for &place in squares.moves {
             for vector in 0..whole {
                 poison = poison + one(isa, matrix, &squares, place, vector * lanes, None);
             }
@@ -96,22 +120,21 @@ unsafe fn one<I: Isa, const FROM: usize, const TO: usize>(
     isa: I,
     matrix: &[[f32; FROM]; TO],
     squares: &Squares,
-    [(from, from_steps), (to, to_steps)]: [Square; 2],
+    Move { from, to }: Move,
     at: usize,
     len: Option<usize>,
 ) -> I::F32 {
-    let (zero, is_final) = (I::F32::splat(isa, 0.0), TO < FROM);
-    let (mut halfway, mut poison) = ([[zero; FROM]; TO], zero);
+    let zero = I::F32::splat(isa, 0.0);
+    let is_final = TO < FROM;
+    let mut halfway = [[zero; FROM]; TO];
+    let mut poison = zero;
     // SAFETY: the caller's promise.
     unsafe {
         for col in 0..FROM {
             let mut column = [zero; FROM];
             for row in 0..FROM {
-                column[row] = load::<I, f32, f32>(
-                    isa,
-                    squares.from.add(from + at).offset(distance(from_steps, row, col)),
-                    len,
-                );
+                let run = squares.from.add(from.offset + at).offset(from.distance(row, col));
+                column[row] = load::<I, f32, f32>(isa, run, len);
             }
             for row in 0..TO {
                 halfway[row][col] = combine(isa, &matrix[row], &column);
@@ -129,32 +152,24 @@ unsafe fn one<I: Isa, const FROM: usize, const TO: usize>(
                     result = result + bias;
                     poison = result.mul_add(zero, poison);
                 }
-                store::<I, f32>(
-                    result,
-                    squares.to.add(to + at).offset(distance(to_steps, row, col)),
-                    len,
-                );
+                let run = squares.to.add(to.offset + at).offset(to.distance(row, col));
+                store::<I, f32>(result, run, len);
             }
         }
     }
     poison
 }
 
-#[inline(always)]
-fn distance([down, across]: [isize; 2], row: usize, col: usize) -> isize {
-    row as isize * down + col as isize * across
-}
-
 /// The sum of `values` by constant `factors`. Those that are 0 cost nothing.
 #[inline(always)]
 fn combine<I: Isa, const N: usize>(isa: I, factors: &[f32; N], values: &[I::F32; N]) -> I::F32 {
     let mut sum = None;
-    for term in 0..N {
-        let factor = I::F32::splat(isa, factors[term]);
+    for nth in 0..N {
+        let factor = I::F32::splat(isa, factors[nth]);
         sum = match sum {
-            _ if factors[term] == 0.0 => sum,
-            Some(sum) => Some(values[term].mul_add(factor, sum)),
-            None => Some(values[term] * factor),
+            _ if factors[nth] == 0.0 => sum,
+            Some(sum) => Some(values[nth].mul_add(factor, sum)),
+            None => Some(values[nth] * factor),
         };
     }
     sum.expect("a factor that is not 0")

@@ -1,0 +1,270 @@
+//! Checks a convolution's operands, and runs the algorithm that is chosen for them.
+
+use super::algorithm::{Algorithm, Goal, Problem, choose, is_masked};
+use super::filters::{FilterShape, Filters, Prepacked, Strided};
+use super::geometry::{Axes, Direction, Grid, Phase, Sweep};
+use super::microkernel::{self, Microkernel};
+use super::pass::{Pass, Target};
+use super::weight_gradient::Gradient;
+use super::{direct, implicit_gemm, pointwise, winograd};
+use crate::array::Array;
+use crate::dtype::{DType, computing};
+use crate::epilogue::Epilogue;
+use crate::gemm::{PackedMatrix, Rhs};
+use crate::layout::Layout;
+use crate::number::Number;
+use crate::ops::copy::{self, into_dtype};
+use crate::ops::planes::{CHANNELS_LAST, ROW_MAJOR, is_channels_last};
+use crate::ops::window::Slide;
+use crate::{ensure, error::Result};
+
+/// All that is fixed about a convolution.
+#[derive(Clone, Copy, Debug)]
+pub struct Convolution {
+    pub(super) slides: Axes<Slide>,
+    /// Into how many independent parts the channels and the filters are divided.
+    pub(super) groups: usize,
+    /// Whether the filters mask a tap, which keeps all three maps from Winograd's algorithm.
+    pub(super) is_masked: bool,
+}
+
+/// A weight, in each form that an algorithm may be chosen for.
+#[derive(Clone, Copy)]
+pub(super) struct Weight<'a> {
+    pub dims: &'a [usize],
+    pub strided: Option<&'a Array>,
+    pub matrix: Option<&'a PackedMatrix>,
+    pub panels: Option<&'a Prepacked>,
+}
+
+/// What a convolution, or its transpose, is applied to.
+#[derive(Clone, Copy)]
+pub(super) struct Operands<'a> {
+    pub source: &'a Array,
+    pub weight: Weight<'a>,
+    pub epilogue: Epilogue<'a>,
+    pub direction: Direction,
+}
+
+/// A way to compute a pass, whose target nothing else may use.
+type Run<T> = unsafe fn(&Pass<T>) -> Result<()>;
+
+impl Convolution {
+    /// The convolution with `weight`, which fits `slides` and `groups`, and its derivatives.
+    pub fn new(slides: [Slide; 2], groups: usize, weight: &Array) -> Self {
+        Self { slides: slides.into(), groups, is_masked: is_masked(weight, groups) }
+    }
+
+    /// The filters of `weight` applied to each window of `input`, plus one `bias` for each filter.
+    pub fn forward(&self, input: &Array, weight: &Array, bias: Option<&Array>) -> Result<Array> {
+        self.apply_strided(Direction::Forward, input, weight, bias)
+    }
+
+    /// The transpose of [`Convolution::forward`] as a map of its input, plus one `bias` for each channel.
+    pub fn transposed(
+        &self,
+        output: &Array,
+        weight: &Array,
+        bias: Option<&Array>,
+    ) -> Result<Array> {
+        self.apply_strided(Direction::Transposed, output, weight, bias)
+    }
+
+    /// The transpose of [`Convolution::forward`] as a map of its weight, for floats. The result lies
+    /// row-major, or `channels_last`.
+    pub fn weight_gradient(
+        &self,
+        input: &Array,
+        output: &Array,
+        channels_last: bool,
+    ) -> Result<Array> {
+        let dtype = input.dtype();
+        let taps = self.slides.map(|slide| slide.window.taps);
+        let dims = [output.dims()[1], input.dims()[1] / self.groups, taps.down, taps.across];
+        assert!(input.dims() == self.input_dims(input.dims()[0], &dims));
+        assert!(output.dims() == self.output_dims(input.dims()[0], &dims));
+        if input.numel() == 0 || output.numel() == 0 {
+            return copy::full(&dims, 0.into(), dtype);
+        }
+        let shape = FilterShape::new(&dims, self.groups, Direction::Forward);
+        let algorithm = choose(&self.problem(Goal::WeightGradient(output), input, shape));
+        if algorithm == Algorithm::PointwiseNhwc {
+            return pointwise::weight_gradient(input, output);
+        }
+        let gradient = Gradient {
+            input: &into_dtype(input.clone(), computing(dtype)?)?,
+            grad: &into_dtype(output.clone(), computing(dtype)?)?,
+            sweeps: self.slides.map(Sweep::of),
+            shape: if algorithm == Algorithm::DepthwiseNhwc { shape.merged() } else { shape },
+        };
+        let sums = match (algorithm, dtype) {
+            (Algorithm::Winograd, _) => winograd::gradient::run(&gradient, microkernel::current()),
+            (_, DType::F64) => gradient.by_implicit_gemm::<f64>(microkernel::current()),
+            _ => gradient.by_implicit_gemm::<f32>(microkernel::current()),
+        }?;
+        let sums = sums.with_layout(sums.layout().permute(&[3, 0, 1, 2]));
+        let order = if channels_last { CHANNELS_LAST } else { ROW_MAJOR };
+        copy::in_order(&sums, dtype, order.into_iter())
+    }
+
+    /// The shape of the input, for a weight that must fit the windows and the groups.
+    pub(super) fn input_dims(&self, batch: usize, weight: &[usize]) -> [usize; 4] {
+        let Axes { down, across } = self.slides;
+        assert!(weight[2..] == [down.window.taps, across.window.taps]);
+        assert!(self.groups > 0 && weight[0].is_multiple_of(self.groups));
+        [batch, weight[1] * self.groups, down.input, across.input]
+    }
+
+    pub(super) fn output_dims(&self, batch: usize, weight: &[usize]) -> [usize; 4] {
+        [batch, weight[0], self.slides.down.output, self.slides.across.output]
+    }
+
+    pub(super) fn problem<'a>(
+        &self,
+        goal: Goal<'a>,
+        source: &'a Array,
+        shape: FilterShape,
+    ) -> Problem<'a> {
+        let lanes = match source.dtype() {
+            DType::F64 => microkernel::current::<f64>().lanes(),
+            _ => microkernel::current::<f32>().lanes(),
+        };
+        Problem { goal, source, slides: self.slides, shape, is_masked: self.is_masked, lanes }
+    }
+
+    fn apply_strided(
+        &self,
+        direction: Direction,
+        source: &Array,
+        weight: &Array,
+        bias: Option<&Array>,
+    ) -> Result<Array> {
+        let dims = weight.dims();
+        let weight = Weight { dims, strided: Some(weight), matrix: None, panels: None };
+        let epilogue = Epilogue { bias, ..Epilogue::default() };
+        self.apply(Goal::Images(direction), Operands { source, weight, epilogue, direction })
+    }
+
+    pub(super) fn apply(&self, goal: Goal, operands: Operands) -> Result<Array> {
+        let Operands { source, weight, epilogue, direction } = operands;
+        let dtype = source.dtype();
+        ensure!(dtype != DType::Bool, DType, "needs numbers, but the dtype is bool");
+        let shape = FilterShape::new(weight.dims, self.groups, direction);
+        let algorithm = choose(&self.problem(goal, source, shape));
+        let matrix = |transposed: bool| {
+            let strided = weight.strided.expect("a weight that is not prepacked is strided");
+            strided.with_layout(strided.layout().permute(if transposed { &[1, 0] } else { &[0, 1] }))
+        };
+        let dims = self.result_dims(operands);
+        let job = Job { convolution: self, operands, algorithm, dims };
+        let result = match (algorithm, computing(dtype)?) {
+            (Algorithm::PointwiseNhwc, _) => match weight.matrix {
+                Some(packed) => pointwise::nhwc(source, Rhs::Prepacked(packed), epilogue),
+                None => {
+                    let by_channels = matrix(direction == Direction::Forward);
+                    pointwise::nhwc(source, Rhs::Strided(&by_channels), epilogue)
+                }
+            },
+            (Algorithm::PointwiseNchw, _) => {
+                pointwise::nchw(source, &matrix(direction == Direction::Transposed), epilogue)
+            }
+            (Algorithm::DirectNchw, DType::F64) => job.run::<f64>(microkernel::current(), direct::run),
+            (Algorithm::DirectNchw, _) => job.run::<f32>(microkernel::current(), direct::run),
+            (Algorithm::Winograd, _) => job.run(microkernel::current(), winograd::forward::run),
+            (_, DType::F64) => job.run::<f64>(microkernel::current(), implicit_gemm::run),
+            (_, DType::F32) => job.run::<f32>(microkernel::current(), implicit_gemm::run),
+            _ => job.run(&microkernel::Integers, implicit_gemm::run),
+        }?;
+        match is_channels_last(source) && !is_channels_last(&result) && dims[1] > 1 {
+            true => copy::in_order(&result, dtype, CHANNELS_LAST.into_iter()),
+            false => into_dtype(result, dtype),
+        }
+    }
+
+    /// The shape of the result, for operands that must fit.
+    fn result_dims(&self, Operands { source, weight, epilogue, direction }: Operands) -> [usize; 4] {
+        let mut from = self.input_dims(source.dims()[0], weight.dims);
+        let mut to = self.output_dims(source.dims()[0], weight.dims);
+        if direction == Direction::Transposed {
+            std::mem::swap(&mut from, &mut to);
+        }
+        assert!(source.dims() == from);
+        assert!(epilogue.bias.is_none_or(|bias| bias.dims() == [to[1]]));
+        assert!(epilogue.residual.is_none_or(|residual| residual.dims() == to));
+        to
+    }
+}
+
+/// Operands that fit, for an algorithm that works in passes.
+struct Job<'a> {
+    convolution: &'a Convolution,
+    operands: Operands<'a>,
+    algorithm: Algorithm,
+    /// Those of the result.
+    dims: [usize; 4],
+}
+
+impl Job<'_> {
+    /// The result in `T`.
+    fn run<T: Number>(&self, kernel: &dyn Microkernel<T>, run: Run<T>) -> Result<Array> {
+        let Convolution { slides, groups, .. } = *self.convolution;
+        let Operands { source, weight, epilogue, direction } = self.operands;
+        let order = if self.algorithm == Algorithm::DirectNchw { ROW_MAJOR } else { CHANNELS_LAST };
+        let layout = Layout::dense(&self.dims, order.into_iter())?;
+        // SAFETY: the phases cover all pixels, and each pass writes all channels of its own.
+        let result = unsafe { Array::uninit(T::DTYPE, layout) }?;
+        if result.numel() == 0 {
+            return Ok(result);
+        }
+        let widened = |array: &Array| into_dtype(array.clone(), T::DTYPE);
+        let like_result = |residual: &Array| {
+            let lies_so = residual.layout().permute(&order).is_contiguous();
+            match lies_so && residual.dtype() == T::DTYPE {
+                true => Ok(residual.clone()),
+                false => copy::in_order(residual, T::DTYPE, order.into_iter()),
+            }
+        };
+        let source = widened(source)?;
+        let is_read = self.algorithm == Algorithm::DirectNchw || weight.panels.is_none();
+        let strided = weight.strided.filter(|_| is_read).map(widened).transpose()?;
+        let bias = epilogue.bias.map(copy::to_vec::<T>).transpose()?;
+        let residual = epilogue.residual.map(like_result).transpose()?;
+        let shape = FilterShape::new(weight.dims, groups, direction);
+        let filters = Filters {
+            shape: if self.algorithm == Algorithm::DepthwiseNhwc { shape.merged() } else { shape },
+            flipped: direction == Direction::Transposed,
+            strided: strided.as_ref().map(|weight| Strided::new(weight, groups, direction)),
+            prepacked: weight.panels,
+        };
+        let strides = result.layout().strides();
+        for down in Phase::all(slides.down, direction) {
+            for across in Phase::all(slides.across, direction) {
+                let phases = Axes { down, across };
+                let first = down.first_result * strides[2] + across.first_result * strides[3];
+                let target = Target {
+                    start: result.first().cast::<T>().wrapping_add(first),
+                    strides: Grid {
+                        images: strides[0],
+                        rows: down.result_step * strides[2],
+                        cols: across.result_step * strides[3],
+                    },
+                    channel_stride: strides[1],
+                };
+                let pass = Pass {
+                    kernel,
+                    source: &source,
+                    sweeps: phases.map(|phase| phase.sweep),
+                    filters: filters.in_phase(phases),
+                    result: &result,
+                    target,
+                    bias: bias.as_deref(),
+                    residual: residual.as_ref(),
+                    activation: epilogue.activation,
+                };
+                // SAFETY: the result is new, and the passes run one after the other.
+                unsafe { run(&pass) }?;
+            }
+        }
+        Ok(result)
+    }
+}

@@ -1,0 +1,144 @@
+//! A pass by Winograd's algorithm: for each point, tiles along M, filters along N, channels along K.
+
+use super::points::{OwnedPoints, Points, Products, SIDE};
+use super::transforms::{Square, Transform};
+use crate::error::Result;
+use crate::memory::scratch::Scratch;
+use crate::ops::conv::filters::Filters;
+use crate::ops::conv::geometry::{Axes, Patch, multiples};
+use crate::ops::conv::implicit_gemm;
+use crate::ops::conv::microkernel::Microkernel;
+use crate::ops::conv::nhwc::{Region, spaced};
+use crate::ops::conv::panels::{Blocking, Panels};
+use crate::ops::conv::pass::Pass;
+use crate::ops::conv::tasks::{self, Task, Tiling, knob};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// The most tiles in a patch. More reuse the filters better; the points of fewer stay in L2.
+const MC: usize = 64;
+
+/// The filters in a panel. One point of a block stays in L1.
+const NC: usize = 64;
+
+/// The most channels in a block. All points of a block stay in L2 after it is packed.
+const KC: usize = 64;
+
+/// The filters as this algorithm multiplies by them.
+pub(in crate::ops::conv) fn panels<'a>(
+    filters: Filters<'a, f32>,
+    kernel: &dyn Microkernel<f32>,
+) -> Panels<'a, f32> {
+    let blocking = Blocking::new(filters.shape, kernel.lanes(), knob("K_WN", NC), knob("K_WK", KC));
+    Panels {
+        filters,
+        blocking,
+        block_len: Points::len(blocking.depth, blocking.panel(0).stride),
+        pack,
+        prepacked: filters.prepacked.and_then(|all| all.for_kernel(kernel).winograd.as_ref()),
+    }
+}
+
+/// # Safety
+/// As for [`Panels::copy`].
+unsafe fn pack(panels: &Panels<f32>, panel: usize, block: usize, to: *mut f32) -> Result<()> {
+    let inputs = panels.blocking.inputs(block).len();
+    let stride = panels.blocking.panel(panel).stride;
+    let mut plain = Scratch::new::<f32>(inputs * 9 * stride)?;
+    let first = if panels.filters.flipped { 8 * stride } else { 0 };
+    let step = if panels.filters.flipped { -stride.cast_signed() } else { stride.cast_signed() };
+    let strides = Axes { down: 3 * step, across: step };
+    let squares = (0..inputs).map(|input| Square { offset: input * 9 * stride + first, strides });
+    // SAFETY: the copy fills the scratch, and `to` has room for its points.
+    unsafe {
+        panels.copy(panel, block, plain.start())?;
+        let points = Points::at(to, inputs, stride);
+        points.fill(Transform::Filter, plain.start::<f32>(), squares, stride);
+    }
+    Ok(())
+}
+
+/// Computes a pass of 3×3 taps, whose strides and dilations are 1.
+///
+/// # Safety
+/// As for [`implicit_gemm::run`].
+pub(in crate::ops::conv) unsafe fn run(pass: &Pass<f32>) -> Result<()> {
+    assert!(pass.sweeps.both(|sweep| (sweep.taps, sweep.stride, sweep.dilation) == (3, 1, 1)));
+    let panels = panels(pass.filters, pass.kernel);
+    let is_finite = AtomicBool::new(true);
+    // SAFETY: the caller's promise, and each task writes all of its own results.
+    unsafe {
+        tasks::run(pass, &panels, Tiling { side: SIDE, windows: knob("K_WM", MC) }, &|task| {
+            is_finite.fetch_and(compute(pass, panels.blocking, task)?, Relaxed);
+            Ok(())
+        })?;
+        if is_finite.into_inner() { Ok(()) } else { implicit_gemm::run(pass) }
+    }
+}
+
+/// Says whether the results are finite.
+///
+/// # Safety
+/// The task is one of that pass, and nothing else uses its results.
+unsafe fn compute(pass: &Pass<f32>, blocking: Blocking, task: &mut Task<f32>) -> Result<bool> {
+    let channels = blocking.source_channels(&task.panels);
+    let results = result_squares(pass, &task.patch);
+    let windows = OwnedPoints::new(results.len(), spaced::<f32>(channels.len()))?;
+    let a_rows = multiples(results.len(), windows.points.row_stride);
+    let a_cols = multiples(blocking.depth, 1);
+    let input = Region {
+        images: pass.source,
+        sweeps: pass.sweeps.map(|sweep| sweep.tiled(SIDE)),
+        patch: &task.patch,
+        channels: channels.clone(),
+        lanes: 1,
+    };
+    let mut is_finite = true;
+    // SAFETY: all matrices have the rows and the channels that are used, packed ones in whole
+    // vectors, and the results stay inside the patch.
+    unsafe {
+        windows.points.fill_from(Transform::Window, input.nhwc()?, channels.len());
+        // They reuse the memory of the input's copy, which is in cache.
+        let sums = OwnedPoints::new(results.len(), blocking.panel(0).stride)?;
+        for nth in task.panels.clone() {
+            let panel = blocking.panel(nth);
+            let first = panel.group * pass.filters.shape.inputs - channels.start;
+            for block in 0..blocking.blocks {
+                let inputs = blocking.inputs(block);
+                let products = Products {
+                    a: windows.points.skip_cols(first + inputs.start),
+                    a_rows: &a_rows,
+                    a_cols: &a_cols[..inputs.len()],
+                    b: Points::at(task.block(nth, block)?, inputs.len(), panel.stride),
+                    n: panel.stride,
+                    accumulates: block > 0,
+                    streams_b: task.streams_filters(),
+                };
+                sums.points.multiply(pass.kernel, products, &mut task.next);
+            }
+            let to = pass.target.start.add(panel.channel);
+            let bias = pass.bias.map(|bias| bias[panel.channel..].as_ptr());
+            let squares = results.iter().copied();
+            is_finite &=
+                sums.points.finish(Transform::Results, to, squares, panel.outputs.len(), bias);
+        }
+    }
+    Ok(is_finite)
+}
+
+/// Where the results of each tile of a patch go. A tile at an odd edge has only its first.
+fn result_squares(pass: &Pass<f32>, patch: &Patch) -> Vec<Square> {
+    let windows = pass.windows();
+    let strides = pass.target.strides;
+    let mut squares = Vec::with_capacity(patch.sizes().count());
+    for image in patch.images.clone() {
+        for row in patch.rows.clone().map(|tile| SIDE * tile) {
+            let down = if row + 1 < windows.rows { strides.rows } else { 0 };
+            for col in patch.cols.clone().map(|tile| SIDE * tile) {
+                let across = if col + 1 < windows.cols { strides.cols } else { 0 };
+                let offset = image * strides.images + row * strides.rows + col * strides.cols;
+                squares.push(Square::new(offset, Axes { down, across }));
+            }
+        }
+    }
+    squares
+}

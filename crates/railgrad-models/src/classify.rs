@@ -107,13 +107,8 @@ impl ImageClassifier {
     #[track_caller]
     pub fn classify(&self, image: &Tensor, count: usize) -> Vec<Prediction> {
         let _untracked = railgrad::autograd::NoGradTrack::new();
-        let evaluating = self.model.mode.is_training().then(|| {
-            let mut copy = self.model.deep_copy();
-            copy.eval();
-            copy
-        });
-        let logits =
-            evaluating.as_ref().unwrap_or(&self.model).forward(&image.unsqueeze(0)).flatten();
+        let features = self.model.inferred_features(&image.unsqueeze(0));
+        let logits = self.model.head.forward(&features).flatten();
         let is_labelled = self.model.has_its_own_head();
         let are_independent = (self.is_multi_label && is_labelled) || logits.numel() == 1;
         let probabilities = if are_independent { logits.sigmoid() } else { logits.softmax(0) };

@@ -29,7 +29,7 @@ pub struct Slide {
 
 impl Window {
     /// The distance from the first tap to the last, once the settings have been checked.
-    pub fn reach(self) -> Result<i128> {
+    fn reach(self) -> Result<i128> {
         let Self { taps, stride, padding, dilation } = self;
         for (name, value, least) in [
             ("kernel size", taps, 1),
@@ -41,6 +41,11 @@ impl Window {
             ensure!(fits, Value, "the {name} must be from {least} to {MAX_SETTING}, not {value}");
         }
         Ok((taps as i128 - 1) * dilation as i128)
+    }
+
+    /// Checks all that does not depend on the input, for a window that may be [centred](Self::centred).
+    pub fn check(self, centred: bool) -> Result<()> {
+        if centred { self.centred(1).map(drop) } else { self.reach().map(drop) }
     }
 
     fn between(self, input: i128, output: i128) -> Result<Slide> {

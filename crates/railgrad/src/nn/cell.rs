@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::thread::{self, ThreadId};
 
@@ -60,8 +60,13 @@ impl Handle<Cell> {
     /// The cell, or its copy while a checkpoint runs its function again.
     pub(super) fn current(&self) -> Cow<'_, Arc<Cell>> {
         current_cell(&self.0, |cell| {
+            let version = cell.version().into();
             let value = RwLock::new(cell.value());
-            Cell { value, state: Mutex::new(State { updater: None, ..cell.state().clone() }) }
+            Cell {
+                value,
+                version,
+                state: Mutex::new(State { updater: None, ..cell.state().clone() }),
+            }
         })
     }
 
@@ -101,6 +106,9 @@ impl<T> Deref for Handle<T> {
 pub(crate) struct Cell {
     /// Untracked: `get` puts it on the leaf.
     value: RwLock<Tensor>,
+    /// It is renewed as the value is locked for a write. So whoever reads it first, and then the
+    /// value, never takes an old value for a new one.
+    version: AtomicU64,
     /// Apart from the value, so that an update can read the gradient.
     state: Mutex<State>,
 }
@@ -124,7 +132,7 @@ impl Cell {
         let value = stored(&value).or_panic_in(op);
         let leaf = if is_param { Some(leaf_for(&value)) } else { None };
         let state = State { leaf, frozen: false, widens: false, updater: None };
-        Self { value: RwLock::new(value), state: Mutex::new(state) }
+        Self { value: RwLock::new(value), version: new_version().into(), state: Mutex::new(state) }
     }
 
     /// A cell like this one around `value`, with no gradient yet.
@@ -133,8 +141,13 @@ impl Cell {
         let leaf = state.leaf.as_ref().map(|_| leaf_for(&value));
         Self {
             value: RwLock::new(value),
+            version: new_version().into(),
             state: Mutex::new(State { leaf, updater: None, ..state }),
         }
+    }
+
+    pub(super) fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
     }
 
     /// The value, untracked.
@@ -163,11 +176,16 @@ impl Cell {
             return value;
         }
         self.check_not_updating();
-        self.value.write().unwrap_or_else(PoisonError::into_inner)
+        self.renewed(self.value.write().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub(super) fn try_write(&self) -> Option<RwLockWriteGuard<'_, Tensor>> {
-        acquired(self.value.try_write())
+        acquired(self.value.try_write()).map(|value| self.renewed(value))
+    }
+
+    fn renewed<'a>(&self, value: RwLockWriteGuard<'a, Tensor>) -> RwLockWriteGuard<'a, Tensor> {
+        self.version.store(new_version(), Ordering::Release);
+        value
     }
 
     #[track_caller]
@@ -229,6 +247,12 @@ impl Cell {
             "update: inside the closure, use the tensor that it is handed"
         );
     }
+}
+
+/// A number that no cell has had.
+fn new_version() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 #[track_caller]

@@ -84,6 +84,22 @@ impl Param {
         self.0.current().update(change)
     }
 
+    /// A number that changes whenever the value may have, and that no other cell ever has. It tells
+    /// whether something made from the value, such as a [packed layer](super::PackedConv2d), is still
+    /// current, without keeping that value alive. Read it before the value.
+    ///
+    /// ```
+    /// # use railgrad::{Tensor, nn::Param};
+    /// let weight = Param::new(Tensor::ones([2]));
+    /// let before = weight.version();
+    /// assert_eq!(weight.tied().version(), before);
+    /// weight.update(|value| *value *= 2);
+    /// assert_ne!(weight.version(), before);
+    /// ```
+    pub fn version(&self) -> u64 {
+        self.0.current().version()
+    }
+
     /// Another handle to this parameter, for a second layer to hold: the same as `clone`.
     /// Tied weights gather the gradients of all their uses, and are stepped once.
     pub fn tied(&self) -> Param {
@@ -203,6 +219,11 @@ impl Buffer {
     #[track_caller]
     pub fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> R) -> R {
         self.cell.current().update(change)
+    }
+
+    /// As [`Param::version`].
+    pub fn version(&self) -> u64 {
+        self.cell.current().version()
     }
 
     /// Another handle to this buffer, for a second layer to hold: the same as `clone`.

@@ -5,7 +5,8 @@ use crate::args::{Arg, Axes, arg};
 use crate::autograd::Recording;
 use crate::autograd::Save::InputFor;
 use crate::backend::conv::Convolution;
-use crate::backend::{Result, ensure};
+use crate::backend::window::{Slide, Window};
+use crate::backend::{DType, Result, ensure};
 use crate::failure::Outcome;
 use crate::{PerAxis, Tensor};
 
@@ -13,7 +14,8 @@ use crate::{PerAxis, Tensor};
 ///
 /// ```
 /// # use railgrad::prelude::*;
-/// let (x, weight) = (Tensor::ones([8, 3, 32, 32]), Tensor::ones([16, 3, 3, 3]));
+/// let x = Tensor::ones([8, 3, 32, 32]);
+/// let weight = Tensor::ones([16, 3, 3, 3]);
 /// let options = nn::ConvOptions::new().stride(2).padding([1, 0]);
 /// assert_eq!(x.conv2d_with(&weight, None, options).dims(), [8, 16, 16, 15]);
 /// ```
@@ -38,7 +40,8 @@ impl Default for ConvOptions {
 impl ConvOptions {
     /// A stride and a dilation of 1, no padding, and one group.
     pub fn new() -> Self {
-        let (none, one) = (Axes::All(0), Axes::All(1));
+        let none = Axes::All(0);
+        let one = Axes::All(1);
         Self {
             stride: one,
             padding: none,
@@ -114,7 +117,9 @@ impl Plan {
         bias: Option<&Tensor>,
     ) -> Result<Tensor> {
         use Unknown::*;
-        let (x, y, addend) = (a.array(), b.array(), bias.map(Tensor::array));
+        let x = a.array();
+        let y = b.array();
+        let addend = bias.map(Tensor::array);
         let result = match unknown {
             Output => self.convolution.forward(x, y, addend),
             Input => self.convolution.transposed(x, y, addend),
@@ -137,42 +142,147 @@ impl Plan {
     }
 }
 
-/// Checks that the tensors fit each other. `x` is the input that has so many `channels`.
-fn check(
+/// A weight and options that fit each other.
+#[derive(Clone, Copy)]
+pub(crate) struct Filters {
+    name: &'static str,
+    /// 1 for signals and 2 for images.
+    axes: usize,
     unknown: Unknown,
-    (x, channels): (&Tensor, usize),
-    weight: &Tensor,
-    bias: Option<&Tensor>,
-    groups: usize,
-) -> Result<()> {
-    for other in [Some(weight), bias].into_iter().flatten().map(Tensor::dtype) {
-        ensure!(other == x.dtype(), DType, "needs one dtype, but got {} and {other}", x.dtype());
+    dtype: DType,
+    /// Those of the weight, with one row for signals.
+    dims: [usize; 4],
+    pub windows: [Window; 2],
+    output_padding: [usize; 2],
+    pub groups: usize,
+    same: bool,
+}
+
+impl Filters {
+    /// Those of `conv2d_with`, for the op `name`.
+    pub fn of_conv2d(
+        name: &'static str,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: ConvOptions,
+    ) -> Result<Self> {
+        Self::new(name, 2, Unknown::Output, weight, bias, options)
     }
-    let (shape, filters) = (weight.shape(), weight.dims()[0]);
-    let is_divided = filters > 0 && filters.is_multiple_of(groups);
-    ensure!(
-        is_divided,
-        Shape,
-        "the first dim of a weight of shape {shape} does not divide into {groups} groups"
-    );
-    let inputs = weight.dims()[1] * groups;
-    let (taken, given) =
-        if unknown == Unknown::Output { (inputs, filters) } else { (filters, inputs) };
-    ensure!(
-        channels == taken,
-        Shape,
-        "a weight of shape {shape} in {groups} group(s) takes {taken} channels, but an input of shape {} has {channels}",
-        x.shape()
-    );
-    if let Some(bias) = bias {
+
+    fn new(
+        name: &'static str,
+        axes: usize,
+        unknown: Unknown,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: ConvOptions,
+    ) -> Result<Self> {
+        let ConvOptions { stride, padding, dilation, output_padding, groups, same } = options;
+        let shape = weight.shape();
+        let dtype = weight.dtype();
+        let rank = axes + 2;
         ensure!(
-            bias.dims() == [given],
+            weight.rank() == rank,
             Shape,
-            "a bias of shape {} does not fit {given} output channels",
-            bias.shape()
+            "needs a weight of {rank} dims, not of shape {shape}"
         );
+        let sizes = weight.dims();
+        let dims = [sizes[0], sizes[1], if axes == 2 { sizes[2] } else { 1 }, sizes[rank - 1]];
+        ensure!(
+            dims[0] > 0 && dims[0].is_multiple_of(groups),
+            Shape,
+            "the first dim of a weight of shape {shape} does not divide into {groups} groups"
+        );
+        let transposed = unknown == Unknown::Input;
+        if let Some(bias) = bias {
+            let outputs = if transposed { dims[1] * groups } else { dims[0] };
+            let other = bias.dtype();
+            ensure!(other == dtype, DType, "needs one dtype, but got {dtype} and {other}");
+            ensure!(
+                bias.dims() == [outputs],
+                Shape,
+                "a bias of shape {} does not fit {outputs} output channels",
+                bias.shape()
+            );
+        }
+        let stride = stride.pair(axes, 1)?;
+        let dilation = dilation.pair(axes, 1)?;
+        let padding = padding.pair(axes, 0)?;
+        let output_padding = output_padding.pair(axes, 0)?;
+        ensure!(
+            transposed || output_padding == [0; 2],
+            Value,
+            "only a transposed convolution has output padding"
+        );
+        ensure!(!(transposed && same), Value, "a transposed convolution has no `same` padding");
+        let windows = both_axes(|axis| {
+            let window = Window {
+                taps: dims[axis + 2],
+                stride: stride[axis],
+                padding: padding[axis],
+                dilation: dilation[axis],
+            };
+            window.check(same).map(|()| window)
+        })?;
+        Ok(Self { name, axes, unknown, dtype, dims, windows, output_padding, groups, same })
     }
-    Ok(())
+
+    /// Checks that `x` fits, and lays the windows over it.
+    #[track_caller]
+    pub fn slide_over(&self, x: &Tensor) -> Result<Sliding> {
+        let Self { dtype, dims, groups, .. } = *self;
+        let form = Form::of(self.name, x, self.axes)?;
+        let images = form.complete(x)?;
+        ensure!(dtype == x.dtype(), DType, "needs one dtype, but got {} and {dtype}", x.dtype());
+        let transposed = self.unknown == Unknown::Input;
+        let taken = if transposed { dims[0] } else { dims[1] * groups };
+        let channels = images.dims()[1];
+        ensure!(
+            channels == taken,
+            Shape,
+            "a weight of shape {:?} in {groups} group(s) takes {taken} channels, but an input of shape {} has {channels}",
+            [&dims[..2], &dims[4 - self.axes..]].concat(),
+            x.shape()
+        );
+        let slides = both_axes(|axis| {
+            let window = self.windows[axis];
+            let size = images.dims()[axis + 2];
+            match (transposed, self.same) {
+                (true, _) => window.under(size, self.output_padding[axis]),
+                (_, true) => window.centred(size),
+                _ => window.over(size, false),
+            }
+        })?;
+        Ok(Sliding { form, images, slides })
+    }
+}
+
+/// An input that fits some [`Filters`].
+pub(crate) struct Sliding {
+    form: Form,
+    /// With all four dims.
+    pub images: Tensor,
+    pub slides: [Slide; 2],
+}
+
+impl Sliding {
+    /// A result of four dims in the form of the input.
+    #[track_caller]
+    pub fn restore(&self, result: &Tensor) -> Result<Tensor> {
+        self.form.restore(result)
+    }
+}
+
+/// The gradient of the input of the op `name`, from that of its output. Both have four dims.
+#[track_caller]
+pub(crate) fn input_gradient(
+    name: &'static str,
+    convolution: Convolution,
+    grad: &Tensor,
+    weight: &Tensor,
+) -> Result<Tensor> {
+    let plan = Plan { name, convolution, channels_last_weight: false };
+    plan.compute(Unknown::Input, grad, weight, None)
 }
 
 #[track_caller]
@@ -183,37 +293,13 @@ fn convolve(
     bias: Option<&Tensor>,
     options: ConvOptions,
 ) -> Result<Tensor> {
-    let ConvOptions { stride, padding, dilation, output_padding, groups, same } = options;
-    let (form, rank) = (Form::of(name, x, axes)?, axes + 2);
-    ensure!(
-        weight.rank() == rank,
-        Shape,
-        "needs a weight of {rank} dims, not of shape {}",
-        weight.shape()
-    );
-    let (images, filters) = (form.complete(x)?, form.complete(weight)?);
-    check(unknown, (x, images.dims()[1]), weight, bias, groups)?;
-    let windows =
-        form.windows([filters.dims()[2], filters.dims()[3]], [stride, padding, dilation])?;
-    let (extra, transposed) = (output_padding.pair(axes, 0)?, unknown == Unknown::Input);
-    ensure!(
-        transposed || extra == [0; 2],
-        Value,
-        "only a transposed convolution has output padding"
-    );
-    ensure!(!(transposed && same), Value, "a transposed convolution has no `same` padding");
-    let slides = both_axes(|axis| {
-        let (window, size) = (windows[axis], images.dims()[axis + 2]);
-        match (transposed, same) {
-            (true, _) => window.under(size, extra[axis]),
-            (_, true) => window.centred(size),
-            _ => window.over(size, false),
-        }
-    })?;
-    let channels_last_weight = filters.strides()[1] == 1 && !filters.is_contiguous();
-    let convolution = Convolution::new(slides, groups, filters.array());
+    let filters = Filters::new(name, axes, unknown, weight, bias, options)?;
+    let input = filters.slide_over(x)?;
+    let weight = input.form.complete(weight)?;
+    let channels_last_weight = weight.strides()[1] == 1 && !weight.is_contiguous();
+    let convolution = Convolution::new(input.slides, filters.groups, weight.array());
     let plan = Plan { name, convolution, channels_last_weight };
-    form.restore(&plan.compute(unknown, &images, &filters, bias)?)
+    input.restore(&plan.compute(unknown, &input.images, &weight, bias)?)
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]

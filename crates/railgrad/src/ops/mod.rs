@@ -5,7 +5,7 @@ mod arithmetic;
 mod attention;
 mod close;
 mod compare;
-mod conv;
+pub(crate) mod conv;
 mod einsum;
 mod elementwise;
 mod embedding;

@@ -111,10 +111,13 @@ impl Problem<'_> {
     /// Whether every pass has plain 3×3 windows, and enough of Winograd's tiles.
     fn fills_tiles(&self) -> bool {
         let tiles = self.slides.map(|slide| {
-            Phase::all(slide, self.direction()).try_fold(usize::MAX, |fewest, Phase { sweep, .. }| {
-                let fits = (sweep.taps, sweep.stride, sweep.dilation) == (3, 1, 1);
-                (fits && sweep.windows > 1).then(|| fewest.min(sweep.windows.div_ceil(2)))
-            })
+            Phase::all(slide, self.direction()).try_fold(
+                usize::MAX,
+                |fewest, Phase { sweep, .. }| {
+                    let fits = (sweep.taps, sweep.stride, sweep.dilation) == (3, 1, 1);
+                    (fits && sweep.windows > 1).then(|| fewest.min(sweep.windows.div_ceil(2)))
+                },
+            )
         });
         let Axes { down: Some(down), across: Some(across) } = tiles else { return false };
         let fewest = match self.goal {

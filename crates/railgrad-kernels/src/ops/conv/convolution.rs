@@ -115,7 +115,8 @@ impl Convolution {
         [batch, weight[1] * self.groups, down.input, across.input]
     }
 
-    pub(super) fn output_dims(&self, batch: usize, weight: &[usize]) -> [usize; 4] {
+    /// The shape of the output, for a weight of that shape.
+    pub fn output_dims(&self, batch: usize, weight: &[usize]) -> [usize; 4] {
         [batch, weight[0], self.slides.down.output, self.slides.across.output]
     }
 
@@ -153,7 +154,11 @@ impl Convolution {
         let algorithm = choose(&self.problem(goal, source, shape));
         let matrix = |transposed: bool| {
             let strided = weight.strided.expect("a weight that is not prepacked is strided");
-            strided.with_layout(strided.layout().permute(if transposed { &[1, 0] } else { &[0, 1] }))
+            strided.with_layout(strided.layout().permute(if transposed {
+                &[1, 0]
+            } else {
+                &[0, 1]
+            }))
         };
         let dims = self.result_dims(operands);
         let job = Job { convolution: self, operands, algorithm, dims };
@@ -168,7 +173,9 @@ impl Convolution {
             (Algorithm::PointwiseNchw, _) => {
                 pointwise::nchw(source, &matrix(direction == Direction::Transposed), epilogue)
             }
-            (Algorithm::DirectNchw, DType::F64) => job.run::<f64>(microkernel::current(), direct::run),
+            (Algorithm::DirectNchw, DType::F64) => {
+                job.run::<f64>(microkernel::current(), direct::run)
+            }
             (Algorithm::DirectNchw, _) => job.run::<f32>(microkernel::current(), direct::run),
             (Algorithm::Winograd, _) => job.run(microkernel::current(), winograd::forward::run),
             (_, DType::F64) => job.run::<f64>(microkernel::current(), implicit_gemm::run),
@@ -182,7 +189,10 @@ impl Convolution {
     }
 
     /// The shape of the result, for operands that must fit.
-    fn result_dims(&self, Operands { source, weight, epilogue, direction }: Operands) -> [usize; 4] {
+    fn result_dims(
+        &self,
+        Operands { source, weight, epilogue, direction }: Operands,
+    ) -> [usize; 4] {
         let mut from = self.input_dims(source.dims()[0], weight.dims);
         let mut to = self.output_dims(source.dims()[0], weight.dims);
         if direction == Direction::Transposed {

@@ -71,7 +71,10 @@ pub(super) unsafe fn run<T: Number>(
     let count = panels.blocking.panels();
     let tasks = match num_threads() {
         1 => 1,
-        threads => (pass.work() / MIN_TASK).clamp(1, knob(if tiling.side == 2 { "K_WT" } else { "K_DT" }, TASKS_PER_THREAD) * threads),
+        threads => (pass.work() / MIN_TASK).clamp(
+            1,
+            knob(if tiling.side == 2 { "K_WT" } else { "K_DT" }, TASKS_PER_THREAD) * threads,
+        ),
     };
     let tiled = |sweeps: Axes<Sweep>| sweeps.map(|sweep| sweep.tiled(tiling.side));
     let sweeps = tiled(pass.sweeps);

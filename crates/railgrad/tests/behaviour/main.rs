@@ -25,6 +25,7 @@ mod modules;
 mod ndarray;
 mod norms;
 mod optimizers;
+mod packed_conv;
 mod packed_linear;
 mod printing;
 mod random;

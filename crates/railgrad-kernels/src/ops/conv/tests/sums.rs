@@ -1,24 +1,42 @@
-//! The three kernels against a loop over every product. Whole numbers make every sum exact.
+//! The three maps against a loop over every product. Whole numbers make every sum exact.
 
-use super::*;
-use crate::ops::window::Window;
+use crate::array::Array;
+use crate::dtype::DType;
+use crate::epilogue::{Activation, Epilogue};
+use crate::ops::conv::geometry::Axes;
+use crate::ops::conv::{Convolution, PackedFilters};
+use crate::ops::copy;
+use crate::ops::planes::CHANNELS_LAST;
+use crate::ops::window::{Slide, Window};
 use crate::testing::{Rng, at_every_level, at_every_thread_count, values};
 
 struct Case {
     convolution: Convolution,
-    /// The input, the output and the weight.
-    arrays: [Array; 3],
-    /// Those for the input and for the output.
-    biases: [Array; 2],
+    input: Array,
+    output: Array,
+    weight: Array,
+    input_bias: Array,
+    output_bias: Array,
+}
+
+/// Each of a case's arrays as it follows from the others. Integers have only the first two.
+#[derive(Default, PartialEq)]
+struct Results {
+    input: Vec<f64>,
+    output: Vec<f64>,
+    weight: Vec<f64>,
+    /// From prepacked filters, with the case's output as the residual, and a ReLU.
+    fused: Vec<f64>,
 }
 
 impl Case {
     /// `sizes` are the batch, the groups, and the channels and filters of a group.
     fn new(rng: &mut Rng, dtype: DType, sizes: [usize; 4], slides: [Slide; 2]) -> Self {
         let [batch, groups, channels, filters] = sizes;
-        let convolution = Convolution { slides, groups, is_masked: false };
+        let convolution = Convolution { slides: slides.into(), groups, is_masked: false };
         let weight = [groups * filters, channels, slides[0].window.taps, slides[1].window.taps];
-        let [input, output] = convolution.images(batch, &weight);
+        let input = convolution.input_dims(batch, &weight);
+        let output = convolution.output_dims(batch, &weight);
         let mut whole = |dims: &[usize]| {
             let array = rng.array(DType::I8, dims, 4.0);
             let all = Array::from_buffer(array.buffer().clone(), &[array.buffer().len()]).unwrap();
@@ -28,40 +46,63 @@ impl Case {
                 false => array,
             }
         };
-        let arrays = [input, output, weight].map(|dims| whole(&dims));
-        Self { convolution, arrays, biases: [input, output].map(|dims| whole(&[dims[1]])) }
-    }
-
-    /// Each of the three arrays, as it follows from the other two.
-    fn computed(&self) -> Vec<Vec<f64>> {
-        let Self { convolution, arrays: [input, output, weight], biases } = self;
-        let mut results = vec![
-            convolution.transposed(output, weight, Some(&biases[0])),
-            convolution.forward(input, weight, Some(&biases[1])),
-        ];
-        if input.dtype().is_float() {
-            results.push(convolution.weight_gradient(input, output, input.numel() % 2 == 0));
+        Self {
+            convolution,
+            input: whole(&input),
+            output: whole(&output),
+            weight: whole(&weight),
+            input_bias: whole(&[input[1]]),
+            output_bias: whole(&[output[1]]),
         }
-        results.into_iter().map(|result| values(&result.unwrap())).collect()
     }
 
-    fn naive(&self) -> [Vec<f64>; 3] {
-        let [x, y, w] = self.arrays.each_ref().map(values::<f64>);
-        let [mut dx, mut dy] = [0, 1].map(|side| {
-            let (bias, dims) = (values::<f64>(&self.biases[side]), self.arrays[side].dims());
-            (0..self.arrays[side].numel())
-                .map(|at| bias[at / dims[2] / dims[3] % dims[1]])
-                .collect::<Vec<_>>()
-        });
-        let (mut dw, [down, across]) = (vec![0.0; w.len()], self.convolution.slides);
-        let &[filters, channels, rows, cols] = self.arrays[2].dims() else { unreachable!() };
+    fn computed(&self) -> Results {
+        let Self { convolution, input, output, weight, input_bias, output_bias } = self;
+        let mut results = Results {
+            input: values(&convolution.transposed(output, weight, Some(input_bias)).unwrap()),
+            output: values(&convolution.forward(input, weight, Some(output_bias)).unwrap()),
+            ..Results::default()
+        };
+        if input.dtype().is_float() {
+            let channels_last = input.numel() % 2 == 0;
+            results.weight =
+                values(&convolution.weight_gradient(input, output, channels_last).unwrap());
+            let slides = [convolution.slides.down, convolution.slides.across];
+            let windows = slides.map(|slide| slide.window);
+            let packed = PackedFilters::new(weight, windows, convolution.groups).unwrap();
+            assert!(values::<f64>(&packed.unpack().unwrap()) == values::<f64>(weight));
+            let epilogue = Epilogue {
+                bias: Some(output_bias),
+                residual: Some(output),
+                activation: Some(Activation::Relu),
+            };
+            results.fused = values(&packed.forward(slides, input, epilogue).unwrap());
+        }
+        results
+    }
+
+    fn naive(&self) -> Results {
+        let x = values::<f64>(&self.input);
+        let y = values::<f64>(&self.output);
+        let w = values::<f64>(&self.weight);
+        let spread = |bias: &Array, images: &Array| {
+            let bias = values::<f64>(bias);
+            let dims = images.dims();
+            Vec::from_iter((0..images.numel()).map(|at| bias[at / dims[2] / dims[3] % dims[1]]))
+        };
+        let mut dx = spread(&self.input_bias, &self.input);
+        let mut dy = spread(&self.output_bias, &self.output);
+        let mut dw = vec![0.0; w.len()];
+        let Axes { down, across } = self.convolution.slides;
+        let &[filters, channels, rows, cols] = self.weight.dims() else { unreachable!() };
         let position = |slide: Slide, output: usize, tap: usize| {
             let at = slide.start(output) + (tap * slide.window.dilation) as i64;
             usize::try_from(at).ok().filter(|&at| at < slide.input)
         };
         for at_y in 0..y.len() {
-            let (plane, groups) = (at_y / across.output / down.output, self.convolution.groups);
-            let (filter, first_plane) = (plane % filters, plane / (filters / groups) * channels);
+            let plane = at_y / across.output / down.output;
+let filter = plane % filters;
+let first_plane = plane / (filters / self.convolution.groups) * channels;
             for tap in 0..rows * cols {
                 let row = position(down, at_y / across.output % down.output, tap / cols);
                 let Some((row, col)) = row.zip(position(across, at_y % across.output, tap % cols))
@@ -77,16 +118,24 @@ impl Case {
                 }
             }
         }
-        [dx, dy, dw]
+        let mut results = Results { input: dx, output: dy, ..Results::default() };
+        if self.input.dtype().is_float() {
+            results.weight = dw;
+            results.fused = results.output.iter().zip(y).map(|(sum, y)| (sum + y).max(0.0)).collect();
+        }
+        results
     }
 
     fn check(&self) {
         let expected = self.naive();
+        let layouts = [&self.input, &self.output, &self.weight].map(Array::layout);
+        let case = format!("{:?} on {layouts:?}", self.convolution);
         at_every_level(|| {
-            for (nth, (got, expected)) in self.computed().iter().zip(&expected).enumerate() {
-                let layouts = self.arrays.each_ref().map(Array::layout);
-                assert!(got == expected, "result {nth} of {:?} on {layouts:?}", self.convolution);
-            }
+            let got = self.computed();
+            assert!(got.input == expected.input, "the transpose of {case}");
+            assert!(got.output == expected.output, "the forward pass of {case}");
+            assert!(got.weight == expected.weight, "the gradient of the weights of {case}");
+            assert!(got.fused == expected.fused, "the prepacked pass of {case}");
         });
     }
 }
@@ -144,16 +193,18 @@ fn square_depthwise_filters_match_the_naive_loop() {
     let mut rng = Rng::new(7);
     for _ in 0..80 {
         let taps = rng.pick(&[3, 3, 5, 7]);
-        let (step, padding) = (rng.pick(&[1, 1, 2]), rng.pick(&[0, 1, 1, 3]));
+        let step = rng.pick(&[1, 1, 2]);
+let padding = rng.pick(&[0, 1, 1, 3]);
         let down = slide(rng.pick(&[16, 23, 70]), [taps, step, padding, step]);
         let across = slide(rng.pick(&[13, 15, 28, 90]), [taps, 1, padding, rng.pick(&[1, 1, 2])]);
-        let (dtype, sizes) = (rng.pick(&[DType::F32, DType::F64]), [2, 3, 1, 1]);
+        let dtype = rng.pick(&[DType::F32, DType::F64]);
+let sizes = [2, 3, 1, 1];
         Case::new(&mut rng, dtype, sizes, [down.unwrap(), across.unwrap()]).check();
     }
 }
 
 /// Sizes, the size of the image and the window, which between them cross every limit of a block.
-const LARGE: [([usize; 4], [usize; 2], [usize; 4]); 11] = [
+const LARGE: [([usize; 4], [usize; 2], [usize; 4]); 14] = [
     ([2, 2, 6, 2], [40, 90], [3, 1, 2, 2]),
     ([1, 1, 70, 130], [13, 12], [3, 1, 1, 1]),
     ([2, 1, 5, 9], [37, 150], [3, 1, 1, 1]),
@@ -164,6 +215,9 @@ const LARGE: [([usize; 4], [usize; 2], [usize; 4]); 11] = [
     ([2, 2, 32, 32], [18, 18], [3, 1, 2, 1]),
     ([3, 1, 700, 16], [12, 12], [1, 1, 0, 1]),
     ([5, 128, 1, 1], [17, 20], [3, 1, 1, 1]),
+    ([1, 1, 270, 70], [7, 7], [3, 1, 1, 1]),
+    ([2, 1, 9, 300], [16, 17], [1, 1, 0, 1]),
+    ([1, 2, 25, 26], [25, 26], [6, 2, 2, 1]),
     ([2, 3, 1, 1], [45, 70], [5, 1, 2, 1]),
 ];
 
@@ -182,21 +236,22 @@ fn rounding_does_not_depend_on_the_thread_count() {
     for (sizes, image, window) in LARGE {
         let mut case =
             Case::new(&mut rng, DType::F32, sizes, image.map(|size| slide(size, window).unwrap()));
-        case.arrays = case.arrays.map(|array| rng.contiguous(DType::F32, array.dims(), 1.0));
+        for array in [&mut case.input, &mut case.output, &mut case.weight] {
+*array = rng.contiguous(DType::F32, array.dims(), 1.0);
+}
         at_every_thread_count(|| case.computed());
     }
 }
 
 #[test]
 fn an_infinity_spreads_only_to_the_sums_that_it_is_in() {
-    let (mut rng, slides) = (Rng::new(5), [slide(12, [3, 1, 0, 1]).unwrap(); 2]);
+    let mut rng = Rng::new(5);
+let slides = [slide(12, [3, 1, 0, 1]).unwrap(); 2];
     let mut case = Case::new(&mut rng, DType::F32, [2, 1, 32, 32], slides);
-    for (nth, array) in case.arrays.iter_mut().enumerate() {
+    for array in [&mut case.input, &mut case.output, &mut case.weight] {
         *array = copy::full(array.dims(), 1.into(), DType::F32).unwrap();
-        if nth == 0 {
-            array.as_mut_slice().unwrap()[5 * 12 + 6] = f32::INFINITY;
-        }
     }
+    case.input.as_mut_slice().unwrap()[5 * 12 + 6] = f32::INFINITY;
     case.check();
 }
 

@@ -1,0 +1,4 @@
+//! Which algorithm is chosen, and what each computes.
+
+mod choices;
+mod sums;

@@ -1,0 +1,160 @@
+//! `PackedConv2d` against `conv2d_with` and separate ops.
+
+use crate::support::{assert_matches, panic_of};
+use railgrad::nn::{Activation, ConvOptions, Epilogue, PackedConv2d};
+use railgrad::{DType, ErrorKind, Tensor, no_grad, s};
+
+#[track_caller]
+fn assert_close(got: &Tensor, expected: &Tensor) {
+    assert_eq!((got.dims(), got.dtype()), (expected.dims(), expected.dtype()));
+    let tolerance = match got.dtype() {
+        DType::F64 => 1e-12,
+        DType::F32 => 1e-5,
+        _ => 2e-2,
+    };
+    if got.numel() > 0 {
+        let error = ((got - expected).abs().max() / expected.abs().max().clamp_min(1)).value();
+        assert!(error <= tolerance, "off by {error} for {} {:?}", got.dtype(), got.dims());
+    }
+}
+
+/// The shape of a weight, its input's channels, and options: between them, every algorithm.
+fn layers() -> [([usize; 4], usize, ConvOptions); 11] {
+    let plain = ConvOptions::new();
+    [
+        ([40, 24, 3, 3], 24, plain.padding(1)),
+        ([40, 3, 7, 7], 3, plain.stride(2).padding(3)),
+        ([72, 2, 2, 3], 4, plain.groups(2).dilation([2, 1]).padding_same()),
+        ([20, 1, 3, 3], 20, plain.groups(20).padding(1)),
+        ([20, 1, 5, 5], 20, plain.groups(20).stride([1, 2])),
+        ([1, 5, 3, 3], 5, plain),
+        ([3, 5, 1, 1], 5, plain),
+        ([270, 5, 1, 1], 5, plain),
+        ([40, 5, 1, 1], 5, plain.stride(2)),
+        ([40, 0, 3, 3], 0, plain),
+        ([40, 0, 1, 1], 0, plain),
+    ]
+}
+
+#[test]
+fn it_is_conv2d_for_any_options_dtype_and_layout() {
+    railgrad::manual_seed(1);
+    for dtype in [DType::F32, DType::F64, DType::F16, DType::BF16] {
+        for (dims, channels, options) in layers() {
+            let random = |dims: &[usize]| Tensor::randn(dims).to_dtype(dtype);
+            let weight = random(&dims).movedim(0, 3).contiguous().movedim(3, 0);
+            let bias = random(&[dims[0], 2]).select(1, 1);
+            let layer = PackedConv2d::new(&weight, Some(&bias), options);
+            assert_eq!((layer.inputs(), layer.outputs()), (channels, dims[0]));
+            assert_eq!((layer.dtype(), layer.weight().dims()), (dtype, &dims[..]));
+            assert_eq!(layer.weight().to_vec::<f64>(), weight.to_vec::<f64>());
+            let inputs = [
+                random(&[2, channels, 17, 16]),
+                random(&[2, 7, 8, channels]).movedim(3, 1),
+                random(&[channels, 9, 8]).transpose(1, 2),
+                random(&[1, channels, 7, 1]).expand([2, channels, 7, 9]),
+                random(&[0, channels, 17, 16]),
+            ];
+            for x in inputs {
+                let expected = x.conv2d_with(&weight, Some(&bias), options);
+                assert_close(&layer.forward(&x), &expected);
+                for residual in [expected.randn_like(), random(&[]).expand(expected.dims())] {
+                    let epilogue = Epilogue::new().residual(&residual).activation(Activation::Relu);
+                    assert_close(&layer.forward_with(&x, epilogue), &(&expected + residual).relu());
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn gradients_reach_the_input_and_the_residual() {
+    railgrad::manual_seed(2);
+    let wide = |x: &Tensor| x.to_dtype(DType::F64);
+    for (dims, channels, options) in layers().into_iter().filter(|layer| layer.1 > 0) {
+        let weight = Tensor::randn(dims) * 0.2;
+        let bias = Tensor::randn([dims[0]]);
+        let layer = PackedConv2d::new(&weight, Some(&bias), options);
+        let x = Tensor::randn([channels, 9, 8]);
+        let y = layer.forward(&x);
+        assert_matches(
+            [x.clone(), y.randn_like()],
+            |[x, residual]| {
+                layer.forward_with(x, Epilogue::new().residual(residual).activation(Activation::Silu))
+            },
+            |[x, residual]| {
+                (x.conv2d_with(&wide(&weight), Some(&wide(&bias)), options) + residual).silu()
+            },
+        );
+        assert_matches(
+            [y.randn_like()],
+            |[residual]| layer.forward_with(&x, Epilogue::new().residual(residual)),
+            |[residual]| wide(&y) + residual,
+        );
+    }
+}
+
+#[test]
+fn nothing_shows_through_a_mask() {
+    railgrad::manual_seed(3);
+    let mut weight = Tensor::rand([24, 24, 3, 3]) + 0.5;
+    weight.slice_assign(s![.., .., 2, 2], 0);
+    let layer = PackedConv2d::new(&weight, None, ConvOptions::new());
+    let mut x = Tensor::rand([1, 24, 16, 16]);
+    let before = layer.forward(&x).get(&[0, 0, 3, 3]);
+    x.slice_assign(s![0, .., 5, 5], 1e9);
+    assert_eq!(layer.forward(&x).get(&[0, 0, 3, 3]), before);
+}
+
+#[test]
+fn a_tracked_weight_is_refused_only_while_gradients_are_enabled() {
+    let options = ConvOptions::new();
+    let weight = Tensor::ones([2, 3, 1, 1]);
+    let tracked = weight.clone().with_requires_grad();
+    let bias = Tensor::ones([2]).with_requires_grad();
+    assert!(panic_of(|| PackedConv2d::new(&tracked, None, options)).contains("`detach`"));
+    assert!(panic_of(|| PackedConv2d::new(&weight, Some(&bias), options)).contains("freeze"));
+    let layer = no_grad(|| PackedConv2d::new(&tracked, Some(&bias), options));
+    assert!(!layer.forward(&Tensor::ones([3, 2, 2])).requires_grad());
+}
+
+#[test]
+fn what_does_not_fit_is_an_error_that_names_the_layer() {
+    let plain = ConvOptions::new();
+    let weight = Tensor::ones([2, 3, 2, 2]);
+    let packing = |weight: &Tensor, bias: Option<&Tensor>, options| {
+        PackedConv2d::try_new(weight, bias, options).unwrap_err().kind()
+    };
+    assert_eq!(packing(&weight.select(0, 0), None, plain), ErrorKind::Shape);
+    assert_eq!(packing(&weight.to_dtype(DType::I32), None, plain), ErrorKind::DType);
+    assert_eq!(packing(&weight, Some(&Tensor::ones([3])), plain), ErrorKind::Shape);
+    assert_eq!(packing(&weight, None, plain.groups(0)), ErrorKind::Shape);
+    assert_eq!(packing(&weight.narrow(2, 0, 0), None, plain), ErrorKind::Value);
+    for options in [plain.stride(0), plain.stride(2).padding_same(), plain.output_padding(1)] {
+        assert_eq!(packing(&weight, None, options), ErrorKind::Value);
+    }
+
+    let layer = PackedConv2d::new(&weight, None, plain);
+    let x = Tensor::ones([3, 4, 4]);
+    let running = |x: &Tensor, epilogue| layer.try_forward_with(x, epilogue).unwrap_err().kind();
+    assert_eq!(running(&x.transpose(0, 1), Epilogue::new()), ErrorKind::Shape);
+    assert_eq!(running(&x.narrow(1, 0, 1), Epilogue::new()), ErrorKind::Shape);
+    assert_eq!(running(&x.to_dtype(DType::F16), Epilogue::new()), ErrorKind::DType);
+    let batched = Tensor::ones([1, 2, 3, 3]);
+    assert_eq!(running(&x, Epilogue::new().residual(&batched)), ErrorKind::Shape);
+    let wide = Tensor::ones([2, 3, 3]).to_dtype(DType::F64);
+    assert_eq!(running(&x, Epilogue::new().residual(&wide)), ErrorKind::DType);
+    assert!(panic_of(|| layer.forward(&x.sum())).starts_with("PackedConv2d"));
+}
+
+#[test]
+fn threads_share_one_layer() {
+    let layer = PackedConv2d::new(&Tensor::randn([40, 24, 3, 3]), None, ConvOptions::new());
+    let x = Tensor::randn([24, 12, 12]);
+    let clone = layer.clone();
+    let expected = layer.forward(&x).to_vec::<f32>();
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(layer.forward(&x).to_vec::<f32>(), expected));
+        scope.spawn(|| assert_eq!({ clone }.forward(&x).to_vec::<f32>(), expected));
+    });
+}

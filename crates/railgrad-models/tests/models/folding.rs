@@ -22,7 +22,12 @@ fn unfolded(model: &ResNet, images: &Tensor) -> Tensor {
 
 /// Checks that `change` changes the answers, and that the folded ones follow.
 #[track_caller]
-fn assert_follows(model: &mut ResNet, images: &Tensor, what: &str, change: impl FnOnce(&mut ResNet)) {
+fn assert_follows(
+    model: &mut ResNet,
+    images: &Tensor,
+    what: &str,
+    change: impl FnOnce(&mut ResNet),
+) {
     let before = folded(model, images);
     change(model);
     let after = folded(model, images);

@@ -80,7 +80,10 @@ fn gradients_reach_the_input_and_the_residual() {
         assert_matches(
             [x.clone(), y.randn_like()],
             |[x, residual]| {
-                layer.forward_with(x, Epilogue::new().residual(residual).activation(Activation::Silu))
+                layer.forward_with(
+                    x,
+                    Epilogue::new().residual(residual).activation(Activation::Silu),
+                )
             },
             |[x, residual]| {
                 (x.conv2d_with(&wide(&weight), Some(&wide(&bias)), options) + residual).silu()

@@ -121,7 +121,7 @@ impl Problem<'_> {
         });
         let Axes { down: Some(down), across: Some(across) } = tiles else { return false };
         let fewest = match self.goal {
-            Goal::Prepacked => super::tasks::knob("K_MT", MIN_PREPACKED_WINOGRAD_TILES),
+            Goal::Prepacked => MIN_PREPACKED_WINOGRAD_TILES,
             Goal::Images(_) | Goal::WeightGradient(_) => MIN_WINOGRAD_TILES,
         };
         self.source.dims()[0].saturating_mul(down).saturating_mul(across) >= fewest

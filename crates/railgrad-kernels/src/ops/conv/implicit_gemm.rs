@@ -31,7 +31,7 @@ pub(super) fn panels<'a, T: Number>(
 ) -> Panels<'a, T> {
     let shape = filters.shape;
     let width = if shape.kind == Kind::Depthwise { shape.outputs } else { kernel.nr() };
-    let depth = (tasks::knob("K_KC", KC) / shape.taps.area().max(1)).max(1);
+    let depth = (KC / shape.taps.area().max(1)).max(1);
     let blocking = Blocking::new(shape, kernel.lanes(), width, depth);
     Panels {
         filters,

@@ -17,10 +17,6 @@ pub(super) const MIN_TASK: usize = 1 << 18;
 /// The tasks for each thread that even out their speeds.
 const TASKS_PER_THREAD: usize = 4;
 
-pub(super) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
-
 /// The patches that an algorithm takes.
 #[derive(Clone, Copy)]
 pub(super) struct Tiling {
@@ -53,7 +49,7 @@ impl<T: Number> Task<'_, T> {
 
     /// Whether the blocks lie one after the other, in memory that need not be in cache.
     pub fn streams_filters(&self) -> bool {
-        self.all.prepacked.is_some() && knob("K_PF", 1) == 1
+        self.all.prepacked.is_some()
     }
 }
 
@@ -69,16 +65,16 @@ pub(super) unsafe fn run<T: Number>(
     compute: &(dyn Fn(&mut Task<T>) -> Result<()> + Sync),
 ) -> Result<()> {
     let count = panels.blocking.panels();
-    let tasks = match num_threads() {
-        1 => 1,
-        threads => (pass.work() / MIN_TASK).clamp(
-            1,
-            knob(if tiling.side == 2 { "K_WT" } else { "K_DT" }, TASKS_PER_THREAD) * threads,
-        ),
-    };
     let tiled = |sweeps: Axes<Sweep>| sweeps.map(|sweep| sweep.tiled(tiling.side));
     let sweeps = tiled(pass.sweeps);
     let windows = Grid::of(pass.source.dims()[0], sweeps);
+    // The tasks of one patch all lay out the same input, so there are few.
+    let is_one_patch = panels.prepacked.is_some() && windows.count() <= tiling.windows;
+    let tasks_per_thread = if is_one_patch { 1 } else { TASKS_PER_THREAD };
+    let tasks = match num_threads() {
+        1 => 1,
+        threads => (pass.work() / MIN_TASK).clamp(1, tasks_per_thread * threads),
+    };
     let fair = windows.count().div_ceil(tasks.div_ceil(count));
     let patches = Patches::new(windows, tiling.windows.min(fair));
     let shares = tasks.div_ceil(patches.len()).min(count);
@@ -97,7 +93,7 @@ pub(super) unsafe fn run<T: Number>(
             packed,
             scratch: Scratch::new::<T>(if packed.is_some() { 0 } else { panels.block_len })?,
         };
-        if patch + 1 < patches.len() && shares == 1 && knob("K_NX", 1) == 1 {
+        if patch + 1 < patches.len() && shares == 1 {
             let next = patches.get(patch + 1);
             let work = pass.work() / patches.len();
             task.next.input = prefetch::patch(pass.source, sweeps, &next, work);

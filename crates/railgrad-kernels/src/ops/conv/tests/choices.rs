@@ -76,7 +76,10 @@ fn each_shape_gets_its_algorithm() {
         (Layer { dtype: DType::F64, ..PLAIN }, [ImplicitGemm; 4]),
         (Layer { groups: 4, ..PLAIN }, [ImplicitGemm; 4]),
         (Layer { stride: 2, ..PLAIN }, [ImplicitGemm; 4]),
-        (Layer { taps: 6, stride: 2, ..PLAIN }, [ImplicitGemm, ImplicitGemm, Winograd, ImplicitGemm]),
+        (
+            Layer { taps: 6, stride: 2, ..PLAIN },
+            [ImplicitGemm, ImplicitGemm, Winograd, ImplicitGemm],
+        ),
         (nchw(Layer { channels: 3, taps: 7, stride: 2, ..PLAIN }), [ImplicitGemm; 4]),
         (Layer { filters: 2, ..PLAIN }, [DirectNchw, DirectNchw, ImplicitGemm, ImplicitGemm]),
         (Layer { filters: 2, dtype: DType::I32, ..PLAIN }, [ImplicitGemm; 4]),

@@ -101,8 +101,8 @@ impl Case {
         };
         for at_y in 0..y.len() {
             let plane = at_y / across.output / down.output;
-let filter = plane % filters;
-let first_plane = plane / (filters / self.convolution.groups) * channels;
+            let filter = plane % filters;
+            let first_plane = plane / (filters / self.convolution.groups) * channels;
             for tap in 0..rows * cols {
                 let row = position(down, at_y / across.output % down.output, tap / cols);
                 let Some((row, col)) = row.zip(position(across, at_y % across.output, tap % cols))
@@ -121,7 +121,8 @@ let first_plane = plane / (filters / self.convolution.groups) * channels;
         let mut results = Results { input: dx, output: dy, ..Results::default() };
         if self.input.dtype().is_float() {
             results.weight = dw;
-            results.fused = results.output.iter().zip(y).map(|(sum, y)| (sum + y).max(0.0)).collect();
+            results.fused =
+                results.output.iter().zip(y).map(|(sum, y)| (sum + y).max(0.0)).collect();
         }
         results
     }
@@ -194,11 +195,11 @@ fn square_depthwise_filters_match_the_naive_loop() {
     for _ in 0..80 {
         let taps = rng.pick(&[3, 3, 5, 7]);
         let step = rng.pick(&[1, 1, 2]);
-let padding = rng.pick(&[0, 1, 1, 3]);
+        let padding = rng.pick(&[0, 1, 1, 3]);
         let down = slide(rng.pick(&[16, 23, 70]), [taps, step, padding, step]);
         let across = slide(rng.pick(&[13, 15, 28, 90]), [taps, 1, padding, rng.pick(&[1, 1, 2])]);
         let dtype = rng.pick(&[DType::F32, DType::F64]);
-let sizes = [2, 3, 1, 1];
+        let sizes = [2, 3, 1, 1];
         Case::new(&mut rng, dtype, sizes, [down.unwrap(), across.unwrap()]).check();
     }
 }
@@ -237,8 +238,8 @@ fn rounding_does_not_depend_on_the_thread_count() {
         let mut case =
             Case::new(&mut rng, DType::F32, sizes, image.map(|size| slide(size, window).unwrap()));
         for array in [&mut case.input, &mut case.output, &mut case.weight] {
-*array = rng.contiguous(DType::F32, array.dims(), 1.0);
-}
+            *array = rng.contiguous(DType::F32, array.dims(), 1.0);
+        }
         at_every_thread_count(|| case.computed());
     }
 }
@@ -246,7 +247,7 @@ fn rounding_does_not_depend_on_the_thread_count() {
 #[test]
 fn an_infinity_spreads_only_to_the_sums_that_it_is_in() {
     let mut rng = Rng::new(5);
-let slides = [slide(12, [3, 1, 0, 1]).unwrap(); 2];
+    let slides = [slide(12, [3, 1, 0, 1]).unwrap(); 2];
     let mut case = Case::new(&mut rng, DType::F32, [2, 1, 32, 32], slides);
     for array in [&mut case.input, &mut case.output, &mut case.weight] {
         *array = copy::full(array.dims(), 1.into(), DType::F32).unwrap();

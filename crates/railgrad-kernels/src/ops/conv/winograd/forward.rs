@@ -11,7 +11,7 @@ use crate::ops::conv::microkernel::Microkernel;
 use crate::ops::conv::nhwc::{Region, spaced};
 use crate::ops::conv::panels::{Blocking, Panels};
 use crate::ops::conv::pass::Pass;
-use crate::ops::conv::tasks::{self, Task, Tiling, knob};
+use crate::ops::conv::tasks::{self, Task, Tiling};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The most tiles in a patch. More reuse the filters better; the points of fewer stay in L2.
@@ -28,7 +28,7 @@ pub(in crate::ops::conv) fn panels<'a>(
     filters: Filters<'a, f32>,
     kernel: &dyn Microkernel<f32>,
 ) -> Panels<'a, f32> {
-    let blocking = Blocking::new(filters.shape, kernel.lanes(), knob("K_WN", NC), knob("K_WK", KC));
+    let blocking = Blocking::new(filters.shape, kernel.lanes(), NC, KC);
     Panels {
         filters,
         blocking,
@@ -67,7 +67,7 @@ pub(in crate::ops::conv) unsafe fn run(pass: &Pass<f32>) -> Result<()> {
     let is_finite = AtomicBool::new(true);
     // SAFETY: the caller's promise, and each task writes all of its own results.
     unsafe {
-        tasks::run(pass, &panels, Tiling { side: SIDE, windows: knob("K_WM", MC) }, &|task| {
+        tasks::run(pass, &panels, Tiling { side: SIDE, windows: MC }, &|task| {
             is_finite.fetch_and(compute(pass, panels.blocking, task)?, Relaxed);
             Ok(())
         })?;

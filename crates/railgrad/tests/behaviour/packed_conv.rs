@@ -22,17 +22,17 @@ fn assert_close(got: &Tensor, expected: &Tensor) {
 fn layers() -> [([usize; 4], usize, ConvOptions); 11] {
     let plain = ConvOptions::new();
     [
-        ([40, 24, 3, 3], 24, plain.padding(1)),
-        ([40, 3, 7, 7], 3, plain.stride(2).padding(3)),
-        ([72, 2, 2, 3], 4, plain.groups(2).dilation([2, 1]).padding_same()),
+        ([70, 24, 3, 3], 24, plain.padding(1)),
+        ([70, 3, 7, 7], 3, plain.stride(2).padding(3)),
+        ([136, 2, 2, 3], 4, plain.groups(2).dilation([2, 1]).padding_same()),
         ([20, 1, 3, 3], 20, plain.groups(20).padding(1)),
         ([20, 1, 5, 5], 20, plain.groups(20).stride([1, 2])),
         ([1, 5, 3, 3], 5, plain),
         ([3, 5, 1, 1], 5, plain),
         ([270, 5, 1, 1], 5, plain),
-        ([40, 5, 1, 1], 5, plain.stride(2)),
-        ([40, 0, 3, 3], 0, plain),
-        ([40, 0, 1, 1], 0, plain),
+        ([70, 5, 1, 1], 5, plain.stride(2)),
+        ([70, 0, 3, 3], 0, plain),
+        ([70, 0, 1, 1], 0, plain),
     ]
 }
 
@@ -152,7 +152,7 @@ fn what_does_not_fit_is_an_error_that_names_the_layer() {
 
 #[test]
 fn threads_share_one_layer() {
-    let layer = PackedConv2d::new(&Tensor::randn([40, 24, 3, 3]), None, ConvOptions::new());
+    let layer = PackedConv2d::new(&Tensor::randn([70, 24, 3, 3]), None, ConvOptions::new());
     let x = Tensor::randn([24, 12, 12]);
     let clone = layer.clone();
     let expected = layer.forward(&x).to_vec::<f32>();

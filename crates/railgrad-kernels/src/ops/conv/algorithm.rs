@@ -22,7 +22,7 @@ const MIN_WINOGRAD_CHANNELS: usize = 24;
 const MIN_WASTE: usize = 4;
 
 /// Up to so many filters of a group are too narrow an N to give up the algorithms for NCHW.
-const FEW_FILTERS: usize = 32;
+const FEW_FILTERS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Algorithm {

@@ -35,7 +35,7 @@ const PLAIN: Layer = Layer {
     dtype: DType::F32,
     is_masked: false,
 };
-const POINTWISE: Layer = Layer { taps: 1, ..PLAIN };
+const POINTWISE: Layer = Layer { taps: 1, filters: 128, ..PLAIN };
 const DEPTHWISE: Layer = Layer { groups: 64, ..PLAIN };
 
 /// The choices for the forward pass, the same prepacked, the transpose and the weights' gradient.

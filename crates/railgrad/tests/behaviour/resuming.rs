@@ -184,14 +184,14 @@ fn a_seeded_loader_goes_on_with_the_next_epoch() {
     checkpoint.restore(&mut model, &mut optimizer).unwrap();
     Checkpoint::capture(&model, &optimizer).restore(&mut model, &mut optimizer).unwrap();
     let resumed = seeded().prefetch(1);
-    assert_eq!(order(&seeded().seed(8)), order(seeded().seed(8).epoch(0)));
+    assert_eq!(order(seeded().seed(8)), order(seeded().seed(8).epoch(0)));
     assert_eq!([order(&resumed), order(&resumed)], epochs[2..]);
 
     // Another run is not touched, whether or not the restored one has taken up its position.
-    assert_eq!(order(&seeded()), epochs[0]);
+    assert_eq!(order(seeded()), epochs[0]);
     checkpoint.restore(&mut model, &mut optimizer).unwrap();
     drop((model, optimizer));
-    assert_eq!(order(&seeded()), epochs[0]);
+    assert_eq!(order(seeded()), epochs[0]);
 }
 
 #[test]

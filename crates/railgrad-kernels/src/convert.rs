@@ -2,6 +2,7 @@
 
 use crate::dtype::{DType, is_half};
 use crate::element::{Cast, Element};
+use crate::simd::memcpy::copy_bytes;
 use crate::{vectorize, with_element};
 use std::mem::MaybeUninit;
 
@@ -28,7 +29,7 @@ unsafe fn convert<A: Element, B: Element>(from: *const u8, to: *mut u8, len: usi
     // SAFETY: the caller vouches for `len` elements on both sides.
     unsafe {
         if const { A::DTYPE as u8 == B::DTYPE as u8 } {
-            to.copy_from_nonoverlapping(from, len * size_of::<A>());
+            copy_bytes(from, to, len * size_of::<A>());
         } else if const { is_hot(A::DTYPE, B::DTYPE) } {
             vectorize!(for i in 0..len {
                 target.add(i).write(source.add(i).read().cast());

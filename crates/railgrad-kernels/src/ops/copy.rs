@@ -6,6 +6,8 @@ use crate::dtype::DType;
 use crate::element::Element;
 use crate::layout::Layout;
 use crate::scalar::Scalar;
+use crate::shape::Sizes;
+use crate::simd::memcpy::copy_bytes;
 use crate::strided::lines::{build, reserve};
 use crate::strided::{self, GRAIN, Input, Map, Operand, Run, map};
 use crate::{ensure, error, error::Result, shape, threads, with_number};
@@ -32,7 +34,7 @@ fn is_small_run(source: &Array, dtype: DType) -> bool {
 #[inline]
 unsafe fn copy_run(source: &Array, to: *mut u8) {
     // SAFETY: the caller's promise.
-    unsafe { to.copy_from_nonoverlapping(source.as_ptr(), source.numel() * source.dtype().size()) }
+    unsafe { copy_bytes(source.as_ptr(), to, source.numel() * source.dtype().size()) }
 }
 
 /// Casts `source` into `region` of `memory`.
@@ -111,7 +113,8 @@ pub(crate) fn in_order(
 
 /// The elements as `T`s, in row-major order.
 pub fn to_vec<T: Element>(array: &Array) -> Result<Vec<T>> {
-    let (mut values, layout) = (Vec::<T>::new(), Layout::contiguous(array.dims())?);
+    let mut values = Vec::<T>::new();
+    let layout = Layout::contiguous(array.dims())?;
     reserve(&mut values, layout.numel())?;
     // SAFETY: the copy fills the room just reserved.
     unsafe {
@@ -147,6 +150,12 @@ pub fn arrange_like(array: &mut Array, model: &Layout, dtype: DType) -> Result<(
     let (buffer, _) = contiguous(&array.with_layout(layout.permute(&order)), dtype)?.into_parts();
     *array = Array::new(buffer, Layout::dense(model.dims(), order.iter().copied())?);
     Ok(())
+}
+
+/// Fails if no memory holds an array of this shape. That spares an op the steps towards one.
+pub fn check_room(dims: &[usize], dtype: DType) -> Result<()> {
+    // SAFETY: it is dropped unread.
+    unsafe { Array::uninit(dtype, Layout::contiguous(dims)?) }.map(drop)
 }
 
 /// A row-major array with `value` everywhere.
@@ -219,7 +228,8 @@ pub fn add_into(mut target: Array, region: &Layout, source: &Array) -> Result<Ar
 
 /// What [`cat`] gives, as a view, if each of the `parts` follows the last in the same storage.
 pub fn adjoining(parts: &[&Array], dim: usize) -> Option<Array> {
-    let (first, mut total) = (parts[0].layout(), 0usize);
+    let first = parts[0].layout();
+    let mut total = 0usize;
     for part in parts {
         let expected = shape::replaced(first.dims(), dim, part.dims()[dim]);
         let follows = part.buffer().start() == parts[0].buffer().start()
@@ -231,34 +241,49 @@ pub fn adjoining(parts: &[&Array], dim: usize) -> Option<Array> {
     Some(parts[0].with_layout(Layout::new(dims, first.strides().into(), first.offset()).ok()?))
 }
 
+/// The order in memory of the `largest` part's dims, such as channels-last, if that is not row-major and
+/// no other part is against it. A dim of one step, or a broadcast one, suits any order.
+fn common_order(parts: &[&Array], largest: &Array) -> Option<Sizes> {
+    let order = (!largest.is_contiguous()).then(|| largest.layout().memory_order())?;
+    let agrees = |part: &&Array| {
+        let telling = order.iter().filter(|&&dim| part.dims()[dim] > 1);
+        let strides = telling.map(|&dim| part.layout().strides()[dim]).filter(|&stride| stride > 0);
+        strides.rev().is_sorted()
+    };
+    parts.iter().all(agrees).then_some(order)
+}
+
 /// Joins `parts`, of which there is at least one, along `dim`, casting them to `dtype`.
 pub fn cat(parts: &[&Array], dim: usize, dtype: DType) -> Result<Array> {
     let first = parts[0].dims();
-    let (mut starts, mut total) = (Vec::with_capacity(parts.len()), 0usize);
+    let mut starts = Vec::with_capacity(parts.len());
+    let mut total = 0usize;
+    let mut largest = parts[0];
+    let mut most = 0;
     for part in parts {
         let dims = part.dims();
         let fits =
             dims.len() == first.len() && (0..dims.len()).all(|d| d == dim || dims[d] == first[d]);
         ensure!(fits, Shape, "shapes {first:?} and {dims:?} may differ only in dim {dim}");
+        if dims[dim] > most {
+            most = dims[dim];
+            largest = part;
+        }
         starts.push(total);
         total = total
             .checked_add(dims[dim])
             .ok_or_else(|| error!(Memory, "the joined size overflows"))?;
     }
     let dims = shape::replaced(first, dim, total);
-    // Parts that all lie alike, such as channels-last ones, give a result that does too.
-    let order = parts[0].layout().memory_order();
-    let alike =
-        |part: &&Array| !part.layout().is_contiguous() && part.layout().memory_order() == order;
-    let layout = if parts.iter().all(alike) {
-        Layout::dense(&dims, order.iter().copied())
-    } else {
-        Layout::contiguous(&dims)
+    let layout = match common_order(parts, largest) {
+        Some(order) => Layout::dense(&dims, order.iter().copied()),
+        None => Layout::contiguous(&dims),
     }?;
 
     // SAFETY: the parts' regions cover the array.
     let joined = unsafe { Array::uninit(dtype, layout) }?;
-    let (layout, streamed) = (joined.layout(), strided::is_streamed(joined.numel() * dtype.size()));
+    let layout = joined.layout();
+    let streamed = strided::is_streamed(joined.numel() * dtype.size());
     // Where each part's region is one run, deriving its layout would take longer than a small copy.
     let is_stacked = layout.is_contiguous() && dims[..dim].iter().all(|&size| size == 1);
     let copy_part = |index: usize| {
@@ -292,8 +317,10 @@ mod tests {
         at_every_level(|| {
             for round in 0..600 {
                 let dims = if round % 3 == 0 { rng.dims(2, 150) } else { rng.dims(5, 6) };
-                let (from, other) = (rng.pick(&DTYPES), rng.pick(&DTYPES));
-                let (array, to) = (rng.array(from, &dims, 100.0), rng.pick(&[from, other]));
+                let from = rng.pick(&DTYPES);
+                let other = rng.pick(&DTYPES);
+                let array = rng.array(from, &dims, 100.0);
+                let to = rng.pick(&[from, other]);
                 let expected: Vec<f64> = crate::with_element!(to, T => {
                     values::<T>(&array).into_iter().map(crate::element::Cast::cast).collect()
                 });
@@ -329,11 +356,22 @@ mod tests {
     }
 
     #[test]
+    fn a_thin_part_does_not_turn_a_cat_of_transposed_ones() {
+        let square = Rng::new(15).contiguous(DType::F32, &[5, 5], 1.0);
+        let turned = square.layout().transpose(0, 1);
+        let thin = square.with_layout(turned.narrow(1, 4, 1));
+        let rest = square.with_layout(turned.narrow(1, 0, 4));
+        assert_eq!(cat(&[&thin, &rest], 1, DType::F32).unwrap().layout().strides(), [1, 5]);
+        assert!(cat(&[&square, &rest], 1, DType::F32).unwrap().is_contiguous());
+    }
+
+    #[test]
     fn regions_receive_every_term_and_nothing_else_changes() {
         let mut rng = Rng::new(12);
         for round in 0..500 {
             let dims = if round % 5 == 0 { rng.dims(2, 100) } else { rng.dims(4, 5) };
-            let ((region, len), source) = (rng.layout(&dims), rng.array(DType::I32, &dims, 50.0));
+            let (region, len) = rng.layout(&dims);
+            let source = rng.array(DType::I32, &dims, 50.0);
             let dtype = rng.pick(&[DType::I16, DType::I32, DType::F64]);
             let target = rng.contiguous(dtype, &[len], 50.0);
             let mut expected = values::<f64>(&target);

@@ -12,9 +12,16 @@ use crate::strided::lines::{Rectangle, build, reserve};
 use crate::{ensure, error::Result, vectorize, with_float, with_number};
 use std::hint::select_unpredictable;
 
-/// For each window along an axis: its first position inside the input, and how many it has there.
+/// The part of one window along an axis that is inside the input.
+#[derive(Clone, Copy)]
+struct Span {
+    first: usize,
+    taps: usize,
+}
+
+/// The windows along an axis.
 struct Spans {
-    spans: Vec<(usize, usize)>,
+    spans: Vec<Span>,
     dilation: usize,
     input: usize,
 }
@@ -23,7 +30,8 @@ impl Spans {
     fn new(slide: &Slide) -> Result<Self> {
         let mut spans = Vec::new();
         reserve(&mut spans, slide.output)?;
-        spans.extend((0..slide.output).map(|output| slide.inside(output)));
+        let inside = (0..slide.output).map(|output| slide.inside(output));
+        spans.extend(inside.map(|(first, taps)| Span { first, taps }));
         Ok(Self { spans, dilation: slide.window.dilation, input: slide.input })
     }
 }
@@ -49,28 +57,37 @@ impl Windows {
         })
     }
 
-    /// The elements in a row of the input, and of the output.
+    /// The elements in a row of the input.
     #[inline(always)]
-    fn row_lens(&self) -> [usize; 2] {
-        [self.across.input * self.depth, self.across.spans.len() * self.depth]
+    fn input_row(&self) -> usize {
+        self.across.input * self.depth
+    }
+
+    /// The elements in a row of the output.
+    #[inline(always)]
+    fn output_row(&self) -> usize {
+        self.across.spans.len() * self.depth
     }
 
     /// The elements of the output in one task.
     fn task(&self) -> usize {
-        rows_in_task(self.row_lens()[1], self.row_lens()[1].saturating_mul(self.taps))
+        rows_in_task(self.output_row(), self.output_row().saturating_mul(self.taps))
     }
 
     /// Calls `visit` for each pixel of `len` elements of the output, in whole rows from `start` on,
     /// with its offset among those and its window.
     #[inline(always)]
     fn for_each(&self, start: usize, len: usize, mut visit: impl FnMut(usize, Taps)) {
-        let ([input_row, output_row], height) = (self.row_lens(), self.down.spans.len());
-        let steps = [self.down.dilation * input_row, self.across.dilation * self.depth];
+        let input_row = self.input_row();
+        let output_row = self.output_row();
+        let height = self.down.spans.len();
+        let row_step = self.down.dilation * input_row;
+        let col_step = self.across.dilation * self.depth;
         for (nth, row) in (start / output_row..(start + len) / output_row).enumerate() {
-            let (top, rows) = self.down.spans[row % height];
+            let Span { first: top, taps: rows } = self.down.spans[row % height];
             let line = (row / height * self.down.input + top) * input_row;
-            for (col, &(left, cols)) in self.across.spans.iter().enumerate() {
-                let taps = Taps { first: line + left * self.depth, sizes: [rows, cols], steps };
+            for (col, &Span { first: left, taps: cols }) in self.across.spans.iter().enumerate() {
+                let taps = Taps { first: line + left * self.depth, rows, cols, row_step, col_step };
                 visit(nth * output_row + col * self.depth, taps);
             }
         }
@@ -81,8 +98,10 @@ impl Windows {
 #[derive(Clone, Copy)]
 struct Taps {
     first: usize,
-    sizes: [usize; 2],
-    steps: [usize; 2],
+    rows: usize,
+    cols: usize,
+    row_step: usize,
+    col_step: usize,
 }
 
 /// The largest of each of `N` channels, and the number of its tap: the first of equals, or the last NaN.
@@ -94,13 +113,14 @@ fn largest<T: Number, const N: usize>(
     lowest: T,
 ) -> ([T; N], [i32; N]) {
     let (mut best, mut chosen, mut tap) = ([lowest; N], [0; N], 0);
-    for row in 0..taps.sizes[0] {
-        for col in 0..taps.sizes[1] {
+    for row in 0..taps.rows {
+        for col in 0..taps.cols {
             let values: [T; N] =
-                lanes(input, taps.first + channel + row * taps.steps[0] + col * taps.steps[1]);
+                lanes(input, taps.first + channel + row * taps.row_step + col * taps.col_step);
             // A lone lane branches on NaN alone. With both conditions it would branch on all data.
             if N == 1 && values[0].is_nan() {
-                (best, chosen) = (values, [opaque(tap as usize) as i32; N]);
+                best = values;
+                chosen = [opaque(tap as usize) as i32; N];
             }
             for lane in 0..N {
                 let wins = (values[lane] > best[lane]) | (N > 1 && values[lane].is_nan());
@@ -120,14 +140,16 @@ pub fn max_pool(
     slides: &[Slide; 2],
     chooses: bool,
 ) -> Result<(Array, Option<Array>)> {
-    let (dtype, planes) = (images.dtype(), Planes::of(images));
+    let dtype = images.dtype();
+    let planes = Planes::of(images);
     ensure!(dtype != DType::Bool, DType, "needs numbers, but the dtype is bool");
     assert!(images.dims()[2..] == slides.map(|slide| slide.input));
     let layout = planes.resized(images, slides.map(|slide| slide.output))?;
     with_number!(dtype, T => {
         // A window can miss the input altogether, and then gives this.
         let lowest = integers_of(dtype).map_or(T::LOWEST, |all| (*all.start() as i64).cast());
-        let (windows, input) = (&Windows::new(slides, planes)?, planes.arrange::<T>(images)?);
+        let windows = &Windows::new(slides, planes)?;
+        let input = planes.arrange::<T>(images)?;
         let input = input.as_slice::<T>().expect("arranged");
         let pool = |start: usize, best: &mut [T], mut chosen: Option<&mut [i32]>| {
             vectorize!(windows.for_each(start, best.len(), #[inline(always)] |at, taps| {
@@ -179,11 +201,11 @@ pub fn pick(images: &Array, choices: &Array, slides: &[Slide; 2]) -> Result<Arra
     build(images.dtype(), choices.layout().clone(), windows.task(), &|start, out: &mut [f64]| {
         let mut scratch = Vec::new();
         let chosen = read_choices(choices, start, out.len(), &mut scratch)?;
-        windows.for_each(start, out.len(), |at, Taps { first, sizes: [rows, cols], steps }| {
+        windows.for_each(start, out.len(), |at, Taps { first, rows, cols, row_step, col_step }| {
             for channel in (0..windows.depth).filter(|_| rows * cols > 0) {
                 let tap = chosen[at + channel] as usize;
                 out[at + channel] =
-                    input[first + channel + tap / cols * steps[0] + tap % cols * steps[1]];
+                    input[first + channel + tap / cols * row_step + tap % cols * col_step];
             }
         });
         Ok(())
@@ -193,9 +215,11 @@ pub fn pick(images: &Array, choices: &Array, slides: &[Slide; 2]) -> Result<Arra
 /// The transpose of [`pick`]: each of the float `values` is added at its choice, to zeros.
 pub fn spread(values: &Array, choices: &Array, slides: &[Slide; 2]) -> Result<Array> {
     let planes = Planes::of(choices);
-    let (windows, [down, across]) = (&Windows::new(slides, planes)?, slides);
-    let (layout, [input_row, output_row]) =
-        (planes.resized(values, [down.input, across.input])?, windows.row_lens());
+    let windows = &Windows::new(slides, planes)?;
+    let [down, across] = slides;
+    let layout = planes.resized(values, [down.input, across.input])?;
+    let input_row = windows.input_row();
+    let output_row = windows.output_row();
     let reach = (down.window.taps - 1) * down.window.dilation;
     // The number of windows, through all planes, that start at least `margin` above a row.
     let above = |row: usize, margin: usize| {
@@ -213,7 +237,9 @@ pub fn spread(values: &Array, choices: &Array, slides: &[Slide; 2]) -> Result<Ar
             if rows.is_empty() {
                 return Ok(());
             }
-            let (first, len, mut scratch) = (rows.start * output_row, rows.len() * output_row, Vec::new());
+            let first = rows.start * output_row;
+            let len = rows.len() * output_row;
+            let mut scratch = Vec::new();
             let chosen = read_choices(choices, first, len, &mut scratch)?;
             vectorize!(windows.for_each(first, len, #[inline(always)] |at, taps| {
                 for_lanes!(windows.depth, |channel, N| {
@@ -235,9 +261,9 @@ fn add_chosen<T: Float, const N: usize>(
     chosen: [i32; N],
 ) {
     let mut tap = 0;
-    for row in 0..taps.sizes[0] {
-        for col in 0..taps.sizes[1] {
-            let at = taps.first.wrapping_add(row * taps.steps[0] + col * taps.steps[1]);
+    for row in 0..taps.rows {
+        for col in 0..taps.cols {
+            let at = taps.first.wrapping_add(row * taps.row_step + col * taps.col_step);
             if let Some(sums) = out.get_mut(at..).and_then(<[T]>::first_chunk_mut::<N>) {
                 for lane in 0..N {
                     sums[lane] += select_unpredictable(chosen[lane] == tap, values[lane], T::ZERO);

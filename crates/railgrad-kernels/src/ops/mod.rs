@@ -27,6 +27,7 @@ pub mod softmax;
 pub mod sort;
 pub mod statistics;
 pub mod ternary;
+pub mod triangle;
 pub mod unary;
 pub mod user;
 pub mod window;

@@ -62,7 +62,8 @@ pub(super) fn rows_in_task(len: usize, work: usize) -> usize {
 /// Calls `$body` with `$channel` at the start of each group of `$N` channels of a pixel.
 macro_rules! for_lanes {
     ($depth:expr, |$channel:ident, $N:ident| $body:expr) => {{
-        let (depth, mut $channel) = ($depth, 0);
+        let depth = $depth;
+        let mut $channel = 0;
         $crate::ops::planes::for_lanes!(@while depth, $channel, $N = $crate::ops::planes::LANES, $body);
         $crate::ops::planes::for_lanes!(@while depth, $channel, $N = 1, $body);
     }};

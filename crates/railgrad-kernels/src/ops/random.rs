@@ -58,7 +58,8 @@ impl Stream {
         value: impl Fn(u64) -> T + Sync,
     ) -> Result<Array> {
         let layout = Layout::contiguous(dims)?;
-        let (word, value) = (self.draw(layout.numel()), &value);
+        let word = self.draw(layout.numel());
+        let value = &value;
         build(dtype, layout, COSTLY_GRAIN, &|start, out: &mut [T]| {
             vectorize!(for (i, out) in out.iter_mut().enumerate() {
                 *out = value(word(start + i));
@@ -114,7 +115,8 @@ impl Stream {
     /// The integers below `len` in a uniformly random order.
     pub fn permutation(&mut self, len: usize) -> Result<Array> {
         let mut order = copy::from_fn(len, DType::I64, |i| i as i64)?;
-        let (values, word) = (order.as_mut_slice::<i64>().expect("a new array"), self.draw(len));
+        let values = order.as_mut_slice::<i64>().expect("a new array");
+        let word = self.draw(len);
         (1..len).for_each(|i| values.swap(i, below(word(i), i as u64 + 1) as usize));
         Ok(order)
     }
@@ -148,7 +150,8 @@ impl Stream {
 
     /// What [`dropout`](Self::dropout) would multiply the element of each number by.
     pub(crate) fn dropout_factors<T: Element>(mut self, p: f64) -> impl Fn(u64) -> T + Copy {
-        let (word, factor) = (self.draw(0), dropout_factor(p));
+        let word = self.draw(0);
+        let factor = dropout_factor(p);
         #[inline(always)]
         move |i| factor((word((i / 2) as usize) >> (i % 2 * 32)) as u32)
     }
@@ -159,7 +162,8 @@ impl Stream {
         let word = self.draw(x.numel().div_ceil(2));
         let factor = dropout_factor::<T>(p);
         map_row_major(x, &|start, x: &[T], out| {
-            let ((pairs, odd), (out, odd_out)) = (x.as_chunks::<2>(), out.as_chunks_mut::<2>());
+            let (pairs, odd) = x.as_chunks::<2>();
+            let (out, odd_out) = out.as_chunks_mut::<2>();
             let first = start / 2;
             vectorize!(for (i, (out, x)) in out.iter_mut().zip(pairs).enumerate() {
                 let word = word(first + i);
@@ -183,7 +187,8 @@ impl Stream {
         let lines = Lines::new(weights, leading.len());
         let chunk = samples * (COSTLY_GRAIN / classes.max(samples)).max(1);
         build(DType::I64, layout, chunk, &|start, out: &mut [i64]| {
-            let (mut scratch, mut ranked) = (Vec::new(), Vec::new());
+            let mut scratch = Vec::new();
+            let mut ranked = Vec::new();
             reserve(&mut ranked, classes)?;
             for (row, out) in (start / samples..).zip(out.chunks_mut(samples)) {
                 let weights = lines.read(row..row + 1, &mut scratch)?;
@@ -249,7 +254,8 @@ fn draw_distinct(
     unit: impl Fn(usize) -> f64,
     out: &mut [i64],
 ) -> Result<()> {
-    let (samples, possible) = (out.len(), classes.len());
+    let samples = out.len();
+    let possible = classes.len();
     ensure!(
         samples <= possible,
         Value,

@@ -30,7 +30,8 @@ impl Sampling {
         output: usize,
         mut line: impl FnMut(usize) -> (usize, W, usize),
     ) -> Result<Self> {
-        let (mut lines, mut all) = (Vec::new(), Vec::new());
+        let mut lines = Vec::new();
+        let mut all = Vec::new();
         reserve(&mut lines, output)?;
         for (first, weights, divisor) in (0..output).map(&mut line) {
             reserve(&mut all, weights.len())?;
@@ -55,19 +56,16 @@ impl Sampling {
     /// The mean of all inputs that each of `output` equal parts touches.
     pub fn adaptive(input: usize, output: usize) -> Result<Self> {
         Self::new(input, output, |nth| {
-            let [input, output, nth] = [input, output, nth].map(|size| size as u128);
-            let (first, end) =
-                ((nth * input / output) as usize, ((nth + 1) * input).div_ceil(output) as usize);
+            let edge = |nth: usize| nth as u128 * input as u128;
+            let first = (edge(nth) / output as u128) as usize;
+            let end = edge(nth + 1).div_ceil(output as u128) as usize;
             (first, std::iter::repeat_n(1.0, end - first), end - first)
         })
     }
 
-    /// The input at which each output starts, if outputs are `scale` inputs long. That is worked out
-    /// in `f32`, as PyTorch does.
-    pub fn nearest(input: usize, output: usize, scale: f64) -> Result<Self> {
-        Self::new(input, output, |nth| {
-            (((nth as f32 * scale as f32) as usize).min(input - 1), std::iter::once(1.0), 1)
-        })
+    /// Each output is its own input.
+    pub fn identity(len: usize) -> Result<Self> {
+        Self::new(len, len, |nth| (nth, std::iter::once(1.0), 1))
     }
 
     /// Each output interpolated between the two inputs around `offset + nth * scale`.
@@ -75,7 +73,8 @@ impl Sampling {
         Self::new(input, output, |nth| {
             let at = (offset + nth as f64 * scale).max(0.0);
             let first = (at as usize).min(input - 1);
-            let (count, beyond) = if first + 1 < input { (2, at - first as f64) } else { (1, 0.0) };
+            let count = (input - first).min(2);
+            let beyond = if count == 2 { at - first as f64 } else { 0.0 };
             (first, [1.0 - beyond, beyond].into_iter().take(count), 1)
         })
     }
@@ -86,7 +85,8 @@ impl Sampling {
 
     /// The transposed map, which is the derivative.
     pub fn transposed(&self) -> Result<Self> {
-        let (mut first, mut end) = (0, 0);
+        let mut first = 0;
+        let mut end = 0;
         Self::new(self.lines.len(), self.input, |input| {
             end += self.lines[end..].iter().take_while(|line| line.first <= input).count();
             first += self.lines[first..end]
@@ -118,13 +118,17 @@ fn resample_in<T: Number>(
     divide: impl Fn(T, T) -> T + Sync,
 ) -> Result<Array> {
     assert!(images.dims()[2..] == [down.input, across.input]);
-    let (planes, height) = (Planes::of(images), down.lines.len());
-    let (layout, depth) = (planes.resized(images, [height, across.lines.len()])?, planes.depth);
-    let (input_row, output_row) = (across.input * depth, across.lines.len() * depth);
+    let planes = Planes::of(images);
+    let height = down.lines.len();
+    let layout = planes.resized(images, [height, across.lines.len()])?;
+    let depth = planes.depth;
+    let input_row = across.input * depth;
+    let output_row = across.lines.len() * depth;
     let input = planes.arrange::<T>(images)?;
     let input = input.as_slice::<T>().expect("arranged");
     let weights: Vec<T> = across.weights.iter().map(|weight| weight.cast()).collect();
-    let (weights, divide) = (&weights[..], &divide);
+    let weights = &weights[..];
+    let divide = &divide;
     let work = input_row.saturating_mul(down.weights.len() / height.max(1)) + weights.len() * depth;
     let headroom = down.largest_divisor().saturating_mul(across.largest_divisor());
     let headroom = headroom.checked_next_power_of_two().unwrap_or(1);

@@ -8,6 +8,7 @@
 pub(crate) mod access;
 #[cfg(target_arch = "x86_64")]
 mod lockstep;
+pub(crate) mod memcpy;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 pub mod portable;

@@ -4,6 +4,7 @@ use crate::convert::{Convert, converter};
 use crate::dtype::{AnyElement, DType};
 use crate::number::Float;
 use crate::simd::access::transpose_square;
+use crate::simd::memcpy::copy_bytes;
 use crate::simd::{Isa, Vector, opaque};
 use crate::{dispatch, vectorize};
 use std::mem::MaybeUninit;
@@ -165,11 +166,10 @@ unsafe fn copy_opaque(from: Place, to: Place, rows: usize, cols: usize) {
     // SAFETY: each branch touches exactly the caller's rectangles, in elements of `size` bytes.
     unsafe {
         if from.is_packed(rows, cols) && to.is_packed(rows, cols) {
-            return to.start.copy_from_nonoverlapping(from.start, rows * cols * size);
+            return copy_bytes(from.start, to.start, rows * cols * size);
         }
         if from.col == 1 && to.col == 1 && cols >= SHORT_ROW {
-            let copy_row =
-                |row| to.at(row, 0).copy_from_nonoverlapping(from.at(row, 0), cols * size);
+            let copy_row = |row| copy_bytes(from.at(row, 0), to.at(row, 0), cols * size);
             return (0..rows).for_each(copy_row);
         }
         match size {

@@ -59,7 +59,8 @@ fn cofactors(a: &Tensor) -> Result<Tensor> {
     // at most the complement's rank. So interpolating to `t = 0` is exact, in all derivatives too.
     // These are the barycentric weights of an even number of Chebyshev points, none of which is 0.
     let count = (degree + 2) / 2 * 2;
-    let (mut sum, mut weights) = (a.zeros_like(), 0.0);
+    let mut sum = a.zeros_like();
+    let mut weights = 0.0;
     for point in 0..count {
         let angle = PI * (point as f64 + 0.5) / count as f64;
         let weight = if point % 2 == 0 { angle.tan() } else { -angle.tan() };

@@ -82,7 +82,8 @@ pub fn qr_with(a: &Tensor, options: QrOptions) -> Result<(Tensor, Tensor)> {
 fn qr_rule([of_q, of_r]: [Tensor; 2], [q, r]: [Tensor; 2], a: Tensor) -> Tensor {
     // The first `k` columns fix `q`, and the rest of `r` is `qᵀ` times the rest of `a`.
     let (_, [k, n]) = split_dims(&r);
-    let (first, rest) = (|x: &Tensor| x.narrow(-1, 0, k), |x: &Tensor| x.narrow(-1, k, n - k));
+    let first = |x: &Tensor| x.narrow(-1, 0, k);
+    let rest = |x: &Tensor| x.narrow(-1, k, n - k);
     let of_q = of_q + rest(&a).matmul(&transposed(&rest(&of_r)));
     let inner = first(&r).matmul(&transposed(&first(&of_r))) - transposed(&of_q).matmul(&q);
     let of_first = left_divide(&first(&r), &transposed(&(of_q + q.matmul(&mirrored(&inner)))));
@@ -164,9 +165,12 @@ pub fn svd_with(a: &Tensor, options: SvdOptions) -> Result<(Tensor, Tensor, Tens
 }
 
 fn svd_rule([of_u, of_s, of_vh]: [Tensor; 3], [u, s, vh]: [Tensor; 3], _: Tensor) -> Tensor {
-    let (v, of_v) = (transposed(&vh), transposed(&of_vh));
-    let (across, down) = (s.unsqueeze(-2), s.unsqueeze(-1));
-    let (in_u, in_v) = (transposed(&u).matmul(&of_u), vh.matmul(&of_v));
+    let v = transposed(&vh);
+    let of_v = transposed(&of_vh);
+    let across = s.unsqueeze(-2);
+    let down = s.unsqueeze(-1);
+    let in_u = transposed(&u).matmul(&of_u);
+    let in_v = vh.matmul(&of_v);
     let turn = skew(&in_u) * &across + &down * skew(&in_v);
     let inner = quotient(&turn, &((&across - &down) * (&across + &down)));
     // The vectors along the longer side can also leave the space that they span.

@@ -35,7 +35,8 @@ use crate::backend::{DType, Result, Sizes, copy, ensure};
 /// `a` in `f64`, if it is a batch of matrices. Its cast is on the graph, so rules see `f64` alone.
 #[track_caller]
 fn matrices(a: &Tensor) -> Result<Tensor> {
-    let (dtype, shape) = (a.dtype(), a.shape());
+    let dtype = a.dtype();
+    let shape = a.shape();
     ensure!(matches!(dtype, DType::F32 | DType::F64), DType, "needs f32 or f64, but got {dtype}");
     ensure!(a.rank() >= 2, Shape, "needs at least 2 dims, but the shape is {shape}");
     widened(a)
@@ -82,7 +83,8 @@ fn per_matrix(numbers: &Tensor) -> Tensor {
 #[track_caller]
 fn unpack<const N: usize>(values: &Tensor, shapes: &[Sizes; N]) -> [Tensor; N] {
     let sizes = shapes.each_ref().map(|dims| dims.iter().product());
-    let (parts, batch) = (values.split_with_sizes(&sizes, -1), &values.dims()[..values.rank() - 1]);
+    let parts = values.split_with_sizes(&sizes, -1);
+    let batch = &values.dims()[..values.rank() - 1];
     std::array::from_fn(|part| parts[part].reshape([batch, &shapes[part]].concat()))
 }
 

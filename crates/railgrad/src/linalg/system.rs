@@ -70,7 +70,8 @@ fn solve_alike(a: &Tensor, b: &Tensor, singular: Singular) -> Result<Tensor> {
 /// The right sides that share a matrix become more columns of one system.
 #[track_caller]
 fn solve_broadcast(a: &Tensor, b: &Tensor, batch: &[usize]) -> Result<Tensor> {
-    let ((own, _), (_, [n, columns])) = (split_dims(a), split_dims(b));
+    let (own, _) = split_dims(a);
+    let (_, [n, columns]) = split_dims(b);
     let missing = batch.len() - own.len();
     let (shared, kept): (Vec<usize>, Vec<usize>) =
         (0..batch.len()).partition(|&dim| dim < missing || own[dim - missing] == 1);
@@ -105,7 +106,8 @@ impl RightSides {
             dtypes.1
         );
         let misfit = || {
-            let (a, b) = (a.shape(), b.shape());
+            let a = a.shape();
+            let b = b.shape();
             error!(Shape, "a right side of shape {b} does not fit matrices of shape {a}")
         };
         let are_vectors = b.rank() == 1 || b.dims() == &a.dims()[..a.rank() - 1];
@@ -185,7 +187,8 @@ pub fn lstsq_with(a: &Tensor, b: &Tensor, options: LstsqOptions) -> Result<Least
 
 #[track_caller]
 fn least_squares(a: &Tensor, b: &Tensor, options: LstsqOptions) -> Result<LeastSquares> {
-    let (wide, sides) = (matrices(a)?, RightSides::new(a, b)?);
+    let wide = matrices(a)?;
+    let sides = RightSides::new(a, b)?;
     let (_, [m, n]) = split_dims(a);
     let epsilon = if a.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
     let rcond = options.rcond.unwrap_or(epsilon * m.max(n) as f64);
@@ -204,7 +207,8 @@ fn least_squares(a: &Tensor, b: &Tensor, options: LstsqOptions) -> Result<LeastS
 fn pinv_rule([grad, _]: [Tensor; 2], [pinv, _]: [Tensor; 2], a: Tensor) -> Tensor {
     // With the long side outermost, no product is square in it.
     let tall = |g: &Tensor, p: &Tensor, a: &Tensor| {
-        let (gt, pt) = (transposed(g), transposed(p));
+        let gt = transposed(g);
+        let pt = transposed(p);
         let off_range = &gt - a.matmul(&p.matmul(&gt));
         let off_rows = &gt - gt.matmul(&p.matmul(a));
         off_range.matmul(&p.matmul(&pt)) + pt.matmul(&(p.matmul(&off_rows) - g.matmul(&pt)))

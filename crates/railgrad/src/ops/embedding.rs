@@ -30,8 +30,9 @@ impl EmbeddingOptions {
 
 #[track_caller]
 fn embedding(ids: &Tensor, weight: &Tensor, options: EmbeddingOptions) -> Result<Tensor> {
-    let (&[rows, features], shape) = (weight.dims(), weight.shape()) else {
-        return Err(error!(Shape, "needs a 2-d weight, but its shape is {}", weight.shape()));
+    let shape = weight.shape();
+    let &[rows, features] = weight.dims() else {
+        return Err(error!(Shape, "needs a 2-d weight, but its shape is {shape}"));
     };
     ensure!(ids.dtype().is_integer(), DType, "ids must be integers, but are {}", ids.dtype());
     let list = reshape("embedding", ids, &[ids.numel()])?;

@@ -15,7 +15,8 @@ use crate::{Dim, Operand, Tensor};
 /// The elements of `x` that `index`, of `i64`s and of the same rank, names along `dim`.
 #[track_caller]
 pub(super) fn take(name: &'static str, x: &Tensor, dim: usize, index: &Array) -> Result<Tensor> {
-    let (output, dims) = (index::gather(x.array(), dim, index)?, x.shape().dims.clone());
+    let output = index::gather(x.array(), dim, index)?;
+    let dims = x.shape().dims.clone();
     Ok(record(name, x, output, [Save::Value(index)], move |grad, [index]| {
         let zeros = Tensor::zeros_with(&dims, dtype::computing(grad.dtype()).or_panic_in(name));
         put(name, zeros, dim, index.array(), arg(grad), Combine::Add).or_panic_in(name)
@@ -81,7 +82,8 @@ pub(super) fn check_source(x: &Tensor, source: &Arg, combine: Combine) -> Result
 
 #[track_caller]
 fn gather(x: &Tensor, dim: i64, index: &Tensor) -> Result<Tensor> {
-    let (dim, steps) = (lenient_dim_of(dim, x.dims())?, index::widened(with_a_dim(index).array())?);
+    let dim = lenient_dim_of(dim, x.dims())?;
+    let steps = index::widened(with_a_dim(index).array())?;
     if index.numel() == 0 {
         // As in PyTorch, an empty index may have any shape.
         let nothing = Layout::contiguous(index.dims())?;
@@ -99,7 +101,8 @@ fn scatter(
     mut source: Arg,
     combine: Combine,
 ) -> Result<Tensor> {
-    let (dim, steps) = (lenient_dim_of(dim, x.dims())?, index::widened(with_a_dim(index).array())?);
+    let dim = lenient_dim_of(dim, x.dims())?;
+    let steps = index::widened(with_a_dim(index).array())?;
     check_source(x, &source, combine)?;
     if index.numel() == 0 {
         // As in PyTorch, an empty index may have any shape. The source stays on the graph.
@@ -108,7 +111,8 @@ fn scatter(
         return Ok(recording.finish(name, output, |grad, [], _| [Some(grad), None]));
     }
     if let Some(given) = source.tensor().map(with_a_dim) {
-        let (has, used) = (given.dims(), steps.dims());
+        let has = given.dims();
+        let used = steps.dims();
         let fits = has.len() == used.len() && has.iter().zip(used).all(|(has, used)| has >= used);
         ensure!(fits, Shape, "a source of shape {has:?} does not cover an index of shape {used:?}");
         let corner = |layout: &Layout| {
@@ -164,8 +168,10 @@ fn index_add(
     source: &Tensor,
     alpha: Scalar,
 ) -> Result<Tensor> {
-    let (dim, target) = (lenient_dim_of(dim, x.dims())?, with_a_dim(x));
-    let (steps, terms) = (spread(index.array(), dim, target.dims())?, with_a_dim(source));
+    let dim = lenient_dim_of(dim, x.dims())?;
+    let target = with_a_dim(x);
+    let steps = spread(index.array(), dim, target.dims())?;
+    let terms = with_a_dim(source);
     check_source(x, &arg(source), Combine::Add)?;
     ensure!(
         source.rank() == x.rank() && shape::same(terms.dims(), steps.dims()),

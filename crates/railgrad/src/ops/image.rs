@@ -18,7 +18,8 @@ pub(super) struct Form {
 impl Form {
     /// The form of `x`, as the input of the op `name` over so many `axes`, none of which is empty.
     pub fn of(name: &'static str, x: &Tensor, axes: usize) -> Result<Self> {
-        let (shape, sizes) = (x.shape(), if axes == 1 { "length" } else { "rows, columns" });
+        let shape = x.shape();
+        let sizes = if axes == 1 { "length" } else { "rows, columns" };
         ensure!(
             x.rank() == axes + 1 || x.rank() == axes + 2,
             Shape,
@@ -52,7 +53,8 @@ impl Form {
         taps: [usize; 2],
         [stride, padding, dilation]: [Axes<usize>; 3],
     ) -> Result<[Window; 2]> {
-        let (stride, dilation) = (stride.pair(self.axes, 1)?, dilation.pair(self.axes, 1)?);
+        let stride = stride.pair(self.axes, 1)?;
+        let dilation = dilation.pair(self.axes, 1)?;
         let padding = padding.pair(self.axes, 0)?;
         Ok([0, 1].map(|axis| Window {
             taps: taps[axis],

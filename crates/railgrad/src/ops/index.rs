@@ -26,7 +26,8 @@ struct Picks {
 
 /// The steps that one index takes in the dims from `dim` on, seen as one, and how many dims those are.
 fn steps_of(index: &Tensor, dim: usize, dims: &[usize]) -> Result<(Array, usize)> {
-    let (dtype, own) = (index.dtype(), index.dims());
+    let dtype = index.dtype();
+    let own = index.dims();
     if dtype == DType::Bool {
         let fits = dims[dim..].starts_with(own);
         ensure!(fits, Shape, "a mask of shape {own:?} does not fit shape {dims:?} from dim {dim}");
@@ -41,10 +42,12 @@ fn steps_of(index: &Tensor, dim: usize, dims: &[usize]) -> Result<(Array, usize)
 
 impl Picks {
     fn new(indices: &[&Tensor], dims: &[usize]) -> Result<Self> {
-        let (mut total, mut dim) = (None::<Tensor>, 0);
+        let mut total = None::<Tensor>;
+        let mut dim = 0;
         for index in indices {
             let (steps, used) = steps_of(index, dim, dims)?;
-            let (steps, span) = (Tensor::from_array(steps), shape::count(&dims[dim..][..used])?);
+            let steps = Tensor::from_array(steps);
+            let span = shape::count(&dims[dim..][..used])?;
             total = Some(match total {
                 Some(total) => {
                     shape::broadcast(total.dims(), steps.dims())
@@ -90,7 +93,8 @@ impl Picks {
         (index, source): (Array, Tensor),
         combine: Combine,
     ) -> Result<Tensor> {
-        let (dims, rows) = (x.shape().dims.clone(), reshape(name, &x, &self.rows)?);
+        let dims = x.shape().dims.clone();
+        let rows = reshape(name, &x, &self.rows)?;
         drop(x);
         reshape(name, &put(name, rows, 0, &index, arg(source), combine)?, &dims)
     }

@@ -49,7 +49,8 @@ fn cat(tensors: &[&Tensor], dim: i64) -> Result<Tensor> {
 #[track_caller]
 fn stack(tensors: &[&Tensor], dim: i64) -> Result<Tensor> {
     let (dtype, inputs) = survey(tensors)?;
-    let (first, dim) = (tensors[0].shape(), new_dim_of(dim, tensors[0].dims())?);
+    let first = tensors[0].shape();
+    let dim = new_dim_of(dim, tensors[0].dims())?;
     for shape in tensors.iter().map(|tensor| tensor.shape()) {
         ensure!(shape == first, Shape, "needs tensors of one shape, but got {first} and {shape}");
     }

@@ -2,7 +2,8 @@
 
 use super::elementwise::each;
 use crate::args::{Arg, arg};
-use crate::autograd::{Recording, Save};
+use crate::autograd::{Recording, Save, record};
+use crate::backend::triangle::{self, Triangle};
 use crate::backend::{DType, Result, ensure, ternary};
 use crate::failure::Outcome;
 use crate::{Dim, Operand, Tensor};
@@ -26,22 +27,12 @@ fn masked_fill(name: &'static str, x: &Tensor, mask: &Tensor, value: Arg) -> Res
     }))
 }
 
-/// `x` with zeros on each diagonal whose number `is_outside` of the given one.
 #[track_caller]
-fn triangle(
-    name: &'static str,
-    x: &Tensor,
-    diagonal: i64,
-    is_outside: fn(&Tensor, i64) -> Tensor,
-) -> Result<Tensor> {
+fn triangle(name: &'static str, x: &Tensor, kept: Triangle) -> Result<Tensor> {
     ensure!(x.rank() >= 2, Shape, "needs at least two dims, but the shape is {}", x.shape());
-    if x.numel() == 0 {
-        return Ok(x.clone());
-    }
-    let [rows, cols] = [-2, -1].map(|dim| x.dim_size(dim));
-    // Each row of the mask is a window on the list of diagonals, one step before the row above.
-    let outside = is_outside(&Tensor::arange(1 - rows as i64, cols, 1), diagonal);
-    masked_fill(name, x, &outside.unfold(0, cols, 1).flip(0), arg(0))
+    Ok(record(name, x, triangle::triangle(x.array(), kept)?, [], move |grad, []| {
+        triangle(name, &grad, kept).or_panic_in(name)
+    }))
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
@@ -74,12 +65,12 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn tril(&self, diagonal: impl Dim) -> Tensor {
-        triangle("tril", self, diagonal.signed(), Tensor::gt).or_panic_in("tril")
+        triangle("tril", self, Triangle::Lower(diagonal.signed())).or_panic_in("tril")
     }
 
     /// As [`tril`](Self::tril), with zeros below the diagonal instead.
     #[track_caller]
     pub fn triu(&self, diagonal: impl Dim) -> Tensor {
-        triangle("triu", self, diagonal.signed(), Tensor::lt).or_panic_in("triu")
+        triangle("triu", self, Triangle::Upper(diagonal.signed())).or_panic_in("triu")
     }
 }

@@ -7,7 +7,7 @@ use super::reduce::{Reduced, position_of_extreme};
 use crate::args::lenient_dim_of;
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::record;
-use crate::backend::sort::{Places, positions};
+use crate::backend::sort::{Places, distinct, positions};
 use crate::backend::{Array, Result, copy, ensure, scan};
 use crate::failure::Outcome;
 use crate::{Dim, Tensor};
@@ -49,7 +49,8 @@ impl SortOptions {
 
     /// The positions of the first `count` elements of each line in this order, or of all.
     fn positions(self, x: &Array, dim: usize, count: Option<usize>) -> Result<Array> {
-        let (dims, len) = (x.dims(), x.dims()[dim]);
+        let dims = x.dims();
+        let len = x.dims()[dim];
         let k = count.unwrap_or(len);
         ensure!(k <= len, Index, "cannot take {k} elements along dim {dim} of shape {dims:?}");
         positions(x, dim, if self.descending { Places::Largest(k) } else { Places::Smallest(k) })
@@ -195,6 +196,9 @@ impl Tensor {
     #[track_caller]
     pub fn unique(&self) -> Tensor {
         let line = self.flatten();
+        if let Some(firsts) = distinct(line.array()).or_panic_in("unique") {
+            return take("unique", &line, 0, &firsts).or_panic_in("unique");
+        }
         if self.dtype().size() > 2 || self.numel() <= UNIQUE_PIECE {
             return unique(&line);
         }
@@ -228,7 +232,8 @@ impl Tensor {
     #[track_caller]
     pub fn topk_with(&self, k: usize, options: TopkOptions) -> (Tensor, Tensor) {
         // As in PyTorch, a 0-d tensor gives its element even if none is asked for.
-        let (k, TopkOptions(order)) = (if self.rank() == 0 { k.max(1) } else { k }, options);
+        let k = if self.rank() == 0 { k.max(1) } else { k };
+        let TopkOptions(order) = options;
         pick("topk", self, order.dim, &|x, dim| order.positions(x, dim, Some(k)))
     }
 

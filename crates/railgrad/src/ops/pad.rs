@@ -87,7 +87,8 @@ impl Margins {
 
 #[track_caller]
 fn constant(x: &Tensor, margins: &[Margins], value: Scalar) -> Result<Tensor> {
-    let (mut kept, mut dims) = (x.clone(), Sizes::from(x.dims()));
+    let mut kept = x.clone();
+    let mut dims = Sizes::from(x.dims());
     let mut places = Vec::new();
     for &margin @ Margins { dim, before, after } in margins {
         let len = Margins { dim, before: before.min(0), after: after.min(0) }.padded_size(x);
@@ -117,21 +118,24 @@ fn from_edges(x: &Tensor, margins: &[Margins], mode: PadMode) -> Result<Tensor> 
     );
     let mut padded = x.clone();
     for &margin @ Margins { dim, before, after } in margins {
-        let (size, len) = (x.dims()[dim], margin.padded_size(x)?);
+        let size = x.dims()[dim];
+        let len = margin.padded_size(x)?;
         if size == 0 || len == 0 {
             return Err(margin.misfit(x, "it is empty before or after"));
         } else if mode == PadMode::Reflect && before.max(after) >= size as i64 {
             return Err(margin.misfit(x, "a reflection must be shorter than the dim"));
         }
-        let [front, back] = [before, after].map(|gain| gain.max(0) as usize);
-        let (first, last) = if mode == PadMode::Reflect {
-            let (first, last) =
-                (padded.narrow(dim, 1, front), padded.narrow(dim, size - 1 - back, back));
-            (first.flip(dim), last.flip(dim))
+        let front = before.max(0) as usize;
+        let back = after.max(0) as usize;
+        let first;
+        let last;
+        if mode == PadMode::Reflect {
+            first = padded.narrow(dim, 1, front).flip(dim);
+            last = padded.narrow(dim, size - 1 - back, back).flip(dim);
         } else {
-            let [first, last] = [front, back].map(|len| shape::replaced(padded.dims(), dim, len));
-            (expand(&padded.narrow(dim, 0, 1), &first)?, expand(&padded.narrow(dim, -1, 1), &last)?)
-        };
+            first = expand(&padded.narrow(dim, 0, 1), &shape::replaced(padded.dims(), dim, front))?;
+            last = expand(&padded.narrow(dim, -1, 1), &shape::replaced(padded.dims(), dim, back))?;
+        }
         padded = Tensor::try_cat(&[first, padded, last], dim)?;
         if len < padded.dims()[dim] {
             padded = padded.narrow(dim, -before.min(0), len);

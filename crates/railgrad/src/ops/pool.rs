@@ -118,7 +118,8 @@ impl Placement {
             settings.map(|(given, default)| given.unwrap_or(default)),
         )?;
         let slides = both_axes(|axis| {
-            let (padding, taps) = (windows[axis].padding, windows[axis].taps);
+            let padding = windows[axis].padding;
+            let taps = windows[axis].taps;
             ensure!(
                 padding <= taps / 2,
                 Value,
@@ -195,7 +196,8 @@ fn adaptive_avg_pool(
     size: Axes<usize>,
 ) -> Result<Tensor> {
     check_floats([x])?;
-    let (form, size) = (Form::of(name, x, axes)?, size.pair(axes, 1)?);
+    let form = Form::of(name, x, axes)?;
+    let size = size.pair(axes, 1)?;
     if size == [1, 1] {
         return Ok(x.mean_dims(&[-1, -2][..axes], true));
     }

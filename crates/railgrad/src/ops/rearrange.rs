@@ -36,7 +36,8 @@ fn roll(x: &Tensor, shifts: &[i64], dims: &[i64]) -> Result<Tensor> {
     for (&shift, &dim) in shifts.iter().zip(dims) {
         let size = x.dims()[dim_of(dim, x.dims())?];
         if let Some(moved @ 1..) = shift.checked_rem_euclid(size as i64) {
-            let (moved, kept) = (moved as usize, size - moved as usize);
+            let moved = moved as usize;
+            let kept = size - moved;
             let parts = [rolled.narrow(dim, kept, moved), rolled.narrow(dim, 0, kept)];
             rolled = Tensor::try_cat(&parts, dim)?;
         }
@@ -71,7 +72,9 @@ fn count_of(count: i64) -> Result<usize> {
 
 #[track_caller]
 fn repeat_interleave(x: &Tensor, repeats: Arg, dim: i64) -> Result<Tensor> {
-    let (name, dim, dtype) = ("repeat_interleave", dim_of(dim, x.dims())?, repeats.dtype());
+    let name = "repeat_interleave";
+    let dim = dim_of(dim, x.dims())?;
+    let dtype = repeats.dtype();
     ensure!(dtype.is_integer(), DType, "the repeats must be integers, but are {dtype}");
     let repeats = repeats.into_tensor(DType::I64)?;
     if let [] | [1] = repeats.dims() {
@@ -97,7 +100,8 @@ fn repeat_interleave(x: &Tensor, repeats: Arg, dim: i64) -> Result<Tensor> {
 fn moved_order(x: &Tensor, source: &[i64], destination: &[i64]) -> Result<Sizes> {
     let fits = source.len() == destination.len();
     ensure!(fits, Shape, "needs one place for each of dims {source:?}, but got {destination:?}");
-    let (from, to) = (dims_of(source, x.dims())?, dims_of(destination, x.dims())?);
+    let from = dims_of(source, x.dims())?;
+    let to = dims_of(destination, x.dims())?;
     let mut rest = (0..x.rank()).filter(|dim| !from.contains(dim));
     let moved_to = |place| to.iter().position(|&to| to == place).map(|nth| from[nth]);
     Ok((0..x.rank()).filter_map(|place| moved_to(place).or_else(|| rest.next())).collect())

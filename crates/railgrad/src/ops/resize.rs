@@ -1,10 +1,12 @@
 //! Images and signals at another size.
 
+use super::gather::{put, spread};
 use super::image::{Form, both_axes};
-use crate::args::Axes;
+use crate::args::{Axes, arg, inverse_order};
 use crate::autograd::record;
+use crate::backend::index::{self, Combine};
 use crate::backend::resample::{self as kernels, Sampling};
-use crate::backend::{DType, Result, ensure, error, shape};
+use crate::backend::{Array, DType, Result, Sizes, copy, dtype, ensure, error};
 use crate::failure::Outcome;
 use crate::{PerAxis, Tensor};
 
@@ -60,19 +62,14 @@ impl InterpolateOptions {
         Self { align_corners, ..self }
     }
 
-    /// The map from `input` to `output` positions, of which there are `factor` times as many.
-    fn sampling(self, input: usize, output: usize, factor: Option<f64>) -> Result<Sampling> {
-        let scale = factor.map_or(input as f64 / output as f64, f64::recip);
-        match (self.mode, self.align_corners) {
-            (Interpolation::Nearest, _) => Sampling::nearest(input, output, scale),
-            _ if input == output => Sampling::nearest(input, output, 1.0),
-            (_, false) => Sampling::linear(input, output, scale, (scale - 1.0) / 2.0),
-            (_, true) => Sampling::linear(
-                input,
-                output,
-                (input - 1) as f64 / (output - 1).max(1) as f64,
-                0.0,
-            ),
+    /// The blend from `input` to `output` positions, which are `scale` inputs long.
+    fn sampling(self, input: usize, output: usize, scale: f64) -> Result<Sampling> {
+        if input == output {
+            Sampling::identity(input)
+        } else if self.align_corners {
+            Sampling::linear(input, output, (input - 1) as f64 / (output - 1).max(1) as f64, 0.0)
+        } else {
+            Sampling::linear(input, output, scale, (scale - 1.0) / 2.0)
         }
     }
 }
@@ -86,9 +83,63 @@ pub(super) fn resample(name: &'static str, images: &Tensor, maps: [Sampling; 2])
     }))
 }
 
+/// One of the two gathers that make up a nearest resize.
+struct Selection {
+    dim: usize,
+    steps: Array,
+    /// The shape that it reads from.
+    from: Sizes,
+}
+
+/// `images` at `size`, where each output is the input at which it starts: a gather along each axis.
+#[track_caller]
+fn nearest(
+    name: &'static str,
+    images: &Tensor,
+    size: [usize; 2],
+    scales: [f64; 2],
+) -> Result<Tensor> {
+    // Gathers give row-major results, so they see the dims in the order that those lie in.
+    let is_channels_last = images.dims()[1] > 1 && images.layout().strides()[1] == 1;
+    let order = if is_channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
+    let images = images.permute(order);
+    let rows_dim = if is_channels_last { 1 } else { 2 };
+    // Columns move one by one and rows as a whole, so columns go while there are the fewest rows.
+    let axes = if size[0] < images.dims()[rows_dim] { [0, 1] } else { [1, 0] };
+
+    let mut output = images.array().clone();
+    let mut selections = Vec::new();
+    for axis in axes {
+        let dim = rows_dim + axis;
+        let input = output.dims()[dim];
+        if size[axis] == input && scales[axis] == 1.0 {
+            continue;
+        }
+        // PyTorch works this out in `f32`.
+        let start =
+            |nth: usize| ((nth as f32 * scales[axis] as f32) as usize).min(input - 1) as i64;
+        let steps = spread(&copy::from_fn(size[axis], DType::I64, start)?, dim, output.dims())?;
+        let from = output.dims().into();
+        output = index::gather(&output, dim, &steps)?;
+        selections.push(Selection { dim, steps, from });
+    }
+    // One node for both, so that a gradient of halves is rounded once.
+    let resized = record(name, &images, output, [], move |mut grad, []| {
+        let wide = dtype::computing(grad.dtype()).or_panic_in(name);
+        for Selection { dim, steps, from } in selections.iter().rev() {
+            let zeros = Tensor::zeros_with(from, wide);
+            grad = put(name, zeros, *dim, steps, arg(grad), Combine::Add).or_panic_in(name);
+        }
+        grad
+    });
+    Ok(resized.permute(inverse_order(&order)))
+}
+
 #[track_caller]
 fn interpolate(x: &Tensor, options: InterpolateOptions) -> Result<Tensor> {
-    let (name, mode, dtype) = ("interpolate", options.mode, x.dtype());
+    let name = "interpolate";
+    let mode = options.mode;
+    let dtype = x.dtype();
     let (ranks, needed) = match mode {
         Interpolation::Nearest => (3..=4, "[batch, channels] and one or two more dims"),
         Interpolation::Linear => (3..=3, "[batch, channels, length]"),
@@ -106,7 +157,8 @@ fn interpolate(x: &Tensor, options: InterpolateOptions) -> Result<Tensor> {
     if blends && dtype == DType::U8 {
         return Ok((interpolate(&x.to_dtype(DType::F32), options)? + 0.5).to_dtype(dtype));
     }
-    let (form, axes) = (Form::of(name, x, x.rank() - 2)?, x.rank() - 2);
+    let form = Form::of(name, x, x.rank() - 2)?;
+    let axes = x.rank() - 2;
     let images = form.complete(x)?;
     let input = &images.dims()[2..];
     let factors = options.scale_factor.map(|factor| factor.pair(axes, 1.0)).transpose()?;
@@ -122,10 +174,15 @@ fn interpolate(x: &Tensor, options: InterpolateOptions) -> Result<Tensor> {
         x.shape(),
         &size[2 - axes..]
     );
-    shape::count(&[&images.dims()[..2], &size].concat())?;
-    let maps = both_axes(|axis| {
-        options.sampling(input[axis], size[axis], factors.map(|factors| factors[axis]))
-    })?;
+    copy::check_room(&[&images.dims()[..2], &size].concat(), dtype)?;
+    let scales = [0, 1].map(|axis| match factors {
+        Some(factors) => factors[axis].recip(),
+        None => input[axis] as f64 / size[axis] as f64,
+    });
+    if !blends {
+        return form.restore(&nearest(name, &images, size, scales)?);
+    }
+    let maps = both_axes(|axis| options.sampling(input[axis], size[axis], scales[axis]))?;
     form.restore(&resample(name, &images, maps)?)
 }
 

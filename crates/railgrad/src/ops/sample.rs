@@ -214,7 +214,8 @@ impl Tensor {
     #[track_caller]
     pub fn dropout2d(&self, p: f64) -> Tensor {
         check_probability(p).or_panic_in("dropout2d");
-        let (shape, rank) = (self.shape(), self.rank());
+        let shape = self.shape();
+        let rank = self.rank();
         assert!(rank >= 2, "dropout2d: needs a batch dim and a channel dim, but got shape {shape}");
         if p == 0.0 {
             return self.clone();

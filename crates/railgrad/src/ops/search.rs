@@ -21,7 +21,8 @@ fn among_integers(number: Scalar, right: bool) -> (i64, bool) {
 }
 
 fn searchsorted(sorted: &Tensor, values: Arg, right: bool) -> Result<Array> {
-    let (rows, dims) = (sorted.dims(), values.dims());
+    let rows = sorted.dims();
+    let dims = values.dims();
     let fits = match (rows, dims) {
         ([_], _) => true,
         ([rows @ .., _], [leading @ .., _]) => rows == leading,
@@ -66,32 +67,14 @@ fn one_hot(labels: &Tensor, classes: i64) -> Result<Array> {
     }
     let dims =
         shape::inserted(labels.dims(), labels.rank(), classes.try_into().unwrap_or(usize::MAX));
-    let (zeros, one) = (copy::full(&dims, 0.into(), DType::I64)?, Tensor::from(1));
+    let zeros = copy::full(&dims, 0.into(), DType::I64)?;
+    let one = Tensor::from(1);
     index::scatter(zeros, labels.rank(), steps.array(), one.array(), Combine::Replace)
 }
 
 fn bincount(labels: &Tensor, minlength: usize) -> Result<Tensor> {
     ensure!(labels.rank() == 1, Shape, "needs a vector, but the shape is {}", labels.shape());
-    // Narrow labels are widened to `i64` so many at a time.
-    const PIECE: usize = 1 << 16;
-    let total = labels.numel();
-    let pieces = (0..total)
-        .step_by(PIECE)
-        .map(|start| index::widened(labels.narrow(0, start, PIECE.min(total - start)).array()));
-    let mut len = minlength;
-    for piece in pieces.clone() {
-        let piece = Tensor::from_array(piece?);
-        if let Some(label) = index::first_outside(piece.array(), 0..i64::MAX) {
-            return Err(error!(Index, "the label {label} cannot be counted"));
-        }
-        len = len.max((piece.max().item::<i64>() + 1).try_into().unwrap_or(usize::MAX));
-    }
-    let one = Tensor::from(1);
-    let mut counts = copy::full(&[len], 0.into(), DType::I64)?;
-    for piece in pieces {
-        counts = index::scatter(counts, 0, &piece?, one.array(), Combine::Add)?;
-    }
-    Ok(Tensor::from_array(counts))
+    index::bincount(labels.array(), minlength).map(Tensor::from_array)
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]

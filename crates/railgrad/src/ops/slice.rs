@@ -36,7 +36,9 @@ impl Slice {
         ensure!(ellipses <= 1, Index, "a slice can have one `Ellipsis`, but this has {ellipses}");
         ensure!(named <= dims.len(), Index, "{named} indices are too many for shape {dims:?}");
 
-        let (mut slice, mut dim, mut place) = (Self::default(), 0, 0);
+        let mut slice = Self::default();
+        let mut dim = 0;
+        let mut place = 0;
         for &item in items {
             let (cut, used, made) = match item {
                 SliceItem::Index(index) => (Some(Cut::Select(step_of(index, dim, dims)?)), 1, 0),
@@ -57,7 +59,8 @@ impl Slice {
                 SliceItem::Ellipsis => (None, dims.len() - named, dims.len() - named),
             };
             slice.cuts.extend(cut.map(|cut| (place, cut)));
-            (dim, place) = (dim + used, place + made);
+            dim += used;
+            place += made;
         }
         Ok(slice)
     }

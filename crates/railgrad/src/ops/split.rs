@@ -41,7 +41,8 @@ fn pieces(
     dim: usize,
     sizes: impl ExactSizeIterator<Item = usize>,
 ) -> Vec<Tensor> {
-    let (mut pieces, mut start) = (room_for(op, sizes.len()), 0);
+    let mut pieces = room_for(op, sizes.len());
+    let mut start = 0;
     for len in sizes {
         pieces.push(Tensor::from_array(x.array().with_layout(x.layout().narrow(dim, start, len))));
         start += len;
@@ -61,7 +62,8 @@ fn send_joined(call: Call, dim: usize) -> Result<()> {
         drop(grads);
         return (call.send)(0, Tensor::from_array(joined).into());
     }
-    let (layout, mut start) = (Layout::contiguous(&whole.dims)?, 0);
+    let layout = Layout::contiguous(&whole.dims)?;
+    let mut start = 0;
     for (grad, piece) in call.grads.iter_mut().zip(&call.node.outputs) {
         if let Some(grad) = grad.take() {
             let region = layout.narrow(dim, start, piece.dims[dim]);
@@ -135,7 +137,8 @@ impl Tensor {
     pub fn chunk(&self, chunks: usize, dim: impl Dim) -> Vec<Tensor> {
         let dim = dim_of(dim, self.dims()).or_panic_in("chunk");
         assert!(chunks > 0, "chunk: shape {} cannot be cut into 0 chunks", self.shape());
-        let (total, size) = (self.dims()[dim], self.dims()[dim].div_ceil(chunks));
+        let total = self.dims()[dim];
+        let size = self.dims()[dim].div_ceil(chunks);
         even_pieces(
             "chunk",
             self,

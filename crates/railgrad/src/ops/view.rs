@@ -56,7 +56,8 @@ fn permute(x: &Tensor, list: &[i64]) -> Result<Tensor> {
 
 #[track_caller]
 fn transpose(x: &Tensor, a: i64, b: i64) -> Result<Tensor> {
-    let (a, b) = (lenient_dim_of(a, x.dims())?, lenient_dim_of(b, x.dims())?);
+    let a = lenient_dim_of(a, x.dims())?;
+    let b = lenient_dim_of(b, x.dims())?;
     if a == b {
         return Ok(x.clone());
     }
@@ -73,7 +74,8 @@ fn squeeze(x: &Tensor, candidates: &[usize]) -> Tensor {
 
 #[track_caller]
 fn flatten(x: &Tensor, start: i64, end: i64) -> Result<Tensor> {
-    let (first, last) = (lenient_dim_of(start, x.dims())?, lenient_dim_of(end, x.dims())?);
+    let first = lenient_dim_of(start, x.dims())?;
+    let last = lenient_dim_of(end, x.dims())?;
     ensure!(first <= last, Index, "dim {start} comes after dim {end} in shape {}", x.shape());
     let (front, back) = x.dims().split_at(x.rank().min(last + 1));
     let (front, joined) = front.split_at(first);
@@ -88,7 +90,8 @@ fn flatten(x: &Tensor, start: i64, end: i64) -> Result<Tensor> {
 
 #[track_caller]
 fn unflatten(x: &Tensor, dim: i64, list: &[i64]) -> Result<Tensor> {
-    let (dims, dim) = (x.dims(), dim_of(dim, x.dims())?);
+    let dims = x.dims();
+    let dim = dim_of(dim, x.dims())?;
     ensure!(!list.is_empty(), Shape, "needs at least one size for dim {dim} of shape {dims:?}");
     let dims = [&dims[..dim], &infer_sizes(&dims[dim..=dim], list)?, &dims[dim + 1..]].concat();
     shape::count(&dims)?;

@@ -9,7 +9,8 @@ use crate::{Dim, Tensor};
 
 #[track_caller]
 fn diagonal(x: &Tensor, offset: i64, rows: i64, cols: i64) -> Result<Tensor> {
-    let (rows, cols) = (dim_of(rows, x.dims())?, dim_of(cols, x.dims())?);
+    let rows = dim_of(rows, x.dims())?;
+    let cols = dim_of(cols, x.dims())?;
     ensure!(rows != cols, Index, "needs two dims, but got dim {rows} of shape {} twice", x.shape());
     Ok(part("diagonal", x, |layout| layout.diagonal(offset, rows, cols)))
 }

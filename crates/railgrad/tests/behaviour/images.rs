@@ -206,3 +206,28 @@ fn mistakes_name_the_op_and_the_cause() {
         assert!(message.starts_with(&format!("{op}: ")) && message.contains(cause), "{message}");
     }
 }
+
+#[test]
+fn nearest_resizing_reads_the_input_at_which_each_output_starts() {
+    railgrad::manual_seed(0);
+    let rows = 18;
+    let cols = 21;
+    let x = Tensor::randint(0, 256, [2, 3, rows, cols]);
+    let stored = x.to_vec::<i64>();
+    for [height, width] in [[36, 42], [9, 84], [72, 7], [18, 7], [18, 21]] {
+        let pixel = |nth: usize| {
+            let plane = nth / (height * width);
+            let row = nth / width % height * rows / height;
+            stored[(plane * rows + row) * cols + nth % width * cols / width]
+        };
+        let expected = Vec::from_iter((0..6 * height * width).map(pixel));
+        for dtype in [DType::U8, DType::BF16, DType::F64] {
+            let x = x.to_dtype(dtype);
+            let channels_last = x.permute([0, 2, 3, 1]).contiguous().permute([0, 3, 1, 2]);
+            let transposed = x.transpose(2, 3).contiguous().transpose(2, 3);
+            for x in [x, channels_last, transposed] {
+                assert_eq!(x.interpolate([height, width]).to_vec::<i64>(), expected);
+            }
+        }
+    }
+}

@@ -79,7 +79,10 @@ fn answers_are_pytorchs() {
 fn factors_multiply_back_at_any_size_rank_and_scale() {
     railgrad::manual_seed(0);
     let is_orthonormal = |q: &Tensor| assert_same(&q.t().matmul(q), &eye(q.dims()[1]));
-    for [m, n] in [[1, 1], [2, 0], [0, 2], [0, 0], [5, 3], [3, 5], [70, 9], [61, 67], [140, 135]] {
+    let small =
+        [[2, 2], [3, 3], [4, 4], [5, 3], [3, 5], [6, 16], [16, 6], [7, 7], [16, 16], [17, 2]];
+    let others = [[1, 1], [2, 0], [0, 2], [0, 0], [70, 9], [61, 67], [140, 135]];
+    for [m, n] in small.into_iter().chain(others) {
         let k = m.min(n);
         let low_rank = normal(&[m, k / 2]).matmul(&normal(&[k / 2, n]));
         let gapped = normal(&[m, n]) * normal(&[n]).gt(0);
@@ -109,6 +112,31 @@ fn factors_multiply_back_at_any_size_rank_and_scale() {
             assert_same(&inv(&gram).unwrap().matmul(&gram), &eye(m));
             let b = a.matmul(&normal(&[n, 2]));
             assert_same(&a.matmul(&lstsq(&a, &b).unwrap().solution), &b);
+        }
+    }
+}
+
+#[test]
+fn tiny_matrices_with_graded_columns_or_tied_values_lose_no_digits() {
+    railgrad::manual_seed(0);
+    for n in 1..=7 {
+        let is_orthonormal =
+            |q: &Tensor| assert_same(&q.matmul(&q.transpose(1, 2)), &eye(n).expand(q.dims()));
+        let graded = normal(&[100, n, n]) * (normal(&[100, 1, n]).abs() * -150.0).exp();
+        let tied = normal(&[100, n, n]).round();
+        for a in [graded, tied] {
+            let (q, r) = qr(&a).unwrap();
+            is_orthonormal(&q);
+            assert_same(&q.matmul(&r), &a);
+            let (u, s, vh) = svd(&a).unwrap();
+            is_orthonormal(&u);
+            is_orthonormal(&vh);
+            assert_same(&det(&a).unwrap().abs(), &s.prod_dims(1, false));
+            assert_same(&(u * s.unsqueeze(1)).matmul(&vh), &a);
+            let symmetric = &a + a.transpose(1, 2);
+            let (values, v) = eigh(&symmetric).unwrap();
+            is_orthonormal(&v);
+            assert_same(&(&v * values.unsqueeze(1)).matmul(&v.transpose(1, 2)), &symmetric);
         }
     }
 }

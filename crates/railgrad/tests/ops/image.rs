@@ -47,6 +47,7 @@ table! {
     avg_pool2d_with_gaps: [normal([1, 4, 4, 17])] => |[x]| channels_last(x).avg_pool2d_with([1, 2], AvgPoolOptions::new().stride(3)).pow(2);
     adaptive_avg_pool2d: [normal([1, 2, 5, 2])] => |[x]| x.adaptive_avg_pool2d(3).pow(2) + x.adaptive_avg_pool2d(1);
     interpolate_nearest: [normal([1, 2, 3, 5])] => |[x]| x.interpolate([7, 2]).pow(2);
+    interpolate_nearest_channels_last: [normal([2, 3, 4, 2])] => |[x]| channels_last(x).interpolate([3, 5]).pow(2);
     interpolate_bilinear: [normal([1, 2, 3, 7])] => |[x]| x.interpolate_with(bilinear().scale_factor([1.7, 0.3])).pow(2);
     interpolate_aligned: [normal([1, 3, 2, 2])] => |[x]| channels_last(x).interpolate_with(bilinear().size(4).align_corners(true)).pow(2);
 }

@@ -1,5 +1,6 @@
-//! Kernels that give indices.
+//! Kernels that give indices, or count them.
 
+use super::steps::check_integers;
 use crate::array::Array;
 use crate::buffer::Buffer;
 use crate::dtype::DType::{self, I64};
@@ -8,8 +9,10 @@ use crate::layout::Layout;
 use crate::ops::copy;
 use crate::strided::GRAIN;
 use crate::strided::lines::{Lines, build, reserve};
+use crate::threads::ranges::spans;
 use crate::threads::{Disjoint, try_for_each};
 use crate::{ensure, error, error::Result, with_number};
+use std::hint::select_unpredictable;
 
 /// `array` as row-major elements of `dtype`. It is copied only if it is not that already.
 fn packed(array: &Array, dtype: DType) -> Result<Array> {
@@ -51,7 +54,8 @@ pub fn flat_nonzero(array: &Array) -> Result<Array> {
             lines.read_span::<bool>(span(block), &mut scratch)?.iter().zip(span(block))
         {
             let Some(slot) = out.get_mut(len) else { break };
-            (*slot, len) = (number as i64, len + usize::from(set));
+            *slot = number as i64;
+            len += usize::from(set);
         }
         Ok(())
     })?;
@@ -60,17 +64,22 @@ pub fn flat_nonzero(array: &Array) -> Result<Array> {
 
 /// A row for each element that is not zero, in row-major order, with its index in each dim.
 pub fn nonzero(array: &Array) -> Result<Array> {
-    let (flat, dims, rank) = (flat_nonzero(array)?, array.dims(), array.rank());
-    let (numbers, layout) = (elements::<i64>(&flat), Layout::contiguous(&[flat.numel(), rank])?);
+    let flat = flat_nonzero(array)?;
+    let dims = array.dims();
+    let rank = array.rank();
+    let numbers = elements::<i64>(&flat);
+    let layout = Layout::contiguous(&[flat.numel(), rank])?;
     if rank < 2 {
         return Ok(flat.with_layout(layout));
     }
     build(I64, layout, GRAIN.next_multiple_of(rank), &|start, out: &mut [i64]| {
         for (row, &number) in out.chunks_exact_mut(rank).zip(&numbers[start / rank..]) {
-            row[0] = number;
+            let mut rest = number as usize;
             for dim in (1..rank).rev() {
-                (row[0], row[dim]) = (row[0] / dims[dim] as i64, row[0] % dims[dim] as i64);
+                row[dim] = (rest % dims[dim]) as i64;
+                rest /= dims[dim];
             }
+            row[0] = rest as i64;
         }
         Ok(())
     })
@@ -78,17 +87,63 @@ pub fn nonzero(array: &Array) -> Result<Array> {
 
 /// 0 as often as the first of `counts` says, then 1 as often as the second, and so on.
 pub fn repeated(counts: &Array) -> Result<Array> {
-    let (counts, mut total, mut steps) = (copy::to_vec::<i64>(counts)?, 0usize, Vec::new());
+    let counts = copy::to_vec::<i64>(counts)?;
+    let mut total = 0usize;
     for &count in &counts {
         ensure!(count >= 0, Value, "cannot repeat an element {count} times");
         let sum = usize::try_from(count).ok().and_then(|count| total.checked_add(count));
         total = sum.ok_or_else(|| error!(Memory, "the sum of the repeats overflows"))?;
     }
+    let mut steps = Vec::new();
     reserve(&mut steps, total)?;
     for (&count, step) in counts.iter().zip(0i64..) {
         steps.resize(steps.len() + count as usize, step);
     }
     Array::from_buffer(Buffer::from_vec(steps)?, &[total])
+}
+
+/// How often each of 0, 1, 2 and so on is in the vector `labels`, in at least `minlength` counts.
+pub fn bincount(labels: &Array, minlength: usize) -> Result<Array> {
+    let mut counts = Vec::new();
+    lengthen(&mut counts, minlength)?;
+    if labels.numel() > 0 {
+        check_integers(labels)?;
+        let lines = Lines::row_major(labels);
+        let mut scratch = Vec::new();
+        for piece in spans(labels.numel(), GRAIN) {
+            let mut rest = lines.read_span::<i64>(piece, &mut scratch)?;
+            while let unknown @ &[label, ..] = count_known(&mut counts, rest) {
+                rest = unknown;
+                ensure!(
+                    (0..i64::MAX).contains(&label),
+                    Index,
+                    "the label {label} cannot be counted"
+                );
+                lengthen(&mut counts, usize::try_from(label + 1).unwrap_or(usize::MAX))?;
+            }
+        }
+    }
+    counts.shrink_to_fit();
+    let len = counts.len();
+    Array::from_buffer(Buffer::from_vec(counts)?, &[len])
+}
+
+/// Counts `labels` up to the first that `counts` has no place for, and gives the rest.
+fn count_known<'a>(counts: &mut [i64], labels: &'a [i64]) -> &'a [i64] {
+    for (nth, &label) in labels.iter().enumerate() {
+        if label as u64 >= counts.len() as u64 {
+            return &labels[nth..];
+        }
+        counts[label as usize] += 1;
+    }
+    &[]
+}
+
+fn lengthen(counts: &mut Vec<i64>, len: usize) -> Result<()> {
+    let room = counts.try_reserve(len - counts.len());
+    ensure!(room.is_ok(), Memory, "cannot allocate {len} counts");
+    counts.resize(len, 0);
+    Ok(())
 }
 
 /// For each of `values`, where it would go in the ascending last dim of `sorted`: before its equals,
@@ -128,11 +183,13 @@ pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array
 /// A plain bisection. NaNs leave a row unordered, and then its probes decide as PyTorch's do.
 #[inline]
 fn place_of<T: Element>(value: T, len: usize, row: impl Fn(usize) -> T, right: bool) -> usize {
-    let (mut low, mut high) = (0, len);
+    let mut low = 0;
+    let mut high = len;
     while low < high {
         let middle = low.midpoint(high);
         let is_before = if right { row(middle) > value } else { row(middle) >= value };
-        (low, high) = std::hint::select_unpredictable(is_before, (low, middle), (middle + 1, high));
+        low = select_unpredictable(is_before, low, middle + 1);
+        high = select_unpredictable(is_before, middle, high);
     }
     low
 }

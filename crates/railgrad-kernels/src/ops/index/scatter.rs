@@ -3,19 +3,17 @@
 //! Each element of the target belongs to one task, which gives it its terms in the order of the
 //! index. So how the work is shared cannot change the result.
 
-use super::{WHOLE_RUN, check, memory, origins, with_bits};
+use super::cell::{Add, AddRow, Term, with_copy};
+use super::indexed::{Indexing, Owned, check_shape};
+use super::nest::{Axis, Nest, Offsets};
 use crate::array::Array;
-use crate::dtype::computing;
+use crate::dtype::{DType, is_half};
 use crate::element::Element;
 use crate::error::Result;
-use crate::layout::Layout;
-use crate::number::Number;
 use crate::ops::copy;
 use crate::strided::GRAIN;
-use crate::strided::walk::Walk;
-use crate::threads::{self, Disjoint};
-use crate::{vectorize, with_number};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use crate::{threads, with_narrow_number};
+use std::marker::PhantomData;
 
 /// The fewest neighbouring elements that a task owns. With fewer, threads fight over cache lines.
 const OWNED_SPAN: usize = 32;
@@ -39,124 +37,98 @@ pub fn scatter(
     combine: Combine,
 ) -> Result<Array> {
     let dtype = target.dtype();
-    let wide = if combine == Combine::Add { computing(dtype)? } else { dtype };
+    let wide = if combine == Combine::Add && is_half(dtype) { DType::F32 } else { dtype };
+    let moving: Moving = match combine {
+        Combine::Replace => replace,
+        Combine::Add if dtype == DType::Bool => add::<bool>,
+        Combine::Add => with_narrow_number!(dtype, T => {
+            assert_eq!(T::DTYPE, wide);
+            add::<T>
+        }),
+    };
     let source = copy::into_dtype(source.clone(), wide)?;
     let source = source.with_layout(source.layout().broadcast_to(index.dims())?);
+    check_shape(&target, dim, index)?;
     let is_ready = target.is_writable() && dtype == wide;
-    let mut target = if is_ready { target } else { copy::contiguous(&target, wide)? };
-    match combine {
-        Combine::Replace => {
-            with_bits!(wide, T => put(&mut target, dim, index, &source, |_, new: T| new))
-        }
-        Combine::Add => with_number!(wide, T => put(&mut target, dim, index, &source, T::plus)),
-    }?;
+    let target = if is_ready { target } else { copy::cast(&target, wide)? };
+    if index.numel() > 0 {
+        assert!(target.is_writable());
+        let indexing = Indexing::new(&target, dim, index, &source);
+        // SAFETY: the shapes are checked, and the target is unique, does not overlap itself and is
+        // of the dtype that `moving` is for. Shares write different elements of it.
+        for_each_share(&indexing, &target, dim, &|share| unsafe { moving(&indexing, share) });
+        indexing.finish()?;
+    }
     copy::into_dtype(target, dtype)
 }
 
-/// A task's part of the work: the elements of a walk over origins, index and source whose index
-/// has the bits `owner` under `mask`.
-struct Share {
-    walk: Walk<3>,
-    len: usize,
-    mask: u64,
-    owner: u64,
+/// A task's part of the work.
+struct Share<'a> {
+    nest: &'a Nest,
+    origin: Offsets,
+    owned: Owned,
+    /// The bytes of an element.
+    size: usize,
+}
+
+/// Does a share's work, under the conditions of [`Indexing::mover`].
+type Moving = unsafe fn(&Indexing, Share);
+
+/// # Safety
+/// See [`Moving`].
+unsafe fn replace(indexing: &Indexing, Share { nest, origin, owned, size }: Share) {
+    // SAFETY: the caller's promise.
+    with_copy!(nest.cell * size, copy => nest.in_order(&unsafe {
+        indexing.mover::<false>(nest, origin, owned, copy)
+    }));
+}
+
+/// # Safety
+/// See [`Moving`]. The elements are `T`s.
+unsafe fn add<T: Term>(indexing: &Indexing, Share { nest, origin, owned, .. }: Share) {
+    let term = PhantomData::<T>;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match nest.cell {
+            1 => nest.in_order(&indexing.mover::<false>(nest, origin, owned, Add(term))),
+            len => nest.in_order(&indexing.mover::<false>(nest, origin, owned, AddRow(len, term))),
+        }
+    }
 }
 
 /// Cuts the work into shares that write different elements, and runs them on any threads.
-fn share(layouts: [&Layout; 3], dim: usize, work: &(dyn Fn(Share) + Sync)) {
-    let (origins, len) = (layouts[0], layouts[0].numel());
-    let part = |layouts: [&Layout; 3], mask, owner| {
-        work(Share { walk: Walk::new(layouts), len: layouts[0].numel(), mask, owner });
-    };
-    let tasks = threads::num_threads().min(len / GRAIN);
+fn for_each_share(indexing: &Indexing, target: &Array, dim: usize, work: &(dyn Fn(Share) + Sync)) {
+    let size = target.dtype().size();
+    let order = target.layout().memory_order();
+    let whole = Nest::new(order.iter().rev().map(|&dim| indexing.axis(dim)), size);
+    let share = |owned| work(Share { nest: &whole, origin: Offsets::default(), owned, size });
+    let steps = |dim: usize| indexing.axis(dim).size;
+    let tasks =
+        threads::num_threads().min((0..target.rank()).map(steps).product::<usize>() / GRAIN);
     if tasks < 2 {
-        return part(layouts, 0, 0);
+        return share(Owned::ALL);
     }
-    let others = (0..origins.rank()).filter(|&other| other != dim);
-    let per_task = |other: usize| {
-        let least = OWNED_SPAN.div_ceil(origins.strides()[other].max(1));
-        origins.dims()[other].div_ceil(tasks).max(least)
-    };
-    let pieces = |other: usize| origins.dims()[other].div_ceil(per_task(other));
+    let strides = target.layout().strides();
+    let per_task =
+        |other: usize| steps(other).div_ceil(tasks).max(OWNED_SPAN.div_ceil(strides[other].max(1)));
+    let pieces = |other: usize| steps(other).div_ceil(per_task(other));
+    let others = order.iter().copied().filter(|&other| other != dim);
     let cut = others.rev().max_by_key(|&other| pieces(other));
-    let (run, [_, next, _]) = Walk::new(layouts).run();
-    let has_rows = next == 0 && run >= OWNED_SPAN;
-    match cut.filter(|&cut| !has_rows || (cut < dim && pieces(cut) == tasks)) {
-        Some(cut) => threads::for_each_range(origins.dims()[cut], per_task(cut), |range| {
-            let narrowed = layouts.map(|layout| layout.narrow(cut, range.start, range.len()));
-            part(narrowed.each_ref(), 0, 0);
+    let has_rows = whole.cell >= OWNED_SPAN;
+    match cut.filter(|&cut| !has_rows || (strides[cut] > strides[dim] && pieces(cut) == tasks)) {
+        Some(cut) => threads::for_each_range(steps(cut), per_task(cut), |range| {
+            let part = Axis { size: range.len(), ..indexing.axis(cut) };
+            let axis = |&dim: &usize| if dim == cut { part } else { indexing.axis(dim) };
+            let nest = &Nest::new(order.iter().rev().map(axis), size);
+            let origin = Offsets::default().advanced(part.strides, range.start);
+            work(Share { nest, origin, owned: Owned::ALL, size });
         }),
         // Rows stay whole. Dealing them by their low bits evens out indices that favour a range.
         None if has_rows => {
             let owners = tasks.next_power_of_two();
-            threads::for_each(owners, |owner| part(layouts, owners as u64 - 1, owner as u64));
+            let mask = owners as u64 - 1;
+            threads::for_each(owners, |owner| share(Owned { mask, owner: owner as u64 }));
         }
-        None => part(layouts, 0, 0),
+        None => share(Owned::ALL),
     }
-}
-
-fn put<T: Element>(
-    target: &mut Array,
-    dim: usize,
-    index: &Array,
-    source: &Array,
-    combine: impl Fn(T, T) -> T + Copy + Sync,
-) -> Result<()> {
-    let origins = origins(target.layout(), dim, index)?;
-    let (size, stride) = (target.dims()[dim] as u64, target.layout().strides()[dim]);
-    if size == 0 {
-        // Every index is out of range, and the origins may lie outside the storage.
-        return check(index, 0, dim, target.dims());
-    }
-    let (steps, values) = (memory::<u64>(index), memory::<T>(source));
-    assert!(target.is_writable() && target.dtype() == source.dtype());
-    let (start, len) = (target.buffer().start().cast::<T>(), target.buffer().len());
-    // SAFETY: the storage is unique and borrowed, and holds what the source does, which `T` is or
-    // is the bits of. Bits are only ever replaced by those of another element.
-    let slots = &Disjoint::new(unsafe { std::slice::from_raw_parts_mut(start, len) });
-    let failed = &AtomicBool::new(false);
-
-    share([&origins, index.layout(), source.layout()], dim, &move |share| {
-        let (_, [across, next, along]) = share.walk.run();
-        let (size, stride, steps, values) = (size, stride, steps, values);
-        share.walk.for_each_run(0..share.len, |[origin, at, from], len| {
-            if steps[at] & share.mask != share.owner {
-                return;
-            }
-            let is_row = [across, next, along] == [1, 0, 1] && len >= WHOLE_RUN;
-            let slots_at = |i: usize, len: usize| {
-                let step = steps[at + i * next];
-                let first = (step < size).then(|| origin + i * across + step as usize * stride)?;
-                // SAFETY: the target does not overlap itself, and shares own different elements.
-                Some(unsafe { slots.slice(first..first + len) })
-            };
-            let done = if is_row {
-                slots_at(0, len).map(|row| combine_row(row, &values[from..][..len], combine))
-            } else if [across, stride, next, along] == [0, 1, 1, 1] {
-                // SAFETY: the line is contiguous, and only this share writes it.
-                let line = unsafe { slots.slice(origin..origin + size as usize) };
-                steps[at..][..len].iter().zip(&values[from..][..len]).try_for_each(
-                    |(&step, &value)| {
-                        let slot = line.get_mut(usize::try_from(step).ok()?)?;
-                        *slot = combine(*slot, value);
-                        Some(())
-                    },
-                )
-            } else {
-                (0..len).try_for_each(|i| {
-                    slots_at(i, 1).map(|slot| slot[0] = combine(slot[0], values[from + i * along]))
-                })
-            };
-            if done.is_none() {
-                failed.store(true, Relaxed);
-            }
-        });
-    });
-    if failed.load(Relaxed) { check(index, 0, dim, target.dims()) } else { Ok(()) }
-}
-
-fn combine_row<T: Copy>(row: &mut [T], values: &[T], combine: impl Fn(T, T) -> T) {
-    vectorize!(for (slot, &value) in row.iter_mut().zip(values) {
-        *slot = combine(*slot, value);
-    });
 }

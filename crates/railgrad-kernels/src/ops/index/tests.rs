@@ -1,16 +1,26 @@
 //! The indexing kernels against loops over single elements, on random layouts and thread counts.
 
 use super::*;
+use crate::array::Array;
 use crate::buffer::Buffer;
-use crate::testing::{DTYPES, Rng, at_every_thread_count, positions, values};
+use crate::dtype::DType;
+use crate::layout::Layout;
+use crate::shape;
+use crate::testing::{DTYPES, Rng, at_every_level, at_every_thread_count, positions, values};
 
 /// An array, one of its dims, and an index into that which may be broadcast along any dim.
 fn case(rng: &mut Rng, dtype: DType, round: usize) -> (Array, usize, Array) {
-    let mut dims = if round.is_multiple_of(8) { vec![70, 90] } else { rng.dims(3, 9) };
+    let mut dims = match round % 16 {
+        0 => vec![70, 90],
+        1 => vec![3000, 1 + rng.below(4)],
+        2..6 => vec![1 + rng.below(40)],
+        _ => rng.dims(3, 9),
+    };
     let dim = rng.below(dims.len() + 1);
-    dims.insert(dim, 1 + rng.below(30));
+    let longest = rng.pick(&[3, 30]);
+    dims.insert(dim, 1 + rng.below(longest));
     let mut picked: Vec<usize> = dims.iter().map(|&size| size - rng.below(size.min(2))).collect();
-    picked[dim] = rng.below(25);
+    picked[dim] = rng.below(longest + 1);
     let own: Vec<usize> = picked.iter().map(|&size| rng.pick(&[1, size])).collect();
     let (layout, len) = rng.layout(&own);
     let steps = Buffer::from_vec((0..len).map(|_| rng.below(dims[dim]) as i64).collect()).unwrap();
@@ -20,7 +30,8 @@ fn case(rng: &mut Rng, dtype: DType, round: usize) -> (Array, usize, Array) {
 /// The row-major number in `array` of the element that each of `index` names.
 fn named(array: &Array, dim: usize, index: &Array) -> Vec<usize> {
     let layout = Layout::contiguous(array.dims()).unwrap();
-    let starts = positions(&origins(&layout, dim, index).unwrap()).into_iter();
+    let origins = Layout::new(index.dims().into(), shape::replaced(layout.strides(), dim, 0), 0);
+    let starts = positions(&origins.unwrap()).into_iter();
     starts
         .zip(values::<i64>(index))
         .map(|(at, i)| at + i as usize * layout.strides()[dim])
@@ -58,16 +69,82 @@ fn scatter_combines_in_the_order_of_the_index_on_any_threads() {
 }
 
 #[test]
-fn flipping_every_dim_reverses_the_elements() {
+fn integers_and_bools_are_scattered_in_their_own_width() {
+    let mut rng = Rng::new(44);
+    for round in 0..400 {
+        let dtype = rng.pick(&[DType::Bool, DType::U8, DType::I8, DType::I16, DType::I64]);
+        let (target, dim, index) = case(&mut rng, dtype, round);
+        let source = rng.array(dtype, index.dims(), 100.0);
+        let combine = rng.pick(&[Combine::Add, Combine::Replace]);
+        let mut wide = values::<i64>(&target);
+        for (at, term) in named(&target, dim, &index).into_iter().zip(values::<i64>(&source)) {
+            wide[at] = if combine == Combine::Add { wide[at] + term } else { term };
+        }
+        let wide = Array::from_buffer(Buffer::from_vec(wide).unwrap(), target.dims()).unwrap();
+        let expected = values::<i64>(&crate::ops::copy::cast(&wide, dtype).unwrap());
+        assert_eq!(
+            values::<i64>(&scatter(target, dim, &index, &source, combine).unwrap()),
+            expected
+        );
+    }
+}
+
+#[test]
+fn rows_of_every_size_class_are_moved_whole() {
+    let mut rng = Rng::new(45);
+    let steps = Buffer::from_vec(vec![2i64, 0, 1]).unwrap();
+    for width in 1..70 {
+        let rows = rng.contiguous(DType::U8, &[3, width], 100.0);
+        let layout = Layout::contiguous(&[3, 1]).unwrap().broadcast_to(&[3, width]).unwrap();
+        let index = Array::new(steps.clone(), layout);
+        let gathered = gather(&rows, 0, &index).unwrap();
+        let mut expected = values::<u8>(&rows);
+        expected.rotate_right(width);
+        assert_eq!(values::<u8>(&gathered), expected);
+        let restored = scatter(gathered.clone(), 0, &index, &gathered, Combine::Replace).unwrap();
+        assert_eq!(values::<u8>(&restored), values::<u8>(&rows));
+
+        let tall = rng.contiguous(DType::U8, &[19, width], 100.0);
+        let expected = Vec::from_iter(values::<u8>(&tall).chunks(width).rev().flatten().copied());
+        assert_eq!(values::<u8>(&flip(&tall, &[0]).unwrap()), expected);
+    }
+}
+
+#[test]
+fn flip_mirrors_the_named_dims() {
     let mut rng = Rng::new(42);
-    for round in 0..300 {
-        let dims = if round % 10 == 0 { rng.dims(2, 300) } else { rng.dims(4, 9) };
-        let dtype = rng.pick(&DTYPES);
-        let source = rng.array(dtype, &dims, 100.0);
-        let (first, rest): (Vec<_>, Vec<_>) = (0..dims.len()).partition(|_| rng.below(2) == 0);
-        let mut flipped = values::<f64>(&flip(&flip(&source, &first).unwrap(), &rest).unwrap());
-        flipped.reverse();
-        assert_eq!(flipped, values::<f64>(&source));
+    at_every_level(|| {
+        for round in 0..300 {
+            let dims = rng.varied_dims(round);
+            let dtype = rng.pick(&DTYPES);
+            let source = rng.array(dtype, &dims, 100.0);
+            let flipped = Vec::from_iter((0..dims.len()).filter(|_| rng.below(2) == 0));
+            let mut expected = vec![source.layout().offset()];
+            for (dim, (size, stride)) in source.layout().axes().enumerate() {
+                let mirrors = flipped.contains(&dim);
+                let step = move |i| if mirrors { size - 1 - i } else { i };
+                let along = |&at: &usize| (0..size).map(move |i| at + step(i) * stride);
+                expected = expected.iter().flat_map(along).collect();
+            }
+            let expected = Vec::from_iter(expected.into_iter().map(|at| source.read::<f64>(at)));
+            assert_eq!(values::<f64>(&flip(&source, &flipped).unwrap()), expected);
+        }
+    });
+}
+
+#[test]
+fn bincount_counts_each_label_across_pieces() {
+    let mut rng = Rng::new(46);
+    for len in [0, 1, 50, 40_000] {
+        for minlength in [0, 7, 300] {
+            let labels = rng.array(DType::U8, &[len], 200.0);
+            let mut expected = vec![0; minlength];
+            for label in values::<u8>(&labels).into_iter().map(usize::from) {
+                expected.resize(expected.len().max(label + 1), 0);
+                expected[label] += 1;
+            }
+            assert_eq!(values::<i64>(&bincount(&labels, minlength).unwrap()), expected);
+        }
     }
 }
 
@@ -78,7 +155,8 @@ fn nonzero_lists_the_set_elements_across_blocks() {
         let mask = rng.array(DType::Bool, dims, 1.0);
         let set = values::<bool>(&mask);
         let expected: Vec<usize> = (0..set.len()).filter(|&nth| set[nth]).collect();
-        let (found, layout) = (nonzero(&mask).unwrap(), Layout::contiguous(dims).unwrap());
+        let found = nonzero(&mask).unwrap();
+        let layout = Layout::contiguous(dims).unwrap();
         assert_eq!(found.dims(), [expected.len(), dims.len()]);
         let steps: Vec<usize> = values::<i64>(&found).iter().map(|&step| step as usize).collect();
         for (row, number) in steps.chunks(dims.len().max(1)).zip(expected) {

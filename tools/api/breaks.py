@@ -24,6 +24,15 @@ def names_of(line: str) -> set[str]:
     return {own, *(parent for parent in parents[-1:] if parent[0].isupper())}
 
 
+def items(listing: str) -> set[str]:
+    """The lines of an api.txt, without the shape of fields that are all private.
+
+    >>> items("pub struct a::B(_, _)")
+    {'pub struct a::B'}
+    """
+    return {re.sub(r"^(pub struct [^(]+)\([_, ]+\)$", r"\1", line) for line in listing.splitlines()}
+
+
 def entries(changelog: str) -> list[set[str]]:
     r"""The words in code spans of each table row and list item of the newest section.
 
@@ -31,13 +40,13 @@ def entries(changelog: str) -> list[set[str]]:
     [[], ['a', 'b', 'd'], ['e']]
     """
     newest = changelog.split("\n## ")[1]
-    items = re.split(r"\n(?=[-|#])", newest)
-    return [set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", item)))) for item in items]
+    rows = re.split(r"\n(?=[-|#])", newest)
+    return [set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", row)))) for row in rows]
 
 
 def main() -> None:
     changelog, new, *olds = (Path(path).read_text(encoding="utf-8") for path in sys.argv[1:])
-    gone = {line for old in olds for line in old.splitlines()} - set(new.splitlines())
+    gone = set().union(*map(items, olds)) - items(new)
     named = entries(changelog)
     unnamed = sorted(line for line in gone if not any(names_of(line) <= words for words in named))
     for line in unnamed:

@@ -25,6 +25,10 @@ pub(crate) struct Tuning {
     pub near_gemv_prefetch: bool,
     /// Whether `avx512bf16` multiplies a pair of `bf16` as quickly as one `f32`. Its sums differ in
     /// their last bits.
+    #[cfg_attr(
+        not(target_arch = "x86_64"),
+        expect(dead_code, reason = "only x86-64 has the unit")
+    )]
     pub quick_bf16_pairs: bool,
 }
 

@@ -2,6 +2,7 @@
 
 use super::microkernel::nr;
 use super::product::{Extent, Matrix};
+use crate::dtype::is_half;
 use crate::element::Element;
 use crate::memory::ALIGN as LINE;
 use crate::number::Float;
@@ -10,6 +11,10 @@ use crate::simd::{Isa, Vector};
 
 /// How many rows ahead the source is prefetched. Short rows end before the CPU sees a pattern.
 const PREFETCH_ROWS: usize = 4;
+
+/// How many strided halves are gathered before they are widened: whole vectors, and enough of them
+/// that the first has been stored by the time it is loaded.
+const GATHERED: usize = 64;
 
 /// # Safety
 /// As for [`Kernels::pack`](super::kernels::Kernels::pack), and `from` holds `S`.
@@ -66,6 +71,24 @@ pub(super) unsafe fn pack<I: Isa, T: Float, S: Element>(
                                     transpose_square(isa, source, target, None)
                                 }
                                 edge => transpose_square(isa, source, target, Some(edge)),
+                            }
+                        }
+                    }
+                } else if const { is_half(S::DTYPE) } && cols >= lanes {
+                    // Halves widen several times as quickly in vectors as one by one.
+                    let mut run = [S::default(); GATHERED];
+                    for row in 0..rows {
+                        for first in (0..cols).step_by(GATHERED) {
+                            let len = GATHERED.min(cols - first);
+                            for (col, element) in (first..).zip(&mut run[..len]) {
+                                *element = *from.at::<S>(nth, row, col);
+                            }
+                            for col in (0..len).step_by(lanes) {
+                                let vector = load::<I, T, S>(isa, run.as_ptr().add(col), None);
+                                vector.store_first(
+                                    target(nth, row, first + col),
+                                    lanes.min(len - col),
+                                );
                             }
                         }
                     }

@@ -11,6 +11,7 @@ use crate::number::{Float, Number};
 use crate::simd::access::{load, prefetch, store};
 use crate::simd::prefetch::Prefetcher;
 use crate::simd::{Isa, Vector, lanewise};
+use std::hint::black_box;
 use std::ops::Range;
 
 /// The rows of a tile. Its sums take up to three quarters of the registers.
@@ -219,10 +220,13 @@ unsafe fn tile<I: Isa, T: Float, const ROWS: usize, const VECTORS: usize, const 
             prefetch::<1>(c[i].wrapping_add(col).wrapping_byte_add(line * ALIGN).cast());
         }
     }
+    // The loop along K needs nearly all integer registers. What it does not use is kept in memory, or
+    // the compiler spills the rows of A in its place.
+    let c = black_box(&c);
     // SAFETY: every access is to the tile's rows and columns.
     unsafe {
         for a_cols in product.a_cols.chunks(PREFETCH_EVERY) {
-            next.step();
+            black_box(&mut *next).step();
             for &a_col in a_cols {
                 for line in 0..lines {
                     let ahead = b.wrapping_add(B_AHEAD * product.b_stride);

@@ -154,7 +154,22 @@ impl Function for Product {
 #[test]
 fn a_recurrence_into_a_buffer_takes_linear_time() {
     let _turn = turn();
-    let steps: [Step; 7] = [
+    let steps: [Step; 10] = [
+        |x, i, w| {
+            let still_alive = x.select(0, i - 1);
+            x.slice_assign(s![i], (&still_alive * w + 1.0).tanh());
+            None
+        },
+        |x, i, w| {
+            let still_alive = x.slice(s![i - 1..i]);
+            x.index_assign(&[Tensor::from([i as i64])], (&still_alive * w + 1.0).tanh());
+            None
+        },
+        |x, i, w| {
+            let last = x.index_select(0, &Tensor::from([i as i64 - 1]));
+            x.slice_assign(s![i], (last * w + 1.0).tanh());
+            None
+        },
         |x, i, w| {
             x.slice_assign(s![i], next_row(x, i, w));
             None
@@ -198,12 +213,7 @@ fn a_recurrence_whose_steps_each_pass_over_the_buffer_takes_linear_memory() {
         Tensor::arange(0, x.dims()[0], 1).eq(i)
     }
     let _turn = turn();
-    let steps: [Step; 4] = [
-        |x, i, w| {
-            let still_alive = x.select(0, i - 1);
-            x.slice_assign(s![i], (&still_alive * w + 1.0).tanh());
-            None
-        },
+    let steps: [Step; 3] = [
         |x, i, w| {
             *x = x.index_put(&[Tensor::from([i as i64])], next_row(x, i, w), false);
             None
@@ -218,6 +228,19 @@ fn a_recurrence_whose_steps_each_pass_over_the_buffer_takes_linear_memory() {
         },
     ];
     assert_linear(|job| peak_bytes(job), &steps);
+}
+
+#[test]
+fn lookups_in_a_table_pay_for_its_gradient_once() {
+    let _turn = turn();
+    for dtype in [DType::F32, DType::BF16] {
+        let table = Tensor::ones_with([4096, WIDTH], dtype).with_requires_grad();
+        let rows = (0..100).map(|step| Tensor::from([step % 2]).embedding(&table));
+        let loss: Tensor = rows.sum();
+        let asked = bytes_asked(|| loss.backward(None));
+        assert!(asked < 2 * table.numel() * size_of::<f32>(), "{asked} bytes for {dtype}");
+        assert_eq!(table.grad().unwrap().slice(s![..3, 0]).data(), [50.0, 50.0, 0.0]);
+    }
 }
 
 #[test]

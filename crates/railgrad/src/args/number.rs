@@ -76,6 +76,12 @@ pub(crate) fn admit_to_arithmetic(number: Scalar, dtype: DType) -> Result<()> {
     admit(number, dtype)
 }
 
+/// Whether `number` would become infinite, or lose digits near 0, as an `f32`.
+#[inline]
+pub(crate) fn is_past_f32(number: Scalar) -> bool {
+    matches!(number, Scalar::Float(x) if x.is_normal() && !(x as f32).is_normal())
+}
+
 /// With an exponent, where a float would run to many digits.
 fn spelled(number: Scalar) -> String {
     match number {

@@ -2,6 +2,7 @@
 //!
 //! Nothing here recurses, so a graph may be as deep as memory allows.
 
+use super::flow::{accumulate_unrounded, settle};
 use super::mode::with_grad_mode;
 use super::saved::freed;
 use super::{Call, Edge, Gradient, Node, accumulate, anomaly};
@@ -15,6 +16,10 @@ use std::sync::Arc;
 /// The most gradients of small parts of one tensor that wait; see [`Graph::execute`]. More would
 /// hold on to the gradient of each slice of a tensor that is only sliced.
 const MOST_WAITING: usize = 8;
+
+/// The most gradients of a half that are added in its own dtype, which spares two casts. The input of
+/// a transformer's layer gets so many.
+const FEW_TERMS: usize = 4;
 
 /// What a backward pass accepts, and leaves behind.
 #[derive(Clone, Copy, Debug, Default)]
@@ -107,6 +112,8 @@ struct Task<'a> {
     first_slot: usize,
     /// The edges that lead to it.
     users: usize,
+    /// Whether those are more than [`FEW_TERMS`] for each output.
+    has_many_users: bool,
     /// Whether its backward rule is called.
     runs: bool,
     /// Whether the caller asked for the gradient of one of its outputs.
@@ -131,6 +138,7 @@ impl<'a> Graph<'a> {
             inputs: 0..0,
             first_slot,
             users: 0,
+            has_many_users: false,
             runs: true,
             is_target: false,
         });
@@ -201,6 +209,9 @@ impl<'a> Graph<'a> {
     /// The tasks, each after all its users. An op's last inputs come first, which are its weights:
     /// their gradients are done with as early as can be.
     fn order(&mut self) -> Vec<usize> {
+        for task in &mut self.tasks {
+            task.has_many_users = task.users > FEW_TERMS * task.node.outputs.len();
+        }
         let mut ready: Vec<usize> =
             (0..self.tasks.len()).filter(|&task| self.tasks[task].users == 0).collect();
         let mut order = Vec::with_capacity(self.tasks.len());
@@ -244,12 +255,13 @@ impl<'a> Graph<'a> {
         for task in order.iter().map(|&task| &self.tasks[task]) {
             let (node, inputs) = (task.node, &self.inputs[task.inputs.clone()]);
             let slots = &mut grads[task.first_slot..][..node.outputs.len()];
-            if !waiting.is_empty() {
-                for (output, total) in slots.iter_mut().enumerate() {
+            for (output, (total, of)) in slots.iter_mut().zip(&node.outputs).enumerate() {
+                if !waiting.is_empty() {
                     for part in waiting.remove(&(task.first_slot + output)).unwrap_or_default() {
-                        accumulate(total, part, &node.outputs[output])?;
+                        accumulate_unrounded(total, part, of, task.has_many_users)?;
                     }
                 }
+                settle(total, of)?;
             }
             if let Some(hooks) = node.hooks.get() {
                 hooks.run(node, slots, accumulates)?;
@@ -279,7 +291,8 @@ impl<'a> Graph<'a> {
                     parts.push(gradient);
                     return Ok(());
                 }
-                accumulate(&mut grads[slot], gradient, edge.signature())
+                let many = self.tasks[task].has_many_users;
+                accumulate_unrounded(&mut grads[slot], gradient, edge.signature(), many)
             };
             crate::trace::backward_span!(node, &arrived);
             let call = Call { node, grads: &mut arrived, needs: &needs, retain, send };

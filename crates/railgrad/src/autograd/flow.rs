@@ -3,10 +3,12 @@
 //! The few ops that this takes record themselves and are each other's derivatives, so a backward
 //! pass can be differentiated without the engine calling up into `ops`.
 
-use super::{Recording, Signature, anomaly, record};
+use super::{Recording, Signature, anomaly, is_grad_enabled, record};
 use crate::Tensor;
 use crate::args::Arg;
 use crate::backend::binary::{self, Binary};
+use crate::backend::dtype::is_half;
+use crate::backend::index::{self, Combine};
 use crate::backend::reduce::{self, Reduction};
 use crate::backend::{Array, DType, Input, Layout, Result, Sizes, copy, ensure, shape, ternary};
 use crate::failure::Outcome;
@@ -21,6 +23,9 @@ pub(crate) enum Gradient {
     /// The gradient of the elements that the layout picks from the input's row-major order; that of
     /// all others is zero. So n slices of a tensor cost O(n), not O(n²).
     Part(Tensor, Box<Layout>),
+    /// The untracked gradient of the elements that an index names along a dim; that of all others is
+    /// zero. So n lookups in a table cost what they read, and not n tables.
+    Taken(Tensor, Box<(usize, Array)>),
     /// The product of two arrays of one dtype, the second of which broadcasts to the first. It is
     /// added to the total in the same pass.
     Product([Array; 2]),
@@ -37,10 +42,24 @@ impl Gradient {
         }
     }
 
+    /// That of the elements that `index` names along `dim`. It is left to the engine, unless it must
+    /// be recorded or checked: then `scatter` makes the whole.
+    pub fn taken(
+        grad: Tensor,
+        dim: usize,
+        index: &Array,
+        scatter: impl FnOnce(Tensor) -> Tensor,
+    ) -> Self {
+        match is_grad_enabled() || anomaly::is_on() {
+            true => Self::Whole(scatter(grad)),
+            false => Self::Taken(grad, Box::new((dim, index.clone()))),
+        }
+    }
+
     /// Whether it is that of a part, and zeros for the rest of the `whole` would be most of its cost.
     #[inline]
     pub fn is_small_part(&self, whole: &Signature) -> bool {
-        let Self::Part(grad, _) = self else { return false };
+        let (Self::Part(grad, _) | Self::Taken(grad, _)) = self else { return false };
         let rest = whole.dims.iter().product::<usize>().saturating_sub(grad.numel());
         rest >= grad.numel().max(WORTH_SPARING)
     }
@@ -66,11 +85,18 @@ pub(crate) fn accumulate(
     gradient: Gradient,
     of: &Signature,
 ) -> Result<()> {
+    let zeros = || copy::full(&of.dims, 0.into(), of.dtype).map(Tensor::from_array);
     let mut grad = match gradient {
         Gradient::Whole(grad) => grad,
         Gradient::Part(grad, region) => {
-            let zeros = || copy::full(&of.dims, 0.into(), of.dtype).map(Tensor::from_array);
             *total = Some(add_part(total.take().map_or_else(zeros, Ok)?, grad, *region)?);
+            return Ok(());
+        }
+        Gradient::Taken(grad, place) => {
+            let (dim, index) = *place;
+            let sum = total.take().map_or_else(zeros, Ok)?.into_array();
+            let sum = index::scatter(sum, dim, &index, grad.array(), Combine::Add)?;
+            *total = Some(Tensor::from_array(sum));
             return Ok(());
         }
         Gradient::Product([a, b]) => {
@@ -98,6 +124,41 @@ pub(crate) fn accumulate(
         Some(total) => add(total, grad)?,
         None => grad,
     });
+    Ok(())
+}
+
+/// As [`accumulate`], but the total for a half may be in `f32` until [`settle`] rounds it. In `bf16`, a
+/// sum of equal terms would stall after 256. It is widened where elements may get `many` terms.
+#[inline]
+pub(super) fn accumulate_unrounded(
+    total: &mut Option<Tensor>,
+    gradient: Gradient,
+    of: &Signature,
+    many: bool,
+) -> Result<()> {
+    if !is_half(of.dtype) {
+        return accumulate(total, gradient, of);
+    }
+    // Only a gradient that passes over the whole in any case pays for the casts.
+    let widens = match &gradient {
+        Gradient::Whole(_) | Gradient::Product(_) => many && total.is_some(),
+        Gradient::Part(_, region) => region.may_overlap() || many && total.is_none(),
+        Gradient::Taken(..) => true,
+    };
+    let wide = Signature { dims: of.dims.clone(), dtype: DType::F32 };
+    if widens {
+        settle(total, &wide)?;
+    }
+    let is_wide = total.as_ref().map_or(widens, |total| total.dtype() == wide.dtype);
+    accumulate(total, gradient, if is_wide { &wide } else { of })
+}
+
+/// Gives `total` the dtype of its tensor.
+#[inline]
+pub(super) fn settle(total: &mut Option<Tensor>, of: &Signature) -> Result<()> {
+    if let Some(sum) = total.as_mut().filter(|sum| sum.dtype() != of.dtype) {
+        *sum = cast(sum, of.dtype)?;
+    }
     Ok(())
 }
 

@@ -60,7 +60,7 @@ impl Tensor {
     /// The gradient that backward passes have accumulated, if any has reached this tensor. Only a
     /// leaf keeps one, unless [`retain_grad`](Self::retain_grad) was called.
     pub fn grad(&self) -> Option<Tensor> {
-        self.with_grad(|grad| grad.clone())
+        self.with_grad(|grad| grad.clone()).map(Tensor::into_lent_grad)
     }
 
     /// Drops the accumulated gradient, so that [`grad`](Self::grad) is `None` again.

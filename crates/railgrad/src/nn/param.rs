@@ -123,7 +123,7 @@ impl Param {
 
     /// The gradient that backward passes have accumulated, if any has reached it.
     pub fn grad(&self) -> Option<Tensor> {
-        self.with_grad(|grad, _| grad.clone())
+        self.with_grad(|grad, _| grad.clone()).map(Tensor::into_lent_grad)
     }
 
     /// Replaces the gradient.

@@ -2,6 +2,9 @@
 
 use super::{Layer, Module, RotaryOptions};
 use crate::Tensor;
+use crate::autograd::is_grad_enabled;
+use crate::backend::dtype::computing;
+use crate::failure::Outcome;
 
 /// Rotary position embedding (Su and others, 2021): each pair of features of `[.., positions,
 /// features]` is turned by its position times its frequency. It has no weights.
@@ -35,10 +38,12 @@ impl RotaryEmbedding {
         Self::from_frequencies(&(1.0 / exponents.rpow(base)))
     }
 
-    /// A layer with a frequency of your own for each pair, in radians for each position.
+    /// A layer with a frequency of your own for each pair, in radians for each position. Halves
+    /// become `f32`, since their angles could not tell late positions apart.
     ///
     /// # Panics
-    /// If they are not a vector of floats.
+    /// If they are not a vector of floats, or are tracked while gradients are enabled. To learn them,
+    /// give their cosines and sines to [`Tensor::rotary`].
     #[track_caller]
     pub fn from_frequencies(frequencies: &Tensor) -> Self {
         let (dtype, shape) = (frequencies.dtype(), frequencies.shape());
@@ -46,7 +51,12 @@ impl RotaryEmbedding {
             dtype.is_float() && frequencies.rank() == 1,
             "RotaryEmbedding: the frequencies must be a vector of floats, but are {dtype} {shape}"
         );
-        Self { frequencies: frequencies.detach(), options: RotaryOptions::new() }
+        assert!(
+            !(frequencies.requires_grad() && is_grad_enabled()),
+            "RotaryEmbedding: the frequencies get no gradient here; `detach` them, or call `rotary`"
+        );
+        let wide = computing(dtype).or_panic_in("RotaryEmbedding");
+        Self { frequencies: frequencies.detach().to_dtype(wide), options: RotaryOptions::new() }
     }
 
     /// Sets which features are a pair; see [`RotaryOptions::interleaved`].

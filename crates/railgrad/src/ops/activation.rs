@@ -1,7 +1,7 @@
 //! Activation functions.
 
 use super::floats::check_floats;
-use super::widen::{lifted, widen};
+use super::widen::{lifted, records_a_half, widen, widened};
 use crate::args::dim_of;
 use crate::autograd::Save::{self, Output};
 use crate::autograd::{is_grad_enabled, record, record_many};
@@ -110,6 +110,9 @@ fn squash(
     x: &Tensor,
     rule: impl Fn(Tensor, [Tensor; 1]) -> Tensor + Send + Sync + 'static,
 ) -> Tensor {
+    if records_a_half(x) {
+        return squash(name, op, &widened(x), rule).to_dtype(x.dtype());
+    }
     record(name, x, elementary(op, x.array().into()).or_panic_in(name), [Output], rule)
 }
 

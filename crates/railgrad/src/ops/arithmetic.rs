@@ -2,12 +2,12 @@
 
 use super::elementwise::{each, elementwise};
 use super::widen::{lifted, widen, widened};
-use crate::args::{Arg, admit, admit_to_arithmetic, arg};
+use crate::args::{Arg, admit, admit_to_arithmetic, arg, is_past_f32};
 use crate::autograd::Save::{Input, InputFor, Output};
 use crate::autograd::{Gradient, is_grad_enabled, to_both};
 use crate::backend::binary::{Binary, binary};
 use crate::backend::dtype::{floating, is_integral};
-use crate::backend::{self, Array, DType, Result, Scalar, ensure, shape, ternary};
+use crate::backend::{self, Array, DType, Result, Scalar, copy, ensure, shape, ternary};
 use crate::failure::Outcome;
 use crate::{Operand, Tensor};
 
@@ -115,11 +115,25 @@ fn lerp(operands: [Arg; 3]) -> Result<Tensor> {
     elementwise("lerp", operands, kernel, saves, rule)
 }
 
+/// The result of a `kernel` that multiplies by `factor`, in `dtype`. It runs in `f64` if `f32`
+/// cannot hold that.
+#[inline]
+fn with_factor(
+    factor: Scalar,
+    dtype: DType,
+    kernel: impl FnOnce(DType) -> Result<Array>,
+) -> Result<Array> {
+    if dtype.is_float() && is_past_f32(factor) {
+        return copy::into_dtype(kernel(DType::F64)?, dtype);
+    }
+    kernel(dtype)
+}
+
 #[track_caller]
 fn addcmul(operands: [Arg; 3], value: Scalar) -> Result<Tensor> {
     let kernel = |inputs, dtype| {
         admit_to_arithmetic(value, dtype)?;
-        ternary::add_product(inputs, value, dtype)
+        with_factor(value, dtype, |dtype| ternary::add_product(inputs, value, dtype))
     };
     let saves = [InputFor(1, 2), InputFor(2, 1)];
     let rule = lifted(move |grad, [b, c]: [Tensor; 2], needs: [bool; 3]| {
@@ -163,7 +177,9 @@ fn add_scaled(a: Arg, b: Arg, alpha: Scalar) -> Result<Tensor> {
     let kernel = |[a, b]: [backend::Input; 2], dtype: DType| {
         let fits = dtype.is_float() || !alpha.dtype().is_float();
         ensure!(fits, DType, "operands of {dtype} cannot be scaled by the float {alpha}");
-        ternary::add_scaled(a, b, backend::Input::Scalar(alpha), dtype)
+        with_factor(alpha, dtype, |dtype| {
+            ternary::add_scaled(a, b, backend::Input::Scalar(alpha), dtype)
+        })
     };
     elementwise("add_scaled", [a, b], kernel, [], move |grad, [], needs| {
         each(grad, needs, |grad| grad, |grad| widened(grad) * alpha)

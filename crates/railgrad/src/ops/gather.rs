@@ -6,7 +6,7 @@
 use super::view::reshape;
 use super::widen::widen;
 use crate::args::{Arg, admit, admit_to_arithmetic, arg, lenient_dim_of};
-use crate::autograd::{Recording, Save, part, record};
+use crate::autograd::{Gradient, Recording, Save, part, record};
 use crate::backend::index::{self, Combine};
 use crate::backend::{Array, DType, Layout, Result, Scalar, Sizes, dtype, ensure, shape};
 use crate::failure::Outcome;
@@ -18,8 +18,10 @@ pub(super) fn take(name: &'static str, x: &Tensor, dim: usize, index: &Array) ->
     let output = index::gather(x.array(), dim, index)?;
     let dims = x.shape().dims.clone();
     Ok(record(name, x, output, [Save::Value(index)], move |grad, [index]| {
-        let zeros = Tensor::zeros_with(&dims, dtype::computing(grad.dtype()).or_panic_in(name));
-        put(name, zeros, dim, index.array(), arg(grad), Combine::Add).or_panic_in(name)
+        Gradient::taken(grad, dim, index.array(), |grad| {
+            let zeros = Tensor::zeros_with(&dims, dtype::computing(grad.dtype()).or_panic_in(name));
+            put(name, zeros, dim, index.array(), arg(grad), Combine::Add).or_panic_in(name)
+        })
     }))
 }
 

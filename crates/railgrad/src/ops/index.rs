@@ -112,10 +112,14 @@ fn index_put(x: &Tensor, indices: &[&Tensor], value: Arg, accumulate: bool) -> R
 fn assign(name: &'static str, x: &mut Tensor, indices: &[&Tensor], value: Arg) -> Result<()> {
     let picks = Picks::new(indices, x.dims())?;
     let writing = picks.writing(name, assignable(name, x, &picks.dims, value)?, x.dtype())?;
+    let is_contended = x.is_contended();
     // After this nothing is allocated, so nothing can fail.
     copy::make_exclusive(x.array_mut())?;
     let result = picks.write(name, x.lend(), writing, Combine::Replace)?;
     x.take_back(result);
+    if is_contended {
+        x.note_rewritten(picks.dims.iter().product());
+    }
     Ok(())
 }
 

@@ -6,8 +6,9 @@
 use super::arithmetic::{add, div, mul, rem, sub};
 use super::logic::{bitand, bitor, bitxor, not, shl, shr};
 use super::unary::neg;
+use super::widen::widen;
 use crate::args::{Arg, arg, common_dtype};
-use crate::backend::dtype::floating;
+use crate::backend::dtype::{floating, is_half};
 use crate::backend::{DType, Result};
 use crate::failure::Outcome;
 use crate::trace::span;
@@ -125,10 +126,19 @@ prefixes! {
 macro_rules! sums {
     ($($item:ty),+) => {$(
         /// The tensors added up with `+`, as by Python's `sum`. No tensors give a 0-d `f32` zero.
+        /// Halves of one dtype are added in `f32`, so that a long sum does not stall.
         impl<'a> Sum<$item> for Tensor {
             #[track_caller]
-            fn sum<I: Iterator<Item = $item>>(mut terms: I) -> Tensor {
+            fn sum<I: Iterator<Item = $item>>(terms: I) -> Tensor {
+                let mut terms = terms.peekable();
                 let mut total = terms.next().map_or_else(|| 0.0.into(), |first| first.to_owned());
+                let dtype = total.dtype();
+                if is_half(dtype) {
+                    while let Some(term) = terms.next_if(|term| term.dtype() == dtype) {
+                        total = add(arg(widen(total)), arg(widen(term.to_owned()))).or_panic();
+                    }
+                    total = total.to_dtype(dtype);
+                }
                 for term in terms {
                     total = add(arg(total), arg(term)).or_panic();
                 }

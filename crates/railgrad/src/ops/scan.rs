@@ -67,12 +67,17 @@ fn prod(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
         let product = reduce(Reduction::Prod, x.array(), &over.dims, DType::I64)?;
         return Ok(Tensor::from_array(over.shaped(product)));
     }
-    let product = over.shaped(statistics::product(x.array(), &over.dims)?);
+    let mut product = Tensor::from_array(statistics::product(x.array(), &over.dims)?);
+    if may_have_strayed(&product, x, &over) {
+        let unbounded = unbounded_products(&x.detach(), &over)?.to_dtype(product.dtype());
+        product = is_normal(&product).where_cond(&product, unbounded.reshape(product.dims()));
+    }
+    let product = over.shaped(product.into_array());
     let wide = record("prod", x, product, [Input(0), Output], move |grad, [x, y]| {
         let x = widened(&x);
         let grad = over.unreduced(&grad);
         // A product with all its digits had no zero factor, and can be divided by each.
-        if !is_grad_enabled() && is_normal(&y) {
+        if !is_grad_enabled() && is_normal(&y).all().item() {
             return over.unreduced(&y) / x * grad;
         }
         product_of_the_others(&x, &over) * grad
@@ -80,10 +85,59 @@ fn prod(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     Ok(wide.to_dtype(x.dtype()))
 }
 
-/// Whether all elements are finite, and large enough to have every digit of their dtype.
-fn is_normal(x: &Tensor) -> bool {
+/// Whether a partial product may have left the range of `f64` on the way to one of the `products`.
+fn may_have_strayed(products: &Tensor, x: &Tensor, over: &Reduced) -> bool {
+    let is_lost = |product: f64| !product.is_normal();
+    if !statistics::any(products.array(), is_lost) {
+        return false;
+    }
+    // A factor of 0 is the usual cause, and explains a product of 0.
+    let has_zero = x.detach().all_dims(&over.dims, false).logical_not();
+    !(is_normal(products) | products.eq(0) & has_zero).all().item::<bool>()
+}
+
+/// The products in row-major order, found with exponents that have no bounds.
+fn unbounded_products(x: &Tensor, over: &Reduced) -> Result<Tensor> {
+    let factors = x.permute(reduced_last(x, over)).to_vec::<f64>();
+    let products = Vec::from_iter(factors.chunks(over.count()).map(unbounded_product));
+    Tensor::from_data(products, [factors.len() / over.count()])
+}
+
+fn unbounded_product(factors: &[f64]) -> f64 {
+    /// Two numbers between this and its reciprocal have a normal product.
+    const UNIT: f64 = f64::from_bits((1023 + 500) << 52);
+
+    let mut units = 0i64;
+    let mut moderate = |mut x: f64| {
+        while x.is_finite() && x.abs() > UNIT {
+            x /= UNIT;
+            units += 1;
+        }
+        while x != 0.0 && x.abs() < 1.0 / UNIT {
+            x *= UNIT;
+            units -= 1;
+        }
+        x
+    };
+    let digits = factors.iter().fold(1.0, |product, &factor| {
+        let factor = moderate(factor);
+        moderate(product * factor)
+    });
+    let unit = if units < 0 { 1.0 / UNIT } else { UNIT };
+    // Four units take any digits out of range.
+    (0..units.abs().min(4)).fold(digits, |product, _| product * unit)
+}
+
+/// The dims of `x`, with those that are reduced behind the others.
+fn reduced_last(x: &Tensor, over: &Reduced) -> Sizes {
+    let kept = (0..x.rank()).filter(|dim| !over.dims.contains(dim));
+    kept.chain(over.dims.iter().copied()).collect()
+}
+
+/// Whether each element is finite, and large enough to have every digit of its dtype.
+fn is_normal(x: &Tensor) -> Tensor {
     let least = if x.dtype() == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
-    (x.isfinite() & x.abs().ge(least)).all().item()
+    x.isfinite() & x.abs().ge(least)
 }
 
 /// For each element, the product of the others that it is reduced with.
@@ -91,9 +145,7 @@ fn product_of_the_others(x: &Tensor, over: &Reduced) -> Tensor {
     if x.numel() == 0 {
         return x.clone();
     }
-    let kept = (0..x.rank()).filter(|dim| !over.dims.contains(dim));
-    let order: Sizes = kept.chain(over.dims.iter().copied()).collect();
-
+    let order = reduced_last(x, over);
     let turned = x.permute(&order);
     let lines = turned.reshape((-1, over.count()));
     let before = |lines: &Tensor| delayed(&lines.cumprod(1), 1, 1.0);

@@ -142,8 +142,12 @@ fn slice_assign(x: &mut Tensor, items: &[SliceItem], value: Arg) -> Result<()> {
     if let Some(tensor) = value.tensor().filter(|_| !slice.flipped.is_empty()) {
         value = arg(flip("slice_assign", &expand(tensor, region.dims())?, slice.flipped.clone())?);
     }
+    let is_contended = x.is_contended();
     let result = overwrite(x.lend(), slice, value)?;
     x.take_back(result);
+    if is_contended {
+        x.note_rewritten(region.numel());
+    }
     Ok(())
 }
 
@@ -169,8 +173,9 @@ impl Tensor {
 
     /// NumPy's `self[items] = value`, which is broadcast and cast to this tensor's dtype.
     ///
-    /// It writes in place if nothing shares the memory, and copies the tensor first otherwise. It is
-    /// differentiable in both the old elements and `value`.
+    /// It writes in place if nothing shares the memory, and copies the tensor first otherwise. After
+    /// that, views of about the written size are copies, so that holding one across the next write
+    /// costs nothing. It is differentiable in both the old elements and `value`.
     ///
     /// # Panics
     /// If the items or `value` do not fit, or this is a tracked leaf outside `no_grad`. The tensor

@@ -1,7 +1,7 @@
 //! Softmax and its logarithm.
 
 use super::floats::check_floats;
-use super::widen::widen;
+use super::widen::{records_a_half, widened};
 use crate::args::lenient_dim_of;
 use crate::autograd::Save::Output;
 use crate::autograd::{is_grad_enabled, record};
@@ -21,6 +21,9 @@ fn softmax(x: &Tensor, dim: i64) -> Result<Tensor> {
     if x.rank() == 0 {
         return Ok(softmax(&x.flatten(), 0)?.squeeze());
     }
+    if records_a_half(x) {
+        return Ok(softmax(&widened(x), dim as i64)?.to_dtype(x.dtype()));
+    }
     Ok(record(
         "softmax",
         x,
@@ -28,7 +31,6 @@ fn softmax(x: &Tensor, dim: i64) -> Result<Tensor> {
         [Output],
         move |grad, [y]| {
             if is_grad_enabled() {
-                let [grad, y] = [grad, y].map(widen);
                 return (&grad - (&grad * &y).sum_dims(dim, true)) * y;
             }
             Tensor::from_array(
@@ -44,6 +46,9 @@ fn log_softmax(x: &Tensor, dim: i64) -> Result<Tensor> {
     if x.rank() == 0 {
         return Ok(log_softmax(&x.flatten(), 0)?.squeeze());
     }
+    if records_a_half(x) {
+        return Ok(log_softmax(&widened(x), dim as i64)?.to_dtype(x.dtype()));
+    }
     Ok(record(
         "log_softmax",
         x,
@@ -51,7 +56,6 @@ fn log_softmax(x: &Tensor, dim: i64) -> Result<Tensor> {
         [Output],
         move |grad, [y]| {
             if is_grad_enabled() {
-                let [grad, y] = [grad, y].map(widen);
                 return &grad - y.exp() * grad.sum_dims(dim, true);
             }
             Tensor::from_array(

@@ -48,7 +48,7 @@ fn pieces(
         start += len;
     }
     record_split(op, x, &mut pieces, move |call| send_joined(call, dim));
-    pieces
+    pieces.into_iter().map(|piece| piece.viewing(x)).collect()
 }
 
 /// The backward rule of [`pieces`].

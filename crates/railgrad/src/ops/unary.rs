@@ -1,7 +1,7 @@
 //! Functions of one element.
 
 use super::elementwise::elementwise;
-use super::widen::lifted;
+use super::widen::{lifted, records_a_half, widened};
 use crate::Tensor;
 use crate::args::{Arg, admit};
 use crate::autograd::Save::{Input, Output};
@@ -79,6 +79,10 @@ impl Tensor {
         saves: [Save; K],
         rule: impl Fn(Tensor, [Tensor; K]) -> Tensor + Send + Sync + 'static,
     ) -> Tensor {
+        // A `bf16` result has the range of `f32`, and these rules need no more of its digits.
+        if matches!(saves[..], [Output]) && self.dtype() == DType::F16 && records_a_half(self) {
+            return widened(self).elementary(name, op, saves, rule).to_dtype(DType::F16);
+        }
         let output = unary::elementary(op, self.array().into()).or_panic_in(name);
         record_many(
             name,

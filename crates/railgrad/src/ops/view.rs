@@ -31,14 +31,15 @@ fn infer_sizes(from: &[usize], list: &[i64]) -> Result<Sizes> {
 #[track_caller]
 pub(super) fn reshape(name: &'static str, x: &Tensor, dims: &[usize]) -> Result<Tensor> {
     if shape::same(x.dims(), dims) {
-        return Ok(x.clone());
+        return Ok(x.clone().viewing(x));
     }
     let output = match x.layout().reshape(dims) {
         Some(layout) => x.array().with_layout(layout),
         None => copy::contiguous(x.array(), x.dtype())?.with_layout(Layout::contiguous(dims)?),
     };
     let original = x.shape().dims.clone();
-    Ok(record(name, x, output, [], move |grad, []| reshape(name, &grad, &original).or_panic()))
+    Ok(record(name, x, output, [], move |grad, []| reshape(name, &grad, &original).or_panic())
+        .viewing(x))
 }
 
 #[track_caller]
@@ -51,7 +52,8 @@ fn permute(x: &Tensor, list: &[i64]) -> Result<Tensor> {
         x.array().with_layout(x.layout().permute(&order)),
         [],
         move |grad, []| grad.permute(inverse_order(&order)),
-    ))
+    )
+    .viewing(x))
 }
 
 #[track_caller]
@@ -59,10 +61,10 @@ fn transpose(x: &Tensor, a: i64, b: i64) -> Result<Tensor> {
     let a = lenient_dim_of(a, x.dims())?;
     let b = lenient_dim_of(b, x.dims())?;
     if a == b {
-        return Ok(x.clone());
+        return Ok(x.clone().viewing(x));
     }
     let output = x.array().with_layout(x.layout().transpose(a, b));
-    Ok(record("transpose", x, output, [], move |grad, []| grad.transpose(a, b)))
+    Ok(record("transpose", x, output, [], move |grad, []| grad.transpose(a, b)).viewing(x))
 }
 
 #[track_caller]

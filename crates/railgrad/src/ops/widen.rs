@@ -4,6 +4,7 @@
 //! fits. A backward rule need not narrow what it gives: the engine does, once, after any sum over
 //! broadcast dims.
 
+use crate::autograd::is_grad_enabled;
 use crate::backend::dtype::is_half;
 use crate::{DType, Tensor};
 
@@ -18,6 +19,14 @@ pub(super) fn widen(x: Tensor) -> Tensor {
 #[track_caller]
 pub(super) fn widened(x: &Tensor) -> Tensor {
     widen(x.clone())
+}
+
+/// Whether an op of `x` will record a result that is rounded to a half. A rule that works from the
+/// result may need more digits: the `bf16` tanh of 4 is 1, whose slope would be 0. Such an op is
+/// recorded in `f32`, and rounded afterwards.
+#[inline]
+pub(super) fn records_a_half(x: &Tensor) -> bool {
+    is_half(x.dtype()) && x.requires_grad() && is_grad_enabled()
 }
 
 /// A backward rule that gets the gradient and the saved tensors widened.

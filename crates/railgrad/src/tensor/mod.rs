@@ -10,6 +10,7 @@ mod write;
 pub use view::{TensorView, TensorViewMut};
 
 use crate::autograd::Edge;
+use crate::backend::compact::compact;
 use crate::backend::{Array, DType, Device, Layout, Shape};
 use std::collections::BTreeMap;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -40,16 +41,24 @@ pub struct Tensor {
     source: Source,
 }
 
-/// Whether a tensor came from a parameter or a buffer, which a write to it would not reach.
+/// Where a tensor came from, as far as that matters to writes. One to a tensor from a parameter or a
+/// buffer would not reach that.
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
     Other,
     /// The cell's value as `get` gave it. It refuses every write.
     Cell,
-    /// A slice or a `detach` of that. It may be meant as a tensor of its own, but not if all of its
-    /// values are thrown away, so it refuses `fill`.
+    /// A view or a `detach` of that, or a gradient that was read from its holder. It may be meant as
+    /// a tensor of its own, but not if all of its values are thrown away, so it refuses `fill`.
     ViewOfCell,
+    /// A write to a part had to copy the whole, which something else held: as a rule the view that
+    /// the part was computed from. So that the next write need not, views of fewer elements than two
+    /// to this power are compact copies.
+    Rewritten(u8),
 }
+
+/// How many times as large as a written part the views may be that it is computed from.
+const READ_PER_WRITTEN: usize = 8;
 
 /// Tensors by name: a module's weights, or the contents of a file.
 pub type StateDict = BTreeMap<String, Tensor>;
@@ -135,9 +144,36 @@ impl Tensor {
     #[inline]
     pub(crate) fn viewing(mut self, whole: &Tensor) -> Self {
         if whole.source != Source::Other {
-            self.source = Source::ViewOfCell;
+            self.inherit(whole.source);
         }
         self
+    }
+
+    #[inline(never)] // Every view would otherwise hold a copy of this rare case.
+    fn inherit(&mut self, source: Source) {
+        match source {
+            Source::Other => {}
+            Source::Cell | Source::ViewOfCell => self.source = Source::ViewOfCell,
+            Source::Rewritten(power) if self.numel() >> power > 0 => self.source = source,
+            Source::Rewritten(_) => compact(self.array_mut()),
+        }
+    }
+
+    /// The same tensor, known as a gradient that stays with its holder.
+    pub(crate) fn into_lent_grad(self) -> Self {
+        Self { source: Source::ViewOfCell, ..self }
+    }
+
+    /// Whether a write to a part has to copy the whole, or an earlier one had to.
+    #[inline]
+    pub(crate) fn is_contended(&self) -> bool {
+        matches!(self.source, Source::Rewritten(_)) || !self.array.buffer().is_unique()
+    }
+
+    /// Notes a write of so many elements to a tensor that was [contended](Self::is_contended).
+    pub(crate) fn note_rewritten(&mut self, written: usize) {
+        let largest_view = written.saturating_mul(READ_PER_WRITTEN).min(self.numel() / 2);
+        self.source = Source::Rewritten(largest_view.max(1).ilog2() as u8);
     }
 
     #[inline]

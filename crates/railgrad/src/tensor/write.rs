@@ -56,7 +56,8 @@ impl Tensor {
     /// Sets every element, unseen by the graph, as a write to [`data_mut`](Self::data_mut).
     #[track_caller]
     pub fn fill(&mut self, value: impl Into<Scalar>) {
-        check_own(self.source == Source::Other).and(self.check_raw_write()).or_panic_in("fill");
+        let is_own = self.source != Source::ViewOfCell;
+        self.check_raw_write().and(check_own(is_own)).or_panic_in("fill");
         let value = value.into();
         admit(value, self.dtype()).or_panic_in("fill");
         *self.array_mut() = copy::full(self.dims(), value, self.dtype()).or_panic_in("fill");
@@ -138,14 +139,15 @@ impl Tensor {
     }
 }
 
-/// Refuses a write that is meant for a parameter or a buffer.
+/// Refuses a write that is meant for a parameter, a buffer or a gradient.
 #[inline]
 fn check_own(is_own: bool) -> Result<()> {
     ensure!(
         is_own,
         Value,
-        "this tensor comes from a parameter or a buffer, which the write would not change; write \
-         inside its `update`, or to a `clone` if you want a tensor of your own"
+        "this tensor comes from a parameter, a buffer or a gradient, which the write would not \
+         change; write inside its `update`, call `zero_grad` or `set_grad`, or write to a `clone` if \
+         you want a tensor of your own"
     );
     Ok(())
 }

@@ -54,6 +54,16 @@ fn a_write_to_the_value_of_a_cell_is_refused_and_one_to_its_clone_is_not() {
     for value in [learned.get(), frozen.get(), buffer.get()] {
         assert!(panic_of(|| value.detach().narrow(0, 1, 1).fill(0.0)).contains("`update`"));
         assert!(panic_of(|| no_grad(|| value.slice(s![1..]).fill(0.0))).contains("`update`"));
+        let views: [fn(&Tensor) -> Tensor; 5] = [
+            |x| x.view(-1),
+            |x| x.t(),
+            |x| x.unsqueeze(0).t(),
+            |x| x.permute([0]),
+            |x| x.chunk(2, 0).remove(1),
+        ];
+        for view in views {
+            assert!(panic_of(|| no_grad(|| view(&value).fill(0.0))).contains("`update`"));
+        }
         let mut own = value.detach();
         own += 1.0;
         own.fill(3.0);
@@ -64,6 +74,25 @@ fn a_write_to_the_value_of_a_cell_is_refused_and_one_to_its_clone_is_not() {
     assert!(optim::clip_grad_norm([&learned], 0.1) > 1.0);
     learned.update(|value| *value = buffer.get());
     learned.update(|value| value.fill(0.0));
+}
+
+#[test]
+fn a_fill_that_would_not_reach_the_gradient_is_refused() {
+    let param = Param::new(Tensor::ones([2]));
+    let leaf = Tensor::ones([2]).with_requires_grad();
+    (param.get() * &leaf).backward(None);
+    for mut grad in [param.grad().unwrap(), leaf.grad().unwrap()] {
+        grad.clone().fill(0.0);
+        assert!(panic_of(move || grad.fill(0.0)).contains("`zero_grad`"));
+    }
+}
+
+#[test]
+fn a_rotary_embedding_does_not_cut_its_frequencies_off_the_graph() {
+    let learned = Tensor::ones([2]).with_requires_grad();
+    let layer = || nn::RotaryEmbedding::from_frequencies(&learned);
+    assert!(panic_of(|| drop(layer())).contains("`detach`"));
+    assert!(no_grad(layer).frequencies().equal(&learned));
 }
 
 #[test]

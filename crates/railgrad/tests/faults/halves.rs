@@ -46,6 +46,14 @@ fn the_gradient_of_a_half_is_that_of_f64_rounded() {
             x / of(x.dtype(), &[1.0 / 128.0, -1.0 / 64.0, 1.0 / 128.0])
                 * of(x.dtype(), &[1.0, 3.75, 1.0])
         }),
+        (F16, &[-20.0], 32768.0, Tensor::exp),
+        (F16, &[-30.0], 32768.0, Tensor::exp2),
+        (F16, &[5.0], 1024.0, Tensor::tanh),
+        (F16, &[9.0, -20.0], 32768.0, Tensor::sigmoid),
+        (BF16, &[3.0, -4.0], 1.0, Tensor::tanh),
+        (BF16, &[5.0, 7.0], 1.0, Tensor::sigmoid),
+        (BF16, &[7.0, 0.0], 1.0, |x| x.softmax(0).select(0, 0)),
+        (BF16, &[0.06, 9.0, 20.0], 1.0, |x| x.log_softmax(0).select(0, 1)),
         (BF16, &[1.0], 1.0, |x| x.rpow(0.999)),
         (BF16, &[1.0], 1.0, |x| x.lerp(0, 0.999)),
         (BF16, &[256.0], 1.0, |x| x.logaddexp(257)),
@@ -97,4 +105,38 @@ fn a_composed_op_rounds_a_half_once() {
             (large.linear(&of(F16, &[64.0]), Some(&low.squeeze())), &[1536.0]),
         ],
     );
+}
+
+#[test]
+fn many_gradients_of_a_half_add_up() {
+    fn thousand(term: impl Fn() -> Tensor) -> Tensor {
+        std::iter::repeat_with(term).take(1000).sum()
+    }
+    let ops: [fn(&Tensor) -> Tensor; 5] = [
+        |x| thousand(|| x + 1),
+        |x| thousand(|| x * x.ones_like()),
+        |x| thousand(|| x.narrow(0, 1000, 1)),
+        |x| thousand(|| x.index_select(0, &Tensor::from([1000]))),
+        |x| x.unfold(0, 1000, 1),
+    ];
+    for (row, op) in ops.into_iter().enumerate() {
+        for is_recorded in [false, true] {
+            let got = gradient(Tensor::ones_with([2000], BF16), op, 1.0, is_recorded);
+            assert_eq!((got.dtype(), got.get(&[1000])), (BF16, 1000.0), "row {row}");
+        }
+    }
+}
+
+#[test]
+fn an_iterator_of_halves_sums_without_stalling() {
+    let mut terms = vec![of(BF16, &[1.0]); 1000];
+    terms.iter().sum::<Tensor>().assert_close(&of(BF16, &[1000.0]));
+    terms.push(of(F64, &[0.5]));
+    terms.into_iter().sum::<Tensor>().assert_close(&of(F64, &[1000.5]));
+}
+
+#[test]
+fn half_frequencies_tell_late_positions_apart() {
+    let rotary = nn::RotaryEmbedding::from_frequencies(&of(BF16, &[1.0]));
+    assert_rows(1e-6, &[(rotary.cos_sin(&Tensor::from([1001])).0, &[1001f64.cos()])]);
 }

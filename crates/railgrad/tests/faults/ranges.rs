@@ -64,6 +64,59 @@ fn a_product_comes_back_into_range() {
 }
 
 #[test]
+fn a_product_comes_back_from_past_the_range_of_f64() {
+    let lines = [
+        [1e200, 1e200, 1e-200, -1e-100],
+        [1e-200, 1e-200, 1e200, 1e100],
+        [1e200, 1e200, 0.0, 1.0],
+        [1e200, 1e200, 1e200, -1.0],
+        [1e-300, 1e-300, 1e-300, 1e-300],
+        [1.0, 2.0, 3.0, 4.0],
+    ];
+    let x = of(F64, lines.as_flattened()).reshape([6, 4]);
+    let products = [-1e100, 1e-100, 0.0, f64::NEG_INFINITY, 0.0, 24.0];
+    let many = of(F32, &[1e30, 1e-30]).repeat_interleave(1000);
+    assert_rows(
+        1e-14,
+        &[
+            (x.prod_dims(1, false), &products),
+            (x.t().prod_dims(0, true), &products),
+            (slope(x.select(0, 0), Tensor::prod), &[-1e-100, -1e-100, -1e300, 1e200]),
+        ],
+    );
+    assert_rows(1e-6, &[(many.prod(), &[(f64::from(1e30f32) * f64::from(1e-30f32)).powi(1000)])]);
+}
+
+#[test]
+fn a_number_past_the_range_of_f32_counts_by_its_value() {
+    for (dtype, rtol) in [(F32, 1e-6), (BF16, 2e-2)] {
+        let small = of(dtype, &[1e-10, 0.0]);
+        let large = of(dtype, &[1e30]);
+        let rows: [(Tensor, &[f64]); 9] = [
+            (&small * 1e40, &[1e30, 0.0]),
+            (&large * 1e-50, &[1e-20]),
+            (&large / 1e40, &[1e-10]),
+            (1e40 / &large, &[1e10]),
+            (of(dtype, &[-3e38]) + 4e38, &[1e38]),
+            (of(dtype, &[0.25]).rpow(1e40), &[1e10]),
+            (small.add_scaled(&small, 1e40), &[1e30, 0.0]),
+            (small.addcmul(&small, &small, 1e40), &[1e20, 0.0]),
+            (slope(large.clone(), |x| x * 1e-50 * 1e30), &[1e-20]),
+        ];
+        assert!(rows.iter().all(|(result, _)| result.dtype() == dtype));
+        assert_rows(rtol, &rows);
+    }
+}
+
+#[test]
+fn the_largest_gradients_are_clipped_and_not_zeroed() {
+    let param = nn::Param::new(Tensor::ones([4]));
+    param.set_grad(Tensor::full([4], 3e38));
+    optim::clip_grad_norm([&param], 1e-8);
+    assert_rows(1e-6, &[(param.grad().unwrap(), &[5e-9; 4])]);
+}
+
+#[test]
 fn an_extreme_row_does_not_disturb_the_others() {
     let x = of(F64, &[1.5e308, 1.5e308, 3e-310, 5e-310, f64::INFINITY, 1.0]).reshape([3, 2]);
     assert_rows(

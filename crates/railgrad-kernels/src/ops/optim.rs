@@ -91,6 +91,7 @@ impl Formula<1> for Sgd {
 impl Formula<2> for Adam {
     #[inline(always)]
     fn apply<T: Float>(self, isa: impl Isa, param: T, grad: T, state: [T; 2]) -> (T, [T; 2]) {
+        let grad = squarable(grad);
         let mean = running_mean(isa, state[0], grad, self.betas.0);
         let square = running_square(isa, state[1], grad, self.betas.1, self.eps);
         let denominator = square.sqrt().fma(isa, T::of(self.root_scale), T::of(self.eps));
@@ -107,6 +108,7 @@ impl<const CENTERED: bool, const N: usize> Formula<N> for Rms<CENTERED> {
     #[inline(always)]
     fn apply<T: Float>(self, isa: impl Isa, param: T, grad: T, mut state: [T; N]) -> (T, [T; N]) {
         let RmsProp { lr, alpha, eps, momentum } = self.0;
+        let grad = squarable(grad);
         let (square, mut rest) = state.split_first_mut().expect("a mean square");
         *square = running_square(isa, *square, grad, alpha, eps);
         let mut variance = *square;
@@ -125,6 +127,15 @@ impl<const CENTERED: bool, const N: usize> Formula<N> for Rms<CENTERED> {
         }
         (direction.fma(isa, T::of(-lr), param), state)
     }
+}
+
+/// A finite gradient, cut down until its square is finite too. An infinite mean square would never
+/// decay, and would hold its element still for good. The step hardly depends on the scale.
+#[inline(always)]
+fn squarable<T: Float>(grad: T) -> T {
+    let most = T::of(if T::DTYPE == DType::F32 { 1e19 } else { 1e154 });
+    let size = grad.abs();
+    if size > most && size < T::of(f64::INFINITY) { most.copysign(grad) } else { grad }
 }
 
 #[inline(always)]

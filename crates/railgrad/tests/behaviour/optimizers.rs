@@ -263,3 +263,22 @@ fn an_optimizer_takes_a_group_for_each_of_100_000_parameters() {
         (0..100_000).map(group).fold(Sgd::new([Param::new(value.clone())], 1.0), Sgd::group);
     assert_eq!((optimizer.parameters().len(), optimizer.group_lr(100_000)), (100_001, 0.5));
 }
+
+#[test]
+fn a_gradient_whose_square_overflows_steps_as_any_other_does() {
+    for (dtype, huge) in [(DType::F32, 1e25), (DType::F64, 1e200)] {
+        for kind in 2..7 {
+            let params = [huge, 1e3].map(|grad| {
+                let param = Param::new(Tensor::ones_with([1], dtype));
+                param.set_grad(Tensor::full_with([1], grad, dtype));
+                param
+            });
+            let optimizer = &mut each_kind(&params)[kind];
+            (0..3).for_each(|_| optimizer.step());
+            assert!(
+                (params[0].get() - params[1].get()).abs().value() < 1e-5,
+                "kind {kind}, {dtype}"
+            );
+        }
+    }
+}

@@ -21,7 +21,8 @@ impl Array {
     /// All of `buffer`, in row-major order under the shape `dims`.
     pub fn from_buffer(buffer: Buffer, dims: &[usize]) -> Result<Self> {
         let layout = Layout::contiguous(dims)?;
-        let (given, needed) = (buffer.len(), layout.numel());
+        let given = buffer.len();
+        let needed = layout.numel();
         ensure!(given == needed, Shape, "shape {dims:?} holds {needed} elements, but got {given}");
         Ok(Self::place(buffer, Placed::new(layout)))
     }

@@ -37,7 +37,8 @@ impl Layout {
     pub fn dense(dims: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Result<Self> {
         shape::count(dims)?;
         let dims = Sizes::from(dims);
-        let (mut strides, mut stride) = (dims.clone(), 1);
+        let mut strides = dims.clone();
+        let mut stride = 1;
         for dim in order.rev() {
             strides[dim] = stride;
             stride *= dims[dim].max(1);
@@ -174,7 +175,8 @@ impl Layout {
 
     /// Every `step`th step of `dim`, from its first.
     pub fn stepped(&self, dim: usize, step: usize) -> Self {
-        let (mut stepped, size) = (self.clone(), self.dims()[dim]);
+        let mut stepped = self.clone();
+        let size = self.dims()[dim];
         stepped.shape.dims[dim] = size.div_ceil(step);
         if step < size {
             stepped.strides[dim] = self.strides[dim].wrapping_mul(step);
@@ -185,8 +187,8 @@ impl Layout {
     /// Without the dims `rows` and `cols`, and with a last dim that runs along both. It starts
     /// `offset` columns in, or as many rows down if that is negative.
     pub fn diagonal(&self, offset: i64, rows: usize, cols: usize) -> Self {
-        let (moved, size) =
-            if offset < 0 { (rows, self.dims()[rows]) } else { (cols, self.dims()[cols]) };
+        let moved = if offset < 0 { rows } else { cols };
+        let size = self.dims()[moved];
         let start = offset.unsigned_abs().min(size as u64) as usize;
         let corner = self.narrow(moved, start, size - start);
         let others = (0..self.rank()).filter(|&dim| dim != rows && dim != cols);
@@ -276,7 +278,8 @@ impl Layout {
         }
         // From the inside out, each new dim is cut off a run of old dims that merge into one.
         let mut old = self.axes().rev().filter(|&(size, _)| size > 1);
-        let (mut left, mut stride) = (1, 1);
+        let mut left = 1;
+        let mut stride = 1;
         for (dim, &size) in dims.iter().enumerate().rev() {
             while left % size != 0 {
                 let (next_size, next_stride) = old.next()?;
@@ -288,7 +291,8 @@ impl Layout {
                 left *= next_size;
             }
             reshaped.strides[dim] = stride;
-            (left, stride) = (left / size, stride * size);
+            left /= size;
+            stride *= size;
         }
         Some(reshaped)
     }
@@ -331,7 +335,8 @@ mod tests {
 
     #[test]
     fn a_reshaped_layout_visits_the_same_positions() {
-        let (mut rng, mut views) = (Rng::new(1), 0);
+        let mut rng = Rng::new(1);
+        let mut views = 0;
         for _ in 0..5000 {
             let dims = rng.dims(4, 4);
             let layout = rng.layout(&dims).0;

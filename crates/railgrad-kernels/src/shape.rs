@@ -50,7 +50,9 @@ impl DerefMut for Sizes {
 impl FromIterator<usize> for Sizes {
     #[inline]
     fn from_iter<I: IntoIterator<Item = usize>>(sizes: I) -> Self {
-        let (mut sizes, mut items, mut len) = (sizes.into_iter(), [0; INLINE], 0);
+        let mut sizes = sizes.into_iter();
+        let mut items = [0; INLINE];
+        let mut len = 0;
         while let Some(size) = sizes.next() {
             if len == INLINE {
                 return Self::spilled(items, size, &mut { sizes });

@@ -117,7 +117,8 @@ impl Rng {
         if self.below(2) == 0 {
             (1..order.len()).for_each(|i| order.swap(i, self.below(i + 1)));
         }
-        let (mut strides, mut span) = (vec![0; dims.len()], self.pick(&[1, 1, 1, 2]));
+        let mut strides = vec![0; dims.len()];
+        let mut span = self.pick(&[1, 1, 1, 2]);
         for &dim in order.iter().rev() {
             if self.below(12) > 0 {
                 strides[dim] = span;

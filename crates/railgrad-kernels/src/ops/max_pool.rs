@@ -112,7 +112,9 @@ fn largest<T: Number, const N: usize>(
     channel: usize,
     lowest: T,
 ) -> ([T; N], [i32; N]) {
-    let (mut best, mut chosen, mut tap) = ([lowest; N], [0; N], 0);
+    let mut best = [lowest; N];
+    let mut chosen = [0; N];
+    let mut tap = 0;
     for row in 0..taps.rows {
         for col in 0..taps.cols {
             let values: [T; N] =

@@ -211,7 +211,8 @@ pub fn step(updates: &mut [Update]) -> Result<()> {
 
 /// Applies those of `updates` that compute in `T`.
 fn step_as<T: Float>(updates: &mut [Update]) {
-    let (mut pieces, mut total) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut total = 0;
     for Update { param, master, grad, state, weight_decay, rule } in updates {
         let Some(memory) = grad.buffer().as_slice::<T>() else { continue };
         let grads = memory[stretch(grad)].chunks(COSTLY_GRAIN);
@@ -250,10 +251,13 @@ struct Piece<'a, T> {
 
 impl<T: Float> Piece<'_, T> {
     fn sweep<const N: usize>(&mut self, formula: impl Formula<N>, state: [&mut [T]; N]) {
-        let (param, grad, decay) = (&mut *self.param, self.grad, T::of(self.weight_decay));
+        let param = &mut *self.param;
+        let grad = self.grad;
+        let decay = T::of(self.weight_decay);
         vectorize!(isa => {
             let len = param.len();
-            let (grad, state) = (&grad[..len], shortened(state, len));
+            let grad = &grad[..len];
+            let state = shortened(state, len);
             for i in 0..len {
                 // Adding no decay must not turn an infinite weight's gradient into NaN.
                 let grad = if decay == T::ZERO { grad[i] } else { param[i].fma(isa, decay, grad[i]) };

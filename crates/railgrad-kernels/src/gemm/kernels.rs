@@ -4,7 +4,7 @@ use super::blocking::Registers;
 use super::product::{Extent, Format, Matrix, Product};
 use super::{gemv, microkernel, pack, panel_gemv};
 use crate::dispatch;
-use crate::dtype::DType;
+use crate::dtype::{self, Kind, kind};
 use crate::element::{bf16, f16};
 use crate::number::Float;
 use crate::simd::prefetch::Prefetcher;
@@ -47,10 +47,18 @@ pub(crate) fn current<T: Float>() -> &'static dyn Kernels<T> {
 /// The instance of a kernel for an operand of `dtype`, which is `T` or, for `f32`, a half.
 macro_rules! reading {
     ($dtype:expr, $module:ident::$kernel:ident) => {
-        match $dtype {
-            DType::F16 if const { size_of::<T>() == 4 } => $module::$kernel::<I, T, f16>,
-            DType::BF16 if const { size_of::<T>() == 4 } => $module::$kernel::<I, T, bf16>,
-            _ => $module::$kernel::<I, T, T>,
+        match kind($dtype) {
+            Kind::Float(dtype::Format::F16) if const { size_of::<T>() == 4 } => {
+                $module::$kernel::<I, T, f16>
+            }
+            Kind::Float(dtype::Format::BF16) if const { size_of::<T>() == 4 } => {
+                $module::$kernel::<I, T, bf16>
+            }
+            Kind::Float(dtype::Format::F32 | dtype::Format::F64) => $module::$kernel::<I, T, T>,
+            Kind::Float(dtype::Format::F16 | dtype::Format::BF16)
+            | Kind::Bool
+            | Kind::Unsigned
+            | Kind::Signed => unreachable!("these kernels read their own type, or widen halves"),
         }
     };
 }

@@ -2,7 +2,7 @@
 
 use super::blocking::{Blocking, Registers, matrices_per_call, streams_b};
 use super::product::{Format, Matrix, Product};
-use crate::dtype::DType;
+use crate::dtype::{DType, is_integral};
 use crate::number::Float;
 
 /// Up to this M, a transposed B is used too seldom to repay packing, and one of halves to repay widening.
@@ -65,7 +65,7 @@ pub(super) enum Strategy {
 #[inline]
 pub(super) fn choose<T: Float>(product: &Product, cpu: Cpu) -> Strategy {
     let Product { m, n, k, a, b, c, .. } = *product;
-    if !a.dtype.is_float() {
+    if is_integral(a.dtype) {
         return Strategy::Integer;
     }
     if product.b_format == Format::Panels {

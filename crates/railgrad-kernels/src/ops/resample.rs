@@ -3,6 +3,7 @@
 use super::planes::{Planes, for_lanes, lanes, rows_in_task};
 use super::window::Slide;
 use crate::array::Array;
+use crate::dtype::{Kind, kind};
 use crate::element::Cast;
 use crate::number::Number;
 use crate::strided::lines::{build, reserve};
@@ -104,11 +105,13 @@ impl Sampling {
 /// `[batch, channels, rows, columns]` mapped `down` and `across`; channels-last stays so. The quotients of
 /// integers are truncated, and so are their weights.
 pub fn resample(images: &Array, maps: &[Sampling; 2]) -> Result<Array> {
-    match images.dtype().is_float() {
-        true => {
+    match kind(images.dtype()) {
+        Kind::Float(_) => {
             with_float!(images.dtype(), T => resample_in::<T>(images, maps, |sum, by| sum / by))
         }
-        false => resample_in::<i64>(images, maps, |sum, by| sum.checked_div(by).unwrap_or(0)),
+        Kind::Bool | Kind::Unsigned | Kind::Signed => {
+            resample_in::<i64>(images, maps, |sum, by| sum.checked_div(by).unwrap_or(0))
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Ops that give indices, or turn them into masks and counts.
 
 use crate::args::{Arg, arg, common_dtype, whole};
-use crate::backend::dtype::{computing, promote};
+use crate::backend::dtype::{computing, is_integral, promote};
 use crate::backend::index::{self, Combine};
 use crate::backend::{Array, DType, Result, Scalar, copy, ensure, error, shape};
 use crate::failure::Outcome;
@@ -39,14 +39,14 @@ fn searchsorted(sorted: &Tensor, values: Arg, right: bool) -> Result<Array> {
         computing(own)?;
     }
     let (values, right, dtype) = match values {
-        Arg::Number(number) if !own.is_float() => {
+        Arg::Number(number) if is_integral(own) => {
             let (value, right) = among_integers(number, right);
             (arg(value), right, DType::I64)
         }
         _ => {
             let common = common_dtype(&[arg(sorted), values.borrow()])?;
             // A 0-d integer is not wrapped to a narrower dtype.
-            let dtype = if common.is_float() { common } else { promote(own, values.dtype())? };
+            let dtype = if is_integral(common) { promote(own, values.dtype())? } else { common };
             (values, right, dtype)
         }
     };

@@ -1,7 +1,7 @@
 //! Packing A and B into AMX's tiles, and storing the sums that come out.
 
 use super::unit::{SIDE, STRIP, TILE_K, Tile};
-use crate::dtype::DType;
+use crate::dtype::{Format, Kind, kind};
 use crate::element::bf16;
 use crate::gemm::product::{Matrix, Product};
 use crate::simd::Vector;
@@ -109,9 +109,9 @@ pub(super) unsafe fn finish(sums: &[[Tile; 2]; 2], product: &Product, row: usize
                 let row = row + i;
                 let col = col + half * SIDE;
                 let len = lens[half];
-                let addend = match addend.dtype {
-                    DType::F32 => _mm512_maskz_loadu_ps(first(len) as u16, addend.at(0, row, col)),
-                    _ => {
+                let addend = match holds_f32(&addend) {
+                    true => _mm512_maskz_loadu_ps(first(len) as u16, addend.at(0, row, col)),
+                    false => {
                         let words = words(addend.at(0, row, col), addend.col_stride, len);
                         _mm512_castsi512_ps(_mm512_slli_epi32(words, 16))
                     }
@@ -120,13 +120,25 @@ pub(super) unsafe fn finish(sums: &[[Tile; 2]; 2], product: &Product, row: usize
             };
             let left = half(0);
             let right = half(1);
-            if c.dtype == DType::F32 {
+            if holds_f32(&c) {
                 _mm512_mask_storeu_ps(c.at(0, row + i, col), mask as u16, left);
                 _mm512_mask_storeu_ps(c.at(0, row + i, col + SIDE), (mask >> SIDE) as u16, right);
             } else {
                 let rounded = transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(right, left));
                 _mm512_mask_storeu_epi16(c.at(0, row + i, col), mask, rounded);
             }
+        }
+    }
+}
+
+/// Whether C or an addend holds `f32`, rather than `bf16`.
+#[inline(always)]
+fn holds_f32(matrix: &Matrix) -> bool {
+    match kind(matrix.dtype) {
+        Kind::Float(Format::F32) => true,
+        Kind::Float(Format::BF16) => false,
+        Kind::Float(Format::F16 | Format::F64) | Kind::Bool | Kind::Unsigned | Kind::Signed => {
+            unreachable!("AMX is chosen only for `bf16`")
         }
     }
 }

@@ -8,7 +8,7 @@ use super::pass::{Pass, Target};
 use super::weight_gradient::Gradient;
 use super::{direct, implicit_gemm, pointwise, winograd};
 use crate::array::Array;
-use crate::dtype::{DType, computing};
+use crate::dtype::{Compute, DType, compute, computing};
 use crate::epilogue::Epilogue;
 use crate::gemm::{PackedMatrix, Rhs};
 use crate::layout::Layout;
@@ -16,7 +16,7 @@ use crate::number::Number;
 use crate::ops::copy::{self, into_dtype};
 use crate::ops::planes::{CHANNELS_LAST, ROW_MAJOR, is_channels_last};
 use crate::ops::window::Slide;
-use crate::{ensure, error::Result};
+use crate::{ensure, error::Result, with_float};
 
 /// All that is fixed about a convolution.
 #[derive(Clone, Copy, Debug)]
@@ -97,10 +97,9 @@ impl Convolution {
             sweeps: self.slides.map(Sweep::of),
             shape: if algorithm == Algorithm::DepthwiseNhwc { shape.merged() } else { shape },
         };
-        let sums = match (algorithm, dtype) {
-            (Algorithm::Winograd, _) => winograd::gradient::run(&gradient, microkernel::current()),
-            (_, DType::F64) => gradient.by_implicit_gemm::<f64>(microkernel::current()),
-            _ => gradient.by_implicit_gemm::<f32>(microkernel::current()),
+        let sums = match algorithm {
+            Algorithm::Winograd => winograd::gradient::run(&gradient, microkernel::current()),
+            _ => with_float!(dtype, T => gradient.by_implicit_gemm::<T>(microkernel::current())),
         }?;
         let sums = sums.with_layout(sums.layout().permute(&[3, 0, 1, 2]));
         let order = if channels_last { CHANNELS_LAST } else { ROW_MAJOR };
@@ -126,10 +125,7 @@ impl Convolution {
         source: &'a Array,
         shape: FilterShape,
     ) -> Problem<'a> {
-        let lanes = match source.dtype() {
-            DType::F64 => microkernel::current::<f64>().lanes(),
-            _ => microkernel::current::<f32>().lanes(),
-        };
+        let lanes = with_float!(source.dtype(), T => microkernel::current::<T>().lanes());
         Problem { goal, source, slides: self.slides, shape, is_masked: self.is_masked, lanes }
     }
 
@@ -162,7 +158,7 @@ impl Convolution {
         };
         let dims = self.result_dims(operands);
         let job = Job { convolution: self, operands, algorithm, dims };
-        let result = match (algorithm, computing(dtype)?) {
+        let result = match (algorithm, compute(dtype)?) {
             (Algorithm::PointwiseNhwc, _) => match weight.matrix {
                 Some(packed) => pointwise::nhwc(source, Rhs::Prepacked(packed), epilogue),
                 None => {
@@ -173,14 +169,13 @@ impl Convolution {
             (Algorithm::PointwiseNchw, _) => {
                 pointwise::nchw(source, &matrix(direction == Direction::Transposed), epilogue)
             }
-            (Algorithm::DirectNchw, DType::F64) => {
-                job.run::<f64>(microkernel::current(), direct::run)
+            (Algorithm::DirectNchw, _) => {
+                with_float!(dtype, T => job.run::<T>(microkernel::current(), direct::run))
             }
-            (Algorithm::DirectNchw, _) => job.run::<f32>(microkernel::current(), direct::run),
             (Algorithm::Winograd, _) => job.run(microkernel::current(), winograd::forward::run),
-            (_, DType::F64) => job.run::<f64>(microkernel::current(), implicit_gemm::run),
-            (_, DType::F32) => job.run::<f32>(microkernel::current(), implicit_gemm::run),
-            _ => job.run(&microkernel::Integers, implicit_gemm::run),
+            (_, Compute::F64) => job.run::<f64>(microkernel::current(), implicit_gemm::run),
+            (_, Compute::F32) => job.run::<f32>(microkernel::current(), implicit_gemm::run),
+            (_, Compute::I32 | Compute::I64) => job.run(&microkernel::Integers, implicit_gemm::run),
         }?;
         match is_channels_last(source) && !is_channels_last(&result) && dims[1] > 1 {
             true => copy::in_order(&result, dtype, CHANNELS_LAST.into_iter()),

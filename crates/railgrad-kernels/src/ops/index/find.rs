@@ -4,6 +4,7 @@ use super::steps::check_integers;
 use crate::array::Array;
 use crate::buffer::Buffer;
 use crate::dtype::DType::{self, I64};
+use crate::dtype::{Format, Kind, kind};
 use crate::element::Element;
 use crate::layout::Layout;
 use crate::ops::copy;
@@ -156,9 +157,13 @@ pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array
     let probes = 1 + len.max(1).ilog2() as usize;
     let layout = Layout::contiguous(values.dims())?;
     // Halves are compared as `f32`, to which an integer would be rounded less.
-    let is_half = values.dtype().is_float() && values.dtype().size() == 2;
-    let sorted =
-        &copy::into_dtype(sorted.clone(), if is_half { values.dtype() } else { sorted.dtype() })?;
+    let rounded = match kind(values.dtype()) {
+        Kind::Float(Format::F16 | Format::BF16) => values.dtype(),
+        Kind::Float(Format::F32 | Format::F64) | Kind::Bool | Kind::Unsigned | Kind::Signed => {
+            sorted.dtype()
+        }
+    };
+    let sorted = &copy::into_dtype(sorted.clone(), rounded)?;
     with_number!(values.dtype(), T => {
         let values = packed(values, T::DTYPE)?;
         let values = elements::<T>(&values);

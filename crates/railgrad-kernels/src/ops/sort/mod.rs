@@ -10,7 +10,7 @@ mod rank;
 
 use crate::array::Array;
 use crate::buffer::Buffer;
-use crate::dtype::{Compute, DType, compute};
+use crate::dtype::{Compute, DType, compute, is_integral};
 use crate::strided::lines::{Lines, PIECE, build, line_major};
 use crate::{error::Result, shape, threads};
 use compare::{SORT_GRAIN, Selection, sort};
@@ -72,7 +72,7 @@ fn positions_as<T: Ranked>(x: &Array, dim: usize, places: Places) -> Result<Arra
     let len = x.dims()[dim].max(1);
     let lines = Lines::new(x, dim);
     let layout = line_major(&shape::replaced(x.dims(), dim, count), dim)?;
-    if len > PIECE || (len >= RADIX_FROM && count == len && !T::DTYPE.is_float()) {
+    if len > PIECE || (len >= RADIX_FROM && count == len && is_integral(T::DTYPE)) {
         return build(DType::I64, layout, count, &|start, out: &mut [i64]| {
             find::<T>(&LongLine { lines: &lines, first: start / count * len, len }, places, out)
         });
@@ -103,7 +103,7 @@ fn find<T: Ranked>(line: &LongLine, places: Places, out: &mut [i64]) -> Result<(
     let descending = matches!(places, Places::Largest(_));
     let is_whole = out.len() == line.len;
     // The ranks of floats differ in most bits, and a sort in place takes half the memory.
-    if is_whole && !T::DTYPE.is_float() && line.radix_sort::<T>(descending, out)? {
+    if is_whole && is_integral(T::DTYPE) && line.radix_sort::<T>(descending, out)? {
         return Ok(());
     }
     if is_whole && let Some(entries) = T::as_entries(out) {

@@ -6,7 +6,7 @@ mod order;
 use super::join::borrowed;
 use super::widen::widen;
 use crate::Tensor;
-use crate::backend::dtype::{computing, promote};
+use crate::backend::dtype::{computing, is_integral, promote};
 use crate::backend::{DType, Result, Sizes, shape};
 use crate::failure::Outcome;
 use equation::Equation;
@@ -162,7 +162,7 @@ fn einsum(text: &str, operands: &[&Tensor]) -> Result<Tensor> {
         dtype = promote(dtype, operand.dtype())?;
         terms.push(Term::new(operand.clone(), labels));
     }
-    if !dtype.is_float() && (is_plain_sum || lone_labels(&terms, &output) != 0) {
+    if is_integral(dtype) && (is_plain_sum || lone_labels(&terms, &output) != 0) {
         dtype = computing(dtype).and(Ok(DType::I64))?;
     }
     for term in &mut terms {

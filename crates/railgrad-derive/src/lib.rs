@@ -97,9 +97,13 @@ fn share(input: &DeriveInput, parts: &[Part]) -> TokenStream {
             _ => (quote!(::railgrad::nn::Share), quote!(share_fields)),
         };
         fields.push(quote!(#member: #bound::#method(&self.#member)));
-        // The `for` defers a bound that does not hold to where the module is shared. One on a field
-        // that holds the struct itself would never be decided.
-        if !names(quote!(#ty), &input.ident) {
+        // A bound on a field that shares the struct itself would never be decided, and those on two
+        // references would be ambiguous.
+        let is_recursive =
+            !matches!(treatment, Treatment::Skip) && names(quote!(#ty), &input.ident);
+        let is_reference = matches!(ty, Type::Reference(to) if to.mutability.is_none());
+        if !is_recursive && !is_reference {
+            // The `for` defers a bound that does not hold to where the module is shared.
             bounds.push(parse_quote!(for<'__deferred> #ty: #bound));
         }
     }

@@ -120,6 +120,10 @@ fn generic_recursive_and_uncopyable_modules_derive() {
     struct Chain(Param, Option<Box<Chain>>);
     #[derive(Module)]
     struct Opaque(Box<dyn Layer>, #[module(skip)] std::sync::Mutex<u8>);
+    #[derive(Module)]
+    struct Agent(Param, #[module(skip)] Option<Box<Agent>>);
+    #[derive(Module)]
+    struct Pair<'a, 'b>(&'a Agent, &'b Agent);
     #[derive(Clone, Module)]
     struct Stateless(#[module(skip)] f64);
     #[derive(Module)]
@@ -132,6 +136,8 @@ fn generic_recursive_and_uncopyable_modules_derive() {
         [&chain, &chain.share(), &chain.deep_copy()].map(Module::parameters);
     assert!(own[1].is_tied_to(&shared[1]) && !own[1].is_tied_to(&copied[1]));
     assert_eq!(chain.deep_copy().1.0, 2.0);
+    let agent = Agent(param(), Some(Box::new(Agent(param(), None))));
+    assert_eq!(Pair(&agent, agent.1.as_ref().unwrap()).share().num_parameters(), 2);
     let opaque = Opaque(Box::new(Linear::new(1, 1)), Default::default());
     assert!(opaque.num_parameters() == 2 && opaque.1.lock().is_ok());
 }

@@ -45,8 +45,12 @@ def main() -> None:
 
         # One letter gives way to a new one, so the alphabet keeps its size and the model its shapes.
         other = Path(folder, "other.txt")
-        other.write_text(Path(args.text).read_text().replace("e", "\N{GREEK SMALL LETTER EPSILON}"), "utf-8")
-        refused = subprocess.run([args.program, other, *command[2:], killed], capture_output=True, text=True)
+        other.write_text(
+            Path(args.text).read_text().replace("e", "\N{GREEK SMALL LETTER EPSILON}"), "utf-8"
+        )
+        refused = subprocess.run(
+            [args.program, other, *command[2:], killed], capture_output=True, text=True, check=False
+        )
         if refused.returncode == 0 or "another alphabet" not in refused.stderr:
             sys.exit("a run was resumed on a text with another alphabet")
     print("the resumed run's checkpoint equals the unbroken run's, and another alphabet is refused")

@@ -17,7 +17,9 @@ def names_of(line: str) -> set[str]:
     """
     while (plain := re.sub(r"<[^<>]*>", "", line.replace("->", ""))) != line:
         line = plain
-    if implemented := re.match(r"(?:unsafe )?impl !?(?:\w+::)*(\w+)\S* for \W*(?:mut |dyn )?(?:\w+::)*(\w+)", line):
+    if implemented := re.match(
+        r"(?:unsafe )?impl !?(?:\w+::)*(\w+)\S* for \W*(?:mut |dyn )?(?:\w+::)*(\w+)", line
+    ):
         return set(implemented.groups())
     path = re.search(r"\w+(?:::\w+)+", line)
     *parents, own = path.group().split("::") if path else line.split()[-1:]
@@ -50,9 +52,14 @@ def main() -> None:
     named = entries(changelog)
     unnamed = sorted(line for line in gone if not any(names_of(line) <= words for words in named))
     for line in unnamed:
-        print(f"{line}\n    needs an entry that names {' and '.join(sorted(names_of(line)))}", file=sys.stderr)
+        print(
+            f"{line}\n    needs an entry that names {' and '.join(sorted(names_of(line)))}",
+            file=sys.stderr,
+        )
     if unnamed:
-        sys.exit("These lines leave the public API, and CHANGELOG.md gives no upgrade step: see docs/stability.md.")
+        sys.exit(
+            "These lines leave the public API, and CHANGELOG.md gives no upgrade step: see docs/stability.md."
+        )
 
 
 if __name__ == "__main__":

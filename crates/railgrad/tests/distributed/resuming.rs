@@ -123,11 +123,11 @@ fn every_rank_hears_of_a_file_that_fails() {
     on_ranks(&[2], |world| {
         let run = Run::new(&world, 0.0);
         let checkpoint = Checkpoint::capture(&run.model, &run.optimizer);
-        let error = world.save_checkpoint(&checkpoint, shared_path("absent/run")).unwrap_err();
-        assert!(error.kind() == ErrorKind::Io && error.to_string().contains("absent/run"));
-
         let path = shared_path("run");
         world.save_checkpoint(&checkpoint, &path).unwrap();
+        let error = world.save_checkpoint(&checkpoint, path.join("inside")).unwrap_err();
+        assert!(error.kind() == ErrorKind::Io && error.to_string().contains("run/inside"));
+
         if world.rank() == 0 {
             fs::write(&path, &fs::read(&path).unwrap()[..100]).unwrap();
         }

@@ -98,7 +98,7 @@ mod tests {
             let side = if round % 20 == 0 { 150 } else { 7 };
             let dims = [rng.below(4), rng.below(side), rng.below(side)];
             let dtype = rng.pick(&DTYPES);
-            let make = rng.pick(&[Rng::array, Rng::contiguous]);
+            let make = [Rng::array, Rng::contiguous][rng.below(2)];
             let x = make(&mut rng, dtype, &dims, 100.0);
             let near = rng.below(17) as i64 - 8;
             let edge = rng.pick(&[near, near, near, i64::MIN, i64::MAX]);

@@ -87,13 +87,23 @@ fn prod(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
 
 /// Whether a partial product may have left the range of `f64` on the way to one of the `products`.
 fn may_have_strayed(products: &Tensor, x: &Tensor, over: &Reduced) -> bool {
-    let is_lost = |product: f64| !product.is_normal();
-    if !statistics::any(products.array(), is_lost) {
-        return false;
+    /// It takes hundreds of factors below this to undo an underflow.
+    const LARGE: f64 = 2.0;
+
+    if statistics::any(products.array(), |product: f64| !product.is_finite()) {
+        return true;
     }
-    // A factor of 0 is the usual cause, and explains a product of 0.
-    let has_zero = x.detach().all_dims(&over.dims, false).logical_not();
-    !(is_normal(products) | products.eq(0) & has_zero).all().item::<bool>()
+    // Most products that underflow do so rightly, as those of probabilities do. Narrower factors are
+    // multiplied in `f64`, which leaves them room to come back.
+    let has_underflowed = || statistics::any(products.array(), |product: f64| !product.is_normal());
+    let x = x.detach();
+    let has_large = || x.max().item::<f64>() > LARGE || x.min().item::<f64>() < -LARGE;
+    // A factor of 0 explains a product of 0.
+    let is_explained = || is_normal(products) | x.all_dims(&over.dims, false).logical_not();
+    x.dtype() == DType::F64
+        && has_underflowed()
+        && has_large()
+        && !is_explained().all().item::<bool>()
 }
 
 /// The products in row-major order, found with exponents that have no bounds.

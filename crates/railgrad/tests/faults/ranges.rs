@@ -80,6 +80,7 @@ fn a_product_comes_back_from_past_the_range_of_f64() {
         1e-14,
         &[
             (x.prod_dims(1, false), &products),
+            (x.select(0, 1).prod(), &[1e-100]),
             (x.t().prod_dims(0, true), &products),
             (slope(x.select(0, 0), Tensor::prod), &[-1e-100, -1e-100, -1e300, 1e200]),
         ],

@@ -1,6 +1,6 @@
 //! One averaging of a model's gradients: they are joined into buckets, which leave as they fill.
 
-use super::courier::Ticket;
+use super::progress_thread::Ticket;
 use super::reduce::{ReduceOp, all_reduce};
 use super::roster::Roster;
 use super::world::{World, row_major};
@@ -69,7 +69,7 @@ impl Buckets {
     ) -> Self {
         let agreed = Arc::new(OnceLock::new());
         let agreement = agreed.clone();
-        let checked = world.courier.post(move |link| {
+        let checked = world.progress.post(move |link| {
             roster.check(link, "a training step").map(|()| *agreement.get_or_init(|| ()))
         });
         let slot =
@@ -128,7 +128,7 @@ impl Buckets {
             copy::make_exclusive(&mut bucket)?;
             let (call, samples) = (format!("gradient bucket {}", self.sent.len()), self.samples);
             let agreed = self.agreed.clone();
-            self.sent.push(self.world.courier.post(move |link| {
+            self.sent.push(self.world.progress.post(move |link| {
                 ensure!(agreed.get().is_some(), Value, "the ranks' models differ");
                 all_reduce(link, &call, bucket, ReduceOp::Mean, samples)
             }));
@@ -143,10 +143,10 @@ impl Buckets {
 
     /// Waits for each slot's average, which is a view of its bucket.
     pub fn receive(self) -> Result<Vec<Tensor>> {
-        self.world.courier.wait(self.checked)?;
+        self.world.progress.wait(self.checked)?;
         let mut averages = Vec::with_capacity(self.slots.len());
         for (ticket, range) in self.sent.into_iter().zip(self.ranges) {
-            let (bucket, mut start) = (self.world.courier.wait(ticket)?, 0);
+            let (bucket, mut start) = (self.world.progress.wait(ticket)?, 0);
             for slot in &self.slots[range] {
                 averages.push(Tensor::from_array(view(&bucket, start, &slot.signature.dims)));
                 start += slot.len();

@@ -31,8 +31,8 @@ mod world;
 
 // The side of the thread that talks to MPI.
 mod cores;
-mod courier;
 mod link;
+mod progress_thread;
 mod reduce;
 mod spread;
 

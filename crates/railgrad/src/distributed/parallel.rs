@@ -43,7 +43,7 @@ impl DataParallel {
     pub fn new(world: &World, model: &(impl Module + ?Sized)) -> Result<Self> {
         let (params, buffers) = (model.named_parameters(), model.named_buffers());
         let roster = roster_of(model, &params, &buffers);
-        world.courier.run(move |link| roster.check(link, "DataParallel::new")).in_op(NAME)?;
+        world.progress.run(move |link| roster.check(link, "DataParallel::new")).in_op(NAME)?;
         let mut parallel = Self {
             world: world.clone(),
             // Layers are mostly declared in the order of their use.

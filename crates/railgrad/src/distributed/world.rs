@@ -1,7 +1,7 @@
 //! The ranks of a job, and what they can do together.
 
-use super::courier::Courier;
 use super::link::{bytes_of, words_of};
+use super::progress_thread::ProgressThread;
 use super::reduce::{self, ReduceOp};
 use super::spread::spread;
 use crate::backend::{Array, Result, copy, ensure};
@@ -30,7 +30,7 @@ const LAUNCHED: [&str; 3] = ["SLURM_STEP_NUM_TASKS", "PMI_SIZE", "OMPI_COMM_WORL
 /// ```
 #[derive(Clone)]
 pub struct World {
-    pub(super) courier: Arc<Courier>,
+    pub(super) progress: Arc<ProgressThread>,
 }
 
 impl World {
@@ -41,28 +41,28 @@ impl World {
     /// If MPI has been started in this process before. Also if it finds this process alone although
     /// the launcher started several: each would do the whole job, and write the same checkpoint.
     pub fn new() -> Result<Self> {
-        let courier = Courier::start().in_op("World")?;
-        if courier.size == 1 {
+        let progress = ProgressThread::start().in_op("World")?;
+        if progress.size == 1 {
             check_launched_alone().in_op("World")?;
         }
-        random::set_rank(courier.rank);
-        Ok(Self { courier: Arc::new(courier) })
+        random::set_rank(progress.rank);
+        Ok(Self { progress: Arc::new(progress) })
     }
 
     /// This process's number, from 0.
     pub fn rank(&self) -> usize {
-        self.courier.rank
+        self.progress.rank
     }
 
     /// The number of ranks.
     pub fn size(&self) -> usize {
-        self.courier.size
+        self.progress.size
     }
 
     /// Waits until every rank has called it.
     #[track_caller]
     pub fn barrier(&self) {
-        self.courier.run(|link| link.greet("barrier", 0)).or_panic_in("barrier");
+        self.progress.run(|link| link.greet("barrier", 0)).or_panic_in("barrier");
     }
 
     /// Each element of `x`, combined over the ranks in their order. Half types are combined in `f32`
@@ -83,7 +83,7 @@ impl World {
             "a mean needs floats, not {dtype}"
         );
         let (own, call) = (copy::contiguous(x, dtype)?, format!("all_reduce({op:?})"));
-        self.courier.run(move |link| reduce::all_reduce(link, &call, own, op, 1))
+        self.progress.run(move |link| reduce::all_reduce(link, &call, own, op, 1))
     }
 
     /// The `x` of the rank `root`. That of the others is not looked at, not even its shape or dtype.
@@ -111,7 +111,7 @@ impl World {
         own: impl IntoIterator<Item = Tensor>,
     ) -> Result<Vec<Tensor>> {
         let own = own.into_iter().map(row_major).collect::<Result<_>>()?;
-        let all = self.courier.run(move |link| spread(link, &call, own))?;
+        let all = self.progress.run(move |link| spread(link, &call, own))?;
         Ok(all.into_iter().map(Tensor::from_array).collect())
     }
 
@@ -131,7 +131,7 @@ impl World {
         words: impl IntoIterator<Item = u64>,
     ) -> Result<Vec<Vec<u64>>> {
         let own = bytes_of(words);
-        let all = self.courier.run(move |link| link.gather(call, &own))?;
+        let all = self.progress.run(move |link| link.gather(call, &own))?;
         Ok(all.iter().map(|bytes| words_of(bytes)).collect())
     }
 }

@@ -16,7 +16,7 @@ use std::thread::{self, JoinHandle};
 type Job = Box<dyn FnOnce(&mut Link) + Send>;
 
 /// Runs jobs in the order of their posting. Dropping it ends this rank's part in MPI.
-pub(super) struct Courier {
+pub(super) struct ProgressThread {
     pub rank: usize,
     pub size: usize,
     signals: Arc<Signals>,
@@ -28,7 +28,7 @@ pub(super) struct Courier {
 #[must_use]
 pub(super) struct Ticket<T>(Receiver<T>);
 
-impl Courier {
+impl ProgressThread {
     /// Starts MPI, and takes this rank's share of the machine's cores.
     pub fn start() -> Result<Self> {
         let signals = Arc::new(Signals::default());
@@ -66,7 +66,7 @@ impl Courier {
     }
 }
 
-impl Drop for Courier {
+impl Drop for ProgressThread {
     fn drop(&mut self) {
         let Some((jobs, thread)) = self.running.take() else { return };
         // Not every launcher ends the other ranks when one exits. Alone, a panic takes its course.

@@ -1,6 +1,6 @@
 //! The one thread that talks to MPI, so that gradients travel while the backward pass goes on.
 //!
-//! It runs no kernel: taking the thread pool would leave the op beside it with a single thread.
+//! It runs no kernel, which would take workers from the op beside it.
 
 use super::cores;
 use super::link::{Link, Signals};

@@ -12,6 +12,12 @@ impl Tensor {
         self.edge().is_some()
     }
 
+    /// Whether an op on this tensor would be recorded: it is tracked, and gradients are enabled.
+    #[inline]
+    pub(crate) fn is_recorded(&self) -> bool {
+        self.requires_grad() && super::is_grad_enabled()
+    }
+
     /// Whether no recorded op made this tensor. Untracked tensors are leaves too, as in PyTorch.
     pub fn is_leaf(&self) -> bool {
         !self.requires_grad() || self.leaf().is_some()

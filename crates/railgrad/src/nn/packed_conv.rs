@@ -4,7 +4,7 @@ use super::ConvOptions;
 use super::epilogue::{Epilogue, check_residual};
 use crate::Tensor;
 use crate::args::arg;
-use crate::autograd::{Recording, is_grad_enabled};
+use crate::autograd::Recording;
 use crate::backend::conv::PackedFilters;
 use crate::backend::{DType, Result, ensure, epilogue};
 use crate::failure::Outcome;
@@ -58,7 +58,7 @@ impl PackedConv2d {
     fn pack(weight: &Tensor, bias: Option<&Tensor>, options: ConvOptions) -> Result<Self> {
         let filters = Filters::of_conv2d(NAME, weight, bias, options)?;
         ensure!(
-            !(is_tracked(weight) || bias.is_some_and(is_tracked)),
+            !(weight.is_recorded() || bias.is_some_and(Tensor::is_recorded)),
             Autograd,
             "a packed weight or bias gets no gradient; `detach` it, or freeze its module"
         );
@@ -122,7 +122,7 @@ impl PackedConv2d {
             check_residual(residual, &dims[4 - x.rank()..], x.dtype())?;
         }
         let bias = self.bias.as_ref().map(Tensor::array);
-        if !(is_tracked(x) || residual.is_some_and(is_tracked)) {
+        if !(x.is_recorded() || residual.is_some_and(Tensor::is_recorded)) {
             let residual = residual.map(|residual| residual.try_reshape(dims)).transpose()?;
             let residual = residual.as_ref().map(Tensor::array);
             let fused = epilogue::Epilogue { bias, residual, activation: epilogue.activation };
@@ -140,10 +140,6 @@ impl PackedConv2d {
             });
         epilogue.composed(input.restore(&result)?)
     }
-}
-
-fn is_tracked(x: &Tensor) -> bool {
-    x.requires_grad() && is_grad_enabled()
 }
 
 #[track_caller]

@@ -3,7 +3,8 @@
 use super::epilogue::{Epilogue, check_residual};
 use crate::Tensor;
 use crate::args::arg;
-use crate::autograd::{Recording, is_grad_enabled};
+use crate::autograd::Recording;
+use crate::backend::dtype::is_half;
 use crate::backend::gemm::{self, PackedMatrix, Rhs};
 use crate::backend::{DType, Result, Sizes, ensure, epilogue, shape};
 use crate::failure::Outcome;
@@ -61,7 +62,7 @@ impl PackedLinear {
         ensure!(weight.rank() == 2, Shape, "needs a weight [outputs, inputs], but got {given}");
         ensure!(dtype.is_float(), DType, "needs a weight of floats, but got {dtype}");
         ensure!(
-            !(is_tracked(weight) || bias.is_some_and(is_tracked)),
+            !(weight.is_recorded() || bias.is_some_and(Tensor::is_recorded)),
             Autograd,
             "a packed weight or bias gets no gradient; `detach` it, or freeze its module"
         );
@@ -80,8 +81,7 @@ impl PackedLinear {
         }
         let transposed = weight.array().with_layout(weight.layout().transpose(0, 1));
         let bias = bias.map(Tensor::detach);
-        let of_halves =
-            bias.as_ref().filter(|bias| matches!(bias.dtype(), DType::F16 | DType::BF16));
+        let of_halves = bias.as_ref().filter(|bias| is_half(bias.dtype()));
         let widened_bias = of_halves.map(|bias| bias.to_dtype(DType::F32));
         Ok(Self { matrix: gemm::prepack(&transposed)?, bias, widened_bias })
     }
@@ -166,7 +166,7 @@ impl PackedLinear {
         let bias = bias.or(self.bias.as_ref()).map(Tensor::array);
         let rhs = Rhs::Prepacked(&self.matrix);
         let residual = epilogue.residual.as_ref();
-        if !(is_tracked(x) || residual.is_some_and(is_tracked)) {
+        if !(x.is_recorded() || residual.is_some_and(Tensor::is_recorded)) {
             let activation = epilogue.activation;
             let fused =
                 epilogue::Epilogue { bias, residual: residual.map(Tensor::array), activation };
@@ -181,10 +181,6 @@ impl PackedLinear {
             });
         epilogue.composed(product)
     }
-}
-
-fn is_tracked(x: &Tensor) -> bool {
-    x.requires_grad() && is_grad_enabled()
 }
 
 #[track_caller]

@@ -2,7 +2,6 @@
 
 use super::{Layer, Module, RotaryOptions};
 use crate::Tensor;
-use crate::autograd::is_grad_enabled;
 use crate::backend::dtype::computing;
 use crate::failure::Outcome;
 
@@ -52,7 +51,7 @@ impl RotaryEmbedding {
             "RotaryEmbedding: the frequencies must be a vector of floats, but are {dtype} {shape}"
         );
         assert!(
-            !(frequencies.requires_grad() && is_grad_enabled()),
+            !frequencies.is_recorded(),
             "RotaryEmbedding: the frequencies get no gradient here; `detach` them, or call `rotary`"
         );
         let wide = computing(dtype).or_panic_in("RotaryEmbedding");

@@ -1,22 +1,8 @@
 //! `PackedConv2d` against `conv2d_with` and separate ops.
 
-use crate::support::{assert_matches, panic_of};
+use crate::support::{assert_close, assert_matches, panic_of};
 use railgrad::nn::{Activation, ConvOptions, Epilogue, PackedConv2d};
 use railgrad::{DType, ErrorKind, Tensor, no_grad, s};
-
-#[track_caller]
-fn assert_close(got: &Tensor, expected: &Tensor) {
-    assert_eq!((got.dims(), got.dtype()), (expected.dims(), expected.dtype()));
-    let tolerance = match got.dtype() {
-        DType::F64 => 1e-12,
-        DType::F32 => 1e-5,
-        _ => 2e-2,
-    };
-    if got.numel() > 0 {
-        let error = ((got - expected).abs().max() / expected.abs().max().clamp_min(1)).value();
-        assert!(error <= tolerance, "off by {error} for {} {:?}", got.dtype(), got.dims());
-    }
-}
 
 /// The shape of a weight, its input's channels, and options: between them, every algorithm.
 fn layers() -> [([usize; 4], usize, ConvOptions); 11] {

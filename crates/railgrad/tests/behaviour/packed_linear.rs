@@ -1,25 +1,11 @@
 //! `PackedLinear` against `linear` and separate ops.
 
-use crate::support::{assert_matches, panic_of};
+use crate::support::{assert_close, assert_matches, panic_of};
 use railgrad::nn::{Activation, Epilogue, PackedLinear};
 use railgrad::{DType, ErrorKind, Tensor, no_grad};
 
 fn random(dims: &[usize], dtype: DType) -> Tensor {
     Tensor::randn(dims).to_dtype(dtype)
-}
-
-#[track_caller]
-fn assert_close(got: &Tensor, expected: &Tensor) {
-    assert_eq!((got.dims(), got.dtype()), (expected.dims(), expected.dtype()));
-    let tolerance = match got.dtype() {
-        DType::F64 => 1e-12,
-        DType::F32 => 1e-5,
-        _ => 2e-2,
-    };
-    if got.numel() > 0 {
-        let error = ((got - expected).abs().max() / expected.abs().max().clamp_min(1)).value();
-        assert!(error <= tolerance, "off by {error} for {} {:?}", got.dtype(), got.dims());
-    }
 }
 
 #[test]

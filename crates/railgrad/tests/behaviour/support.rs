@@ -66,3 +66,18 @@ pub fn assert_matches<const N: usize>(
         assert!(error <= tolerance, "result {i} is off by {error} for {dtype} inputs {shapes:?}");
     }
 }
+
+/// Checks that two results differ only by the rounding of their dtype.
+#[track_caller]
+pub fn assert_close(got: &Tensor, expected: &Tensor) {
+    assert_eq!((got.dims(), got.dtype()), (expected.dims(), expected.dtype()));
+    let tolerance = match got.dtype() {
+        DType::F64 => 1e-12,
+        DType::F32 => 1e-5,
+        _ => 2e-2,
+    };
+    if got.numel() > 0 {
+        let error = ((got - expected).abs().max() / expected.abs().max().clamp_min(1)).value();
+        assert!(error <= tolerance, "off by {error} for {} {:?}", got.dtype(), got.dims());
+    }
+}

@@ -8,7 +8,7 @@ use crate::autograd::Recording;
 use crate::backend::conv::PackedFilters;
 use crate::backend::{DType, Result, ensure, epilogue};
 use crate::failure::Outcome;
-use crate::ops::conv::{Filters, input_gradient};
+use crate::ops::image::conv::{Filters, input_gradient};
 use std::fmt;
 
 const NAME: &str = "PackedConv2d";

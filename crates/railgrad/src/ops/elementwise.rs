@@ -11,7 +11,7 @@ use std::mem::replace;
 /// that `f32` cannot hold they run in `f64`, since the result may fit all the same.
 #[inline]
 #[track_caller]
-pub(super) fn elementwise<'a, const N: usize, const K: usize, G: Into<Gradient>>(
+pub(crate) fn elementwise<'a, const N: usize, const K: usize, G: Into<Gradient>>(
     name: &'static str,
     mut operands: [Arg<'a>; N],
     kernel: impl FnOnce([Input<'a>; N], DType) -> Result<Array>,
@@ -47,7 +47,7 @@ fn lift_to_f64(operands: &mut [Arg]) {
 
 /// The gradients of two inputs, each computed only if it is needed. The first may use up `grad`.
 #[inline]
-pub(super) fn each<G>(
+pub(crate) fn each<G>(
     grad: Tensor,
     needs: [bool; 2],
     first: impl FnOnce(Tensor) -> G,

@@ -3,7 +3,7 @@
 use crate::Tensor;
 use crate::backend::{Result, ensure};
 
-pub(super) fn check_floats<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
+pub(crate) fn check_floats<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
     for dtype in tensors.into_iter().map(Tensor::dtype) {
         ensure!(
             dtype.is_float(),

@@ -11,13 +11,13 @@ use crate::{DType, Tensor};
 /// A half as `f32`, and any other tensor as it is.
 #[inline]
 #[track_caller]
-pub(super) fn widen(x: Tensor) -> Tensor {
+pub(crate) fn widen(x: Tensor) -> Tensor {
     if is_half(x.dtype()) { x.to_dtype(DType::F32) } else { x }
 }
 
 /// [`widen`] of a tensor that is still needed.
 #[track_caller]
-pub(super) fn widened(x: &Tensor) -> Tensor {
+pub(crate) fn widened(x: &Tensor) -> Tensor {
     widen(x.clone())
 }
 
@@ -25,12 +25,12 @@ pub(super) fn widened(x: &Tensor) -> Tensor {
 /// result may need more digits: the `bf16` tanh of 4 is 1, whose slope would be 0. Such an op is
 /// recorded in `f32`, and rounded afterwards.
 #[inline]
-pub(super) fn records_a_half(x: &Tensor) -> bool {
+pub(crate) fn records_a_half(x: &Tensor) -> bool {
     is_half(x.dtype()) && x.requires_grad() && is_grad_enabled()
 }
 
 /// A backward rule that gets the gradient and the saved tensors widened.
-pub(super) fn lifted<const N: usize, const K: usize, G>(
+pub(crate) fn lifted<const N: usize, const K: usize, G>(
     rule: impl Fn(Tensor, [Tensor; K], [bool; N]) -> G,
 ) -> impl Fn(Tensor, [Tensor; K], [bool; N]) -> G {
     move |grad, mut saved, needs| {

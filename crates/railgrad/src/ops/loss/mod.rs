@@ -8,13 +8,13 @@ pub use classes::{CrossEntropyOptions, NllLossOptions};
 pub use distance::{HuberOptions, SmoothL1Options};
 pub use probability::{BceOptions, KlDivOptions};
 
-use super::floats::check_floats;
-use super::reduce::{Reduced, sum_divided};
 use crate::Tensor;
 use crate::args::{arg, common_dtype};
 use crate::backend::dtype::computing;
 use crate::backend::{DType, Result, ensure, shape};
 use crate::failure::Outcome;
+use crate::ops::floats::check_floats;
+use crate::ops::reduce::sums::{Reduced, sum_divided};
 
 /// How a loss combines its terms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -7,10 +7,10 @@ mod unit;
 pub use batch::BatchNormOptions;
 pub use unit::{CosineOptions, NormalizeOptions};
 
-use super::floats::check_floats;
 use crate::backend::norm::{Norm, Span};
 use crate::backend::{DType, Result, ensure};
 use crate::failure::Outcome;
+use crate::ops::floats::check_floats;
 use crate::{Shape, Tensor};
 use standardize::standardize;
 

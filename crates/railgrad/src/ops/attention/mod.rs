@@ -1,0 +1,4 @@
+//! Attention and position embeddings.
+
+pub(crate) mod rotary;
+pub(crate) mod scaled_dot_product;

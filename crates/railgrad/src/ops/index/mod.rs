@@ -1,0 +1,7 @@
+//! Reading and writing at indices and masks, and finding those.
+
+mod advanced;
+pub(crate) mod embedding;
+pub(crate) mod gather;
+mod mask;
+mod search;

@@ -1,0 +1,10 @@
+//! Functions of single elements, on broadcast operands.
+
+pub(crate) mod activation;
+mod arithmetic;
+pub(crate) mod close;
+mod compare;
+mod logic;
+mod operators;
+mod transcendental;
+pub(crate) mod unary;

@@ -1,0 +1,189 @@
+//! Matrix products.
+
+use crate::Tensor;
+use crate::args::{Arg, arg};
+use crate::autograd::Save::InputFor;
+use crate::autograd::{Recording, record_many};
+use crate::backend::{DType, Result, Sizes, ensure, gemm, shape};
+use crate::failure::Outcome;
+use crate::ops::shape::view::reshape;
+use crate::ops::widen::widened;
+
+fn swapped(x: &Tensor) -> Tensor {
+    x.transpose(-2, -1)
+}
+
+/// Whether the columns of the matrices, not their rows, are contiguous.
+fn is_column_major(x: &Tensor) -> bool {
+    matches!(x.strides(), [.., 1, across] if *across > 1)
+}
+
+/// `a @ b`, lying by columns if asked: an optimizer is quickest on a gradient that lies like its weight.
+fn product_lying(a: &Tensor, b: &Tensor, by_columns: bool) -> Tensor {
+    if by_columns { swapped(&swapped(b).matmul(&swapped(a))) } else { a.matmul(b) }
+}
+
+/// The product of two tensors of at least two dims each.
+#[track_caller]
+fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let output = gemm::matmul(a.array(), b.array(), None)?;
+    let by_columns = [a, b].map(is_column_major);
+    Ok(record_many(
+        "matmul",
+        [a, b],
+        output,
+        [InputFor(0, 1), InputFor(1, 0)],
+        move |grad, [a, b], needs| {
+            [
+                needs[0].then(|| product_lying(&grad, &swapped(&b), by_columns[0])),
+                needs[1].then(|| product_lying(&swapped(&a), &grad, by_columns[1])),
+            ]
+        },
+    ))
+}
+
+/// `x` as a matrix whose rows run along its last dim.
+#[track_caller]
+fn as_rows(x: &Tensor) -> Result<Tensor> {
+    let (&last, leading) = x.dims().split_last().expect("at least one dim");
+    reshape("reshape", x, &[leading.iter().product(), last])
+}
+
+#[track_caller]
+fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let left = a.dims();
+    let right = b.dims();
+    ensure!(
+        a.dtype() == b.dtype(),
+        DType,
+        "needs one dtype, but got {} {left:?} and {} {right:?}",
+        a.dtype(),
+        b.dtype()
+    );
+    let k = left.last();
+    ensure!(
+        k.is_some() && k == right.get(right.len().saturating_sub(2)),
+        Shape,
+        "cannot multiply shapes {left:?} and {right:?}"
+    );
+    match (left, right) {
+        ([_, _], [_, _]) => product(a, b),
+        // One matrix serves the whole batch: a single product, and so is its gradient.
+        ([leading @ .., inner], [_] | [_, _]) => {
+            let matrix = reshape("reshape", b, &[*inner, right.get(1).copied().unwrap_or(1)])?;
+            let dims: Sizes = leading.iter().chain(&right[1..]).copied().collect();
+            reshape("reshape", &product(&as_rows(a)?, &matrix)?, &dims)
+        }
+        ([_], _) => Ok(product(&a.unsqueeze(0), b)?.squeeze_dims(-2)),
+        _ => {
+            let batches = shape::broadcast(&left[..left.len() - 2], &right[..right.len() - 2]);
+            ensure!(
+                batches.is_ok(),
+                Shape,
+                "the batch dims of shapes {left:?} and {right:?} do not broadcast"
+            );
+            product(a, b)
+        }
+    }
+}
+
+/// Whether an `input` of `linear` goes with a weight or a bias of the `other` dtype.
+pub(crate) fn check_linear_dtype(input: DType, other: DType) -> Result<()> {
+    ensure!(
+        other == input || matches!((input, other), (DType::F32, DType::F16 | DType::BF16)),
+        DType,
+        "needs one dtype, or an f32 input with half weights, but got {input} and {other}"
+    );
+    Ok(())
+}
+
+#[track_caller]
+fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    let input = x.shape();
+    let weights = weight.shape();
+    let fits = matches!(weight.rank(), 1 | 2) && x.dims().last() == weight.dims().last();
+    ensure!(fits, Shape, "an input of shape {input} does not fit a weight of shape {weights}");
+    let dims: Sizes = x.dims()[..x.rank() - 1]
+        .iter()
+        .chain(&weight.dims()[..weight.rank() - 1])
+        .copied()
+        .collect();
+    let dtype = x.dtype();
+    for other in [Some(weight), bias].into_iter().flatten() {
+        check_linear_dtype(dtype, other.dtype())?;
+    }
+    if let Some(bias) = bias {
+        if bias.dtype() != dtype {
+            return linear(x, weight, Some(&bias.to_dtype(dtype)));
+        }
+        let fits = shape::broadcasts_to(bias.dims(), &dims);
+        ensure!(
+            fits,
+            Shape,
+            "a bias of shape {} does not fit a weight of shape {weights} and an input of shape {input}",
+            bias.shape()
+        );
+        if weight.rank() == 1 || bias.rank() > 1 {
+            return Ok(linear(&widened(x), weight, None)?.try_add(bias)?.to_dtype(dtype));
+        }
+    }
+    // The product joins the leading dims of a contiguous input by itself.
+    if !(x.rank() == 2 || x.rank() > 2 && x.is_contiguous()) || weight.rank() != 2 {
+        return reshape("reshape", &linear(&as_rows(x)?, &as_rows(weight)?, bias)?, &dims);
+    }
+
+    let transposed = weight.array().with_layout(weight.layout().transpose(0, 1));
+    let output = gemm::matmul(x.array(), &transposed, bias.map(Tensor::array))?;
+    let inputs = [arg(x), arg(weight), bias.map_or(Arg::Number(0.into()), arg)];
+    let recording = Recording::begin(&inputs, [InputFor(0, 1), InputFor(1, 0)]);
+    Ok(recording.finish("linear", output, |grad, [x, weight], needs| {
+        let rows = |x: &Tensor| as_rows(x).or_panic_in("linear");
+        let of_weight = needs[1].then(|| match x.rank() {
+            2 => grad.t().matmul(&x),
+            _ => rows(&grad).t().matmul(&rows(&x)),
+        });
+        // The input's gradient can then take its memory, which lowers the peak of a step.
+        drop(x);
+        [needs[0].then(|| grad.linear(&weight.t(), None)), of_weight, Some(grad)]
+    }))
+}
+
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
+impl Tensor {
+    /// The matrix product over the last two dims; the dims before them broadcast.
+    ///
+    /// A 1-d tensor is a row on the left and a column on the right, and that dim is dropped again.
+    /// Both have one dtype; half types are summed in `f32`.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// let a = Tensor::from([[1.0, 2.0], [3.0, 4.0]]);
+    /// assert_eq!(a.matmul(&Tensor::from([1.0, 10.0])).data(), [21.0, 43.0]);
+    /// ```
+    #[doc(alias("mm", "mv"))]
+    #[track_caller]
+    pub fn matmul(&self, other: &Tensor) -> Tensor {
+        self.try_matmul(other).or_panic()
+    }
+
+    /// As [`matmul`](Self::matmul), but shapes or dtypes that do not fit are an `Err`.
+    #[track_caller]
+    pub fn try_matmul(&self, other: &Tensor) -> Result<Tensor> {
+        matmul(self, other).in_op("matmul")
+    }
+
+    /// `self @ weightᵀ + bias` in one pass, for a `weight` of shape `[outputs, inputs]`.
+    ///
+    /// All have one dtype, except that an `f32` input also takes a weight and a bias of `f16` or
+    /// `bf16`. The result is then `f32`, and the weight is widened as it is read, never as a whole.
+    ///
+    /// ```
+    /// # use railgrad::{DType, Tensor};
+    /// let weight = Tensor::from([[1.0, 2.0]]).to_dtype(DType::BF16);
+    /// assert_eq!(Tensor::from([1000.0, 0.5]).linear(&weight, None).data(), [1001.0]);
+    /// ```
+    #[track_caller]
+    pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Tensor {
+        linear(self, weight, bias).or_panic_in("linear")
+    }
+}

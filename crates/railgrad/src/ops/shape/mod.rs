@@ -1,0 +1,9 @@
+//! Views, and copies that only move elements.
+
+pub(crate) mod join;
+pub(crate) mod pad;
+mod rearrange;
+pub(crate) mod slice;
+mod split;
+pub(crate) mod view;
+mod window;

@@ -1,0 +1,8 @@
+//! Reducing scatters, more indexing, and structured products.
+
+use crate::case::Arguments;
+use railgrad::Tensor;
+
+pub fn call(_op: &str, _a: &Arguments) -> Option<Vec<Tensor>> {
+    None
+}

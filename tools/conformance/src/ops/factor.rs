@@ -1,0 +1,8 @@
+//! Solvers, factorisations and matrix functions.
+
+use crate::case::Arguments;
+use railgrad::Tensor;
+
+pub fn call(_op: &str, _a: &Arguments) -> Option<Vec<Tensor>> {
+    None
+}

@@ -1,0 +1,8 @@
+//! Resizing, and sampling on a grid.
+
+use crate::case::Arguments;
+use railgrad::Tensor;
+
+pub fn call(_op: &str, _a: &Arguments) -> Option<Vec<Tensor>> {
+    None
+}

@@ -7,12 +7,13 @@ from itertools import accumulate
 import programs
 import torch.profiler
 import torch_bench
+from routes import Call
 
 WORKLOADS = ["train/mlp", "train/cnn", "train/gpt"]
 THREADS = 2
 
 
-def pytorch_peak(step: torch_bench.Call) -> int:
+def pytorch_peak(step: Call) -> int:
     """The most bytes of tensors in the first steps, but for the weights and the batch."""
     with torch.profiler.profile(profile_memory=True) as profile:
         for _ in range(3):

@@ -36,9 +36,30 @@ type Call = Box<dyn FnMut()>;
 /// A name, and what builds the inputs.
 type Workload = (&'static str, fn() -> Call);
 
+#[rustfmt::skip]
+const FAMILIES: &[&[Workload]] = &[
+    operations::WORKLOADS,
+    convolution::WORKLOADS,
+    training::WORKLOADS,
+    user::WORKLOADS,
+];
+
 /// A call that computes `op` of `inputs` and drops the result.
 fn call<I: 'static, R>(inputs: I, op: impl Fn(&I) -> R + 'static) -> Call {
     Box::new(move || drop(black_box(op(black_box(&inputs)))))
+}
+
+/// A call that also finds the gradients of `inputs`, from a fixed upstream gradient.
+fn with_backward<const N: usize>(
+    inputs: [Tensor; N],
+    op: impl Fn(&[Tensor; N]) -> Tensor + 'static,
+) -> Call {
+    let leaves = inputs.map(Tensor::with_requires_grad);
+    let upstream = op(&leaves).rand_like();
+    call(leaves, move |leaves| {
+        op(leaves).backward(Some(upstream.clone()));
+        leaves.iter().for_each(Tensor::zero_grad);
+    })
 }
 
 /// Uniform in `[-1, 1)`.
@@ -53,9 +74,7 @@ fn main() {
     if !(seconds > 0.0 && seconds.is_finite()) {
         refuse("--seconds must be positive".into());
     }
-    let mut workloads =
-        [operations::WORKLOADS, convolution::WORKLOADS, training::WORKLOADS, user::WORKLOADS]
-            .concat();
+    let mut workloads = FAMILIES.concat();
     if let Some(prefix) =
         only.iter().find(|&prefix| !workloads.iter().any(|(name, _)| name.starts_with(prefix)))
     {

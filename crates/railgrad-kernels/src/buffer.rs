@@ -1,6 +1,6 @@
 //! Typed, aligned, reference-counted storage, on which tensors are copy-on-write.
 
-use crate::dtype::DType;
+use crate::dtype::{DType, complex_of, real_of};
 use crate::element::Element;
 use crate::layout::Placed;
 use crate::memory::{self, ALIGN, Allocation, CACHED_FROM, USAGE, sanitizer};
@@ -15,6 +15,13 @@ const FIRST_ALLOWANCE: usize = 64;
 
 /// A write to a part makes more such writes likely, and allows what it left over this.
 const RENEWED_ALLOWANCE: usize = 2;
+
+/// The bit of a handle's address that says that it sees complex elements as pairs of floats, or pairs
+/// of floats as complex elements.
+const REINTERPRETED: usize = 1;
+
+/// Kernels move a `Complex<f32>` as one word, so it must lie as one.
+const COMPLEX_ALIGN: usize = align_of::<f64>();
 
 /// Reference-counted elements of one dtype. Writing needs the only handle, so there are no locks.
 ///
@@ -57,6 +64,9 @@ impl Buffer {
 
     /// Adopts the memory of `values`.
     pub fn from_vec<T: Element>(values: Vec<T>) -> Result<Self> {
+        if T::DTYPE.is_complex() && !values.as_ptr().addr().is_multiple_of(COMPLEX_ALIGN) {
+            return Self::from_slice(&values);
+        }
         Self::with_header(T::DTYPE, values.len(), Some(Allocation::from_vec(values)))
             .ok_or_else(|| error!(Memory, "out of memory"))
     }
@@ -94,23 +104,55 @@ impl Buffer {
         }
     }
 
+    /// The same memory, with complex elements as pairs of floats, or pairs of `f32` or `f64` as complex
+    /// elements. It stays one buffer, whose handles are counted together. The buffer comes back as the
+    /// error if it is of another dtype, or is not aligned for that.
+    pub(crate) fn reinterpret(self) -> Result<Self, Self> {
+        let is_pairable = matches!(self.dtype(), DType::F32 | DType::F64)
+            && self.start().addr().is_multiple_of(COMPLEX_ALIGN);
+        if !(is_pairable || self.dtype().is_complex()) {
+            return Err(self);
+        }
+        let address = self.0.as_ptr().map_addr(|address| address ^ REINTERPRETED);
+        std::mem::forget(self);
+        Ok(Self(NonNull::new(address).expect("a header's address has higher bits")))
+    }
+
+    #[inline(always)]
+    fn is_reinterpreted(&self) -> bool {
+        self.0.addr().get() & REINTERPRETED != 0
+    }
+
+    #[inline(always)]
+    fn header_ptr(&self) -> *mut Header {
+        self.0.as_ptr().map_addr(|address| address & !REINTERPRETED)
+    }
+
     #[inline]
     fn header(&self) -> &Header {
         // SAFETY: the header lives as long as any handle.
-        unsafe { self.0.as_ref() }
+        unsafe { &*self.header_ptr() }
     }
 
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
-        self.header().dtype
+        match self.header().dtype {
+            made if !self.is_reinterpreted() => made,
+            made if made.is_complex() => real_of(made),
+            made => complex_of(made),
+        }
     }
 
     /// The number of elements.
     #[inline]
     #[expect(clippy::len_without_is_empty, reason = "nothing asks")]
     pub fn len(&self) -> usize {
-        self.header().len
+        match self.header().len {
+            made if !self.is_reinterpreted() => made,
+            made if self.header().dtype.is_complex() => made * 2,
+            made => made / 2,
+        }
     }
 
     /// Whether this is the only handle.
@@ -142,7 +184,7 @@ impl Buffer {
     #[inline]
     pub(crate) fn home_mut(&mut self) -> Option<&mut Placed> {
         // SAFETY: the only handle is borrowed.
-        if self.is_unique() { Some(unsafe { &mut self.0.as_mut().home }) } else { None }
+        if self.is_unique() { Some(unsafe { &mut (*self.header_ptr()).home }) } else { None }
     }
 
     /// The address of the first element. Only the only handle may write through it.
@@ -168,13 +210,13 @@ impl Buffer {
     }
 
     /// The adopted `Vec` back, if this is its only handle and its elements are `T`s.
-    pub fn try_into_vec<T: Element>(mut self) -> Result<Vec<T>, Self> {
-        if self.dtype() != T::DTYPE || !self.is_unique() {
+    pub fn try_into_vec<T: Element>(self) -> Result<Vec<T>, Self> {
+        if self.dtype() != T::DTYPE || !self.is_unique() || self.is_reinterpreted() {
             return Err(self);
         }
         // SAFETY: this is the only handle, and it is dropped unread once the memory is taken.
         let taken = unsafe {
-            let Header { separate, len, .. } = self.0.as_mut();
+            let Header { separate, len, .. } = &mut *self.header_ptr();
             separate.as_mut().and_then(|memory| memory.take_vec(*len))
         };
         taken.ok_or(self)
@@ -215,8 +257,8 @@ impl Drop for Buffer {
             let bytes = len * dtype.size();
             let layout = header_layout(bytes, separate);
             USAGE.count_freed(bytes);
-            self.0.drop_in_place();
-            alloc::dealloc(self.0.as_ptr().cast(), layout);
+            self.header_ptr().drop_in_place();
+            alloc::dealloc(self.header_ptr().cast(), layout);
         }
     }
 }

@@ -87,7 +87,10 @@ unsafe fn truncate_small<A: Element, B: Element>(from: *const A, to: *mut B, len
         // SAFETY: the group lies inside both runs, and each float is checked before it is cast.
         unsafe {
             let group = from.add(done).cast::<[A; GROUP]>().read();
-            let fits = |x: A| (x > i32::MIN.cast()) & (x < (-f64::from(i32::MIN)).cast());
+            let fits = |x: A| match const { size_of::<A>() == size_of::<f32>() } {
+                true => x.cast::<f32>().abs() < -(i32::MIN as f32),
+                false => x.cast::<f64>().abs() < -f64::from(i32::MIN),
+            };
             if !group.iter().fold(true, |all, &x| all & fits(x)) {
                 break;
             }
@@ -112,7 +115,7 @@ const fn is_hot(a: DType, b: DType) -> bool {
     matches!(
         (a, b),
         (Bool | U8 | I8 | I16 | I32 | I64 | BF16 | F64, F32)
-            | (F32, BF16 | F64)
+            | (F32, BF16 | F64 | C64)
             | (Bool | U8 | I8 | I16 | I32, I32 | I64)
             | (I32 | I64, U8)
             | (U8 | I32 | I64 | F32 | F64, Bool)

@@ -8,7 +8,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 /// Hands the table to the macro `$reader`. A row is a variant, its Rust type, its [`Kind`], and
-/// what it computes in, if it has arithmetic.
+/// what it computes in, if it has real arithmetic. So a kernel refuses complex numbers unless it has
+/// a path for them.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! dtype_table {
@@ -40,6 +41,12 @@ macro_rules! dtype_table {
             F32: f32, Kind::Float(Format::F32), Some(Compute::F32);
             /// `f64`
             F64: f64, Kind::Float(Format::F64), Some(Compute::F64);
+            /// `Complex<f32>`: PyTorch's `complex64`.
+            #[doc(alias("complex64", "cfloat"))]
+            C64: $crate::element::Complex<f32>, Kind::Complex(Format::F32), None;
+            /// `Complex<f64>`: PyTorch's `complex128`.
+            #[doc(alias("complex128", "cdouble"))]
+            C128: $crate::element::Complex<f64>, Kind::Complex(Format::F64), None;
         }
     };
 }
@@ -55,6 +62,8 @@ pub enum Kind {
     Signed,
     /// A floating-point number.
     Float(Format),
+    /// A real and an imaginary part, each a float of that format.
+    Complex(Format),
 }
 
 /// The format of a floating-point number.
@@ -102,7 +111,7 @@ macro_rules! define {
         /// The type of a tensor's elements.
         ///
         /// `U16`, `U32` and `U64` can be stored, moved, cast and given to user kernels; built-in
-        /// arithmetic asks for a cast.
+        /// arithmetic asks for a cast. An op that is not defined for `C64` and `C128` refuses them.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
@@ -138,10 +147,16 @@ impl DType {
         row(self).size
     }
 
-    /// Whether this is one of the four floating-point types.
+    /// Whether this is one of the four floating-point types. Complex ones are not.
     #[inline]
     pub const fn is_float(self) -> bool {
         matches!(kind(self), Kind::Float(_))
+    }
+
+    /// Whether this is `C64` or `C128`.
+    #[inline]
+    pub const fn is_complex(self) -> bool {
+        matches!(kind(self), Kind::Complex(_))
     }
 
     /// Whether this is a signed or unsigned integer type. `Bool` is not.
@@ -151,7 +166,7 @@ impl DType {
     }
 }
 
-/// Prints the name of the Rust type, such as `f32`.
+/// Prints the name of the Rust type, such as `f32`, or else `c64` or `c128`.
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
@@ -175,28 +190,80 @@ pub const fn is_half(dtype: DType) -> bool {
 pub const fn is_integral(dtype: DType) -> bool {
     match kind(dtype) {
         Kind::Bool | Kind::Unsigned | Kind::Signed => true,
-        Kind::Float(_) => false,
+        Kind::Float(_) | Kind::Complex(_) => false,
     }
 }
 
-/// The values of an integer dtype or of bools; `None` for floats.
+/// Whether tensors of `dtype` can have gradients.
+#[inline]
+pub const fn is_differentiable(dtype: DType) -> bool {
+    !is_integral(dtype)
+}
+
+/// The dtype of the parts of a complex `dtype`, and any other as it is.
+#[inline]
+pub const fn real_of(dtype: DType) -> DType {
+    match dtype {
+        DType::C64 => DType::F32,
+        DType::C128 => DType::F64,
+        _ => dtype,
+    }
+}
+
+/// The complex dtype that has the precision of `dtype`, or `C64` if that is less.
+#[inline]
+pub const fn complex_of(dtype: DType) -> DType {
+    if matches!(real_of(dtype), DType::F64) { DType::C128 } else { DType::C64 }
+}
+
+/// Refuses a complex `dtype`.
+#[inline]
+pub fn check_real(dtype: DType) -> Result<()> {
+    if dtype.is_complex() { Err(refusal(dtype)) } else { Ok(()) }
+}
+
+/// Refuses a cast that would drop imaginary parts. One to bools does not.
+#[inline]
+pub fn check_cast(from: DType, to: DType) -> Result<()> {
+    ensure!(
+        !from.is_complex() || to.is_complex() || to == DType::Bool,
+        DType,
+        "complex numbers of {from} would lose their imaginary parts as {to}; take `real` or `abs`"
+    );
+    Ok(())
+}
+
+/// Why a kernel has no loop for `dtype`.
+#[cold]
+pub fn refusal(dtype: DType) -> error::Error {
+    match dtype.is_complex() {
+        true => error!(
+            DType,
+            "takes no complex numbers, but the dtype is {dtype}; take `real`, `abs` or `view_as_real`"
+        ),
+        false => error!(DType, "{dtype} has no arithmetic; cast it with `to_dtype`"),
+    }
+}
+
+/// The values of an integer dtype or of bools; `None` for others.
 pub fn integers_of(dtype: DType) -> Option<RangeInclusive<i128>> {
     let count = || 1i128 << (8 * dtype.size());
     match kind(dtype) {
         Kind::Bool => Some(0..=1),
         Kind::Unsigned => Some(0..=count() - 1),
         Kind::Signed => Some(-count() / 2..=count() / 2 - 1),
-        Kind::Float(_) => None,
+        Kind::Float(_) | Kind::Complex(_) => None,
     }
 }
 
-/// The rank of a dtype's kind: bool, then integer, then float.
+/// The rank of a dtype's kind: bool, then integer, then float, then complex.
 #[inline]
 pub fn category(dtype: DType) -> u8 {
     match kind(dtype) {
         Kind::Bool => 0,
         Kind::Unsigned | Kind::Signed => 1,
         Kind::Float(_) => 2,
+        Kind::Complex(_) => 3,
     }
 }
 
@@ -206,6 +273,9 @@ pub fn promote(a: DType, b: DType) -> Result<DType> {
     use DType::*;
     if a == b {
         return Ok(a);
+    }
+    if a.is_complex() || b.is_complex() {
+        return Ok(if complex_of(a) == C128 { C128 } else { complex_of(b) });
     }
     if category(a) != category(b) {
         return Ok(if category(a) > category(b) { a } else { b });
@@ -228,15 +298,14 @@ pub fn promote(a: DType, b: DType) -> Result<DType> {
 pub fn floating(dtype: DType) -> DType {
     match kind(dtype) {
         Kind::Bool | Kind::Unsigned | Kind::Signed => DType::F32,
-        Kind::Float(_) => dtype,
+        Kind::Float(_) | Kind::Complex(_) => dtype,
     }
 }
 
-/// What arithmetic on `dtype` runs in, unless it has none.
+/// What real arithmetic on `dtype` runs in, unless it has none.
 #[inline]
 pub fn compute(dtype: DType) -> Result<Compute> {
-    let refusal = || error!(DType, "{dtype} has no arithmetic; cast it with `to_dtype`");
-    row(dtype).compute.ok_or_else(refusal)
+    row(dtype).compute.ok_or_else(|| refusal(dtype))
 }
 
 /// [`compute`], as a dtype.
@@ -319,16 +388,25 @@ macro_rules! with_narrow_number {
 }
 
 /// As [`with_element!`], for the [`Float`](crate::number::Float) that the dtype computes in.
-/// Integers and bools take `f32`.
+/// Integers and bools take `f32`. Returns an error from the enclosing function for a complex dtype.
 #[macro_export]
 macro_rules! with_float {
     ($dtype:expr, $T:ident => $body:expr) => {
-        $crate::match_type!($crate::dtype::kind($dtype), $T => $body;
-            Kind::Float(Format::F64) => f64,
-            Kind::Float(Format::F32 | Format::F16 | Format::BF16)
-                | Kind::Bool | Kind::Unsigned | Kind::Signed => f32,
+        $crate::match_type!($crate::dtype::computes_in_f64($dtype)?, $T => $body;
+            true => f64,
+            false => f32,
         )
     };
+}
+
+/// Whether a function of real floats runs in `f64` for `dtype`, rather than in `f32`.
+#[inline]
+pub fn computes_in_f64(dtype: DType) -> Result<bool> {
+    match kind(dtype) {
+        Kind::Float(format) => Ok(format == Format::F64),
+        Kind::Bool | Kind::Unsigned | Kind::Signed => Ok(false),
+        Kind::Complex(_) => Err(refusal(dtype)),
+    }
 }
 
 #[cfg(test)]
@@ -346,7 +424,7 @@ mod tests {
                 Kind::Bool => assert_eq!(stored(2.0), 1.0),
                 Kind::Unsigned => assert!(stored(-1.0) > 254.0),
                 Kind::Signed => assert_eq!(stored(-1.5), -1.0),
-                Kind::Float(format) => {
+                Kind::Float(format) | Kind::Complex(format) => {
                     assert_eq!(stored(format.largest()), format.largest());
                     assert_eq!(stored(format.largest() * 1.01), f64::INFINITY);
                 }
@@ -365,6 +443,10 @@ mod tests {
             (F16, BF16, F32),
             (BF16, F64, F64),
             (U32, F32, F32),
+            (I64, C64, C64),
+            (BF16, C64, C64),
+            (F64, C64, C128),
+            (C64, C128, C128),
         ];
         for (a, b, common) in table {
             assert_eq!((promote(a, b).unwrap(), promote(b, a).unwrap()), (common, common));

@@ -2,15 +2,18 @@
 
 use crate::dtype::DType;
 pub use half::{bf16, f16};
+pub use num_complex::Complex;
 use std::fmt::{Debug, Display};
 use std::hint::select_unpredictable;
 
 /// A Rust type that a tensor can hold: one for each [`DType`]. Sealed.
+///
+/// Complex numbers have no order, so generic code that compares asks for `Element + PartialOrd`.
 #[expect(
     private_bounds,
     reason = "a private supertrait seals it, and keeps its methods from users"
 )]
-pub trait Element: Cast + Default + PartialOrd + Debug + Display + Send + Sync + 'static {
+pub trait Element: Cast + Default + PartialEq + Debug + Display + Send + Sync + 'static {
     /// The dtype of tensors of this type.
     const DTYPE: DType;
 }
@@ -18,12 +21,16 @@ pub trait Element: Cast + Default + PartialOrd + Debug + Display + Send + Sync +
 /// PyTorch's casts: floats truncate to integers, integers wrap, and floats round to nearest even.
 ///
 /// Each type casts through the widest one of its family, which the compiler folds away.
+///
+/// Callers refuse a cast from complex to real numbers. One that would drop an imaginary part all the
+/// same panics.
 pub(crate) trait Cast: Copy {
     fn cast<T: Cast>(self) -> T;
     fn from_signed(x: i64) -> Self;
     fn from_unsigned(x: u64) -> Self;
     fn from_single(x: f32) -> Self;
     fn from_double(x: f64) -> Self;
+    fn from_complex(z: Complex<f64>) -> Self;
 }
 
 macro_rules! elements {
@@ -55,6 +62,13 @@ macro_rules! elements {
             fn from_double($x: f64) -> Self {
                 $from_float
             }
+            #[inline(always)]
+            fn from_complex(z: Complex<f64>) -> Self {
+                match DType::$dtype {
+                    DType::Bool => ((z.re != 0.0) | (z.im != 0.0)).cast(),
+                    _ => real_value(z).cast(),
+                }
+            }
         }
     )+};
 }
@@ -73,6 +87,52 @@ elements! {
     bf16, BF16, from_single, |x| widen_bf16(x), round_to_bf16(x as f32), round_to_bf16(x as f32);
     f32, F32, from_single, |x| x, x as f32, x as f32;
     f64, F64, from_double, |x| x, x as f64, x as f64;
+}
+
+#[inline(never)]
+fn real_value(z: Complex<f64>) -> f64 {
+    assert!(z.im == 0.0, "a real number is needed, but got the complex {z}");
+    z.re
+}
+
+macro_rules! complex_elements {
+    ($($part:ty, $dtype:ident;)+) => {$(
+        impl Element for Complex<$part> {
+            const DTYPE: DType = DType::$dtype;
+        }
+
+        impl Cast for Complex<$part> {
+            #[inline(always)]
+            fn cast<T: Cast>(self) -> T {
+                T::from_complex(Complex::new(self.re.cast(), self.im.cast()))
+            }
+            #[inline(always)]
+            fn from_signed(x: i64) -> Self {
+                Self::new(x.cast(), 0.0)
+            }
+            #[inline(always)]
+            fn from_unsigned(x: u64) -> Self {
+                Self::new(x.cast(), 0.0)
+            }
+            #[inline(always)]
+            fn from_single(x: f32) -> Self {
+                Self::new(x.cast(), 0.0)
+            }
+            #[inline(always)]
+            fn from_double(x: f64) -> Self {
+                Self::new(x.cast(), 0.0)
+            }
+            #[inline(always)]
+            fn from_complex(z: Complex<f64>) -> Self {
+                Self::new(z.re.cast(), z.im.cast())
+            }
+        }
+    )+};
+}
+
+complex_elements! {
+    f32, C64;
+    f64, C128;
 }
 
 // The casts of halves are free of branches, unlike `half`'s, so that loops over them vectorise.

@@ -6,7 +6,7 @@ use std::num::Wrapping;
 use std::ops::{Add, AddAssign, BitAnd, BitOr, BitXor, Div, Mul, MulAssign, Neg, Shl, Shr, Sub};
 
 /// `f32`, `f64`, or an integer that has arithmetic. Integers wrap.
-pub trait Number: Element {
+pub trait Number: Element + PartialOrd {
     /// 0
     const ZERO: Self;
     /// 1

@@ -1,7 +1,7 @@
 //! A single number of any kind.
 
 use crate::dtype::DType;
-use crate::element::{Cast, Element, bf16, f16};
+use crate::element::{Cast, Complex, Element, bf16, f16};
 use std::fmt;
 
 /// A number that is weakly typed, as in Python: only its kind takes part in type promotion.
@@ -18,6 +18,8 @@ pub enum Scalar {
     Huge(u64),
     /// On its own, makes an `f32` tensor.
     Float(f64),
+    /// On its own, makes a `c64` tensor.
+    Complex(Complex<f64>),
 }
 
 impl Scalar {
@@ -29,10 +31,14 @@ impl Scalar {
             Self::Int(_) => DType::I64,
             Self::Huge(_) => DType::U64,
             Self::Float(_) => DType::F32,
+            Self::Complex(_) => DType::C64,
         }
     }
 
     /// The number as a `T`, cast as a tensor's elements are.
+    ///
+    /// # Panics
+    /// If that would drop an imaginary part other than 0.
     #[inline]
     pub fn to<T: Element>(self) -> T {
         match self {
@@ -40,6 +46,7 @@ impl Scalar {
             Self::Int(x) => x.cast(),
             Self::Huge(x) => x.cast(),
             Self::Float(x) => x.cast(),
+            Self::Complex(z) => z.cast(),
         }
     }
 }
@@ -51,6 +58,7 @@ impl fmt::Display for Scalar {
             Self::Int(x) => x.fmt(f),
             Self::Huge(x) => x.fmt(f),
             Self::Float(x) => x.fmt(f),
+            Self::Complex(z) => z.fmt(f),
         }
     }
 }
@@ -73,4 +81,5 @@ scalars! {
     usize => |x| (x as u64).into();
     isize => |x| Self::Int(x as i64);
     f16, bf16, f32, f64 => |x| Self::Float(x.cast());
+    Complex<f32>, Complex<f64> => |z| Self::Complex(z.cast());
 }

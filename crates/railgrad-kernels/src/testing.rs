@@ -9,7 +9,8 @@ use crate::simd::{self, LEVELS};
 use crate::{cpu, threads, with_element};
 use std::sync::{Mutex, PoisonError};
 
-pub use crate::dtype::DTYPES;
+/// The dtypes that can all be cast to each other: those before the complex rows.
+pub const DTYPES: [DType; 13] = *crate::dtype::DTYPES.first_chunk().unwrap();
 
 /// The level and the thread count belong to the process, so tests that set them take turns.
 static SETTINGS: Mutex<()> = Mutex::new(());

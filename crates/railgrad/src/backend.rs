@@ -1,7 +1,7 @@
 //! The names that this crate takes from `railgrad-kernels`. No other module names that crate.
 
 pub use railgrad_kernels::dtype::DType;
-pub use railgrad_kernels::element::{Element, bf16, f16};
+pub use railgrad_kernels::element::{Complex, Element, bf16, f16};
 pub use railgrad_kernels::epilogue::Activation;
 pub use railgrad_kernels::error::{Error, ErrorKind, Result};
 pub use railgrad_kernels::scalar::Scalar;

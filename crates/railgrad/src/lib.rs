@@ -54,7 +54,9 @@ mod trace;
 
 pub use args::{Dim, Dims, Literal, Operand, PerAxis, SliceItem, SliceRange};
 pub use autograd::no_grad;
-pub use backend::{DType, Device, Element, Error, ErrorKind, Result, Scalar, Shape, Sizes};
+pub use backend::{
+    Complex, DType, Device, Element, Error, ErrorKind, Result, Scalar, Shape, Sizes,
+};
 pub use backend::{SimdLevel, ThreadPool, bf16, f16, num_threads, set_num_threads, simd_level};
 #[cfg(feature = "io")]
 pub use checkpoint::Checkpoint;

@@ -56,6 +56,7 @@ macro_rules! reading {
             }
             Kind::Float(dtype::Format::F32 | dtype::Format::F64) => $module::$kernel::<I, T, T>,
             Kind::Float(dtype::Format::F16 | dtype::Format::BF16)
+            | Kind::Complex(_)
             | Kind::Bool
             | Kind::Unsigned
             | Kind::Signed => unreachable!("these kernels read their own type, or widen halves"),

@@ -1,12 +1,13 @@
 //! Functions of two elements.
 
+use super::complex::with_parts;
 use super::copy::cast;
 use super::logic::{Bitwise, bitwise};
 use super::reduce::{Reduction, truth};
 use super::unary::{Elementary, elementary};
 use crate::array::Array;
 use crate::dtype::{DType, computing, floating, is_integral, promote};
-use crate::element::{Cast, bf16};
+use crate::element::{Cast, Complex, bf16};
 use crate::number::{Float, Number};
 use crate::scalar::Scalar;
 use crate::shape::Sizes;
@@ -67,6 +68,10 @@ pub enum Derivative {
 
 /// Applies `op` to the broadcast operands, whose common dtype is `dtype`.
 pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
+    if dtype.is_complex() && op == Binary::Add {
+        let map = Map::new([a, b], dtype);
+        return with_parts!(dtype, T => map!(map, |x: Complex<T>, y: Complex<T>| x + y));
+    }
     if let (Binary::Pow, &Input::Scalar(exponent)) = (op, &b) {
         return constant_power(a, exponent, dtype);
     }

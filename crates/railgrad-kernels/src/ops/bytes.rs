@@ -2,7 +2,7 @@
 
 use crate::array::Array;
 use crate::buffer::Buffer;
-use crate::dtype::{DType, Kind, kind};
+use crate::dtype::{DType, Kind, kind, real_of};
 use crate::error::Result;
 use std::io::Read;
 
@@ -35,9 +35,9 @@ pub fn read(reader: &mut dyn Read, dtype: DType, len: usize, order: ByteOrder) -
         reader.read_exact(bytes)?;
         match kind(dtype) {
             Kind::Bool => bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
-            Kind::Unsigned | Kind::Signed | Kind::Float(_) => {
+            Kind::Unsigned | Kind::Signed | Kind::Float(_) | Kind::Complex(_) => {
                 if (order == ByteOrder::Big) != cfg!(target_endian = "big") {
-                    bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+                    bytes.chunks_exact_mut(real_of(dtype).size()).for_each(<[u8]>::reverse);
                 }
             }
         }

@@ -1,9 +1,10 @@
 //! Kernels that only move, repeat or cast elements.
 
+use super::complex::{as_complex, as_real, paired_layout};
 use crate::array::Array;
 use crate::convert::converter;
-use crate::dtype::DType;
-use crate::element::Element;
+use crate::dtype::{DType, check_cast};
+use crate::element::{Complex, Element};
 use crate::layout::Layout;
 use crate::scalar::Scalar;
 use crate::shape::Sizes;
@@ -71,6 +72,7 @@ pub(super) unsafe fn copy_to(
 /// A copy of `dtype` that lies in memory as `array` does.
 pub fn cast(array: &Array, dtype: DType) -> Result<Array> {
     let from = array.dtype();
+    check_cast(from, dtype)?;
     // SAFETY: the loop is the cast between these two.
     unsafe { Map::new([array.into()], dtype).run([from], dtype, &casting(from, dtype)) }
 }
@@ -102,6 +104,7 @@ pub(crate) fn in_order(
     dtype: DType,
     order: impl DoubleEndedIterator<Item = usize>,
 ) -> Result<Array> {
+    check_cast(array.dtype(), dtype)?;
     // SAFETY: the copy fills the new array.
     unsafe {
         let copy = Array::uninit(dtype, Layout::dense(array.dims(), order)?)?;
@@ -113,6 +116,7 @@ pub(crate) fn in_order(
 
 /// The elements as `T`s, in row-major order.
 pub fn to_vec<T: Element>(array: &Array) -> Result<Vec<T>> {
+    check_cast(array.dtype(), T::DTYPE)?;
     let mut values = Vec::<T>::new();
     let layout = Layout::contiguous(array.dims())?;
     reserve(&mut values, layout.numel())?;
@@ -167,7 +171,8 @@ pub fn full(dims: &[usize], value: Scalar, dtype: DType) -> Result<Array> {
     if dims.is_empty() {
         return Ok(one);
     }
-    if value.to::<f64>().to_bits() == 0 {
+    let Complex { re, im } = value.to::<Complex<f64>>();
+    if re.to_bits() | im.to_bits() == 0 {
         // SAFETY: the chunks cover the new array, and zero bytes are a value of every dtype.
         return unsafe {
             let zeros = Array::uninit(dtype, Layout::contiguous(dims)?)?;
@@ -199,6 +204,7 @@ pub fn from_fn<T: Element>(
 pub fn assign(target: Array, region: &Layout, source: Input) -> Result<Array> {
     let to = target.dtype();
     let from = source.array().map_or(to, Array::dtype);
+    check_cast(from, to)?;
     // SAFETY: the loop is the cast between these two.
     unsafe { Map::into_region([source], target, region).run([from], to, &casting(from, to)) }
 }
@@ -209,6 +215,10 @@ pub fn assign(target: Array, region: &Layout, source: Input) -> Result<Array> {
 /// # Panics
 /// If that storage is shared, or the region leaves it.
 pub fn add_into(mut target: Array, region: &Layout, source: &Array) -> Result<Array> {
+    if target.dtype().is_complex() {
+        let source = as_real(into_dtype(source.clone(), target.dtype())?)?;
+        return as_complex(add_into(as_real(target)?, &paired_layout(region)?, &source)?);
+    }
     if !region.may_overlap() {
         return with_number!(target.dtype(), T => {
             let map = Map::into_region([Input::Previous, source.into()], target, region);
@@ -233,6 +243,7 @@ pub fn adjoining(parts: &[&Array], dim: usize) -> Option<Array> {
     for part in parts {
         let expected = shape::replaced(first.dims(), dim, part.dims()[dim]);
         let follows = part.buffer().start() == parts[0].buffer().start()
+            && part.dtype() == parts[0].dtype()
             && (part.dims(), part.layout().strides()) == (&expected[..], first.strides())
             && part.layout().offset() == first.offset() + total * first.strides()[dim];
         total = total.checked_add(part.dims()[dim]).filter(|_| follows && part.numel() > 0)?;

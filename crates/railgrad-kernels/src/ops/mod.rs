@@ -9,6 +9,7 @@ pub mod attention;
 pub mod binary;
 pub mod bytes;
 pub mod compact;
+pub mod complex;
 pub mod conv;
 pub mod copy;
 pub mod extremes;

@@ -3,9 +3,10 @@
 //! Draw `i` of a stream is a hash of its key and `i`: SplitMix64 (Steele, Lea and Flood, 2014).
 //! No step uses a fused multiply-add, so the values depend on neither the threads nor the CPU.
 
+use super::complex::{as_complex, paired};
 use super::copy;
 use crate::array::Array;
-use crate::dtype::{DType, Format, Kind, kind};
+use crate::dtype::{DType, Format, Kind, kind, real_of};
 use crate::element::{Cast, Element};
 use crate::layout::Layout;
 use crate::simd::portable::Portable;
@@ -75,6 +76,7 @@ impl Stream {
             Kind::Float(Format::BF16) => 8,
             Kind::Float(Format::F16) => 11,
             Kind::Float(Format::F32) | Kind::Bool | Kind::Unsigned | Kind::Signed => 24,
+            Kind::Complex(_) => return as_complex(self.uniform(&paired(dims), real_of(dtype))?),
         };
         let unit = 1.0 / (1 << bits) as f32;
         self.sample(

@@ -106,7 +106,7 @@ impl Sampling {
 /// integers are truncated, and so are their weights.
 pub fn resample(images: &Array, maps: &[Sampling; 2]) -> Result<Array> {
     match kind(images.dtype()) {
-        Kind::Float(_) => {
+        Kind::Float(_) | Kind::Complex(_) => {
             with_float!(images.dtype(), T => resample_in::<T>(images, maps, |sum, by| sum / by))
         }
         Kind::Bool | Kind::Unsigned | Kind::Signed => {

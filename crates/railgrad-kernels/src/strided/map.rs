@@ -7,7 +7,7 @@ use super::operand::{MAX_OPERANDS, Operand};
 use super::plan::{COSTLY_GRAIN, GRAIN};
 use super::run::{Body, MAX_INPUTS, Run};
 use crate::array::Array;
-use crate::dtype::{AnyElement, DType};
+use crate::dtype::{AnyElement, DType, refusal};
 use crate::element::Element;
 use crate::layout::Layout;
 use crate::scalar::Scalar;
@@ -35,6 +35,15 @@ impl Input<'_> {
             Self::Owned(array) => Input::Borrowed(array),
             Self::Scalar(number) => Input::Scalar(*number),
             Self::Previous => Input::Previous,
+        }
+    }
+
+    /// The dtype of the array, or of the number on its own.
+    #[inline]
+    pub fn dtype(&self) -> Option<DType> {
+        match self {
+            Self::Scalar(number) => Some(number.dtype()),
+            _ => self.array().map(Array::dtype),
         }
     }
 
@@ -119,6 +128,13 @@ impl<'a, const N: usize> Map<'a, N> {
         body: Body,
     ) -> Result<Array> {
         const { assert!(N <= MAX_INPUTS) };
+        for (input, &read) in self.inputs.iter().zip(read) {
+            if let Some(own) = input.dtype().filter(|own| own.is_complex())
+                && !(read.is_complex() || read == DType::Bool)
+            {
+                return Err(refusal(own));
+            }
+        }
         // SAFETY: the entries' callers vouch for the loop, and a kernel gives it runs of its types.
         let padded = |run: &Run| unsafe { pad_last_group(run, read, written, body) };
         let body = if groups.are_padded { &padded } else { body };

@@ -21,17 +21,18 @@ pub use per_axis::PerAxis;
 pub use slice::{SliceItem, SliceRange};
 pub(crate) use {dims::*, number::*, operand::*};
 
-use crate::backend::Element;
+use crate::backend::{Complex, Element};
 
-/// The types of unsuffixed literals in tensor data: `f32`, `i64` and `bool`. Sealed.
+/// The types of unsuffixed literals in tensor data: `f32`, `i64`, `bool` and `Complex<f32>`. Sealed.
 ///
 /// Having one type of each kind is what makes `&[1.0, 2.0]` an `f32` tensor and `&[1, 2]` an `i64`
 /// one. [`Tensor::from_data`](crate::Tensor::from_data) takes any [`Element`].
 #[diagnostic::on_unimplemented(
-    note = "this takes `f32`, `i64` and `bool`; `Tensor::from_data` takes a `Vec` of any dtype"
+    note = "this takes `f32`, `i64`, `bool` and `Complex<f32>`; `Tensor::from_data` takes a `Vec` of any dtype"
 )]
 pub trait Literal: Element {}
 
 impl Literal for f32 {}
 impl Literal for i64 {}
 impl Literal for bool {}
+impl Literal for Complex<f32> {}

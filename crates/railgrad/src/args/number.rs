@@ -4,8 +4,8 @@
 //! and one that only compares with it asks for its [`place`].
 
 use super::Arg;
-use crate::backend::dtype::{Format, Kind, integers_of, is_integral, kind};
-use crate::backend::{DType, Result, Scalar, bf16, ensure, f16};
+use crate::backend::dtype::{Format, Kind, integers_of, is_integral, kind, real_of};
+use crate::backend::{Complex, DType, Result, Scalar, bf16, ensure, f16};
 
 /// Where a number lies, seen from the values of a dtype.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub(crate) enum Place {
     /// Among them, once it is rounded to a float or truncated to an integer.
     Inside,
     Above,
-    /// NaN, which no integer is above or below.
+    /// NaN, which no integer is above or below, or a complex number that the dtype cannot hold.
     Unordered,
 }
 
@@ -29,13 +29,17 @@ pub(crate) fn whole(number: Scalar, round: fn(f64) -> f64) -> i128 {
 
 /// Whether `number` is finite and has no fraction.
 pub(crate) fn is_whole(number: Scalar) -> bool {
-    number.to::<f64>().fract() == 0.0
+    !number.dtype().is_complex() && number.to::<f64>().fract() == 0.0
 }
 
 #[inline]
 pub(crate) fn place(number: Scalar, dtype: DType) -> Place {
+    if let Scalar::Complex(z) = number {
+        return place_of_complex(z, dtype);
+    }
     let value: f64 = number.to();
     let is_inside = match kind(dtype) {
+        Kind::Complex(_) => return place_of_complex(number.to(), dtype),
         Kind::Float(Format::F64) => true,
         Kind::Float(Format::F32) => number.to::<f32>().is_finite() || !value.is_finite(),
         Kind::Float(Format::BF16) => number.to::<bf16>().is_finite() || !value.is_finite(),
@@ -54,6 +58,12 @@ pub(crate) fn place(number: Scalar, dtype: DType) -> Place {
     }
 }
 
+#[cold]
+fn place_of_complex(z: Complex<f64>, dtype: DType) -> Place {
+    let fits = |part: f64| place(part.into(), real_of(dtype)) == Place::Inside;
+    if dtype.is_complex() && fits(z.re) && fits(z.im) { Place::Inside } else { Place::Unordered }
+}
+
 /// Refuses a number that a tensor of `dtype` cannot store. Bools store whether it is not zero.
 #[inline]
 pub(crate) fn admit(number: Scalar, dtype: DType) -> Result<()> {
@@ -69,6 +79,9 @@ pub(crate) fn admit(number: Scalar, dtype: DType) -> Result<()> {
 /// Refuses a factor or a term that arithmetic in `dtype` would have to truncate. A whole one wraps,
 /// as that arithmetic does.
 pub(crate) fn admit_to_arithmetic(number: Scalar, dtype: DType) -> Result<()> {
+    if number.dtype().is_complex() {
+        return admit(number, dtype);
+    }
     if !is_integral(dtype) || !number.dtype().is_float() {
         return Ok(());
     }
@@ -86,6 +99,7 @@ pub(crate) fn is_past_f32(number: Scalar) -> bool {
 fn spelled(number: Scalar) -> String {
     match number {
         Scalar::Float(x) => format!("{x:?}"),
+        Scalar::Complex(z) => format!("{:?}{:+?}i, which is complex,", z.re, z.im),
         _ => number.to_string(),
     }
 }
@@ -103,6 +117,7 @@ impl Arg<'_> {
             Kind::Unsigned => tensor.item::<u64>().into(),
             Kind::Bool | Kind::Signed => tensor.item::<i64>().into(),
             Kind::Float(_) => tensor.item::<f64>().into(),
+            Kind::Complex(_) => tensor.item::<Complex<f64>>().into(),
         })
     }
 

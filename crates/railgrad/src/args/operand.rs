@@ -1,8 +1,8 @@
 //! Operands that are tensors or numbers, and the dtype that they have in common.
 
 use crate::Tensor;
-use crate::backend::dtype::{category, promote};
-use crate::backend::{DType, Input, Result, Scalar, bf16, copy, f16};
+use crate::backend::dtype::{category, complex_of, promote};
+use crate::backend::{Complex, DType, Input, Result, Scalar, bf16, copy, f16};
 
 /// A tensor, a reference to one, or a number. Sealed.
 ///
@@ -53,7 +53,7 @@ operands! {
     Tensor => |self| Arg::Owned(self);
     &Tensor => |self| Arg::Borrowed(self);
     Scalar => |self| Arg::Number(self);
-    bool, f16, bf16, f32, f64 => |self| Arg::Number(self.into());
+    bool, f16, bf16, f32, f64, Complex<f32>, Complex<f64> => |self| Arg::Number(self.into());
     u8, u16, u32, u64, usize, i8, i16, i32, i64, isize => |self| Arg::Number(self.into());
 }
 
@@ -118,7 +118,8 @@ impl<'a> Arg<'a> {
 }
 
 /// PyTorch's result type. Tensors with dims outrank 0-d ones, and those outrank numbers; a lower
-/// rank decides only if its kind (bool, integer, float) is higher.
+/// rank decides only if its kind (bool, integer, float, complex) is higher. Floats that are made
+/// complex keep their precision.
 #[inline]
 pub(crate) fn common_dtype(args: &[Arg]) -> Result<DType> {
     let first = args[0].dtype();
@@ -130,6 +131,10 @@ pub(crate) fn common_dtype(args: &[Arg]) -> Result<DType> {
         let rank = arg.tensor().map_or(2, |tensor| usize::from(tensor.rank() == 0));
         by_rank[rank] = Some(promote(by_rank[rank].unwrap_or(arg.dtype()), arg.dtype())?);
     }
-    let decide = |higher, lower| if category(lower) > category(higher) { lower } else { higher };
+    let decide = |higher: DType, lower: DType| match category(lower) > category(higher) {
+        true if higher.is_float() => complex_of(higher),
+        true => lower,
+        false => higher,
+    };
     Ok(by_rank.into_iter().flatten().reduce(decide).unwrap_or(first))
 }

@@ -7,6 +7,7 @@ use super::{Recording, Signature, anomaly, is_grad_enabled, record};
 use crate::Tensor;
 use crate::args::Arg;
 use crate::backend::binary::{self, Binary};
+use crate::backend::complex::{self, Part};
 use crate::backend::dtype::is_half;
 use crate::backend::index::{self, Combine};
 use crate::backend::reduce::{self, Reduction};
@@ -18,7 +19,8 @@ const WORTH_SPARING: usize = 1024;
 
 /// What a backward rule gives for an input.
 pub(crate) enum Gradient {
-    /// The gradient of every element. It may be broadcast, and of another dtype.
+    /// The gradient of every element. It may be broadcast, and of another dtype. A real input takes
+    /// the real part of a complex one.
     Whole(Tensor),
     /// The gradient of the elements that the layout picks from the input's row-major order; that of
     /// all others is zero. So n slices of a tensor cost O(n), not O(n²).
@@ -114,6 +116,9 @@ pub(crate) fn accumulate(
             Tensor::from_array(binary::binary(Binary::Mul, a, b, wide)?)
         }
     };
+    if grad.dtype().is_complex() && !of.dtype.is_complex() {
+        grad = real_part(&grad)?;
+    }
     if !shape::same(grad.dims(), &of.dims) {
         grad = sum_to(&grad, &of.dims)?;
     }
@@ -188,6 +193,12 @@ pub(crate) fn to_both(grad: Tensor, []: [Tensor; 0], needs: [bool; 2]) -> [Optio
 #[track_caller]
 pub(crate) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
     Ok(record("to_dtype", x, copy::cast(x.array(), dtype)?, [], |grad, []| grad))
+}
+
+/// The real parts of the complex `z`, in memory of their own.
+fn real_part(z: &Tensor) -> Result<Tensor> {
+    let part = complex::part(z.array(), Part::Real)?;
+    Ok(record("real", z, copy::cast(&part, part.dtype())?, [], |grad, []| grad))
 }
 
 /// A view of `x` that repeats it to the shape `dims`.

@@ -7,6 +7,7 @@ use super::unrecorded::unrecorded;
 use super::{Backward, Call, Edge, Node, Signature, edges, is_grad_enabled, no_grad};
 use crate::Tensor;
 use crate::args::arg;
+use crate::backend::dtype::is_differentiable;
 use crate::backend::{Result, copy, ensure, shape};
 use std::sync::Arc;
 
@@ -118,7 +119,7 @@ impl Context {
     /// intermediate result: a float that is neither of those, nor a constant.
     fn into_saved(self, inputs: &[Tensor], outputs: &[Tensor]) -> (Vec<Saved>, Vec<bool>) {
         let place = |((tensor, from), is_constant): ((Tensor, usize), bool)| {
-            if is_constant || !tensor.dtype().is_float() {
+            if is_constant || !is_differentiable(tensor.dtype()) {
                 return (Saved::Value(tensor.into_array()), false);
             }
             let is_same = |other: &Tensor| {
@@ -165,7 +166,9 @@ fn apply(name: &'static str, function: Box<dyn Function>, inputs: &[&Tensor]) ->
         Applied { function: Unnested::new(function), saved: Store::new(saved), intermediates };
     let node: Arc<Node> = Arc::new(Node::new(name, origin, edges, signatures, applied));
     for (output, tensor) in outputs.iter_mut().enumerate() {
-        tensor.set_edge(tensor.dtype().is_float().then(|| Edge { node: node.clone(), output }));
+        tensor.set_edge(
+            is_differentiable(tensor.dtype()).then(|| Edge { node: node.clone(), output }),
+        );
     }
     outputs
 }
@@ -203,7 +206,7 @@ impl Backward for Applied {
             let (Some(grad), Some(edge), true) = (grad, edge, call.needs[input]) else { continue };
             let (given, expected) = (Signature::of(grad.array()), edge.signature());
             ensure!(
-                given.dtype.is_float() && shape::broadcasts_to(&expected.dims, &given.dims),
+                is_differentiable(given.dtype) && shape::broadcasts_to(&expected.dims, &given.dims),
                 Autograd,
                 "{node} gave a gradient of {given} for input {input}, which is of {expected}"
             );

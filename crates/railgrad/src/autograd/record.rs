@@ -11,6 +11,7 @@ use super::saved::{Saved, Store, prepare_to_keep};
 use super::{Backward, Call, Edge, Gradient, Inputs, Node, Origin, Signature, is_grad_enabled};
 use crate::Tensor;
 use crate::args::{Arg, arg};
+use crate::backend::dtype::is_differentiable;
 use crate::backend::{Array, Result};
 use smallvec::{SmallVec, smallvec};
 use std::mem::replace;
@@ -111,7 +112,7 @@ impl<const N: usize, const K: usize> Recording<N, K> {
         let origin = self.watch.finish(name, &output);
         // A pattern, since a call on the whole option would copy it even when it is empty.
         let (inputs, mut saved) = match self.tracked {
-            Some(tracked) if output.dtype().is_float() => tracked,
+            Some(tracked) if is_differentiable(output.dtype()) => tracked,
             _ => return Prepared::Untracked(Tensor::from_array(output)),
         };
         if K > 0 {

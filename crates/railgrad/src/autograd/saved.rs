@@ -4,7 +4,8 @@ use super::replay::{Ticket, intercept};
 use super::{Call, Edge, Node, is_grad_enabled, lock};
 use crate::Tensor;
 use crate::backend::compact::compact;
-use crate::backend::{Array, DType, Error, Result, Scalar, copy, error};
+use crate::backend::dtype::{complex_of, real_of};
+use crate::backend::{Array, Error, Result, Scalar, copy, error};
 use crate::failure::Outcome;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -44,8 +45,8 @@ impl Saved {
             }
             Self::Value(array) => Tensor::from_array(array),
             Self::Number(number) => {
-                let dtype =
-                    if node.outputs[0].dtype == DType::F64 { DType::F64 } else { DType::F32 };
+                let wide = complex_of(node.outputs[0].dtype);
+                let dtype = if number.dtype().is_complex() { wide } else { real_of(wide) };
                 Tensor::from_array(copy::full(&[], number, dtype).or_panic_in(node.name))
             }
             Self::Dropped(ticket) => ticket.redeem().restore(node),

@@ -2,6 +2,7 @@
 
 use super::{BackwardOptions, Edge, Leaf, engine};
 use crate::Tensor;
+use crate::backend::dtype::is_differentiable;
 use crate::backend::{Result, ensure, error};
 use crate::failure::Outcome;
 
@@ -36,7 +37,7 @@ impl Tensor {
     /// The tensor as a leaf that gradients accumulate on. One that is tracked already is unchanged.
     ///
     /// # Panics
-    /// If the dtype is not a float.
+    /// If the dtype is neither a float nor complex.
     #[doc(alias("requires_grad_"))]
     #[track_caller]
     pub fn with_requires_grad(mut self) -> Tensor {
@@ -50,7 +51,7 @@ impl Tensor {
     pub fn set_requires_grad(&mut self, requires_grad: bool) {
         let dtype = self.dtype();
         assert!(
-            dtype.is_float() || !requires_grad,
+            is_differentiable(dtype) || !requires_grad,
             "requires_grad: only floats have gradients, but the dtype is {dtype}"
         );
         if requires_grad != self.requires_grad() {
@@ -84,7 +85,8 @@ impl Tensor {
     /// Adds this tensor's gradient with respect to each leaf behind it to that leaf's
     /// [`grad`](Self::grad), and frees the tensors that the graph saved.
     ///
-    /// `seed` weighs this tensor's elements. `None` means ones, so it differentiates their sum.
+    /// `seed` weighs this tensor's elements. `None` means ones, so it differentiates their sum. A complex
+    /// tensor needs a seed. The gradient of a complex leaf is `∂L/∂re + i ∂L/∂im`, as in PyTorch.
     ///
     /// # Panics
     /// If the tensor is untracked, `seed` has another shape, or an earlier pass freed the graph.
@@ -115,6 +117,12 @@ fn seeded(output: &Tensor, seed: Option<Tensor>) -> Result<(&Edge, Tensor)> {
     let edge = output.graph_edge().ok_or_else(|| {
         error!(Autograd, "the tensor is not tracked: no input required a gradient, or it was made under `no_grad`")
     })?;
+    ensure!(
+        seed.is_some() || !output.dtype().is_complex(),
+        Autograd,
+        "a loss must be real, but the dtype is {}; take `real` or `abs`, or give `backward` a seed",
+        output.dtype()
+    );
     let seed = seed.unwrap_or_else(|| output.ones_like());
     ensure!(
         seed.shape() == output.shape(),

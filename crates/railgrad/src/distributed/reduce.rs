@@ -5,7 +5,8 @@
 //! same bits. MPI's own reduction promises neither that nor an order, and has no half types.
 
 use super::link::Link;
-use crate::backend::{Array, Element, Result, bf16, f16, with_element};
+use crate::backend::complex::{as_complex, as_real};
+use crate::backend::{Array, Element, Result, bf16, dtype, f16, with_element};
 use half::slice::HalfFloatSliceExt;
 use mpi::traits::Equivalence;
 use std::mem;
@@ -23,7 +24,7 @@ const BLOCK: usize = 1 << 10;
 pub enum ReduceOp {
     /// Integers wrap, and bools give whether any is true.
     Sum,
-    /// Of floats only.
+    /// Of floats and complex numbers only.
     Mean,
     /// Integers wrap, and bools give whether all are true.
     Product,
@@ -42,14 +43,19 @@ pub(super) fn all_reduce(
     op: ReduceOp,
     weight: usize,
 ) -> Result<Array> {
+    if array.dtype().is_complex() && matches!(op, ReduceOp::Sum | ReduceOp::Mean) {
+        return as_complex(all_reduce(link, call, as_real(array)?, op, weight)?);
+    }
+    dtype::check_real(array.dtype())?;
     let call = format!("{call} of {} {:?}", array.dtype(), array.dims());
     let weights = link.greet(&call, weight as u64)?;
     // Equal weights become ones, which round nothing.
     let most = weights.iter().copied().fold(1, u64::max);
     let weights: Vec<f64> = weights.iter().map(|&weight| weight as f64 / most as f64).collect();
-    with_element!(array.dtype(), T => {
+    with_element!(@rows array.dtype(), T, {
         in_rounds::<T>(link, array.as_mut_slice().expect("an exclusive array"), op, &weights)
-    });
+    }; Bool bool, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64,
+        F16 f16, BF16 bf16, F32 f32, F64 f64);
     Ok(array)
 }
 
@@ -107,7 +113,7 @@ fn is_nan<T: PartialOrd>(x: T) -> bool {
 }
 
 /// A type that elements are combined in.
-trait Wide: Element + Div<Output = Self> {
+trait Wide: Element + PartialOrd + Div<Output = Self> {
     fn of(weight: f64) -> Self;
     fn plus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;

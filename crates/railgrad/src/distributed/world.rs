@@ -78,7 +78,7 @@ impl World {
     fn reduced(&self, x: &Array, op: ReduceOp) -> Result<Array> {
         let dtype = x.dtype();
         ensure!(
-            op != ReduceOp::Mean || dtype.is_float(),
+            op != ReduceOp::Mean || dtype.is_float() || dtype.is_complex(),
             DType,
             "a mean needs floats, not {dtype}"
         );

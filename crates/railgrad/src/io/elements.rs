@@ -47,6 +47,8 @@ names! {
     BF16 "BF16" None, "BFloat16Storage";
     F32 "F32" Some("f4"), "FloatStorage";
     F64 "F64" Some("f8"), "DoubleStorage";
+    C64 "C64" Some("c8"), "ComplexFloatStorage";
+    C128 "C128" Some("c16"), "ComplexDoubleStorage";
 }
 
 const _: () = assert!(NAMES.len() == DTYPES.len(), "each dtype needs its names");

@@ -1,6 +1,7 @@
 //! The ops, a folder for each family. Each op's backward rule stands beside its forward.
 
 pub(crate) mod attention;
+pub(crate) mod complex;
 pub(crate) mod elementwise;
 pub(crate) mod floats;
 pub(crate) mod image;

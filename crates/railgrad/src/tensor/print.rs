@@ -1,7 +1,7 @@
 //! Tensors as text, laid out as PyTorch does it.
 
 use crate::backend::dtype::{Kind, kind};
-use crate::{DType, Tensor};
+use crate::{Complex, DType, Tensor};
 use std::fmt;
 
 const OPENING: &str = "tensor(";
@@ -123,6 +123,9 @@ fn cells(tensor: &Tensor, positions: &[usize], precision: Option<usize>) -> (Vec
         Kind::Float(_) => {
             return float_cells(&Vec::from_iter(positions.map(|&at| array.read(at))), precision);
         }
+        Kind::Complex(_) => {
+            return complex_cells(&Vec::from_iter(positions.map(|&at| array.read(at))), precision);
+        }
         Kind::Bool => {
             positions.map(|&at| if array.read(at) { "True" } else { "False" }.to_owned()).collect()
         }
@@ -151,6 +154,18 @@ fn float_cells(values: &[f64], precision: Option<usize>) -> (Vec<String>, usize)
     let cells: Vec<String> = values.iter().map(cell).collect();
     let widths = values.iter().zip(&cells).filter(|(x, _)| has_say(x)).map(|(_, cell)| cell.len());
     let width = widths.max().unwrap_or(1);
+    (cells, width)
+}
+
+/// Each part has a notation of its own, and only the real ones are aligned.
+fn complex_cells(values: &[Complex<f64>], precision: Option<usize>) -> (Vec<String>, usize) {
+    let (real, width) = float_cells(&Vec::from_iter(values.iter().map(|z| z.re)), precision);
+    let (imaginary, _) = float_cells(&Vec::from_iter(values.iter().map(|z| z.im)), precision);
+    let cell = |(re, im): (&String, &String)| {
+        format!("{re:>width$}{}{im}j", if im.starts_with('-') { "" } else { "+" })
+    };
+    let cells: Vec<String> = real.iter().zip(&imaginary).map(cell).collect();
+    let width = cells.iter().map(String::len).min().unwrap_or(1);
     (cells, width)
 }
 

@@ -1,6 +1,7 @@
-//! Getting a tensor's elements out as plain Rust values.
+//! Getting a tensor's elements out as plain Rust values. Complex ones come out only as such.
 
 use crate::Tensor;
+use crate::backend::dtype::check_cast;
 use crate::backend::{Array, DType, Element, Result, copy};
 use crate::failure::Outcome;
 
@@ -63,7 +64,7 @@ impl Tensor {
     /// If there is not exactly one.
     #[track_caller]
     pub fn value(&self) -> f32 {
-        self.array.read(self.only_position("value"))
+        self.only_element("value")
     }
 
     /// The only element, cast to `T`.
@@ -72,11 +73,17 @@ impl Tensor {
     /// If there is not exactly one.
     #[track_caller]
     pub fn item<T: Element>(&self) -> T {
-        self.array.read(self.only_position("item"))
+        self.only_element("item")
     }
 
     #[track_caller]
-    fn only_position(&self, op: &str) -> usize {
+    fn only_element<T: Element>(&self, op: &str) -> T {
+        self.array.read(self.only_position(op, T::DTYPE))
+    }
+
+    #[track_caller]
+    fn only_position(&self, op: &str, read_as: DType) -> usize {
+        check_cast(self.dtype(), read_as).or_panic_in(op);
         assert!(
             self.numel() == 1,
             "{op}: needs exactly one element, but the shape is {}",
@@ -104,6 +111,7 @@ impl Tensor {
 
     /// As [`get_as`](Self::get_as), but an index out of range is an `Err`.
     pub fn try_get_as<T: Element>(&self, index: &[usize]) -> Result<T> {
+        check_cast(self.dtype(), T::DTYPE).in_op("get")?;
         Ok(self.array.read(self.layout().position(index).in_op("get")?))
     }
 }

@@ -1,5 +1,6 @@
 //! Every op as a row of one table, which `harness` puts through the same checks.
 
+mod complex;
 mod composed;
 mod core;
 mod coverage;

@@ -137,7 +137,11 @@ fn holds_f32(matrix: &Matrix) -> bool {
     match kind(matrix.dtype) {
         Kind::Float(Format::F32) => true,
         Kind::Float(Format::BF16) => false,
-        Kind::Float(Format::F16 | Format::F64) | Kind::Bool | Kind::Unsigned | Kind::Signed => {
+        Kind::Float(Format::F16 | Format::F64)
+        | Kind::Bool
+        | Kind::Unsigned
+        | Kind::Signed
+        | Kind::Complex(_) => {
             unreachable!("AMX is chosen only for `bf16`")
         }
     }

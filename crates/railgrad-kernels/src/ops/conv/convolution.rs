@@ -125,7 +125,10 @@ impl Convolution {
         source: &'a Array,
         shape: FilterShape,
     ) -> Problem<'a> {
-        let lanes = with_float!(source.dtype(), T => microkernel::current::<T>().lanes());
+        let lanes = match source.dtype() {
+            DType::F64 => microkernel::current::<f64>().lanes(),
+            _ => microkernel::current::<f32>().lanes(),
+        };
         Problem { goal, source, slides: self.slides, shape, is_masked: self.is_masked, lanes }
     }
 

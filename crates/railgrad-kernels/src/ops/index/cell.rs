@@ -2,6 +2,7 @@
 //!
 //! The copies are the size classes of `memcpy`, chosen once for a whole op instead of for each call.
 
+use crate::element::Complex;
 use crate::number::Number;
 use crate::simd::memcpy::copy_bytes;
 use crate::vectorize;
@@ -150,6 +151,13 @@ impl<T: Number> Term for T {
     #[inline(always)]
     fn add(self, other: Self) -> Self {
         self.plus(other)
+    }
+}
+
+impl<T: Number> Term for Complex<T> {
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self::new(self.re.plus(other.re), self.im.plus(other.im))
     }
 }
 

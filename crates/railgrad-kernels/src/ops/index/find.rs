@@ -158,7 +158,7 @@ pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array
     let layout = Layout::contiguous(values.dims())?;
     // Halves are compared as `f32`, to which an integer would be rounded less.
     let rounded = match kind(values.dtype()) {
-        Kind::Float(Format::F16 | Format::BF16) => values.dtype(),
+        Kind::Float(Format::F16 | Format::BF16) | Kind::Complex(_) => values.dtype(),
         Kind::Float(Format::F32 | Format::F64) | Kind::Bool | Kind::Unsigned | Kind::Signed => {
             sorted.dtype()
         }
@@ -187,7 +187,12 @@ pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array
 
 /// A plain bisection. NaNs leave a row unordered, and then its probes decide as PyTorch's do.
 #[inline]
-fn place_of<T: Element>(value: T, len: usize, row: impl Fn(usize) -> T, right: bool) -> usize {
+fn place_of<T: Element + PartialOrd>(
+    value: T,
+    len: usize,
+    row: impl Fn(usize) -> T,
+    right: bool,
+) -> usize {
     let mut low = 0;
     let mut high = len;
     while low < high {

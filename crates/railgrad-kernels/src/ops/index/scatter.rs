@@ -8,8 +8,9 @@ use super::indexed::{Indexing, Owned, check_shape};
 use super::nest::{Axis, Nest, Offsets};
 use crate::array::Array;
 use crate::dtype::{DType, is_half};
-use crate::element::Element;
+use crate::element::{Complex, Element};
 use crate::error::Result;
+use crate::ops::complex::with_parts;
 use crate::ops::copy;
 use crate::strided::GRAIN;
 use crate::{threads, with_narrow_number};
@@ -41,6 +42,7 @@ pub fn scatter(
     let moving: Moving = match combine {
         Combine::Replace => replace,
         Combine::Add if dtype == DType::Bool => add::<bool>,
+        Combine::Add if dtype.is_complex() => with_parts!(dtype, T => add::<Complex<T>>),
         Combine::Add => with_narrow_number!(dtype, T => {
             assert_eq!(T::DTYPE, wide);
             add::<T>

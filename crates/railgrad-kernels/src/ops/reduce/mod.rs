@@ -8,9 +8,10 @@ mod pass;
 #[cfg(test)]
 mod tests;
 
+use super::complex::{as_complex, as_real};
 use super::copy::{contiguous, full, into_dtype};
 use crate::array::Array;
-use crate::dtype::{Compute, DType, compute};
+use crate::dtype::{Compute, DType, compute, real_of};
 use crate::layout::Layout;
 use crate::shape::Sizes;
 use crate::{error::Result, with_narrow_number, with_number};
@@ -34,6 +35,10 @@ pub enum Reduction {
 pub fn reduce(op: Reduction, array: &Array, dims: &[usize], dtype: DType) -> Result<Array> {
     let by = |reducer: &dyn Reducer| reduce_by(reducer, array, dims);
     match op {
+        Reduction::Sum if dtype.is_complex() => {
+            let pairs = as_real(into_dtype(array.clone(), dtype)?)?;
+            as_complex(reduce(op, &pairs, dims, real_of(dtype))?)
+        }
         Reduction::Sum => with_number!(dtype, T => by(&Loops::<T>::sum())),
         Reduction::Prod if dtype == DType::F64 && compute(array.dtype())? == Compute::F32 => {
             by(&Loops::wide_product())

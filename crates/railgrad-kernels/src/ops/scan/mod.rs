@@ -6,6 +6,7 @@
 mod halves;
 mod packed;
 
+use super::complex::{as_complex, as_real};
 use super::fold::{elements, parts};
 use crate::array::Array;
 use crate::dtype::{DType, computing};
@@ -55,6 +56,9 @@ pub fn accumulate(op: Running, x: &Array, dim: usize) -> Result<Array> {
             _ => scan::<_, _, _, 1, IS_BUSY>([x], dim, backwards, S::ZERO, by::<T, S, O>(S::plus)),
         }
     }
+    if x.dtype().is_complex() && !matches!(op, Running::Product) {
+        return as_complex(accumulate(op, &as_real(x.clone())?, dim)?);
+    }
     // Each dtype is read as it is, since a wide copy of the input would be as large as the result.
     let run: fn(Running, &Array, usize) -> Result<Array> = match x.dtype() {
         DType::F64 => run::<f64, f64, f64, true>,
@@ -70,8 +74,8 @@ pub fn accumulate(op: Running, x: &Array, dim: usize) -> Result<Array> {
         DType::I8 => run::<i8, i64, i64, false>,
         DType::U8 => run::<u8, i64, i64, false>,
         DType::Bool => run::<bool, i64, i64, false>,
-        dtype @ (DType::U16 | DType::U32 | DType::U64) => {
-            return Err(computing(dtype).expect_err("these have no arithmetic"));
+        dtype @ (DType::U16 | DType::U32 | DType::U64 | DType::C64 | DType::C128) => {
+            return Err(computing(dtype).expect_err("these have no real arithmetic"));
         }
     };
     run(op, x, dim)

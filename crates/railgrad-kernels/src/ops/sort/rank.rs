@@ -4,7 +4,7 @@ use crate::element::Element;
 use std::ops::{BitOr, BitXor};
 
 /// An element with a place in the order that PyTorch sorts by: zeros tie, and NaN is the largest.
-pub(super) trait Ranked: Element {
+pub(super) trait Ranked: Element + PartialOrd {
     type Rank: Copy
         + Default
         + Ord

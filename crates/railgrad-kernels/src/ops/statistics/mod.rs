@@ -16,7 +16,7 @@ use crate::element::Cast;
 use crate::number::Float;
 use crate::shape::Sizes;
 use crate::strided::{Input, Map, map};
-use crate::{error::Result, math, vectorize, with_float};
+use crate::{error::Result, math, vectorize, with_element, with_float};
 use groups::{Abs, Deviation, Exp, Groups, LONG, Power, ScaledSquare, Square, UnlessNan, sum_runs};
 use std::ops::Range;
 
@@ -48,10 +48,10 @@ fn times(x: Array, factors: &Array) -> Result<Array> {
 /// Whether `test` holds for one of a reduction's `results`, which are `f32` or `f64`.
 #[inline]
 pub fn any(results: &Array, test: impl Fn(f64) -> bool) -> bool {
-    with_float!(results.dtype(), T => {
+    with_element!(@rows results.dtype(), T, {
         let results = results.buffer().as_slice::<T>().expect("results in a computing type");
         results.iter().fold(false, |found, &result| found | test(result.cast()))
-    })
+    }; F32 f32, F64 f64)
 }
 
 /// Whether one of a reduction's `results` may be infinite or NaN. It errs only towards yes.

@@ -1,9 +1,9 @@
 //! Whether two tensors are equal or close, and an assertion that says where they are not.
 
 use crate::args::{Arg, Place, arg, common_dtype, is_whole, place, unravel};
-use crate::backend::dtype::{Format, Kind, is_integral, kind};
+use crate::backend::dtype::{Format, Kind, is_integral, kind, real_of};
 use crate::backend::logic::{Tolerance, is_close};
-use crate::backend::{DType, Result};
+use crate::backend::{Complex, DType, Result};
 use crate::failure::Outcome;
 use crate::{Operand, Tensor};
 
@@ -64,6 +64,7 @@ fn usual_tolerances(dtype: DType) -> (f64, f64) {
     match kind(dtype) {
         Kind::Float(Format::F16) => (1e-3, 1e-5),
         Kind::Float(Format::BF16) => (1.6e-2, 1e-5),
+        Kind::Complex(_) => usual_tolerances(real_of(dtype)),
         Kind::Float(Format::F32) => (1.3e-6, 1e-5),
         Kind::Float(Format::F64) => (1e-7, 1e-7),
         Kind::Bool | Kind::Unsigned | Kind::Signed => (0.0, 0.0),
@@ -113,6 +114,8 @@ fn element(x: &Tensor, index: &[usize]) -> String {
         Kind::Bool => x.get_as::<bool>(index).to_string(),
         Kind::Unsigned => x.get_as::<u64>(index).to_string(),
         Kind::Signed => x.get_as::<i64>(index).to_string(),
+        Kind::Complex(Format::F64) => x.get_as::<Complex<f64>>(index).to_string(),
+        Kind::Complex(_) => x.get_as::<Complex<f32>>(index).to_string(),
         Kind::Float(Format::F64) => format!("{:?}", x.get_as::<f64>(index)),
         Kind::Float(Format::F32 | Format::F16 | Format::BF16) => format!("{:?}", x.get(index)),
     }

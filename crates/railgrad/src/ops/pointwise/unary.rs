@@ -94,7 +94,10 @@ impl Tensor {
     }
 
     /// The elements cast to `dtype`: floats truncate to integers, integers wrap, and floats round to
-    /// nearest even. Gradients pass between float dtypes.
+    /// nearest even. Gradients pass between float and complex dtypes.
+    ///
+    /// # Panics
+    /// From a complex dtype to any real one but `Bool`: take [`real`](Self::real) or [`abs`](Self::abs).
     #[doc(alias("to", "type_as", "float", "double", "half", "long"))]
     #[track_caller]
     pub fn to_dtype(&self, dtype: DType) -> Tensor {
@@ -201,7 +204,7 @@ impl Tensor {
     #[track_caller]
     pub fn nan_to_num_with(&self, options: NanToNumOptions) -> Tensor {
         let largest = match kind(self.dtype()) {
-            Kind::Float(format) => format.largest(),
+            Kind::Float(format) | Kind::Complex(format) => format.largest(),
             Kind::Bool | Kind::Unsigned | Kind::Signed => return self.clone(),
         };
         let NanToNumOptions { nan, posinf, neginf } = options;

@@ -12,6 +12,9 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+/// The group that needs the feature `linalg`.
+const FACTOR: &str = "factor";
+
 /// Runs each recorded call on contiguous inputs and on strided, offset views of them.
 #[derive(Parser)]
 struct Options {
@@ -52,6 +55,14 @@ fn run(Options { dir, groups }: &Options) -> Result<usize, Box<dyn Error>> {
         return Err(format!("{} has no case of the group `{unknown}`", dir.display()).into());
     }
     cases.retain(|case| groups.is_empty() || groups.iter().any(|group| group == case.group()));
+    if !cfg!(feature = "linalg") && cases.iter().any(|case| case.group() == FACTOR) {
+        let cause = format!("the group `{FACTOR}` needs `--features linalg`");
+        if !groups.is_empty() {
+            return Err(cause.into());
+        }
+        println!("left out: {cause}");
+        cases.retain(|case| case.group() != FACTOR);
+    }
     if cases.is_empty() {
         return Err(format!("{} has no cases", dir.display()).into());
     }

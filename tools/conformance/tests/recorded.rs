@@ -42,3 +42,19 @@ fn wrong_answers_unknown_ops_and_missed_refusals_fail() {
     );
     assert!(!run(&[RECORDED, "--group", "no-such-group"], "").0);
 }
+
+#[test]
+#[cfg(not(feature = "linalg"))]
+fn a_group_that_needs_a_feature_is_left_out_aloud() {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("featureless");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::copy(format!("{RECORDED}/core.safetensors"), folder.join("core.safetensors")).unwrap();
+    let cases = std::fs::read_to_string(format!("{RECORDED}/core.jsonl")).unwrap();
+    let case = cases.lines().next().unwrap();
+    let moved = case.replace(r#""group":"core""#, r#""group":"factor""#);
+    std::fs::write(folder.join("core.jsonl"), [case, &moved].join("\n")).unwrap();
+    let folder = folder.to_str().unwrap();
+    let report = "left out: the group `factor` needs `--features linalg`\n1 passed, 0 failed\n";
+    assert_eq!(run(&[folder], ""), (true, report.into()));
+    assert!(!run(&[folder, "--group", "core", "--group", "factor"], "").0);
+}

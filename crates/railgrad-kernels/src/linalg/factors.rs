@@ -115,18 +115,76 @@ impl Svd {
     pub fn values(&self) -> &[f64] {
         self.s.col_as_slice(0)
     }
+}
 
-    /// How many singular values exceed `rcond` times the largest.
-    pub fn rank(&self, rcond: f64) -> usize {
-        let values = self.values();
-        values.iter().take_while(|&&value| value > rcond * values[0]).count()
+/// The values of [`Svd`] alone. Without vectors to rotate, QR iteration is quadratic.
+pub fn singular_values(a: MatRef<f64>) -> Result<Mat<f64>> {
+    let (m, n) = a.shape();
+    let k = m.min(n);
+    // The other side of an empty matrix may be too long to walk.
+    if k == 0 {
+        return full(0, 1, 0.0);
     }
+    if k <= TINY && m.max(n) <= SMALL {
+        return Ok(Svd::new(a, false)?.s);
+    }
+    let (a, scale) = normalised(a)?;
+    let mut s = full(k, 1, 0.0)?;
+    let mut params = Spec::<svd::SvdParams, f64>::default();
+    params.recursion_threshold = usize::MAX;
+    let none = svd::ComputeSvdVectors::No;
+    let outcome = with_scratch(svd::svd_scratch(m, n, none, none, Seq, params), |stack| {
+        svd::svd(a.as_ref(), s.col_mut(0).as_diagonal_mut(), None, None, Seq, stack, params)
+    })?;
+    ensure!(outcome.is_ok(), Value, "has singular values that do not converge");
+    scaled(s.as_ref(), scale)
+}
+
+/// The singular values that count as zero: those up to either bound.
+#[derive(Clone, Copy)]
+pub struct Cutoff {
+    /// A bound on the value itself.
+    pub absolute: f64,
+    /// A bound on the value over the largest.
+    pub relative: f64,
+}
+
+impl Cutoff {
+    /// How many of the falling `values` are left.
+    pub(super) fn rank(self, values: &[f64]) -> usize {
+        let counts = |value: f64| value > self.absolute.max(self.relative * values[0]);
+        values.iter().take_while(|&&value| counts(value)).count()
+    }
+}
+
+/// The symmetric matrix that has the lower triangle of `a`.
+fn mirrored(a: MatRef<f64>) -> Result<Mat<f64>> {
+    matrix(a.nrows(), a.ncols(), |i, j| a[(i.max(j), i.min(j))])
+}
+
+/// The values of [`eigh`] alone, by QR iteration as in [`singular_values`].
+pub fn eigenvalues(a: MatRef<f64>) -> Result<Mat<f64>> {
+    let n = a.nrows();
+    if n <= TINY {
+        return eigh(a).map(|[values, _]| values);
+    }
+    let (a, scale) = normalised(mirrored(a)?.as_ref())?;
+    let mut values = full(n, 1, 0.0)?;
+    let mut params = Spec::<evd::SelfAdjointEvdParams, f64>::default();
+    params.recursion_threshold = usize::MAX;
+    let size = evd::self_adjoint_evd_scratch(n, evd::ComputeEigenvectors::No, Seq, params);
+    let outcome = with_scratch(size, |stack| {
+        let values = values.col_mut(0).as_diagonal_mut();
+        evd::self_adjoint_evd(a.as_ref(), values, None, Seq, stack, params)
+    })?;
+    ensure!(outcome.is_ok(), Value, "has eigenvalues that do not converge");
+    scaled(values.as_ref(), scale)
 }
 
 /// The eigenvalues as one column, and the eigenvectors.
 pub fn eigh(a: MatRef<f64>) -> Result<[Mat<f64>; 2]> {
     let n = a.nrows();
-    let (a, scale) = normalised(matrix(n, n, |i, j| a[(i.max(j), i.min(j))])?.as_ref())?;
+    let (a, scale) = normalised(mirrored(a)?.as_ref())?;
     let mut values = full(n, 1, 0.0)?;
     let mut vectors = full(n, n, 0.0)?;
     let converged = dividing_if_sound(n, |threshold| {

@@ -10,8 +10,11 @@ mod jacobi;
 mod lu;
 mod matrix;
 mod small;
+mod triangular;
 
 pub use batch::Packed;
+pub use factors::Cutoff;
+pub use triangular::Triangle;
 
 use crate::array::Array;
 use crate::{ensure, error::Result};
@@ -41,6 +44,21 @@ pub fn solve(a: &Array, b: &Array, singular: Singular) -> Result<Array> {
             ensure!(singular == Singular::Divide || !lu.is_singular(), Value, "is singular");
             x.copy_from_slice(b);
             lu.solve(x)
+        })
+    }))?;
+    Array::from_buffer(solved.values.into_parts().0, b.dims())
+}
+
+/// As [`solve`], for a `triangle` of `a`.
+pub fn substitute(a: &Array, triangle: Triangle, b: &Array, singular: Singular) -> Result<Array> {
+    let [n, _] = matrix_dims(a);
+    let solved = with_order!(n, N => in_blocks([a, b], [&matrix_dims(b)], &|block| {
+        block.try_for_each(|[a, b], x| {
+            let has_answer = singular == Singular::Divide || !triangle.is_singular(a, n);
+            ensure!(has_answer, Value, "is singular: its diagonal holds a zero");
+            x.copy_from_slice(b);
+            triangle.solve::<N>(a, n, x);
+            Ok(())
         })
     }))?;
     Array::from_buffer(solved.values.into_parts().0, b.dims())
@@ -112,7 +130,8 @@ pub fn complement(a: &Array) -> Result<Packed<2>> {
     let [n, _] = matrix_dims(a);
     each_factored(a, [&[n, n], &[]], |a, lu, out| {
         if let Some(svd) = svd_if_singular(a, n, lu)? {
-            let rank = svd.rank(n as f64 * f64::EPSILON).min(n - 1);
+            let rounding = Cutoff { absolute: 0.0, relative: n as f64 * f64::EPSILON };
+            let rank = rounding.rank(svd.values()).min(n - 1);
             let size = svd.values()[..rank].last().copied().unwrap_or(1.0);
             let weight = |j| if j < rank { 0.0 } else { size };
             write_rows(weighted_product(&svd.u, weight, &svd.v)?.as_ref(), out);
@@ -167,8 +186,28 @@ pub fn eigh(a: &Array) -> Result<Packed<2>> {
     each(a, [&[n], &[n, n]], &|a| factors::eigh(a))
 }
 
-/// The pseudoinverse and the rank. Singular values up to `rcond` times the largest count as zero.
-pub fn pinv(a: &Array, rcond: f64) -> Result<Packed<2>> {
+/// The falling singular values alone.
+pub fn singular_values(a: &Array) -> Result<Packed<1>> {
+    let [m, n] = matrix_dims(a);
+    each(a, [&[m.min(n)]], &|a| Ok([factors::singular_values(a)?]))
+}
+
+/// The eigenvalues of [`eigh`] alone.
+pub fn eigenvalues(a: &Array) -> Result<Packed<1>> {
+    let [n, _] = matrix_dims(a);
+    each(a, [&[n]], &|a| Ok([factors::eigenvalues(a)?]))
+}
+
+/// The number of singular values above the cutoff.
+pub fn rank(a: &Array, cutoff: Cutoff) -> Result<Packed<1>> {
+    each(a, [&[]], &|a| {
+        let values = factors::singular_values(a)?;
+        Ok([number(cutoff.rank(values.col_as_slice(0)) as f64)?])
+    })
+}
+
+/// The pseudoinverse and the rank.
+pub fn pinv(a: &Array, cutoff: Cutoff) -> Result<Packed<2>> {
     let [m, n] = matrix_dims(a);
     each(a, [&[n, m], &[]], &|a| {
         // The other side of an empty matrix may be too long to walk.
@@ -176,7 +215,7 @@ pub fn pinv(a: &Array, rcond: f64) -> Result<Packed<2>> {
             return Ok([Mat::new(), number(0.0)?]);
         }
         let svd = Svd::new(a, false)?;
-        let rank = svd.rank(rcond);
+        let rank = cutoff.rank(svd.values());
         let weight = |j| if j < rank { 1.0 / svd.values()[j] } else { 0.0 };
         Ok([weighted_product(&svd.v, weight, &svd.u)?, number(rank as f64)?])
     })

@@ -24,7 +24,19 @@ pub fn det(a: &Tensor) -> Result<Tensor> {
 #[track_caller]
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn slogdet(a: &Tensor) -> Result<(Tensor, Tensor)> {
-    let name = "linalg::slogdet";
+    signed_logarithm("linalg::slogdet", a)
+}
+
+/// The logarithm of each determinant, as by [`slogdet`]. That of a negative one is NaN.
+#[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
+pub fn logdet(a: &Tensor) -> Result<Tensor> {
+    let (sign, log) = signed_logarithm("linalg::logdet", a)?;
+    Ok(log + sign.log())
+}
+
+#[track_caller]
+fn signed_logarithm(name: &'static str, a: &Tensor) -> Result<(Tensor, Tensor)> {
     let wide = square_matrices(a).in_op(name)?;
     let packed = linalg::slogdet(wide.array()).in_op(name)?;
     let [sign, log] = record_packed(name, &wide, packed, |[_, grad], _, a| {

@@ -1,10 +1,11 @@
 //! The Cholesky, QR, singular value and symmetric eigenvalue decompositions.
 
 use super::system::left_divide;
-use super::{like, matrices, record_packed, row_major, split_dims, square_matrices, transposed};
+use super::{TriangleOptions, is_recorded, like, matrices, record_packed, row_major, split_dims};
+use super::{square_matrices, transposed, untracked};
 use crate::Tensor;
-use crate::autograd::is_grad_enabled;
-use crate::backend::{Result, ensure, linalg};
+use crate::backend::linalg::{self, Triangle};
+use crate::backend::{Result, ensure};
 use crate::failure::Outcome;
 
 /// The lower triangular `l` with `a = l @ lᵀ`, for symmetric positive definite `a`.
@@ -16,15 +17,22 @@ use crate::failure::Outcome;
 #[track_caller]
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn cholesky(a: &Tensor) -> Result<Tensor> {
+    cholesky_with(a, TriangleOptions::new())
+}
+
+/// As [`cholesky`], or the upper triangular `u` with `a = uᵀ @ u`, from the upper triangle of `a`.
+#[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
+pub fn cholesky_with(a: &Tensor, options: TriangleOptions) -> Result<Tensor> {
     let name = "linalg::cholesky";
-    let wide = square_matrices(a).in_op(name)?;
+    let wide = options.oriented(square_matrices(a).in_op(name)?);
     let packed = linalg::cholesky(wide.array()).in_op(name)?;
     let [l] = record_packed(name, &wide, packed, |[grad], [l], _| {
         let upper = transposed(&l);
-        let half = left_divide(&upper, &mirrored(&upper.matmul(&grad)));
-        left_divide(&upper, &transposed(&half)) * 0.5
+        let half = left_divide(&upper, Some(Triangle::UPPER), &mirrored(&upper.matmul(&grad)));
+        left_divide(&upper, Some(Triangle::UPPER), &transposed(&half)) * 0.5
     });
-    row_major(&l, a.dtype()).in_op(name)
+    row_major(&options.oriented(l), a.dtype()).in_op(name)
 }
 
 /// The symmetric matrices that have the lower triangle of `x`.
@@ -86,13 +94,14 @@ fn qr_rule([of_q, of_r]: [Tensor; 2], [q, r]: [Tensor; 2], a: Tensor) -> Tensor 
     let rest = |x: &Tensor| x.narrow(-1, k, n - k);
     let of_q = of_q + rest(&a).matmul(&transposed(&rest(&of_r)));
     let inner = first(&r).matmul(&transposed(&first(&of_r))) - transposed(&of_q).matmul(&q);
-    let of_first = left_divide(&first(&r), &transposed(&(of_q + q.matmul(&mirrored(&inner)))));
+    let sides = transposed(&(of_q + q.matmul(&mirrored(&inner))));
+    let of_first = left_divide(&first(&r), Some(Triangle::UPPER), &sides);
     Tensor::cat(&[transposed(&of_first), q.matmul(&rest(&of_r))], -1)
 }
 
 fn refuse_tracked(a: &Tensor, reduced: &str) -> Result<()> {
     ensure!(
-        !(a.requires_grad() && is_grad_enabled()),
+        !is_recorded(a),
         Autograd,
         "the square factor of a matrix of shape {} is not unique, so it has no gradient; \
          pass {reduced}, or detach the input",
@@ -164,6 +173,29 @@ pub fn svd_with(a: &Tensor, options: SvdOptions) -> Result<(Tensor, Tensor, Tens
     Ok(like(a, record_packed(name, &wide, packed, svd_rule)).in_op(name)?.into())
 }
 
+/// The falling singular values of [`svd`], which take less time without the vectors.
+///
+/// # Errors
+/// If `a` holds NaN or an infinity.
+#[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
+pub fn svdvals(a: &Tensor) -> Result<Tensor> {
+    let name = "linalg::svdvals";
+    let values = singular_values(name, &matrices(a).in_op(name)?).in_op(name)?;
+    row_major(&values, a.dtype()).in_op(name)
+}
+
+/// Only a gradient needs the vectors.
+#[track_caller]
+pub(super) fn singular_values(name: &'static str, a: &Tensor) -> Result<Tensor> {
+    if is_recorded(a) {
+        let [_, values, _] = record_packed(name, a, linalg::svd(a.array(), false)?, svd_rule);
+        return Ok(values);
+    }
+    let [values] = untracked(linalg::singular_values(a.array())?);
+    Ok(values)
+}
+
 fn svd_rule([of_u, of_s, of_vh]: [Tensor; 3], [u, s, vh]: [Tensor; 3], _: Tensor) -> Tensor {
     let v = transposed(&vh);
     let of_v = transposed(&of_vh);
@@ -192,15 +224,48 @@ fn svd_rule([of_u, of_s, of_vh]: [Tensor; 3], [u, s, vh]: [Tensor; 3], _: Tensor
 #[track_caller]
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn eigh(a: &Tensor) -> Result<(Tensor, Tensor)> {
+    eigh_with(a, TriangleOptions::new())
+}
+
+/// As [`eigh`], or from the upper triangle.
+#[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
+pub fn eigh_with(a: &Tensor, options: TriangleOptions) -> Result<(Tensor, Tensor)> {
     let name = "linalg::eigh";
-    let wide = square_matrices(a).in_op(name)?;
+    let wide = options.oriented(square_matrices(a).in_op(name)?);
     let packed = linalg::eigh(wide.array()).in_op(name)?;
-    let results = record_packed(name, &wide, packed, |[of_values, of_v], [values, v], _| {
-        let gaps = values.unsqueeze(-2) - values.unsqueeze(-1);
-        let inner = quotient(&skew(&transposed(&v).matmul(&of_v)), &(gaps * 2));
-        (v.matmul(&inner) + &v * of_values.unsqueeze(-2)).matmul(&transposed(&v))
-    });
-    Ok(like(a, results).in_op(name)?.into())
+    Ok(like(a, record_packed(name, &wide, packed, eigh_rule)).in_op(name)?.into())
+}
+
+/// The rising eigenvalues of [`eigh`], which take less time without the vectors.
+///
+/// # Errors
+/// If the lower triangle holds NaN or an infinity.
+#[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
+pub fn eigvalsh(a: &Tensor) -> Result<Tensor> {
+    eigvalsh_with(a, TriangleOptions::new())
+}
+
+/// As [`eigvalsh`], or from the upper triangle.
+#[track_caller]
+#[cfg_attr(feature = "tracing", crate::trace::ops)]
+pub fn eigvalsh_with(a: &Tensor, options: TriangleOptions) -> Result<Tensor> {
+    let name = "linalg::eigvalsh";
+    let wide = options.oriented(square_matrices(a).in_op(name)?);
+    if is_recorded(a) {
+        let packed = linalg::eigh(wide.array()).in_op(name)?;
+        let [values, _] = record_packed(name, &wide, packed, eigh_rule);
+        return row_major(&values, a.dtype()).in_op(name);
+    }
+    let [values] = untracked(linalg::eigenvalues(wide.array()).in_op(name)?);
+    row_major(&values, a.dtype()).in_op(name)
+}
+
+fn eigh_rule([of_values, of_v]: [Tensor; 2], [values, v]: [Tensor; 2], _: Tensor) -> Tensor {
+    let gaps = values.unsqueeze(-2) - values.unsqueeze(-1);
+    let inner = quotient(&skew(&transposed(&v).matmul(&of_v)), &(gaps * 2));
+    (v.matmul(&inner) + &v * of_values.unsqueeze(-2)).matmul(&transposed(&v))
 }
 
 fn skew(x: &Tensor) -> Tensor {

@@ -1,4 +1,5 @@
-//! Linear systems, determinants and factorisations, as in `torch.linalg`. Needs the feature `linalg`.
+//! Linear systems, factorisations, norms and functions of matrices, as in `torch.linalg`. Needs the
+//! feature `linalg`.
 //!
 //! ```
 //! use railgrad::{Tensor, linalg};
@@ -21,16 +22,54 @@
 
 mod determinant;
 mod factor;
+mod norm;
+mod power;
+mod rank;
 mod system;
+mod triangular;
 
-pub use determinant::{det, slogdet};
-pub use factor::{QrOptions, SvdOptions, cholesky, eigh, qr, qr_with, svd, svd_with};
+pub use determinant::{det, logdet, slogdet};
+pub use factor::{QrOptions, SvdOptions, qr, qr_with, svd, svd_with, svdvals};
+pub use factor::{cholesky, cholesky_with, eigh, eigh_with, eigvalsh, eigvalsh_with};
+pub use norm::{MatrixNorm, cond, cond_with, matrix_norm, matrix_norm_dims};
+pub use power::{matrix_exp, matrix_power};
+pub use rank::{RankOptions, matrix_rank, matrix_rank_with, pinv, pinv_with};
 pub use system::{LeastSquares, LstsqOptions, inv, lstsq, lstsq_with, solve};
+pub use triangular::{SolveTriangularOptions, solve_triangular, solve_triangular_with};
+pub use triangular::{
+    cholesky_inverse, cholesky_inverse_with, cholesky_solve, cholesky_solve_with,
+};
 
 use crate::Tensor;
-use crate::autograd::{Save, record};
+use crate::autograd::{Save, is_grad_enabled, record};
 use crate::backend::linalg::Packed;
-use crate::backend::{DType, Result, Sizes, copy, ensure};
+use crate::backend::{Array, DType, Input, Result, Sizes, copy, ensure};
+
+/// Which triangle holds a symmetric matrix or a Cholesky factor.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+#[must_use]
+pub struct TriangleOptions {
+    upper: bool,
+}
+
+impl TriangleOptions {
+    /// The default: the lower triangle.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether it is the upper one.
+    #[doc(alias = "UPLO")]
+    pub fn upper(self, upper: bool) -> Self {
+        Self { upper }
+    }
+
+    /// Swaps that triangle with the lower one, which the kernels read and write.
+    fn oriented(self, a: Tensor) -> Tensor {
+        if self.upper { transposed(&a) } else { a }
+    }
+}
 
 /// `a` in `f64`, if it is a batch of matrices. Its cast is on the graph, so rules see `f64` alone.
 #[track_caller]
@@ -59,9 +98,27 @@ fn row_major(x: &Tensor, dtype: DType) -> Result<Tensor> {
 #[track_caller]
 fn square_matrices(a: &Tensor) -> Result<Tensor> {
     let a = matrices(a)?;
-    let (_, [rows, columns]) = split_dims(&a);
-    ensure!(rows == columns, Shape, "needs square matrices, but the shape is {}", a.shape());
+    check_square(&a)?;
     Ok(a)
+}
+
+fn check_square(a: &Tensor) -> Result<()> {
+    let is_square = matches!(a.dims(), [.., rows, columns] if rows == columns);
+    ensure!(is_square, Shape, "needs square matrices, but the shape is {}", a.shape());
+    Ok(())
+}
+
+/// One identity matrix, broadcast to the shape of `a` and in its dtype.
+fn identities(a: &Tensor) -> Result<Array> {
+    let (_, [n, _]) = split_dims(a);
+    let zeros = copy::full(&[n, n], 0.into(), a.dtype())?;
+    let diagonal = zeros.layout().diagonal(0, 0, 1);
+    let identity = copy::assign(zeros, &diagonal, Input::Scalar(1.into()))?;
+    Ok(identity.with_layout(identity.layout().broadcast_to(a.dims())?))
+}
+
+fn is_recorded(a: &Tensor) -> bool {
+    a.requires_grad() && is_grad_enabled()
 }
 
 /// The batch dims and the matrix dims.

@@ -1,11 +1,12 @@
 //! Linear systems: exact solutions, inverses and least squares.
 
-use super::{matrices, record_packed, row_major, split_dims, square_matrices, transposed, widened};
+use super::rank::{pseudoinverse, rounding_of};
+use super::{identities, matrices, row_major, split_dims, square_matrices, transposed, widened};
 use crate::Tensor;
 use crate::args::inverse_order;
 use crate::autograd::{Save, expand, record, record_many};
-use crate::backend::linalg::{self, Singular};
-use crate::backend::{DType, Input, Result, copy, ensure, error, shape};
+use crate::backend::linalg::{self, Cutoff, Singular, Triangle};
+use crate::backend::{DType, Result, ensure, error, shape};
 use crate::failure::Outcome;
 
 /// The `x` of `a @ x = b`, for square `a`.
@@ -22,7 +23,7 @@ pub fn solve(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let name = "linalg::solve";
     let wide = square_matrices(a).in_op(name)?;
     let sides = RightSides::new(a, b).in_op(name)?;
-    let x = solve_broadcast(&wide, &sides.matrices, &sides.batch).in_op(name)?;
+    let x = solve_broadcast(&wide, None, &sides).in_op(name)?;
     sides.solution(x, a).in_op(name)
 }
 
@@ -30,6 +31,7 @@ pub fn solve(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 ///
 /// # Errors
 /// If a matrix is singular, as for [`solve`].
+#[doc(alias = "inverse")]
 #[track_caller]
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 pub fn inv(a: &Tensor) -> Result<Tensor> {
@@ -40,36 +42,55 @@ pub fn inv(a: &Tensor) -> Result<Tensor> {
 
 #[track_caller]
 pub(super) fn inverse(a: &Tensor, singular: Singular) -> Result<Tensor> {
-    let (_, [n, _]) = split_dims(a);
-    let zeros = copy::full(&[n, n], 0.into(), DType::F64)?;
-    let diagonal = zeros.layout().diagonal(0, 0, 1);
-    let identity = copy::assign(zeros, &diagonal, Input::Scalar(1.into()))?;
-    let identities = identity.with_layout(identity.layout().broadcast_to(a.dims())?);
-    let output = linalg::solve(a.array(), &identities, singular)?;
+    let output = linalg::solve(a.array(), &identities(a)?, singular)?;
     Ok(record("linalg::inv", a, output, [Save::Output], |grad, [inverse]| {
         let inverse = transposed(&inverse);
         -inverse.matmul(&grad).matmul(&inverse)
     }))
 }
 
-/// `a⁻¹ @ b` for a backward rule. Both have the same batch dims.
-pub(super) fn left_divide(a: &Tensor, b: &Tensor) -> Tensor {
-    solve_alike(a, b, Singular::Divide).or_panic_in("linalg::solve")
+/// `a⁻¹ @ b` for a backward rule. Both have the same batch dims. `part` is as for [`solve_broadcast`].
+pub(super) fn left_divide(a: &Tensor, part: Option<Triangle>, b: &Tensor) -> Tensor {
+    solve_alike(a, part, b, Singular::Divide).or_panic_in("linalg::solve")
 }
 
 #[track_caller]
-fn solve_alike(a: &Tensor, b: &Tensor, singular: Singular) -> Result<Tensor> {
-    let output = linalg::solve(a.array(), b.array(), singular)?;
+fn solve_alike(
+    a: &Tensor,
+    part: Option<Triangle>,
+    b: &Tensor,
+    singular: Singular,
+) -> Result<Tensor> {
+    let output = match part {
+        Some(triangle) => linalg::substitute(a.array(), triangle, b.array(), singular)?,
+        None => linalg::solve(a.array(), b.array(), singular)?,
+    };
+    let name = if part.is_some() { "linalg::solve_triangular" } else { "linalg::solve" };
     let saves = [Save::Input(0), Save::Output];
-    Ok(record_many("linalg::solve", [a, b], output, saves, |grad, [a, x], needs| {
-        let of_b = left_divide(&transposed(&a), &grad);
-        [needs[0].then(|| -of_b.matmul(&transposed(&x))), Some(of_b)]
+    Ok(record_many(name, [a, b], output, saves, move |grad, [a, x], needs| {
+        let of_b = left_divide(&transposed(&a), part.map(Triangle::transposed), &grad);
+        let of_a = needs[0].then(|| {
+            let of_all = -of_b.matmul(&transposed(&x));
+            match part {
+                Some(Triangle { is_upper: true, is_unit }) => of_all.triu(i64::from(is_unit)),
+                Some(Triangle { is_upper: false, is_unit }) => of_all.tril(-i64::from(is_unit)),
+                None => of_all,
+            }
+        });
+        [of_a, Some(of_b)]
     }))
 }
 
-/// The right sides that share a matrix become more columns of one system.
+/// Solves with all of `a`, or with the triangle that `part` names. The right sides that share a
+/// matrix become more columns of one system.
 #[track_caller]
-fn solve_broadcast(a: &Tensor, b: &Tensor, batch: &[usize]) -> Result<Tensor> {
+pub(super) fn solve_broadcast(
+    a: &Tensor,
+    part: Option<Triangle>,
+    sides: &RightSides,
+) -> Result<Tensor> {
+    let b = &sides.matrices;
+    let batch = &sides.batch[..];
     let (own, _) = split_dims(a);
     let (_, [n, columns]) = split_dims(b);
     let missing = batch.len() - own.len();
@@ -81,49 +102,78 @@ fn solve_broadcast(a: &Tensor, b: &Tensor, batch: &[usize]) -> Result<Tensor> {
     shape::count(&dims)?;
     let width = shared.iter().map(|&dim| batch[dim]).product::<usize>() * columns;
     let b = expand(b, &dims)?.permute(&order);
-    let x = solve_alike(a, &b.try_reshape([own, &[n, width]].concat())?, Singular::Refuse)?;
+    let joined = b.try_reshape([own, &[n, width]].concat())?;
+    let x = solve_alike(a, part, &joined, Singular::Refuse)?;
     Ok(x.try_reshape(b.dims())?.permute(inverse_order(&order)))
 }
 
+/// How a tensor holds right sides.
+#[derive(Clone, Copy)]
+enum Form {
+    Vectors,
+    Columns,
+    Rows,
+}
+
 /// The `b` of a system, checked against its `a`.
-struct RightSides {
-    /// In `f64`, with vectors as columns.
-    matrices: Tensor,
-    are_vectors: bool,
+pub(super) struct RightSides {
+    /// In `f64`, as columns.
+    pub matrices: Tensor,
+    form: Form,
     /// What the batch dims of both broadcast to.
     batch: Vec<usize>,
 }
 
 impl RightSides {
+    /// Vectors or columns, whichever the shapes suggest.
     #[track_caller]
     fn new(a: &Tensor, b: &Tensor) -> Result<Self> {
-        let dtypes = (a.dtype(), b.dtype());
-        ensure!(
-            dtypes.0 == dtypes.1,
-            DType,
-            "needs one dtype, but got {} and {}",
-            dtypes.0,
-            dtypes.1
-        );
+        let are_vectors = b.rank() == 1 || b.dims() == &a.dims()[..a.rank() - 1];
+        Self::in_form(a, b, if are_vectors { Form::Vectors } else { Form::Columns })
+    }
+
+    #[track_caller]
+    pub fn columns(a: &Tensor, b: &Tensor) -> Result<Self> {
+        Self::in_form(a, b, Form::Columns)
+    }
+
+    #[track_caller]
+    pub fn rows(a: &Tensor, b: &Tensor) -> Result<Self> {
+        Self::in_form(a, b, Form::Rows)
+    }
+
+    #[track_caller]
+    fn in_form(a: &Tensor, b: &Tensor, form: Form) -> Result<Self> {
+        let dtype = a.dtype();
+        ensure!(dtype == b.dtype(), DType, "needs one dtype, but got {dtype} and {}", b.dtype());
         let misfit = || {
             let a = a.shape();
             let b = b.shape();
             error!(Shape, "a right side of shape {b} does not fit matrices of shape {a}")
         };
-        let are_vectors = b.rank() == 1 || b.dims() == &a.dims()[..a.rank() - 1];
-        let columns = if are_vectors { b.unsqueeze(-1) } else { b.clone() };
+        let columns = match form {
+            Form::Vectors => b.unsqueeze(-1),
+            Form::Rows if b.rank() >= 2 => transposed(b),
+            Form::Rows | Form::Columns => b.clone(),
+        };
         let (own, [rows, _]) = split_dims(a);
         let batch = match columns.dims() {
             [batch @ .., given, _] if *given == rows => shape::broadcast(own, batch).ok(),
             _ => None,
         };
         let batch = batch.ok_or_else(misfit)?.to_vec();
-        Ok(Self { matrices: widened(&columns)?, are_vectors, batch })
+        Ok(Self { matrices: widened(&columns)?, form, batch })
     }
 
+    /// The columns `x` in the form of the right sides, and in the dtype of `a`.
     #[track_caller]
-    fn solution(&self, x: Tensor, a: &Tensor) -> Result<Tensor> {
-        row_major(&if self.are_vectors { x.squeeze_dims(-1) } else { x }, a.dtype())
+    pub fn solution(&self, x: Tensor, a: &Tensor) -> Result<Tensor> {
+        let x = match self.form {
+            Form::Vectors => x.squeeze_dims(-1),
+            Form::Columns => x,
+            Form::Rows => transposed(&x),
+        };
+        row_major(&x, a.dtype())
     }
 }
 
@@ -189,12 +239,10 @@ pub fn lstsq_with(a: &Tensor, b: &Tensor, options: LstsqOptions) -> Result<Least
 fn least_squares(a: &Tensor, b: &Tensor, options: LstsqOptions) -> Result<LeastSquares> {
     let wide = matrices(a)?;
     let sides = RightSides::new(a, b)?;
-    let (_, [m, n]) = split_dims(a);
-    let epsilon = if a.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
-    let rcond = options.rcond.unwrap_or(epsilon * m.max(n) as f64);
+    let rcond = options.rcond.unwrap_or(rounding_of(a));
     ensure!(rcond >= 0.0, Value, "rcond must be at least 0, but is {rcond}");
-    let packed = linalg::pinv(wide.array(), rcond)?;
-    let [pinv, rank] = record_packed("linalg::lstsq", &wide, packed, pinv_rule);
+    let cutoff = Cutoff { absolute: 0.0, relative: rcond };
+    let [pinv, rank] = pseudoinverse("linalg::lstsq", &wide, cutoff)?;
 
     // A product with an inverse leaves a residual that grows with the condition number; a step of
     // refinement, which adds nothing in exact arithmetic, takes most of that back.
@@ -202,19 +250,4 @@ fn least_squares(a: &Tensor, b: &Tensor, options: LstsqOptions) -> Result<LeastS
     let residual = sides.matrices.try_sub(wide.try_matmul(&x)?)?;
     let solution = sides.solution(x.try_add(pinv.try_matmul(&residual)?)?, a)?;
     Ok(LeastSquares { solution, rank: row_major(&rank, DType::I64)? })
-}
-
-fn pinv_rule([grad, _]: [Tensor; 2], [pinv, _]: [Tensor; 2], a: Tensor) -> Tensor {
-    // With the long side outermost, no product is square in it.
-    let tall = |g: &Tensor, p: &Tensor, a: &Tensor| {
-        let gt = transposed(g);
-        let pt = transposed(p);
-        let off_range = &gt - a.matmul(&p.matmul(&gt));
-        let off_rows = &gt - gt.matmul(&p.matmul(a));
-        off_range.matmul(&p.matmul(&pt)) + pt.matmul(&(p.matmul(&off_rows) - g.matmul(&pt)))
-    };
-    match split_dims(&a).1 {
-        [m, n] if m >= n => tall(&grad, &pinv, &a),
-        _ => transposed(&tall(&transposed(&grad), &transposed(&pinv), &transposed(&a))),
-    }
 }

@@ -99,6 +99,7 @@ fn factors_multiply_back_at_any_size_rank_and_scale() {
                 assert_eq!([u.dims()[1], vh.dims()[0]], if full { [m, n] } else { [k, k] });
                 is_orthonormal(&u);
                 is_orthonormal(&vh.t());
+                assert_same(&(svdvals(&(&a * scale)).unwrap() / scale), &(&s / scale));
                 assert!(s.to_vec::<f64>().is_sorted_by(|a, b| a >= b));
                 assert_same(&(u.narrow(1, 0, k) * (s / scale)).matmul(&vh.narrow(0, 0, k)), &a);
             }
@@ -106,10 +107,16 @@ fn factors_multiply_back_at_any_size_rank_and_scale() {
             let (values, vectors) = eigh(&gram).unwrap();
             is_orthonormal(&vectors);
             assert!(values.to_vec::<f64>().is_sorted());
+            let upper = TriangleOptions::new().upper(true);
+            assert_same(&eigvalsh_with(&gram.triu(0), upper).unwrap(), &values);
             assert_same(&(&vectors * values).matmul(&vectors.t()), &gram);
             let l = cholesky(&gram).unwrap();
             assert_same(&l.matmul(&l.t()), &gram);
             assert_same(&inv(&gram).unwrap().matmul(&gram), &eye(m));
+            assert_same(&cholesky_with(&gram.triu(0), upper).unwrap(), &l.t());
+            assert_same(&cholesky_inverse(&l).unwrap().matmul(&gram), &eye(m));
+            assert_same(&gram.matmul(&cholesky_solve_with(&a, &l.t(), upper).unwrap()), &a);
+            assert_same(&a.matmul(&pinv(&a).unwrap()).matmul(&a), &a);
             let b = a.matmul(&normal(&[n, 2]));
             assert_same(&a.matmul(&lstsq(&a, &b).unwrap().solution), &b);
         }
@@ -148,6 +155,8 @@ fn large_matrices_whose_singular_values_repeat_lose_no_digits() {
     let [left, right] = [(); 2].map(|()| qr(&normal(&[16, 130, 130])).unwrap().0);
     let a = (left * values).matmul(&right);
     let (u, s, vh) = svd(&a).unwrap();
+    assert_same(&svdvals(&a).unwrap(), &s);
+    assert_eq!(matrix_rank(&a).unwrap().to_vec::<i64>(), [86; 16]);
     assert_same(&(u * s.unsqueeze(1)).matmul(&vh), &a);
 }
 
@@ -255,4 +264,76 @@ fn shapes_and_dtypes_that_do_not_fit_are_errors() {
         assert!(refusal(lstsq(&a, &normal(dims))).contains("does not fit"));
     }
     assert!(refusal(lstsq_with(&a, &a, LstsqOptions::new().rcond(f64::NAN))).contains("rcond"));
+}
+
+#[test]
+fn substitution_reads_its_triangle_alone() {
+    railgrad::manual_seed(0);
+    for n in [1, 2, 3, 4, 5, 16, 17, 70] {
+        for choice in 0..8 {
+            let [upper, left, unit] = [1, 2, 4].map(|bit| choice & bit != 0);
+            let all = normal(&[2, n, n]) / n as f64;
+            let strict = if upper { all.triu(1) } else { all.tril(-1) };
+            let diagonal = eye(n) * (normal(&[n]).abs() + 1);
+            let meant = &strict + if unit { eye(n) } else { diagonal };
+            let given = if unit { &strict } else { &meant };
+            let given = given.masked_fill(&given.eq(0), f64::NAN);
+            let b = normal(&if left { [3, 1, n, 5] } else { [3, 1, 5, n] });
+            let options = SolveTriangularOptions::new().left(left).unitriangular(unit);
+            let x = solve_triangular_with(&given, &b, upper, options).unwrap();
+            let back = if left { meant.matmul(&x) } else { x.matmul(&meant) };
+            assert_same(&back, &b.expand(x.dims()));
+        }
+    }
+    let singular = wide([[1, 0], [1, 0]]);
+    assert!(refusal(solve_triangular(&singular, &eye(2), false)).contains("holds a zero"));
+    assert!(refusal(cholesky_solve(&normal(&[2]), &eye(2))).contains("does not fit"));
+}
+
+#[test]
+fn each_matrix_of_a_batch_has_its_own_exponential() {
+    let angles = [0.0, 1e-9, 1.0, 300.0];
+    let turns = Tensor::from_data(angles.to_vec(), [4, 1, 1]).unwrap() * wide([[0, -1], [1, 0]]);
+    let rotations = angles.map(|t: f64| [t.cos(), -t.sin(), t.sin(), t.cos()]);
+    assert_values(&matrix_exp(&turns).unwrap(), rotations.as_flattened(), 1e-13);
+    let decay = matrix_exp(&wide([[-700]])).unwrap();
+    assert_values(&(decay * 700f64.exp()), &[1.0], 1e-12);
+    let mixed = matrix_exp(&Tensor::from([[[f32::INFINITY]], [[0.0]], [[-1e30]]])).unwrap();
+    assert!(mixed.data()[0].is_nan() && mixed.data()[1..] == [1.0, 0.0]);
+}
+
+#[test]
+fn powers_take_integers_and_any_exponent() {
+    let fibonacci = matrix_power(&Tensor::from([[1, 1], [1, 0]]), 90).unwrap();
+    assert_eq!(fibonacci.to_vec::<i64>()[1], 2_880_067_194_370_816_120);
+    assert_same(&matrix_power(&wide([[0, 1], [1, 0]]), i64::MIN).unwrap(), &eye(2));
+    assert_same(&matrix_power(&(eye(2) * f64::NAN), 0).unwrap(), &eye(2));
+    assert!(refusal(matrix_power(&Tensor::ones([2, 2]), -1)).ends_with("is singular"));
+}
+
+#[test]
+fn tolerances_decide_the_rank() {
+    let a = eye(3) * Tensor::from([100.0, 1.0, 0.01]);
+    let rank = |options| matrix_rank_with(&a, options).unwrap().item::<i64>();
+    let default = RankOptions::new();
+    assert_eq!([default, default.atol(0.1), default.atol(0.1).rtol(0.1)].map(rank), [3, 2, 1]);
+    assert_values(&pinv_with(&a, default.atol(0.1)).unwrap().trace(), &[1.01], 1e-14);
+    assert_eq!(matrix_rank(&Tensor::zeros([2, 0, 1 << 40])).unwrap().to_vec::<i64>(), [0, 0]);
+    assert!(refusal(pinv_with(&a, default.rtol(f64::NAN))).contains("rtol"));
+}
+
+#[test]
+fn norms_and_condition_numbers_follow_their_definitions() {
+    use MatrixNorm::*;
+    let a = wide([[3, 0], [-4, 5]]);
+    let orders = [Frobenius, Nuclear, One, MinusOne, Two, MinusTwo, Infinity, MinusInfinity];
+    let norms = Tensor::stack(&orders.map(|ord| matrix_norm(&a, ord).unwrap()), 0);
+    assert_values(&norms.square(), &[50.0, 80.0, 49.0, 25.0, 45.0, 5.0, 81.0, 9.0], 1e-12);
+    assert_values(&cond(&a).unwrap(), &[3.0], 1e-14);
+    assert_values(&cond_with(&a, One).unwrap(), &[4.2], 1e-14);
+    assert_eq!(cond_with(&Tensor::ones([2, 2]), Nuclear).unwrap().value(), f32::INFINITY);
+    assert_eq!(matrix_norm(&Tensor::zeros([0, 3]), Two).unwrap().value(), 0.0);
+    assert!(refusal(matrix_norm(&Tensor::zeros([0, 3]), MinusTwo)).contains("empty"));
+    assert!(refusal(matrix_norm_dims(&a, One, 0, false)).contains("two dims"));
+    assert!(logdet(&wide([[0, 1], [1, 0]])).unwrap().value().is_nan());
 }

@@ -9,6 +9,16 @@ fn regular<const RANK: usize>(dims: [usize; RANK]) -> Tensor {
     normal(dims) * 0.5 + Tensor::from([[0.0, 3.0, 0.0], [2.0, 0.0, 0.0], [0.0, 0.0, 4.0]])
 }
 
+/// Matrices of 3 by 3 whose triangles are well-conditioned too.
+fn dominant<const RANK: usize>(dims: [usize; RANK]) -> Tensor {
+    normal(dims) * 0.5 + Tensor::eye(3) * 3
+}
+
+const ORDERS: [MatrixNorm; 8] = {
+    use MatrixNorm::*;
+    [Frobenius, Nuclear, One, MinusOne, Two, MinusTwo, Infinity, MinusInfinity]
+};
+
 /// A regular matrix, and one of each lower rank.
 fn of_every_rank() -> Tensor {
     let matrices = [
@@ -62,6 +72,24 @@ table! {
     lstsq_of_low_rank: [normal([4, 2]), normal([2, 3]), normal([4])] => |[x, y, b]| {
         lstsq_with(&x.matmul(y), b, LstsqOptions::new().rcond(1e-5)).unwrap().solution
     };
+    lower_triangular: [dominant([2, 3, 3]), normal([2, 3, 2])] => |[a, b]| solve_triangular(a, b, false).unwrap();
+    upper_triangular_broadcast: [dominant([2, 1, 3, 3]), normal([2, 3, 1])] => |[a, b]| solve_triangular(a, b, true).unwrap();
+    unit_triangular_on_the_right: [normal([3, 3]), normal([2, 2, 3])] => |[a, b]| {
+        let options = SolveTriangularOptions::new().left(false).unitriangular(true);
+        joined(&[true, false].map(|upper| solve_triangular_with(a, b, upper, options).unwrap()))
+    };
+    cholesky_upper: [regular([3, 3])] => |[x]| cholesky_with(&gram(x), TriangleOptions::new().upper(true)).unwrap();
+    solve_by_factor: [normal([2, 3, 2]), dominant([3, 3])] => |[b, l]| cholesky_solve(b, l).unwrap();
+    invert_by_factor: [dominant([2, 3, 3])] => |[u]| cholesky_inverse_with(u, TriangleOptions::new().upper(true)).unwrap();
+    pinv_tall: [normal([2, 4, 2])] => |[a]| pinv(a).unwrap();
+    pinv_wide: [normal([2, 4])] => |[a]| pinv(a).unwrap();
+    singular_values: [normal([2, 2, 4])] => |[a]| svdvals(a).unwrap();
+    eigenvalues: [regular([2, 3, 3])] => |[x]| eigvalsh(&gram(x)).unwrap();
+    positive_log_determinant: [dominant([2, 3, 3])] => |[a]| logdet(a).unwrap();
+    powers: [dominant([2, 3, 3]) / 3] => |[a]| joined(&[-2, 0, 1, 5].map(|n| matrix_power(a, n).unwrap()));
+    exponential: [normal([2, 2, 2]) * Tensor::from([[[0.1]], [[1.5]]])] => |[a]| matrix_exp(a).unwrap();
+    norms: [normal([3, 1, 2])] => |[a]| joined(&ORDERS.map(|ord| matrix_norm_dims(a, ord, [2, 0], true).unwrap()));
+    condition_numbers: [regular([3, 3])] => |[a]| joined(&ORDERS.map(|ord| cond_with(a, ord).unwrap()));
 }
 
 /// Finite differences would land beside the singular matrices, so the formula is the reference.

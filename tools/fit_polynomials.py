@@ -166,31 +166,44 @@ def normal_tail(precision: Precision) -> tuple[list[float], list[float]]:
     return above, below
 
 
-def main() -> None:
-    """Writes the Rust file."""
+Solved: TypeAlias = tuple[str, str, list[float]]
+
+
+def solve_all(table: list[Fit], precision: Precision) -> list[Solved]:
+    """The name, the doc and the coefficients of each fit."""
+    solved = []
+    for fit in table:
+        print(fit.name, end=", ")
+        solved.append((fit.name, fit.doc, fit.solve(precision)))
+    return solved
+
+
+def elementary(precision: Precision) -> list[Solved]:
+    """All polynomials of the elementary functions."""
+    solved = solve_all(fits(precision), precision)
+    print("TAIL", end=", ")
+    above, below = normal_tail(precision)
+    doc = "`normal_cdf(-x) = exp(-x² / 2) P(x) / Q(x)` from 0 to where that rounds to 0."
+    return [*solved, ("TAIL_NUMERATOR", doc, above), ("TAIL_DENOMINATOR", "That `Q`.", below)]
+
+
+def write(output: Path, tool: str, solve: Callable[[Precision], list[Solved]]) -> None:
+    """Writes a Rust file of what `solve` gives for each precision."""
     mp.mp.dps = 120
     table: dict[tuple[str, str], list[list[float]]] = {}
     for precision in (Precision(24, "f", 9), Precision(53, "d", 17)):
-        solved = []
-        for fit in fits(precision):
-            print(fit.name, end=", ")
-            solved.append((fit.name, fit.doc, fit.solve(precision)))
-        print("TAIL", end=", ")
-        above, below = normal_tail(precision)
-        doc = "`normal_cdf(-x) = exp(-x² / 2) P(x) / Q(x)` from 0 to where that rounds to 0."
-        solved += [("TAIL_NUMERATOR", doc, above), ("TAIL_DENOMINATOR", "That `Q`.", below)]
-        for name, doc, terms in solved:
+        for name, doc, terms in solve(precision):
             short = [float(f"{term:.{precision.digits}g}") for term in terms]
             table.setdefault((name, doc), []).append(short)
     lines = [
-        "//! The polynomials, as written by `tools/fit_polynomials.py`. Change that, not this.\n",
-        "use super::parts::Polynomial;",
+        f"//! The polynomials, as written by `tools/{tool}`. Change that, not this.\n",
+        "use crate::math::parts::Polynomial;",
     ]
     for (name, doc), (single, double) in table.items():
         value = f"Polynomial {{ single: &{single}, double: &{double} }}"
         lines += [f"\n/// {doc}", f"pub const {name}: Polynomial = {value};"]
-    OUTPUT.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    output.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main()
+    write(OUTPUT, "fit_polynomials.py", elementary)

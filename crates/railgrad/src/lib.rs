@@ -40,6 +40,7 @@ pub mod kernel;
 pub mod linalg;
 pub mod nn;
 pub mod optim;
+pub mod special;
 
 mod args;
 mod backend;

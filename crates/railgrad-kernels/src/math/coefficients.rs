@@ -1,6 +1,6 @@
 //! The polynomials, as written by `tools/fit_polynomials.py`. Change that, not this.
 
-use super::parts::Polynomial;
+use crate::math::parts::Polynomial;
 
 /// `exp(x) = 1 + x + x² P(x)` for `|x| <= ln(2) / 2`.
 pub const EXP: Polynomial = Polynomial {

@@ -18,6 +18,7 @@ mod hyperbolic;
 mod logarithm;
 mod parts;
 mod power;
+pub mod special;
 #[cfg(test)]
 mod tests;
 mod trigonometric;

@@ -274,7 +274,7 @@ fn draw_distinct(
 }
 
 #[inline(always)]
-fn unit_f64(word: u64) -> f64 {
+pub(super) fn unit_f64(word: u64) -> f64 {
     (word >> 11) as i64 as f64 / (1u64 << 53) as f64
 }
 

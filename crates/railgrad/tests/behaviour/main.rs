@@ -34,6 +34,7 @@ mod reductions;
 mod resuming;
 #[cfg(feature = "tracing")]
 mod spans;
+mod special;
 mod support;
 mod tensors;
 #[cfg(feature = "io")]

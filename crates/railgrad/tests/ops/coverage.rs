@@ -44,6 +44,11 @@ fn public_ops(source: &str) -> Vec<&str> {
     names
 }
 
+/// The functions of a public module.
+fn public_functions(source: &str) -> impl Iterator<Item = &str> {
+    source.lines().filter_map(|line| line.strip_prefix("pub fn ")?.split('(').next())
+}
+
 /// The name that all forms of an op share.
 fn family(name: &str) -> &str {
     let name = name.trim_start_matches("try_");
@@ -59,6 +64,9 @@ fn every_public_op_has_a_row() {
     let called =
         Vec::from_iter(calls.filter(|call| call.0.chars().all(is_name)).map(|call| family(call.0)));
     let mut ops = public_ops(&source);
+    let special = text_of(&root.join("src/special.rs"));
+    ops.extend(public_functions(&special));
+    assert!(ops.contains(&"erfcx"));
     assert!(ops.len() > 250 && ["matmul", "erf", "bitwise_xor"].iter().all(|op| ops.contains(op)));
     ops.retain(|op| !NO_ROW.contains(&family(op)) && !called.contains(&family(op)));
     assert!(ops.is_empty(), "no row calls {ops:?}");

@@ -19,4 +19,5 @@ mod placement;
 mod products;
 mod reduce;
 mod sample;
+mod special;
 mod variants;

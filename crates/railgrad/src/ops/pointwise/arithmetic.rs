@@ -118,7 +118,7 @@ fn lerp(operands: [Arg; 3]) -> Result<Tensor> {
 /// The result of a `kernel` that multiplies by `factor`, in `dtype`. It runs in `f64` if `f32`
 /// cannot hold that.
 #[inline]
-fn with_factor(
+pub(super) fn with_factor(
     factor: Scalar,
     dtype: DType,
     kernel: impl FnOnce(DType) -> Result<Array>,

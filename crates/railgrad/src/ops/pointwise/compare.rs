@@ -131,7 +131,7 @@ fn as_bound<'a>(op: Binary, x: &Arg, limit: Arg<'a>, dtype: DType) -> Result<Arg
 }
 
 /// The two operands of a maximum or a minimum, each [`as_bound`] for the other.
-fn bounds<'a>(op: Binary, a: Arg<'a>, b: Arg<'a>) -> Result<[Arg<'a>; 2]> {
+pub(super) fn bounds<'a>(op: Binary, a: Arg<'a>, b: Arg<'a>) -> Result<[Arg<'a>; 2]> {
     let dtype = common_dtype(&[a.borrow(), b.borrow()])?;
     let b = as_bound(op, &a, b, dtype)?;
     Ok([as_bound(op, &b, a, dtype)?, b])

@@ -5,6 +5,8 @@ mod arithmetic;
 pub(crate) mod close;
 mod compare;
 mod logic;
+mod numeric;
 mod operators;
+pub(crate) mod special;
 mod transcendental;
 pub(crate) mod unary;

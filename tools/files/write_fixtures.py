@@ -60,6 +60,21 @@ def write_dtypes() -> None:
     np.savez_compressed(FIXTURES / "big_endian_fortran.npz", **turned)
 
 
+def write_complex() -> None:
+    z = grid(torch.complex64) * (1 + 2j) + 1
+    tensors = {"c64": z, "c128": z.to(torch.complex128)}
+    save_file({"c64": z}, FIXTURES / "complex.safetensors")
+    lazy = {
+        "conjugated": z.t().conj(),
+        "negated": z.clone().conj().imag,
+        "both": torch._neg_view(z.conj()),
+    }
+    torch.save(tensors | lazy, FIXTURES / "complex.pt")
+    arrays: dict[str, Any] = {name: x.numpy() for name, x in tensors.items()}
+    arrays |= {f"big_{name}": x.astype(x.dtype.newbyteorder(">")) for name, x in arrays.items()}
+    np.savez(FIXTURES / "complex.npz", **arrays)
+
+
 def write_checkpoints() -> None:
     """One training run, saved in each way that `torch.save` has."""
     base = torch.arange(20.0).reshape(4, 5)
@@ -89,7 +104,6 @@ def write_refused() -> None:
     torch.save(torch.nn.Linear(1, 1), FIXTURES / "module.pt")
     torch.save(Printing(), FIXTURES / "call.pt")
     torch.save({"x": grid().to_sparse()}, FIXTURES / "sparse.pt")
-    torch.save({"x": grid(torch.complex64)}, FIXTURES / "complex.pt")
     torch.save({"x": grid(torch.float8_e5m2)}, FIXTURES / "float8.pt")
     torch.save({"a.b": grid(), "a": {"b": grid()}}, FIXTURES / "clash.pt")
     np.savez(FIXTURES / "objects.npz", x=np.array([{}]))
@@ -107,6 +121,7 @@ def write_refused() -> None:
 if __name__ == "__main__":
     FIXTURES.mkdir(exist_ok=True)
     write_dtypes()
+    write_complex()
     write_checkpoints()
     write_refused()
     write_objects(FIXTURES)

@@ -230,16 +230,14 @@ def write_blocked(folder: Path) -> None:
     blocked = {
         "sparse": grid().to_sparse(),
         "quantized": torch.quantize_per_tensor(grid(), 0.5, 0, torch.qint8),
-        "complex": grid().to(torch.complex128),
         "meta": grid().to("meta"),
         "records": np.zeros(1, dtype=[("a", "f4")]),
         "w": grid(),
     }
     save_each_way(blocked, folder / "blocked")
-    tensors = {"float8": grid().to(torch.float8_e5m2), "complex": grid().to(torch.complex64)}
+    tensors = {"float8": grid().to(torch.float8_e5m2)}
     save_file({**tensors, "w": grid()}, folder / "blocked.safetensors")
     arrays: dict[str, Any] = {
-        "complex": np.ones(2, complex),
         "records": blocked["records"],
         "pickled": {"x": grid()},
         "w": grid().numpy(),

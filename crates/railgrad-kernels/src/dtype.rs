@@ -222,6 +222,12 @@ pub fn check_real(dtype: DType) -> Result<()> {
     if dtype.is_complex() { Err(refusal(dtype)) } else { Ok(()) }
 }
 
+/// Refuses a dtype that has neither real nor complex arithmetic.
+#[inline]
+pub fn check_arithmetic(dtype: DType) -> Result<()> {
+    compute(real_of(dtype)).map(drop)
+}
+
 /// Refuses a cast that would drop imaginary parts. One to bools does not.
 #[inline]
 pub fn check_cast(from: DType, to: DType) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Times railgrad's public API, with the flags, the method and the output of `torch_bench.py`.
 
+mod complex;
 mod convolution;
 mod gpt;
 mod operations;
@@ -40,6 +41,7 @@ type Workload = (&'static str, fn() -> Call);
 const FAMILIES: &[&[Workload]] = &[
     operations::WORKLOADS,
     convolution::WORKLOADS,
+    complex::WORKLOADS,
     training::WORKLOADS,
     user::WORKLOADS,
 ];

@@ -34,7 +34,7 @@ mod tests;
 pub use prepacked::PackedMatrix;
 
 use crate::array::Array;
-use crate::dtype::DType;
+use crate::dtype::{DType, check_real};
 use crate::epilogue::Epilogue;
 use crate::layout::Layout;
 use crate::number::Float;
@@ -148,6 +148,7 @@ fn check_dtypes(a: DType, b: DType) -> Result<()> {
     use DType::*;
     let agree = a == b || matches!((a, b), (F32, F16 | BF16));
     ensure!(agree, DType, "cannot multiply matrices of {a} and {b}");
+    check_real(a)?;
     let has_product = matches!(a, F16 | BF16 | F32 | F64 | U8 | I8 | I16 | I32 | I64);
     ensure!(has_product, DType, "{a} has no matrix product; cast it with `to_dtype`");
     Ok(())

@@ -1,13 +1,13 @@
 //! Functions of two elements.
 
-use super::complex::with_parts;
+use super::complex;
 use super::copy::cast;
 use super::logic::{Bitwise, bitwise};
 use super::reduce::{Reduction, truth};
 use super::unary::{Elementary, elementary};
 use crate::array::Array;
-use crate::dtype::{DType, computing, floating, is_integral, promote};
-use crate::element::{Cast, Complex, bf16};
+use crate::dtype::{DType, computing, floating, is_integral, promote, refusal};
+use crate::element::{Cast, bf16};
 use crate::number::{Float, Number};
 use crate::scalar::Scalar;
 use crate::shape::Sizes;
@@ -68,9 +68,12 @@ pub enum Derivative {
 
 /// Applies `op` to the broadcast operands, whose common dtype is `dtype`.
 pub fn binary(op: Binary, a: Input, b: Input, dtype: DType) -> Result<Array> {
-    if dtype.is_complex() && op == Binary::Add {
-        let map = Map::new([a, b], dtype);
-        return with_parts!(dtype, T => map!(map, |x: Complex<T>, y: Complex<T>| x + y));
+    if dtype.is_complex() {
+        return match op {
+            Binary::Add => complex::add(a, b, dtype),
+            Binary::Sub => complex::sub(a, b, dtype),
+            _ => Err(refusal(dtype)),
+        };
     }
     if let (Binary::Pow, &Input::Scalar(exponent)) = (op, &b) {
         return constant_power(a, exponent, dtype);
@@ -296,6 +299,9 @@ fn floor_divide<T: Float>(x: T, y: T, rest: T) -> T {
 
 /// Compares the broadcast operands in their common dtype `dtype`.
 pub fn compare(op: Comparison, a: Input, b: Input, dtype: DType) -> Result<Array> {
+    if dtype.is_complex() && matches!(op, Comparison::Eq | Comparison::Ne) {
+        return complex::equal(a, b, matches!(op, Comparison::Ne), dtype);
+    }
     let map = Map::new([rounded(a, dtype)?, rounded(b, dtype)?], DType::Bool);
     with_narrow_number!(dtype, T => match op {
         Comparison::Eq => map!(map, |x: T, y: T| x == y),

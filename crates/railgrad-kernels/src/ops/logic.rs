@@ -1,6 +1,7 @@
 //! Functions of bits and of truth values.
 
 use super::binary::rounded;
+use super::complex;
 use crate::array::Array;
 use crate::dtype::{DType, computing, is_integral};
 use crate::strided::{Input, Map, map};
@@ -72,6 +73,9 @@ pub fn is_close(a: Input, b: Input, tolerance: Tolerance, dtype: DType) -> Resul
         Value,
         "tolerances must be 0 or more, but rtol is {rtol} and atol is {atol}"
     );
+    if dtype.is_complex() {
+        return complex::is_close(a, b, tolerance, dtype);
+    }
     if is_integral(dtype) {
         computing(dtype)?;
         return map!(Map::new([a, b], DType::Bool), |x: i64, y: i64| {

@@ -3,7 +3,7 @@
 //! Draw `i` of a stream is a hash of its key and `i`: SplitMix64 (Steele, Lea and Flood, 2014).
 //! No step uses a fused multiply-add, so the values depend on neither the threads nor the CPU.
 
-use super::complex::{as_complex, paired};
+use super::complex::{self, as_complex, paired};
 use super::copy;
 use crate::array::Array;
 use crate::dtype::{DType, Format, Kind, kind, real_of};
@@ -11,9 +11,10 @@ use crate::element::{Cast, Element};
 use crate::layout::Layout;
 use crate::simd::portable::Portable;
 use crate::strided::COSTLY_GRAIN;
+use crate::strided::Input;
 use crate::strided::lines::{Lines, Rectangle, build, reserve};
 use crate::{ensure, error::Result, math, vectorize, with_float};
-use std::f64::consts::PI;
+use std::f64::consts::{FRAC_1_SQRT_2, PI};
 use std::ops::Mul;
 
 /// A place in a stream of random 64-bit words.
@@ -87,8 +88,13 @@ impl Stream {
         )
     }
 
-    /// Standard normal floats, by the Box-Muller transform.
+    /// Standard normal floats, by the Box-Muller transform. Each part of a complex one has half the
+    /// variance.
     pub fn normal(&mut self, dims: &[usize], dtype: DType) -> Result<Array> {
+        if dtype.is_complex() {
+            let pairs = as_complex(self.normal(&paired(dims), real_of(dtype))?)?;
+            return complex::mul(Input::Owned(pairs), Input::Scalar(FRAC_1_SQRT_2.into()), dtype);
+        }
         if dtype == DType::F64 {
             return self.sample(dims, dtype, |word| {
                 let radius = (-2.0 * libm::log(1.0 - unit_f64(word))).sqrt();

@@ -1,5 +1,6 @@
 //! Functions of one element.
 
+use super::complex;
 use crate::array::Array;
 use crate::dtype::{DType, computing, floating, is_half, is_integral};
 use crate::element::{bf16, f16};
@@ -105,6 +106,9 @@ pub fn unary(op: Unary, input: Input) -> Result<Array> {
     {
         return computing(dtype).map(|_| array.clone());
     }
+    if dtype.is_complex() && matches!(op, Unary::Neg) {
+        return complex::neg(input, dtype);
+    }
     let map = Map::new([input], dtype);
     match op {
         Unary::Neg if is_half(dtype) => change_sign_bit(map, dtype, 0, HALF_SIGN),
@@ -175,6 +179,9 @@ pub fn elementary(op: Elementary, input: Input) -> Result<Array> {
 
 /// Whether each element is of `class`.
 pub fn classify(class: Class, x: &Array) -> Result<Array> {
+    if x.dtype().is_complex() {
+        return complex::classify(class, x);
+    }
     let map = Map::new([x.into()], DType::Bool);
     with_float!(x.dtype(), T => match class {
         Class::Nan => map!(map, |x: T| x.is_nan()),

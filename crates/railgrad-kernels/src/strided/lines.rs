@@ -3,7 +3,7 @@
 use super::tile::{self, Place, Transfer};
 use crate::array::Array;
 use crate::convert::converter;
-use crate::dtype::DType;
+use crate::dtype::{DType, check_cast};
 use crate::element::Element;
 use crate::layout::Layout;
 use crate::{error, error::Result, shape, threads};
@@ -80,6 +80,7 @@ impl Rectangle {
     }
 
     fn append_to<T: Element>(self, array: &Array, values: &mut Vec<T>) -> Result<()> {
+        check_cast(array.dtype(), T::DTYPE)?;
         let Side { len: rows, stride: down } = self.rows;
         let Side { len: cols, stride: across } = self.cols;
         let layout =

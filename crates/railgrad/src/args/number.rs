@@ -92,14 +92,19 @@ pub(crate) fn admit_to_arithmetic(number: Scalar, dtype: DType) -> Result<()> {
 /// Whether `number` would become infinite, or lose digits near 0, as an `f32`.
 #[inline]
 pub(crate) fn is_past_f32(number: Scalar) -> bool {
-    matches!(number, Scalar::Float(x) if x.is_normal() && !(x as f32).is_normal())
+    let is_past = |x: f64| x.is_normal() && !(x as f32).is_normal();
+    match number {
+        Scalar::Float(x) => is_past(x),
+        Scalar::Complex(z) => is_past(z.re) || is_past(z.im),
+        _ => false,
+    }
 }
 
 /// With an exponent, where a float would run to many digits.
 fn spelled(number: Scalar) -> String {
     match number {
         Scalar::Float(x) => format!("{x:?}"),
-        Scalar::Complex(z) => format!("{:?}{:+?}i, which is complex,", z.re, z.im),
+        Scalar::Complex(z) => format!("{:?}{:+?}i", z.re, z.im),
         _ => number.to_string(),
     }
 }

@@ -2,8 +2,9 @@
 
 use super::{Call, Gradient, Origin};
 use crate::args::Arg;
+use crate::backend::complex::as_real;
 use crate::backend::reduce::{Reduction, reduce};
-use crate::backend::{Array, Result, Sizes, ensure};
+use crate::backend::{Array, Complex, Result, Sizes, ensure};
 use crate::failure::Outcome;
 use std::cell::Cell;
 use std::fmt;
@@ -73,6 +74,9 @@ impl Health {
     }
 
     fn of(array: &Array) -> Self {
+        if array.dtype().is_complex() {
+            return Self::of(&as_real(array.clone()).or_panic_in("detect_anomaly"));
+        }
         if !array.dtype().is_float() || array.numel() == 0 {
             return Self::Finite;
         }
@@ -127,7 +131,10 @@ fn worst(inputs: &[Arg]) -> Health {
     let of_input = |input: &Arg| match input {
         Arg::Borrowed(tensor) => Health::of(tensor.array()),
         Arg::Owned(tensor) => Health::of(tensor.array()),
-        Arg::Number(number) => Health::of_number(number.to()),
+        Arg::Number(number) => {
+            let Complex { re, im } = number.to::<Complex<f64>>();
+            Health::of_number(re).max(Health::of_number(im))
+        }
     };
     inputs.iter().map(of_input).max().unwrap_or(Health::Finite)
 }

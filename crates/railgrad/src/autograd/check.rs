@@ -56,10 +56,11 @@ impl GradcheckOptions {
 /// Compares the Jacobian of `function` by each tracked input with central differences.
 ///
 /// Every call of `function` draws the same random numbers. No gradient accumulates anywhere.
+/// Complex inputs and outputs are checked as real pairs, so their indices have one more entry.
 ///
 /// # Errors
 /// At the first derivative that is off, with where it is and both values. Also if no input is
-/// tracked, or a tracked one is not `f64`.
+/// tracked, or a tracked one is neither `f64` nor `c128`.
 ///
 /// ```
 /// # use railgrad::{DType, Tensor, autograd::gradcheck};
@@ -86,14 +87,26 @@ fn check(function: Checked, inputs: &[&Tensor], options: GradcheckOptions) -> Re
     ensure!(inputs.iter().any(|input| input.requires_grad()), Autograd, "no input is tracked");
     let mut leaves = Vec::new();
     for (i, input) in inputs.iter().enumerate() {
-        let (dtype, mut leaf) = (input.dtype(), input.detach());
-        let is_precise = dtype == DType::F64 || !input.requires_grad();
+        let dtype = input.dtype();
+        let mut leaf = paired(input.detach());
+        let is_precise = leaf.dtype() == DType::F64 || !input.requires_grad();
         ensure!(is_precise, DType, "finite differences need f64, but input {i} is {dtype}");
         leaf.set_requires_grad(input.requires_grad());
         leaves.push(leaf);
     }
     let generator = Generator::current();
-    check_from(1, &|inputs| generator.clone().run(|| function(inputs)), &leaves, options)
+    let as_given = |(leaf, input): (&Tensor, &&Tensor)| {
+        if input.dtype().is_complex() { leaf.view_as_complex() } else { leaf.clone() }
+    };
+    let of_reals = |leaves: &[Tensor]| {
+        let given: Vec<Tensor> = leaves.iter().zip(inputs).map(as_given).collect();
+        paired(generator.clone().run(|| function(&given)))
+    };
+    check_from(1, &of_reals, &leaves, options)
+}
+
+fn paired(x: Tensor) -> Tensor {
+    if x.dtype().is_complex() { x.view_as_real() } else { x }
 }
 
 /// Checks the derivatives of `function`, which are those of the given `order`, and the higher ones.

@@ -2,6 +2,8 @@
 
 use super::{BackwardOptions, enable_grad, grad_with, stand_in};
 use crate::Tensor;
+use crate::backend::dtype::check_real;
+use crate::failure::Outcome;
 
 /// The derivative of each element of `function(input)` by each element of `input`, which need not be
 /// tracked. Its dims are the output's and then the input's.
@@ -30,7 +32,9 @@ pub fn jacobian_with(
     options: BackwardOptions,
 ) -> Tensor {
     let input = variable("jacobian", input);
-    enable_grad(|| derivatives(&function(&input), &input, options))
+    let output = enable_grad(|| function(&input));
+    check_real(output.dtype()).or_panic_in("jacobian");
+    enable_grad(|| derivatives(&output, &input, options))
 }
 
 /// The second derivatives of `function(input)`, a single number. The dims are the input's, twice.
@@ -57,6 +61,7 @@ pub fn hessian_with(
 ) -> Tensor {
     let input = variable("hessian", input);
     let output = enable_grad(|| function(&input));
+    check_real(output.dtype()).or_panic_in("hessian");
     let shape = output.shape();
     assert!(
         output.numel() == 1,
@@ -72,6 +77,7 @@ pub fn hessian_with(
 #[track_caller]
 fn variable(op: &'static str, input: &Tensor) -> Tensor {
     let dtype = input.dtype();
+    check_real(dtype).or_panic_in(op);
     assert!(dtype.is_float(), "{op}: only floats have gradients, but the dtype is {dtype}");
     stand_in(op, input)
 }

@@ -121,7 +121,7 @@ fn checksum(tensors: &StateDict, metadata: &Metadata) -> Result<String> {
         write!(crc, "{}:{text}", text.len())?;
     }
     for (key, tensor) in tensors {
-        let dtype = elements::names_of(tensor.dtype()).safetensors;
+        let dtype = safetensors::code_of(key, tensor.dtype())?;
         write!(crc, "{}:{key}{dtype}{:?}", key.len(), tensor.dims())?;
         elements::write(&mut crc, tensor.array())?;
     }

@@ -16,14 +16,14 @@ const COPY_STEP: usize = 1 << 20;
 /// What each format calls a dtype.
 pub(crate) struct Names {
     pub dtype: DType,
-    pub safetensors: &'static str,
+    pub safetensors: Option<&'static str>,
     pub numpy: Option<&'static str>,
     /// PyTorch's storage class or, for dtypes that have none, its dtype.
     pub pytorch: &'static str,
 }
 
 macro_rules! names {
-    ($($dtype:ident $safetensors:literal $numpy:expr, $pytorch:literal;)+) => {
+    ($($dtype:ident $safetensors:expr, $numpy:expr, $pytorch:literal;)+) => {
         pub(super) const NAMES: &[Names] = &[$(Names {
             dtype: DType::$dtype,
             safetensors: $safetensors,
@@ -34,21 +34,21 @@ macro_rules! names {
 }
 
 names! {
-    Bool "BOOL" Some("b1"), "BoolStorage";
-    U8 "U8" Some("u1"), "ByteStorage";
-    U16 "U16" Some("u2"), "uint16";
-    U32 "U32" Some("u4"), "uint32";
-    U64 "U64" Some("u8"), "uint64";
-    I8 "I8" Some("i1"), "CharStorage";
-    I16 "I16" Some("i2"), "ShortStorage";
-    I32 "I32" Some("i4"), "IntStorage";
-    I64 "I64" Some("i8"), "LongStorage";
-    F16 "F16" Some("f2"), "HalfStorage";
-    BF16 "BF16" None, "BFloat16Storage";
-    F32 "F32" Some("f4"), "FloatStorage";
-    F64 "F64" Some("f8"), "DoubleStorage";
-    C64 "C64" Some("c8"), "ComplexFloatStorage";
-    C128 "C128" Some("c16"), "ComplexDoubleStorage";
+    Bool Some("BOOL"), Some("b1"), "BoolStorage";
+    U8 Some("U8"), Some("u1"), "ByteStorage";
+    U16 Some("U16"), Some("u2"), "uint16";
+    U32 Some("U32"), Some("u4"), "uint32";
+    U64 Some("U64"), Some("u8"), "uint64";
+    I8 Some("I8"), Some("i1"), "CharStorage";
+    I16 Some("I16"), Some("i2"), "ShortStorage";
+    I32 Some("I32"), Some("i4"), "IntStorage";
+    I64 Some("I64"), Some("i8"), "LongStorage";
+    F16 Some("F16"), Some("f2"), "HalfStorage";
+    BF16 Some("BF16"), None, "BFloat16Storage";
+    F32 Some("F32"), Some("f4"), "FloatStorage";
+    F64 Some("F64"), Some("f8"), "DoubleStorage";
+    C64 Some("C64"), Some("c8"), "ComplexFloatStorage";
+    C128 None, Some("c16"), "ComplexDoubleStorage";
 }
 
 const _: () = assert!(NAMES.len() == DTYPES.len(), "each dtype needs its names");

@@ -111,7 +111,7 @@ impl Content {
 pub(super) fn cannot_hold(descr: &str) -> Error {
     let what = match split_order(descr).1.chars().next() {
         Some('O') => "pickled Python objects",
-        Some('c') => "complex numbers",
+        Some('c') => "complex numbers of this width",
         Some('U' | 'S' | 'T' | 'a') => "text strings",
         Some('M' | 'm') => "dates or times (datetime64, timedelta64)",
         Some('V') => "raw bytes or structured records",

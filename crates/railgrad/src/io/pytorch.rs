@@ -6,7 +6,7 @@
 //! over. Tensors keep their strides, and those that share a storage in the file share memory.
 //!
 //! A file that is a whole `nn.Module` is refused, as is TorchScript: save the `state_dict()`. A
-//! sparse, quantized, complex or 8-bit float tensor is an error that names it, and
+//! sparse, quantized or 8-bit float tensor is an error that names it, and
 //! [`load_only`](super::load_only) loads the others.
 //!
 //! # The pickle

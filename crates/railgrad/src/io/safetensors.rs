@@ -98,7 +98,7 @@ impl Entry {
         let code: String = serde_json::from_str(field("dtype")?).map_err(invalid)?;
         let dims: Vec<usize> = serde_json::from_str(field("shape")?).map_err(invalid)?;
         let offsets: [u64; 2] = serde_json::from_str(field("data_offsets")?).map_err(invalid)?;
-        let Some(names) = NAMES.iter().find(|names| names.safetensors == code) else {
+        let Some(names) = NAMES.iter().find(|names| names.safetensors == Some(&code)) else {
             ensure!(offsets[0] <= offsets[1], Format, "the offsets {offsets:?} run backwards");
             return Ok(Self { dtype: Err(code), dims, offsets });
         };
@@ -168,6 +168,16 @@ fn decode(mut reader: &mut dyn ReadSeek, pick: Pick) -> Result<(StateDict, Metad
     Ok((tensors, metadata))
 }
 
+/// What the header calls the dtype of the tensor `name`.
+pub(crate) fn code_of(name: &str, dtype: DType) -> Result<&'static str> {
+    elements::names_of(dtype).safetensors.ok_or_else(|| {
+        about(name)(error!(
+            Unsupported,
+            "safetensors has no {dtype}; save `view_as_real` of it, or use .npz"
+        ))
+    })
+}
+
 fn encode(writer: &mut dyn Write, tensors: &StateDict, metadata: &Metadata) -> Result<()> {
     ensure!(!tensors.contains_key(METADATA), Unsupported, "the name `{METADATA}` is reserved");
     let mut header = serde_json::Map::new();
@@ -180,8 +190,8 @@ fn encode(writer: &mut dyn Write, tensors: &StateDict, metadata: &Metadata) -> R
     let mut start = 0u64;
     for &(name, tensor) in &ordered {
         let bytes = elements::byte_count(tensor.dims(), tensor.dtype()).map_err(about(name))?;
-        let (code, end) =
-            (elements::names_of(tensor.dtype()).safetensors, start.saturating_add(bytes));
+        let code = code_of(name, tensor.dtype())?;
+        let end = start.saturating_add(bytes);
         let entry = json!({"data_offsets": [start, end], "dtype": code, "shape": tensor.dims()});
         header.insert(name.clone(), entry);
         start = end;

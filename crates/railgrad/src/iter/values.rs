@@ -1,7 +1,9 @@
 //! An iterator over a tensor's elements as plain numbers.
 
 use super::{CollectShape, by_position};
+use crate::backend::dtype::check_cast;
 use crate::backend::{Element, Layout, Shape};
+use crate::failure::Outcome;
 use crate::{Literal, Tensor};
 use std::ops::Range;
 
@@ -44,12 +46,15 @@ impl Tensor {
     /// let t = Tensor::from([[1.0, 2.0], [3.0, 4.0]]).t();
     /// assert!(t.iter_values().eq([1.0, 3.0, 2.0, 4.0]));
     /// ```
+    #[track_caller]
     pub fn iter_values(&self) -> Values<'_> {
         self.iter_values_as()
     }
 
     /// As [`iter_values`](Self::iter_values), cast to `T`.
+    #[track_caller]
     pub fn iter_values_as<T: Element>(&self) -> Values<'_, T> {
+        check_cast(self.dtype(), T::DTYPE).or_panic_in("iter_values");
         Values {
             source: self,
             direct: self.as_slice(),

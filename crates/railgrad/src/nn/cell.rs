@@ -258,6 +258,11 @@ fn new_version() -> u64 {
 #[track_caller]
 fn leaf_for(value: &Tensor) -> Edge {
     let dtype = value.dtype();
+    assert!(
+        !dtype.is_complex(),
+        "Param: takes no complex numbers, but the dtype is {dtype}; hold `view_as_real` of them, \
+         and take `view_as_complex` in `forward`"
+    );
     assert!(dtype.is_float(), "Param: only floats have gradients, but the dtype is {dtype}");
     Edge::leaf(value.array())
 }

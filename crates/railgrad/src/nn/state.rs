@@ -4,6 +4,7 @@ use super::cell::{Cell, Handle, check_untracked};
 use super::param::Saving;
 use super::visit::{Member, walk};
 use super::{Buffer, Module, write_all};
+use crate::backend::dtype::{is_integral, real_of};
 use crate::backend::ensure;
 use crate::{CloseOptions, DType, Error, ErrorKind, Result, StateDict, Tensor};
 use std::collections::{BTreeMap, HashMap};
@@ -154,8 +155,11 @@ fn survives_cast(x: &Tensor, dtype: DType, exact: bool) -> bool {
     if x.dtype() == dtype || widens {
         return true;
     }
+    if x.dtype().is_complex() != dtype.is_complex() {
+        return dtype.is_complex() && survives_cast(x, real_of(dtype), exact);
+    }
     let cast = x.to_dtype(dtype);
-    if dtype.is_float() && !exact {
+    if !is_integral(dtype) && !exact {
         cast.isfinite().equal(&x.isfinite())
     } else {
         same_values(&cast.to_dtype(x.dtype()), x)
@@ -166,7 +170,7 @@ fn same_values(a: &Tensor, b: &Tensor) -> bool {
     let exactly = CloseOptions::new().rtol(0.0).atol(0.0).equal_nan(true);
     a.dims() == b.dims()
         && a.dtype() == b.dtype()
-        && if a.dtype().is_float() { a.allclose_with(b, exactly) } else { a.equal(b) }
+        && if is_integral(a.dtype()) { a.equal(b) } else { a.allclose_with(b, exactly) }
 }
 
 fn list(keys: &[String]) -> String {

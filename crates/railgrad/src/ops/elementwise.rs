@@ -30,9 +30,14 @@ pub(crate) fn elementwise<'a, const N: usize, const K: usize, G: Into<Gradient>>
     for (input, operand) in inputs.iter_mut().zip(&mut operands) {
         *input = replace(operand, Arg::Number(false.into())).into_input();
     }
-    let output = kernel(inputs, if is_lifted { DType::F64 } else { dtype }).in_op(name)?;
+    let output = kernel(inputs, if is_lifted { in_f64(dtype) } else { dtype }).in_op(name)?;
     let result = recording.finish(name, output, rule);
     Ok(if is_lifted { result.to_dtype(dtype) } else { result })
+}
+
+/// `f64`, or complex numbers of it.
+fn in_f64(dtype: DType) -> DType {
+    if dtype.is_complex() { DType::C128 } else { DType::F64 }
 }
 
 #[cold]
@@ -40,7 +45,7 @@ pub(crate) fn elementwise<'a, const N: usize, const K: usize, G: Into<Gradient>>
 fn lift_to_f64(operands: &mut [Arg]) {
     for operand in operands {
         if let Some(tensor) = operand.tensor() {
-            *operand = arg(tensor.to_dtype(DType::F64));
+            *operand = arg(tensor.to_dtype(in_f64(tensor.dtype())));
         }
     }
 }

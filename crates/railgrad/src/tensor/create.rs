@@ -46,7 +46,8 @@ impl Tensor {
         filled("ones", shape.into().dims(), 1.into(), DType::F32)
     }
 
-    /// `value` everywhere: `f32` for a float, `i64` for an integer, and `bool` for a bool.
+    /// `value` everywhere: `f32` for a float, `i64` for an integer, `bool` for a bool, and `c64` for a
+    /// complex number.
     #[track_caller]
     pub fn full(shape: impl Into<Shape>, value: impl Into<Scalar>) -> Tensor {
         Self::try_full(shape, value).or_panic()

@@ -2,13 +2,14 @@
 
 use crate::Tensor;
 use crate::args::{admit, is_whole, whole};
-use crate::backend::dtype::is_integral;
+use crate::backend::dtype::{check_real, is_integral};
 use crate::backend::{Array, DType, Input, Result, Scalar, copy, ensure, error};
 use crate::failure::Outcome;
 
 fn arange(bounds: [Scalar; 3], dtype: DType) -> Result<Array> {
     let [start, end, step] = bounds;
     ensure!(dtype != DType::Bool, DType, "cannot count in bools");
+    bounds.map(Scalar::dtype).into_iter().chain([dtype]).try_for_each(check_real)?;
     let [first, last, stride] = bounds.map(Scalar::to::<f64>);
     let is_finite = [first, last, stride].iter().all(|bound| bound.is_finite());
     ensure!(is_finite, Value, "cannot count from {start} to {end} in steps of {step}");
@@ -50,6 +51,7 @@ fn as_number(integer: i128) -> Scalar {
 
 fn linspace(ends: [Scalar; 2], len: usize, dtype: DType) -> Result<Array> {
     ensure!(dtype != DType::Bool, DType, "cannot count in bools");
+    check_real(dtype)?;
     ends.into_iter().try_for_each(|end| admit(end, dtype))?;
     let gaps = len.saturating_sub(1).max(1);
     if is_integral(dtype) {

@@ -4,6 +4,7 @@ mod anomalies;
 mod attention;
 mod cells;
 mod checkpoints;
+mod complex;
 mod decoding;
 mod einsum;
 mod functions;

@@ -1,5 +1,6 @@
 //! Tensor files. `tools/files/write_fixtures.py` writes the fixtures.
 
+mod complex;
 mod damage;
 mod large;
 mod objects;

@@ -6,12 +6,12 @@ use std::fs;
 
 #[test]
 fn an_entry_that_blocks_a_file_is_named_and_can_be_left_out() {
-    let pickled = &["sparse", "quantized", "complex", "meta", "records"][..];
+    let pickled = &["sparse", "quantized", "meta", "records"][..];
     for (file, blockers) in [
         ("blocked.pt", pickled),
         ("blocked.bin", pickled),
-        ("blocked.safetensors", &["float8", "complex"]),
-        ("blocked.npz", &["complex", "records", "pickled.x"]),
+        ("blocked.safetensors", &["float8"]),
+        ("blocked.npz", &["records", "pickled.x"]),
     ] {
         assert_refused(io::load(fixture(file)), "`io::load_only` can leave it out");
         for blocker in blockers {

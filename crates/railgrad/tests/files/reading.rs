@@ -98,7 +98,6 @@ fn what_a_tensor_cannot_hold_is_refused_by_name() {
         ("module.pt", "it is a whole pickled model (`torch.nn.modules.linear.Linear`)"),
         ("call.pt", "print`, which is never executed"),
         ("sparse.pt", "`x`: only dense tensors can be read, not a sparse tensor"),
-        ("complex.pt", "cannot hold torch.ComplexFloatStorage"),
         ("float8.pt", "cannot hold torch.float8_e5m2"),
         ("clash.pt", "two tensors would both be called `a.b`"),
         ("objects.npz", "`x`: a tensor cannot hold pickled Python objects"),

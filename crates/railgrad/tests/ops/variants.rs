@@ -3,7 +3,7 @@
 
 use crate::harness::{Op, assert_close};
 use crate::panics::outcome_of;
-use railgrad::autograd::grad;
+use railgrad::autograd::{grad, gradcheck};
 use railgrad::prelude::*;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -47,12 +47,45 @@ pub fn check(inputs: &[Tensor], op: Op) {
         let cast = |x: &Tensor| if x.dtype().is_float() { x.to_dtype(dtype) } else { x.clone() };
         run(&Vec::from_iter(inputs.iter().map(cast)), op);
     }
+
+    let floats = Vec::from_iter((0..inputs.len()).filter(|&i| inputs[i].dtype().is_float()));
+    check_complex(inputs, &floats, op);
+    if floats.len() > 1 {
+        floats.chunks(1).for_each(|one| check_complex(inputs, one, op));
+    }
 }
 
-/// The inputs, with every float a new leaf.
+/// An op that takes the `chosen` inputs as complex numbers must have the gradient for those. A
+/// backward rule that is meant for reals lacks a conjugate.
+fn check_complex(inputs: &[Tensor], chosen: &[usize], op: Op) {
+    let mut inputs = inputs.to_vec();
+    for &input in chosen {
+        let x = inputs[input].to_dtype(DType::F64);
+        let imag = Tensor::linspace_with(0.3, 0.7, x.numel(), DType::F64).reshape(x.dims());
+        inputs[input] = Tensor::complex(&x, &imag);
+    }
+    if !chosen.is_empty() {
+        eprintln!(
+            "AUDIT {} {:?}: {}",
+            std::thread::current().name().unwrap(),
+            chosen,
+            match outcome_of(|| op(&inputs)) {
+                Ok(y) => format!("ACCEPT {}", y.dtype()),
+                Err(p) => p.message,
+            }
+        );
+    }
+    if !chosen.is_empty() && run(&inputs, op).last().is_some_and(Tensor::requires_grad) {
+        gradcheck(op, &Vec::from_iter(&tracked(&inputs))).unwrap();
+    }
+}
+
+/// The inputs, with each that can have a gradient a new leaf.
 pub fn tracked(inputs: &[Tensor]) -> Vec<Tensor> {
-    let leaf =
-        |x: &Tensor| if x.dtype().is_float() { x.clone().with_requires_grad() } else { x.clone() };
+    let leaf = |x: &Tensor| match x.dtype().is_float() || x.dtype().is_complex() {
+        true => x.clone().with_requires_grad(),
+        false => x.clone(),
+    };
     inputs.iter().map(leaf).collect()
 }
 
@@ -75,7 +108,7 @@ fn run(inputs: &[Tensor], op: Op) -> Vec<Tensor> {
     }
     let leaves = Vec::from_iter(inputs.iter().filter(|x| x.requires_grad()));
     let weights = Tensor::linspace(1, 2, output.numel()).reshape(output.dims());
-    let mut results = grad(&(&output * weights), &leaves);
+    let mut results = grad(&(&output * weights).real(), &leaves);
     for (grad, leaf) in results.iter().zip(leaves) {
         assert_eq!((grad.dtype(), grad.dims()), (leaf.dtype(), leaf.dims()), "on {kinds:?}");
     }

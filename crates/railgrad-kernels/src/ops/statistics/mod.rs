@@ -6,6 +6,7 @@
 mod groups;
 
 use super::binary::{Binary, binary};
+use super::complex::{as_complex, as_real};
 use super::copy::into_dtype;
 use super::fold::BLOCK;
 use super::reduce::{Reduction, reduce};
@@ -69,6 +70,9 @@ pub fn may_have_overflowed(results: &Array) -> Result<bool> {
 
 /// The sum of floats over `dims`, divided by `divisor`, in the type that they compute in.
 pub fn divided_sum(x: &Array, dims: &[usize], divisor: f64) -> Result<Array> {
+    if x.dtype().is_complex() {
+        return as_complex(divided_sum(&as_real(x.clone())?, dims, divisor)?);
+    }
     let sums = reduce(Reduction::Sum, x, dims, x.dtype())?;
     let quick = if divisor == 1.0 { sums } else { by_number(Binary::Div, sums, divisor)? };
     if !may_have_overflowed(&quick)? {

@@ -2,7 +2,7 @@
 
 use super::graph::{Pickle, Value};
 use super::payload::Payload;
-use super::wanted::{Encoding, Origin, View};
+use super::wanted::{Encoding, Flags, Origin, View};
 use crate::backend::bytes::ByteOrder;
 use crate::backend::{DType, Error, Layout, Result, Sizes, error};
 use crate::io::npy::{self, Content};
@@ -136,7 +136,12 @@ fn from_list(pickle: &Pickle, code: Value, list: Value) -> Result<Elements<'_>> 
     };
     let (position, items) = list.position().zip(pickle.sequence(list)).ok_or_else(unknown)?;
     let origin = Origin::List { position, code: code_of(dtype) };
-    Ok(Elements::Numbers(View { origin, dtype, layout: Layout::contiguous(&[items.len()])? }))
+    Ok(Elements::Numbers(View {
+        origin,
+        dtype,
+        layout: Layout::contiguous(&[items.len()])?,
+        flags: Flags::default(),
+    }))
 }
 
 /// The dtype as an `.npy` header spells it, such as `<f4`.
@@ -188,9 +193,9 @@ fn view(
         ),
         None => return Err(unknown()),
     };
-    Ok(View { origin, dtype, layout })
+    Ok(View { origin, dtype, layout, flags: Flags::default() })
 }
 
 fn code_of(dtype: DType) -> &'static str {
-    crate::io::elements::names_of(dtype).safetensors
+    crate::io::elements::names_of(dtype).pytorch
 }

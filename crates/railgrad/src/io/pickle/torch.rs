@@ -2,8 +2,8 @@
 
 use super::graph::{Object, Pickle, Value};
 use super::numpy::{self, Elements};
-use super::wanted::{Origin, View};
-use crate::backend::{DType, Error, Layout, Result, ensure, error};
+use super::wanted::{Flags, Origin, View};
+use crate::backend::{DType, Error, Layout, Result, error};
 use crate::io::elements::{self, NAMES};
 
 /// Parameters and subclasses wrap a plain tensor, though never more often than this.
@@ -37,8 +37,6 @@ impl<'a> Storage<'a> {
     /// The bytes of an element, also of those that a tensor cannot hold.
     pub fn element_size(&self) -> Result<u64> {
         Ok(match last_part(self.class) {
-            "ComplexDoubleStorage" => 16,
-            "ComplexFloatStorage" => 8,
             "QInt32Storage" => 4,
             "QInt8Storage" | "QUInt8Storage" | "QUInt4x2Storage" | "QUInt2x4Storage" => 1,
             _ => dtype_named(self.class)?.size() as u64,
@@ -46,7 +44,12 @@ impl<'a> Storage<'a> {
     }
 
     fn view(&self, dtype: DType, layout: Layout) -> View {
-        View { origin: Origin::Storage(self.key.to_owned()), dtype, layout }
+        View {
+            origin: Origin::Storage(self.key.to_owned()),
+            dtype,
+            layout,
+            flags: Flags::default(),
+        }
     }
 }
 
@@ -144,12 +147,24 @@ fn dense(pickle: &Pickle, function: &str, arguments: &[Value]) -> Result<View> {
         (_, flags) => (storage.class, flags),
     };
     let dtype = dtype_named(dtype)?;
-    let is_plain = flags.first().and_then(|&flags| pickle.dict(flags)).is_none_or(<[_]>::is_empty);
-    ensure!(is_plain, Unsupported, "it is a lazily negated view; save `resolve_neg()` of it");
+    let flags = flags.first().map_or(Ok(Flags::default()), |&flags| parse_flags(pickle, flags))?;
     let offset = offset.size().and_then(|offset| offset.checked_add(storage.offset));
     let dims = pickle.sizes(dims).ok_or_else(damaged)?;
     let strides = pickle.sizes(strides).ok_or_else(damaged)?;
     elements::count(&dims)?;
     let layout = Layout::new(dims, strides, offset.ok_or_else(damaged)?);
-    Ok(storage.view(dtype, layout.map_err(|_| damaged())?))
+    Ok(View { flags, ..storage.view(dtype, layout.map_err(|_| damaged())?) })
+}
+
+fn parse_flags(pickle: &Pickle, dict: Value) -> Result<Flags> {
+    let mut flags = Flags::default();
+    for &[key, value] in pickle.dict(dict).unwrap_or_default() {
+        let is_set = matches!(value, Value::Bool(true) | Value::Int(1));
+        match pickle.text(key).ok_or_else(damaged)? {
+            "conj" => flags.is_conjugated = is_set,
+            "neg" => flags.is_negated = is_set,
+            other => return Err(error!(Unsupported, "it has the unknown flag `{other:.64}`")),
+        }
+    }
+    Ok(flags)
 }

@@ -4,7 +4,8 @@ use super::graph::{Object, Pickle, Value};
 use super::payload::Payload;
 use crate::Tensor;
 use crate::backend::bytes::{self, ByteOrder};
-use crate::backend::{Array, Buffer, DType, Layout, Result, ensure, error};
+use crate::backend::unary::{Unary, unary};
+use crate::backend::{Array, Buffer, DType, Input, Layout, Result, complex, ensure, error};
 use crate::io::StateDict;
 use crate::io::elements::about;
 use crate::io::selection::{Tally, refusal};
@@ -18,6 +19,24 @@ pub(super) struct View {
     pub origin: Origin,
     pub dtype: DType,
     pub layout: Layout,
+    pub flags: Flags,
+}
+
+/// What PyTorch has yet to do to the stored elements of a lazy view.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Flags {
+    pub is_conjugated: bool,
+    pub is_negated: bool,
+}
+
+impl Flags {
+    fn resolve(self, mut array: Array) -> Result<Array> {
+        let dtype = array.dtype();
+        if self.is_conjugated && dtype.is_complex() {
+            array = complex::conj(Input::Owned(array), dtype)?;
+        }
+        if self.is_negated { unary(Unary::Neg, Input::Owned(array)) } else { Ok(array) }
+    }
 }
 
 /// Where elements lie. Payloads sort in the order of the file.
@@ -157,7 +176,7 @@ impl Wanted {
 
     pub fn into_tensors(self) -> Result<StateDict> {
         let mut tensors = StateDict::new();
-        for (name, View { origin, dtype, layout }) in self.views {
+        for (name, View { origin, dtype, layout, flags }) in self.views {
             if layout.numel() == 0 {
                 tensors.insert(name, Tensor::try_zeros_with(layout.dims(), dtype)?);
                 continue;
@@ -168,7 +187,8 @@ impl Wanted {
             // A dim of size 1 may claim any stride, and later sums must not overflow.
             let strides = layout.strides().iter().map(|&stride| stride.min(span.len())).collect();
             let layout = Layout::new(layout.dims().into(), strides, layout.offset() - span.start)?;
-            tensors.insert(name, Tensor::from_array(Array::new(buffer.clone(), layout)));
+            let array = flags.resolve(Array::new(buffer.clone(), layout)).map_err(about(&name))?;
+            tensors.insert(name, Tensor::from_array(array));
         }
         Ok(tensors)
     }

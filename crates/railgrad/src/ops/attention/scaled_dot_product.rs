@@ -94,7 +94,8 @@ fn scores_shape(inputs @ [q, k, v]: [&Tensor; 3], options: &AttentionOptions) ->
     let scores: Sizes = batch.iter().chain([queries, keys]).copied().collect();
     if let Some(mask) = &options.mask {
         let (dtype, shape) = (mask.dtype(), mask.shape());
-        ensure!(!dtype.is_integer(), DType, "a mask must be bools or floats, but is {dtype}");
+        let is_mask = dtype == DType::Bool || dtype.is_float();
+        ensure!(is_mask, DType, "a mask must be bools or floats, but is {dtype}");
         let fits = shape::broadcasts_to(mask.dims(), &scores);
         ensure!(
             fits,

@@ -64,6 +64,13 @@ impl Tensor {
         record("view_as_real", self, pairs, [], |grad, []| grad.view_as_complex()).viewing(self)
     }
 
+    /// The conjugate of each element, as a new tensor. A real tensor gives itself.
+    #[doc(alias("conj_physical", "resolve_conj", "resolve_neg"))]
+    #[track_caller]
+    pub fn conj(&self) -> Tensor {
+        super::conj(self.clone())
+    }
+
     /// A view of the real parts. A real tensor gives itself.
     #[track_caller]
     pub fn real(&self) -> Tensor {

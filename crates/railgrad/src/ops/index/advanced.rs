@@ -6,6 +6,7 @@ use super::gather::{check_source, put, spread, take_slices};
 use super::mask::check_mask;
 use crate::args::{Arg, arg};
 use crate::autograd::expand;
+use crate::backend::dtype::check_cast;
 use crate::backend::index::{self, Combine};
 use crate::backend::{Array, DType, Result, Sizes, copy, ensure, error, shape};
 use crate::failure::Outcome;
@@ -79,6 +80,7 @@ impl Picks {
     /// The index and the source that write `value`, in `dtype`, to the rows.
     #[track_caller]
     fn writing(&self, name: &'static str, value: Arg, dtype: DType) -> Result<(Array, Tensor)> {
+        check_cast(value.dtype(), dtype)?;
         let index = spread(&self.steps, 0, &self.rows)?;
         let value = expand(&value.into_tensor(dtype)?.to_dtype(dtype), &self.dims)?;
         let source = reshape(name, &value, index.dims())?;

@@ -10,7 +10,7 @@ use crate::backend::{Array, DType, Layout, Result, Scalar, Sizes, dtype, ensure,
 use crate::failure::Outcome;
 use crate::ops::shape::view::reshape;
 use crate::ops::widen::widen;
-use crate::{Dim, Operand, Tensor};
+use crate::{Complex, Dim, Operand, Tensor};
 
 /// The elements of `x` that `index`, of `i64`s and of the same rank, names along `dim`.
 #[track_caller]
@@ -19,7 +19,7 @@ pub(crate) fn take(name: &'static str, x: &Tensor, dim: usize, index: &Array) ->
     let dims = x.shape().dims.clone();
     Ok(record(name, x, output, [Save::Value(index)], move |grad, [index]| {
         Gradient::taken(grad, dim, index.array(), |grad| {
-            let zeros = Tensor::zeros_with(&dims, dtype::computing(grad.dtype()).or_panic_in(name));
+            let zeros = Tensor::zeros_with(&dims, number_dtype(grad.dtype(), Combine::Add));
             put(name, zeros, dim, index.array(), arg(grad), Combine::Add).or_panic_in(name)
         })
     }))
@@ -309,11 +309,11 @@ impl Tensor {
 #[track_caller]
 pub(crate) fn scaled(x: Tensor, factor: Scalar) -> Result<Tensor> {
     let dtype = x.dtype();
-    dtype::computing(dtype)?;
+    dtype::check_arithmetic(dtype)?;
     admit_to_arithmetic(factor, dtype)?;
-    Ok(match factor.to::<f64>() {
-        1.0 => x,
-        _ if dtype.is_float() => widen(x) * factor,
+    Ok(match factor.to::<Complex<f64>>() {
+        Complex::<f64>::ONE => x,
+        _ if !dtype::is_integral(dtype) => widen(x) * factor,
         _ => x * arg(factor).into_tensor(dtype)?,
     })
 }

@@ -1,7 +1,7 @@
 //! Ops that give indices, or turn them into masks and counts.
 
 use crate::args::{Arg, arg, common_dtype, whole};
-use crate::backend::dtype::{computing, is_integral, promote};
+use crate::backend::dtype::{check_real, computing, is_integral, promote};
 use crate::backend::index::{self, Combine};
 use crate::backend::{Array, DType, Result, Scalar, copy, ensure, error, shape};
 use crate::failure::Outcome;
@@ -35,6 +35,7 @@ fn searchsorted(sorted: &Tensor, values: Arg, right: bool) -> Result<Array> {
          the last dim"
     );
     let own = sorted.dtype();
+    check_real(values.dtype())?;
     if own == DType::U64 && values.tensor().is_none() {
         computing(own)?;
     }

@@ -4,7 +4,7 @@ use super::{Reduction, total_over, weighted};
 use crate::Tensor;
 use crate::autograd::Save::{Input, Value};
 use crate::autograd::{is_grad_enabled, record};
-use crate::backend::dtype::computing;
+use crate::backend::dtype::{check_real, computing};
 use crate::backend::{Array, DType, Result, Sizes, ensure, shape, softmax as kernels};
 use crate::failure::Outcome;
 use crate::ops::floats::check_floats;
@@ -219,6 +219,7 @@ fn class_dim_and_weights(
     ensure!(scores.rank() > 0, Shape, "an input of shape [] has no class dim");
     let dim = usize::from(scores.rank() > 1);
     let Some(weight) = weight else { return Ok((dim, None)) };
+    check_real(weight.dtype())?;
     ensure!(
         weight.dims() == [scores.dims()[dim]],
         Shape,

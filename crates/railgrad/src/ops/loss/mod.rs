@@ -10,7 +10,7 @@ pub use probability::{BceOptions, KlDivOptions};
 
 use crate::Tensor;
 use crate::args::{arg, common_dtype};
-use crate::backend::dtype::computing;
+use crate::backend::dtype::{check_real, computing};
 use crate::backend::{DType, Result, ensure, shape};
 use crate::failure::Outcome;
 use crate::ops::floats::check_floats;
@@ -77,6 +77,7 @@ fn weighted(losses: Tensor, weight: Option<&Tensor>) -> Tensor {
 fn loss_dtype(x: &Tensor, target: &Tensor) -> Result<DType> {
     check_target(x, target)?;
     let dtype = common_dtype(&[arg(x), arg(target)])?;
+    check_real(dtype)?;
     if !dtype.is_float() {
         check_floats([x])?;
     }

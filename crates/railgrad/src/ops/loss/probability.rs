@@ -4,6 +4,7 @@ use super::{Reduction, operands, weighted};
 use crate::args::arg;
 use crate::autograd::Save::Input;
 use crate::autograd::record_many;
+use crate::backend::dtype::check_real;
 use crate::backend::loss::logistic;
 use crate::backend::{DType, Result, ensure, shape};
 use crate::failure::Outcome;
@@ -54,7 +55,9 @@ impl BceOptions {
             Shape,
             "an input of shape {shape} needs a target alike, not {other}"
         );
-        for weight in self.weight.iter().chain(&self.pos_weight).map(Tensor::shape) {
+        for weight in self.weight.iter().chain(&self.pos_weight) {
+            check_real(weight.dtype())?;
+            let weight = weight.shape();
             let fits = shape::broadcasts_to(weight.dims(), x.dims());
             ensure!(fits, Shape, "a weight of shape {weight} does not broadcast to {shape}");
         }

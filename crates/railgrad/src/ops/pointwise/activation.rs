@@ -148,6 +148,10 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn tanh(&self) -> Tensor {
+        if self.dtype().is_complex() {
+            let rule = |grad: Tensor, [y]: [Tensor; 1]| (1.0 - y.square()) * grad;
+            return self.elementary("tanh", Elementary::Tanh, [Output], rule);
+        }
         let rule = fused(Derivative::Tanh, |grad, y| grad * (1.0 - &y * &y));
         squash("tanh", Elementary::Tanh, self, rule)
     }

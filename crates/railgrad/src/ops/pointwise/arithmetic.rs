@@ -7,6 +7,7 @@ use crate::backend::binary::{Binary, binary};
 use crate::backend::dtype::{floating, is_integral};
 use crate::backend::{self, Array, DType, Result, Scalar, copy, ensure, shape, ternary};
 use crate::failure::Outcome;
+use crate::ops::complex::arithmetic::{self as complex, has_complex};
 use crate::ops::elementwise::{each, elementwise};
 use crate::ops::widen::{lifted, widen, widened};
 use crate::{Operand, Tensor};
@@ -43,6 +44,9 @@ pub(crate) fn sub(a: Arg, b: Arg) -> Result<Tensor> {
 
 #[track_caller]
 pub(crate) fn mul(a: Arg, b: Arg) -> Result<Tensor> {
+    if has_complex(&a, &b) {
+        return complex::mul("mul", a, b);
+    }
     let saves = [InputFor(0, 1), InputFor(1, 0)];
     elementwise("mul", [a, b], kernel(Binary::Mul), saves, |grad, [a, b], needs| {
         // The engine lifts a plain product itself, and only where that is summed.
@@ -55,6 +59,9 @@ pub(crate) fn mul(a: Arg, b: Arg) -> Result<Tensor> {
 
 #[track_caller]
 pub(crate) fn div(a: Arg, b: Arg) -> Result<Tensor> {
+    if has_complex(&a, &b) {
+        return complex::div(a, b);
+    }
     // The dividend's gradient is a single step, unless it is summed or is of a wider dtype.
     let is_final =
         b.tensor().is_none() || a.dtype() == b.dtype() && shape::broadcasts_to(b.dims(), a.dims());
@@ -147,6 +154,9 @@ fn addcmul(operands: [Arg; 3], value: Scalar) -> Result<Tensor> {
 
 #[track_caller]
 fn pow(base: Arg, exponent: Arg) -> Result<Tensor> {
+    if has_complex(&base, &exponent) {
+        return complex::pow(base, exponent);
+    }
     if let Arg::Number(power) = exponent {
         let is_whole = base.dtype().is_float() || !matches!(power, Scalar::Int(..0));
         ensure!(is_whole, Value, "pow: {} integers have no negative power {power}", base.dtype());
@@ -175,7 +185,7 @@ fn pow(base: Arg, exponent: Arg) -> Result<Tensor> {
 #[track_caller]
 fn add_scaled(a: Arg, b: Arg, alpha: Scalar) -> Result<Tensor> {
     let kernel = |[a, b]: [backend::Input; 2], dtype: DType| {
-        let fits = dtype.is_float() || !alpha.dtype().is_float();
+        let fits = !is_integral(dtype) || !alpha.dtype().is_float();
         ensure!(fits, DType, "operands of {dtype} cannot be scaled by the float {alpha}");
         with_factor(alpha, dtype, |dtype| {
             ternary::add_scaled(a, b, backend::Input::Scalar(alpha), dtype)

@@ -1,7 +1,7 @@
 //! Whether two tensors are equal or close, and an assertion that says where they are not.
 
 use crate::args::{Arg, Place, arg, common_dtype, is_whole, place, unravel};
-use crate::backend::dtype::{Format, Kind, is_integral, kind, real_of};
+use crate::backend::dtype::{Format, Kind, is_integral, kind, promote, real_of};
 use crate::backend::logic::{Tolerance, is_close};
 use crate::backend::{Complex, DType, Result};
 use crate::failure::Outcome;
@@ -51,7 +51,9 @@ impl CloseOptions {
 fn isclose(operands: [Arg; 2], options: CloseOptions) -> Result<Tensor> {
     let mut dtype = common_dtype(&operands)?;
     // Integers are not rounded to `f32` for the sake of a number, nor is that wrapped.
-    if let (true, Arg::Number(number)) = (is_integral(operands[0].dtype()), &operands[1]) {
+    if let (true, Arg::Number(number)) = (is_integral(operands[0].dtype()), &operands[1])
+        && !dtype.is_complex()
+    {
         let is_exact = is_whole(*number) && place(*number, DType::I64) == Place::Inside;
         dtype = if is_exact && operands[0].dtype() != DType::U64 { DType::I64 } else { DType::F64 };
     }
@@ -76,7 +78,7 @@ fn mismatch(got: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Result<Opt
     let is_float = !is_integral(got.dtype());
     let a = got.array().into();
     let b = expected.array().into();
-    let wide = if is_float { DType::F64 } else { DType::I64 };
+    let wide = if is_float { promote(got.dtype(), DType::F64)? } else { DType::I64 };
     let judged_in = if got.dtype() == DType::U64 { DType::F64 } else { wide };
     let mut close = Tensor::from_array(is_close(a, b, tolerance, judged_in)?);
     let [got_wide, expected_wide] = [got, expected].map(|x| x.detach().to_dtype(wide).flatten());
@@ -89,7 +91,7 @@ fn mismatch(got: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Result<Opt
     if count == 0 {
         return Ok(None);
     }
-    let gap = (got_wide - &expected_wide).to_dtype(DType::F64).abs();
+    let gap = (got_wide - &expected_wide).to_dtype(promote(wide, DType::F64)?).abs();
     let worst = |kind: &str, gaps: &Tensor, allowed: f64| {
         let at = far.where_cond(gaps, -1.0).argmax().item::<i64>() as usize;
         let index = unravel(at, got.dims());
@@ -168,8 +170,8 @@ impl Tensor {
     /// |---|---|---|
     /// | `f16` | 1e-3 | 1e-5 |
     /// | `bf16` | 1.6e-2 | 1e-5 |
-    /// | `f32` | 1.3e-6 | 1e-5 |
-    /// | `f64` | 1e-7 | 1e-7 |
+    /// | `f32`, `c64` | 1.3e-6 | 1e-5 |
+    /// | `f64`, `c128` | 1e-7 | 1e-7 |
     /// | others | 0 | 0 |
     ///
     /// ```

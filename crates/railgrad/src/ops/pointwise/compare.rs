@@ -44,7 +44,7 @@ fn compare(op: Comparison, [x, mut other]: [Arg; 2], swapped: bool) -> Result<Te
     shape::broadcast(x.dims(), other.dims())?;
     let own = x.dtype();
     let dtype = match (&other, integers_of(own)) {
-        (&Arg::Number(number), Some(integers)) => {
+        (&Arg::Number(number), Some(integers)) if !number.dtype().is_complex() => {
             // The wider unsigned dtypes compare with floats only, and `i64` holds all but the last.
             let is_cast = number.dtype().is_float() && matches!(own, DType::U16 | DType::U32);
             let dtype = if is_cast { DType::I64 } else { own };

@@ -7,7 +7,7 @@ use super::arithmetic::{add, div, mul, rem, sub};
 use super::logic::{bitand, bitor, bitxor, not, shl, shr};
 use super::unary::neg;
 use crate::args::{Arg, arg, common_dtype};
-use crate::backend::dtype::{floating, is_half};
+use crate::backend::dtype::{floating, is_half, is_integral};
 use crate::backend::{DType, Result};
 use crate::failure::Outcome;
 use crate::ops::widen::widen;
@@ -42,7 +42,7 @@ pub(crate) fn assign(
 
 /// The dtype of an op that gives no floats, and so refuses them.
 fn whole(dtype: DType) -> DType {
-    if dtype.is_float() { DType::I64 } else { dtype }
+    if is_integral(dtype) { dtype } else { DType::I64 }
 }
 
 macro_rules! operators {

@@ -1,14 +1,15 @@
 //! Functions of one element.
 
 use crate::Tensor;
-use crate::args::{Arg, admit};
+use crate::args::{Arg, admit, arg};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{Save, cast, record, record_many};
-use crate::backend::DType;
 use crate::backend::binary::{Binary, binary};
 use crate::backend::dtype::{Kind, kind};
 use crate::backend::unary::{self, Class, Elementary, Unary};
+use crate::backend::{DType, complex};
 use crate::failure::Outcome;
+use crate::ops::complex::{arithmetic, holomorphic, polar};
 use crate::ops::elementwise::elementwise;
 use crate::ops::widen::{lifted, records_a_half, widened};
 
@@ -70,7 +71,8 @@ impl Tensor {
         record(name, self, unary::unary(op, self.array().into()).or_panic_in(name), saves, rule)
     }
 
-    /// An op whose results are floats. Its `rule` gets halves widened.
+    /// An op whose results are floats. Its `rule` gets halves widened. If the kernel has a complex form,
+    /// the rule must suit [`holomorphic`].
     #[track_caller]
     pub(crate) fn elementary<const K: usize>(
         &self,
@@ -83,13 +85,16 @@ impl Tensor {
         if matches!(saves[..], [Output]) && self.dtype() == DType::F16 && records_a_half(self) {
             return widened(self).elementary(name, op, saves, rule).to_dtype(DType::F16);
         }
-        let output = unary::elementary(op, self.array().into()).or_panic_in(name);
+        let output = match self.dtype().is_complex() {
+            true => complex::function(op, self.array()),
+            false => unary::elementary(op, self.array().into()),
+        };
         record_many(
             name,
             [self],
-            output,
+            output.or_panic_in(name),
             saves,
-            lifted(move |grad, saved, _| [Some(rule(grad, saved))]),
+            lifted(move |grad, saved, _| [Some(holomorphic(grad, |grad| rule(grad, saved)))]),
         )
     }
 
@@ -104,9 +109,12 @@ impl Tensor {
         if dtype == self.dtype() { self.clone() } else { cast(self, dtype).or_panic_in("to_dtype") }
     }
 
-    /// The absolute value of each element. The gradient at 0 is 0.
+    /// The absolute value of each element, which is real also for a complex one. The gradient at 0 is 0.
     #[track_caller]
     pub fn abs(&self) -> Tensor {
+        if self.dtype().is_complex() {
+            return polar::abs(self);
+        }
         self.unary("abs", Unary::Abs, [Input(0)], |grad, [x]| grad * x.sign())
     }
 
@@ -138,6 +146,9 @@ impl Tensor {
     /// Each element times itself. Bools give `i64`.
     #[track_caller]
     pub fn square(&self) -> Tensor {
+        if self.dtype().is_complex() {
+            return arithmetic::mul("square", arg(self), arg(self)).or_panic();
+        }
         let dtype = if self.dtype() == DType::Bool { DType::I64 } else { self.dtype() };
         let square = binary(Binary::Mul, self.array().into(), self.array().into(), dtype);
         let rule = lifted(|grad, [x]: [Tensor; 1], _| [Some(grad * x * 2)]);

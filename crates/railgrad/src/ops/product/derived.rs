@@ -2,12 +2,12 @@
 
 use super::einsum::{MAX_LABELS, Term, contract};
 use crate::args::dims_of;
-use crate::backend::dtype::computing;
+use crate::backend::dtype::check_arithmetic;
 use crate::backend::{Result, Scalar, Sizes, ensure, shape};
 use crate::failure::Outcome;
 use crate::ops::index::gather::scaled;
 use crate::ops::widen::widened;
-use crate::{Dims, Tensor};
+use crate::{Complex, Dims, Tensor};
 
 /// The factors of [`Tensor::addmm_with`]. Integer tensors need whole ones.
 #[derive(Clone, Copy, Debug)]
@@ -65,8 +65,11 @@ fn addmm(x: &Tensor, a: &Tensor, b: &Tensor, options: AddmmOptions) -> Result<Te
     ensure!(fits, Shape, "cannot add shape {} to a product of shape {dims:?}", x.shape());
 
     let AddmmOptions { beta, alpha } = options;
-    computing(dtype)?;
-    if [beta, alpha].map(Scalar::to::<f64>) == [1.0; 2] && x.rank() < 2 && dtype.is_float() {
+    check_arithmetic(dtype)?;
+    if [beta, alpha].map(Scalar::to::<Complex<f64>>) == [Complex::ONE; 2]
+        && x.rank() < 2
+        && dtype.is_float()
+    {
         return Ok(a.linear(&b.t(), Some(x)));
     }
     // Halves are rounded once, at the end.
@@ -126,7 +129,7 @@ impl Tensor {
         addmm(self, mat1, mat2, options).or_panic_in("addmm")
     }
 
-    /// The inner product of two vectors of one length and dtype.
+    /// The inner product of two vectors of one length and dtype. Neither is conjugated.
     #[track_caller]
     pub fn dot(&self, other: &Tensor) -> Tensor {
         let fit = self.rank() == 1 && self.dims() == other.dims();
@@ -163,7 +166,7 @@ impl Tensor {
     #[track_caller]
     pub fn trace(&self) -> Tensor {
         assert!(self.rank() == 2, "trace: needs a matrix, but the shape is {}", self.shape());
-        computing(self.dtype()).or_panic_in("trace");
+        check_arithmetic(self.dtype()).or_panic_in("trace");
         self.diagonal(0, 0, 1).sum()
     }
 }

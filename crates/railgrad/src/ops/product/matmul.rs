@@ -4,8 +4,9 @@ use crate::Tensor;
 use crate::args::{Arg, arg};
 use crate::autograd::Save::InputFor;
 use crate::autograd::{Recording, record_many};
-use crate::backend::{DType, Result, Sizes, ensure, gemm, shape};
+use crate::backend::{DType, Result, Sizes, complex, ensure, gemm, shape};
 use crate::failure::Outcome;
+use crate::ops::complex::conj;
 use crate::ops::shape::view::reshape;
 use crate::ops::widen::widened;
 
@@ -26,7 +27,10 @@ fn product_lying(a: &Tensor, b: &Tensor, by_columns: bool) -> Tensor {
 /// The product of two tensors of at least two dims each.
 #[track_caller]
 fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let output = gemm::matmul(a.array(), b.array(), None)?;
+    let output = match a.dtype().is_complex() {
+        true => complex::matmul(a.array(), b.array())?,
+        false => gemm::matmul(a.array(), b.array(), None)?,
+    };
     let by_columns = [a, b].map(is_column_major);
     Ok(record_many(
         "matmul",
@@ -35,8 +39,8 @@ fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
         [InputFor(0, 1), InputFor(1, 0)],
         move |grad, [a, b], needs| {
             [
-                needs[0].then(|| product_lying(&grad, &swapped(&b), by_columns[0])),
-                needs[1].then(|| product_lying(&swapped(&a), &grad, by_columns[1])),
+                needs[0].then(|| product_lying(&grad, &swapped(&conj(b)), by_columns[0])),
+                needs[1].then(|| product_lying(&swapped(&conj(a)), &grad, by_columns[1])),
             ]
         },
     ))
@@ -123,9 +127,12 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
             "a bias of shape {} does not fit a weight of shape {weights} and an input of shape {input}",
             bias.shape()
         );
-        if weight.rank() == 1 || bias.rank() > 1 {
+        if weight.rank() == 1 || bias.rank() > 1 || dtype.is_complex() {
             return Ok(linear(&widened(x), weight, None)?.try_add(bias)?.to_dtype(dtype));
         }
+    }
+    if dtype.is_complex() {
+        return matmul(x, &weight.t());
     }
     // The product joins the leading dims of a contiguous input by itself.
     if !(x.rank() == 2 || x.rank() > 2 && x.is_contiguous()) || weight.rank() != 2 {

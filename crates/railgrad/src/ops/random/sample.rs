@@ -18,6 +18,10 @@ fn float(dtype: DType) -> Result<DType> {
     Ok(dtype)
 }
 
+fn fractional(dtype: DType) -> Result<DType> {
+    if dtype.is_complex() { Ok(dtype) } else { float(dtype) }
+}
+
 /// The dtype in which floats of `dtype` are scaled and shifted, so that they are rounded once.
 fn wide(dtype: DType) -> Result<DType> {
     dtype::computing(float(dtype)?)
@@ -59,10 +63,10 @@ impl Tensor {
         Self::rand_with(shape, DType::F32)
     }
 
-    /// Uniform floats of `dtype` in `[0, 1)`.
+    /// Uniform floats of `dtype` in `[0, 1)`. So is each part of a complex number.
     #[track_caller]
     pub fn rand_with(shape: impl Into<Shape>, dtype: DType) -> Tensor {
-        sampled("rand", |stream| stream.uniform(shape.into().dims(), float(dtype)?))
+        sampled("rand", |stream| stream.uniform(shape.into().dims(), fractional(dtype)?))
     }
 
     /// Uniform floats in `[0, 1)`, of this tensor's shape and dtype.
@@ -101,10 +105,10 @@ impl Tensor {
         Self::randn_with(shape, DType::F32)
     }
 
-    /// Normal floats of `dtype`, of mean 0 and variance 1.
+    /// Normal floats of `dtype`, of mean 0 and variance 1. Each part of a complex number has half of that.
     #[track_caller]
     pub fn randn_with(shape: impl Into<Shape>, dtype: DType) -> Tensor {
-        sampled("randn", |stream| stream.normal(shape.into().dims(), float(dtype)?))
+        sampled("randn", |stream| stream.normal(shape.into().dims(), fractional(dtype)?))
     }
 
     /// Normal floats of mean 0 and variance 1, of this tensor's shape and dtype.
@@ -145,6 +149,7 @@ impl Tensor {
     #[track_caller]
     pub fn randint_like(&self, low: i64, high: i64) -> Tensor {
         let dtype = self.dtype();
+        dtype::check_real(dtype).or_panic_in("randint_like");
         // Floats have gaps from some size on, and then miss one of any two neighbours.
         let ends = [low, low.saturating_add(1), high.saturating_sub(2), high.saturating_sub(1)];
         let is_held = |end: i64| Tensor::from(end).to_dtype(dtype).item::<i64>() == end;

@@ -89,6 +89,9 @@ fn spread(x: &Tensor, over: Reduced, options: VarOptions, root: bool) -> Result<
 #[track_caller]
 fn norm(x: &Tensor, order: f64, list: &[i64], keepdim: bool) -> Result<Tensor> {
     const NAME: &str = "vector_norm";
+    if x.dtype().is_complex() {
+        return norm(&x.abs(), order, list, keepdim);
+    }
     let over = over_floats(x, list, keepdim)?;
     if order < 0.0 || order.is_infinite() {
         over.check_not_empty()?;
@@ -209,7 +212,7 @@ impl Tensor {
         spread(self, over, options, true).or_panic_in("std")
     }
 
-    /// The Euclidean length of all elements, which are floats. Where it is 0, so is its gradient.
+    /// The Euclidean length of all elements, floats or complex. Where it is 0, so is its gradient.
     ///
     /// A length that fits is right, even if the squares would overflow or underflow.
     #[track_caller]

@@ -3,7 +3,7 @@
 use crate::args::{dims_of, lenient_dim_of};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{expand, record};
-use crate::backend::dtype::{Compute, compute};
+use crate::backend::dtype::{Compute, compute, real_of};
 use crate::backend::extremes::{arg_extreme, flat_arg_extreme};
 use crate::backend::reduce::{Reduction, reduce};
 use crate::backend::statistics::divided_sum;
@@ -78,7 +78,7 @@ impl Reduced {
 #[track_caller]
 fn sum(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     let over = Reduced::new(x, list, keepdim)?;
-    let sum = match compute(x.dtype())? {
+    let sum = match compute(real_of(x.dtype()))? {
         Compute::I32 | Compute::I64 => reduce(Reduction::Sum, x.array(), &over.dims, DType::I64)?,
         Compute::F32 | Compute::F64 => {
             copy::into_dtype(divided_sum(x.array(), &over.dims, 1.0)?, x.dtype())?
@@ -91,13 +91,18 @@ fn sum(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
 fn mean(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Tensor> {
     let over = Reduced::new(x, list, keepdim)?;
     let count = over.count() as f64;
-    sum_divided(x, over, count)
+    if x.dtype().is_complex() { divided(x, over, count) } else { sum_divided(x, over, count) }
 }
 
 /// The sum of floats divided by `divisor`, which is right wherever it fits, even if the sum does not.
 #[track_caller]
 pub(crate) fn sum_divided(x: &Tensor, over: Reduced, divisor: f64) -> Result<Tensor> {
     check_floats([x])?;
+    divided(x, over, divisor)
+}
+
+#[track_caller]
+fn divided(x: &Tensor, over: Reduced, divisor: f64) -> Result<Tensor> {
     let mean = copy::into_dtype(divided_sum(x.array(), &over.dims, divisor)?, x.dtype())?;
     Ok(record("mean", x, over.shaped(mean), [], move |grad, []| over.spread(&(grad / divisor))))
 }
@@ -165,7 +170,7 @@ impl Tensor {
         sum(self, &dims.list(), keepdim).or_panic_in("sum")
     }
 
-    /// The mean of all elements, which are floats. That of none is NaN.
+    /// The mean of all elements, which are floats or complex. That of none is NaN.
     #[track_caller]
     pub fn mean(&self) -> Tensor {
         self.mean_dims((), false)

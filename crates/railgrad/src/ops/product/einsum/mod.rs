@@ -4,7 +4,7 @@ mod equation;
 mod order;
 
 use crate::Tensor;
-use crate::backend::dtype::{computing, is_integral, promote};
+use crate::backend::dtype::{check_arithmetic, computing, is_integral, promote};
 use crate::backend::{DType, Result, Sizes, shape};
 use crate::failure::Outcome;
 use crate::ops::shape::join::borrowed;
@@ -87,7 +87,7 @@ impl Term {
         if dims.is_empty() {
             return Ok(self);
         }
-        computing(self.tensor.dtype())?;
+        check_arithmetic(self.tensor.dtype())?;
         let labels = self.labels.iter().copied().filter(|&label| set >> label & 1 == 0).collect();
         Ok(Self { tensor: self.tensor.sum_dims(dims, false).to_dtype(self.tensor.dtype()), labels })
     }

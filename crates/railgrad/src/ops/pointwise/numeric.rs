@@ -6,7 +6,7 @@ use crate::args::{Arg, admit, arg, common_dtype};
 use crate::autograd::Save::{Input, InputFor};
 use crate::autograd::record;
 use crate::backend::binary::Binary;
-use crate::backend::dtype::floating;
+use crate::backend::dtype::{check_real, floating};
 use crate::backend::{DType, Result, Scalar, numeric, shape};
 use crate::failure::Outcome;
 use crate::ops::elementwise::{each, elementwise};
@@ -48,6 +48,7 @@ fn common_factor(is_multiple: bool, operands: [Arg; 2]) -> Result<Tensor> {
 fn heaviside(x: &Tensor, at_zero: Arg) -> Result<Tensor> {
     shape::broadcast(x.dims(), at_zero.dims())?;
     let dtype = common_dtype(&[arg(x), at_zero.borrow()])?;
+    check_real(dtype)?;
     at_zero.admit(dtype)?;
     let at_zero = at_zero.into_tensor(dtype)?.to_dtype(dtype);
     Ok(x.eq(0).where_cond(at_zero, x.gt(0).to_dtype(dtype)))
@@ -56,6 +57,7 @@ fn heaviside(x: &Tensor, at_zero: Arg) -> Result<Tensor> {
 #[track_caller]
 fn addcdiv(operands: [Arg; 3], value: Scalar) -> Result<Tensor> {
     let kernel = |inputs, dtype| {
+        check_real(value.dtype())?;
         with_factor(value, floating(dtype), |dtype| {
             numeric::add_quotient(inputs, value.to(), dtype)
         })
@@ -86,12 +88,14 @@ impl Tensor {
     /// Whether each element is plus infinity, as bools.
     #[track_caller]
     pub fn isposinf(&self) -> Tensor {
+        check_real(self.dtype()).or_panic_in("isposinf");
         self.eq(f64::INFINITY)
     }
 
     /// Whether each element is minus infinity, as bools.
     #[track_caller]
     pub fn isneginf(&self) -> Tensor {
+        check_real(self.dtype()).or_panic_in("isneginf");
         self.eq(f64::NEG_INFINITY)
     }
 
@@ -130,6 +134,7 @@ impl Tensor {
     #[track_caller]
     pub fn nextafter(&self, other: impl Operand) -> Tensor {
         let mut operands = [arg(self), arg(other)];
+        check_real(operands[1].dtype()).or_panic_in("nextafter");
         // A number that `f32` cannot hold would lift the op to `f64`, and shorten the step.
         if let (Arg::Number(number), true) = (&operands[1], self.dtype().is_float()) {
             operands[1] = arg(Tensor::full_with([], *number, DType::F64).to_dtype(self.dtype()));
@@ -156,12 +161,14 @@ impl Tensor {
     /// Angles in degrees as radians. Integers give `f32`.
     #[track_caller]
     pub fn deg2rad(&self) -> Tensor {
+        check_real(self.dtype()).or_panic_in("deg2rad");
         self * (PI / 180.0)
     }
 
     /// Angles in radians as degrees. Integers give `f32`.
     #[track_caller]
     pub fn rad2deg(&self) -> Tensor {
+        check_real(self.dtype()).or_panic_in("rad2deg");
         self * (180.0 / PI)
     }
 

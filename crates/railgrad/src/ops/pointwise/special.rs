@@ -3,7 +3,7 @@
 use crate::args::{Arg, arg};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{Save, record};
-use crate::backend::dtype::{floating, is_half};
+use crate::backend::dtype::{check_real, floating, is_half};
 use crate::backend::special::{self, Logarithmic, Special};
 use crate::failure::Outcome;
 use crate::ops::elementwise::{each, elementwise};
@@ -162,6 +162,7 @@ impl Tensor {
     #[track_caller]
     pub fn logit_with(&self, eps: f64) -> Tensor {
         assert!((0.0..=1.0).contains(&eps), "logit: eps must be in [0, 1], but is {eps}");
+        check_real(self.dtype()).or_panic_in("logit");
         let dtype = floating(self.dtype());
         let p = if is_half(dtype) { widened(self) } else { self.to_dtype(dtype) };
         // Unlike `clamp`, this leaves the gradient to an element on a bound.

@@ -9,6 +9,8 @@ pub mod dtype;
 pub mod element;
 pub mod epilogue;
 pub mod error;
+#[cfg(feature = "fft")]
+pub mod fft;
 pub mod gemm;
 pub mod layout;
 #[cfg(feature = "linalg")]

@@ -11,9 +11,13 @@ pub use railgrad_kernels::threads::{ThreadPool, num_threads, set_num_threads};
 
 pub(crate) use railgrad_kernels::array::Array;
 pub(crate) use railgrad_kernels::buffer::Buffer;
+#[cfg(feature = "fft")]
+pub(crate) use railgrad_kernels::fft;
 pub(crate) use railgrad_kernels::layout::Layout;
 #[cfg(feature = "linalg")]
 pub(crate) use railgrad_kernels::linalg;
+#[cfg(feature = "fft")]
+pub(crate) use railgrad_kernels::math::special::i0e;
 pub(crate) use railgrad_kernels::ops::*;
 pub(crate) use railgrad_kernels::strided::Input;
 pub(crate) use railgrad_kernels::threads::in_current_pool;

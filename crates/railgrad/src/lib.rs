@@ -32,6 +32,8 @@ pub mod autograd;
 pub mod data;
 #[cfg(feature = "mpi")]
 pub mod distributed;
+#[cfg(feature = "fft")]
+pub mod fft;
 #[cfg(feature = "io")]
 pub mod io;
 pub mod iter;

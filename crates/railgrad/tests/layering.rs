@@ -13,7 +13,7 @@ const FLOORS: [&[&str]; 11] = [
     &["failure", "random"],
     &["args", "autograd", "s", "tensor", "trace"],
     &["ops"],
-    &["io", "iter", "kernel", "linalg", "special"],
+    &["fft", "io", "iter", "kernel", "linalg", "special"],
     &["compat", "data"],
     &["nn"],
     &["optim"],

@@ -4,6 +4,7 @@ mod complex;
 mod convolution;
 mod gpt;
 mod operations;
+mod spectral;
 mod timing;
 mod training;
 mod user;
@@ -42,6 +43,7 @@ const FAMILIES: &[&[Workload]] = &[
     operations::WORKLOADS,
     convolution::WORKLOADS,
     complex::WORKLOADS,
+    spectral::WORKLOADS,
     training::WORKLOADS,
     user::WORKLOADS,
 ];

@@ -22,6 +22,8 @@ pub(crate) use lockstep::Lockstep;
 /// Other targets have registers enough to overlap the steps of several vectors by themselves.
 #[cfg(not(target_arch = "x86_64"))]
 pub(crate) type Lockstep = f32;
+#[cfg(feature = "fft")]
+pub(crate) use vector::MAX_LANES;
 pub use vector::Vector;
 
 use std::fmt;

@@ -4,7 +4,7 @@ use crate::element::{Element, bf16, f16};
 use std::ops::{Add, Mul};
 
 /// The most lanes that a register has.
-pub(super) const MAX_LANES: usize = 16;
+pub(crate) const MAX_LANES: usize = 16;
 
 /// Zeros in memory for a vector of so many lanes. A longer one than a register does not compile.
 macro_rules! spilled {

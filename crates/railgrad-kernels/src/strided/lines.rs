@@ -220,7 +220,7 @@ pub(crate) fn build<T: Element>(
     unsafe { build_uninit(dtype, layout, chunk, &|start, out| fill(start, zeroed(out))) }
 }
 
-fn zeroed<T: Element>(room: &mut [MaybeUninit<T>]) -> &mut [T] {
+pub(crate) fn zeroed<T: Element>(room: &mut [MaybeUninit<T>]) -> &mut [T] {
     // SAFETY: zero bytes are a value of every element.
     unsafe {
         room.as_mut_ptr().write_bytes(0, room.len());
@@ -229,13 +229,13 @@ fn zeroed<T: Element>(room: &mut [MaybeUninit<T>]) -> &mut [T] {
 }
 
 /// Memory that a kernel is to write.
-type Room<T> = [MaybeUninit<T>];
+pub(crate) type Room<T> = [MaybeUninit<T>];
 
 /// As [`build`], without the zeros.
 ///
 /// # Safety
 /// `fill` writes all of its chunk, or fails.
-unsafe fn build_uninit<T: Element>(
+pub(crate) unsafe fn build_uninit<T: Element>(
     dtype: DType,
     layout: Layout,
     chunk: usize,

@@ -7,6 +7,8 @@ mod checkpoints;
 mod complex;
 mod decoding;
 mod einsum;
+#[cfg(feature = "fft")]
+mod fft;
 mod functions;
 mod graph;
 mod higher_order;

@@ -4,6 +4,8 @@ mod complex;
 mod composed;
 mod core;
 mod coverage;
+#[cfg(feature = "fft")]
+mod fft;
 mod flat;
 mod harness;
 mod image;

@@ -22,6 +22,7 @@ pub mod ops;
 pub mod scalar;
 pub mod shape;
 pub mod simd;
+pub mod sparse;
 pub mod strided;
 pub mod threads;
 pub mod view;

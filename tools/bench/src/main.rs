@@ -3,6 +3,7 @@
 mod complex;
 mod convolution;
 mod gpt;
+mod losses;
 mod operations;
 mod spectral;
 mod timing;
@@ -44,6 +45,7 @@ const FAMILIES: &[&[Workload]] = &[
     convolution::WORKLOADS,
     complex::WORKLOADS,
     spectral::WORKLOADS,
+    losses::WORKLOADS,
     training::WORKLOADS,
     user::WORKLOADS,
 ];

@@ -12,6 +12,7 @@ pub mod compact;
 pub mod complex;
 pub mod conv;
 pub mod copy;
+pub mod ctc;
 pub mod domain;
 pub mod extremes;
 pub mod index;
@@ -37,5 +38,5 @@ pub mod unary;
 pub mod user;
 pub mod window;
 
-mod fold;
+pub(crate) mod fold;
 mod planes;

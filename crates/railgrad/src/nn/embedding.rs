@@ -36,12 +36,18 @@ impl Embedding {
     #[must_use]
     #[track_caller]
     pub fn padding_idx(self, id: usize) -> Self {
-        let ids = self.weight.get().dim_size(0);
-        assert!(id < ids, "Embedding: the padding id {id} is not among {ids}");
-        let is_padding = Tensor::arange(0, ids as i64, 1).eq(id as i64).unsqueeze(1);
-        self.weight.update(|table| *table = table.masked_fill(&is_padding, 0.0));
+        clear_row("Embedding", &self.weight, id);
         Self { options: self.options.padding_idx(id as i64), ..self }
     }
+}
+
+/// Sets the padding row of a `layer`'s table to zeros.
+#[track_caller]
+pub(super) fn clear_row(layer: &str, weight: &Param, id: usize) {
+    let ids = weight.get().dim_size(0);
+    assert!(id < ids, "{layer}: the padding id {id} is not among {ids}");
+    let is_padding = Tensor::arange(0, ids as i64, 1).eq(id as i64).unsqueeze(1);
+    weight.update(|table| *table = table.masked_fill(&is_padding, 0.0));
 }
 
 impl Layer for Embedding {

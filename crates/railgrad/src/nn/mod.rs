@@ -7,6 +7,7 @@ mod cell;
 mod conv;
 mod dropout;
 mod embedding;
+mod embedding_bag;
 mod epilogue;
 mod kv_cache;
 mod linear;
@@ -33,10 +34,13 @@ pub use crate::ops::{
     Interpolation, KlDivOptions, MaxPoolOptions, NllLossOptions, NormOptions, NormalizeOptions,
     Reduction, RotaryOptions, SmoothL1Options, SoftplusOptions,
 };
+pub use crate::ops::{BagMode, CtcOptions, EmbeddingBagOptions, GaussianNllOptions};
+pub use crate::ops::{MarginOptions, MultiMarginOptions, PoissonNllOptions, TripletOptions};
 pub use attention::{MaskOptions, MultiheadAttention};
 pub use conv::{Conv1d, Conv2d, ConvTranspose2d};
 pub use dropout::{Dropout, Dropout2d};
 pub use embedding::Embedding;
+pub use embedding_bag::EmbeddingBag;
 pub use epilogue::Epilogue;
 pub use kv_cache::KvCache;
 pub use linear::Linear;

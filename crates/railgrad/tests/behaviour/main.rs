@@ -38,6 +38,7 @@ mod resuming;
 #[cfg(feature = "tracing")]
 mod spans;
 mod special;
+mod structured_losses;
 mod support;
 mod tensors;
 #[cfg(feature = "io")]

@@ -12,6 +12,7 @@ mod image;
 mod index;
 #[cfg(feature = "linalg")]
 mod linalg;
+mod losses;
 mod math;
 mod nn;
 #[path = "../common/panics.rs"]

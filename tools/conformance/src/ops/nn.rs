@@ -66,7 +66,7 @@ pub fn call(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
 }
 
 /// `options` with the tensor of that name set, if the call has one.
-fn with<O>(options: O, a: &Arguments, name: &str, set: fn(O, &Tensor) -> O) -> O {
+pub fn with<O>(options: O, a: &Arguments, name: &str, set: fn(O, &Tensor) -> O) -> O {
     a.optional(name, Arguments::tensor).into_iter().fold(options, set)
 }
 

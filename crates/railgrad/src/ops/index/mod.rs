@@ -2,6 +2,8 @@
 
 mod advanced;
 pub(crate) mod embedding;
+pub(crate) mod embedding_bag;
 pub(crate) mod gather;
 mod mask;
 mod search;
+mod segments;

@@ -1,11 +1,19 @@
 //! Loss functions, and how their terms are combined. Half types compute in `f32`.
 
 mod classes;
+mod ctc;
 mod distance;
+mod likelihood;
+mod margin;
+mod metric;
 mod probability;
 
 pub use classes::{CrossEntropyOptions, NllLossOptions};
+pub use ctc::CtcOptions;
 pub use distance::{HuberOptions, SmoothL1Options};
+pub use likelihood::{GaussianNllOptions, PoissonNllOptions};
+pub use margin::{MarginOptions, MultiMarginOptions};
+pub use metric::TripletOptions;
 pub use probability::{BceOptions, KlDivOptions};
 
 use crate::Tensor;
@@ -65,6 +73,19 @@ fn check_target(x: &Tensor, target: &Tensor) -> Result<()> {
     Ok(())
 }
 
+/// Refuses operands of different ranks, and those that do not broadcast.
+fn check_ranks([a, b, c]: [&Tensor; 3]) -> Result<()> {
+    ensure!(
+        a.rank() == b.rank() && a.rank() == c.rank(),
+        Shape,
+        "needs one rank, but the shapes are {}, {} and {}",
+        a.shape(),
+        b.shape(),
+        c.shape()
+    );
+    shape::broadcast(&shape::broadcast(a.dims(), b.dims())?, c.dims()).map(drop)
+}
+
 #[track_caller]
 fn weighted(losses: Tensor, weight: Option<&Tensor>) -> Tensor {
     match weight {
@@ -84,10 +105,24 @@ fn loss_dtype(x: &Tensor, target: &Tensor) -> Result<DType> {
     Ok(dtype)
 }
 
-/// The input and the target in the dtype that they compute in, and their [`loss_dtype`].
+/// As [`computed`], for an input and a target that broadcasts to it.
 #[track_caller]
 fn operands(x: &Tensor, target: &Tensor) -> Result<([Tensor; 2], DType)> {
-    let dtype = loss_dtype(x, target)?;
+    check_target(x, target)?;
+    computed([x, target])
+}
+
+/// The operands in the type that they compute in, and their common dtype, which must be a float.
+#[track_caller]
+fn computed<const N: usize>(operands: [&Tensor; N]) -> Result<([Tensor; N], DType)> {
+    let dtype = common_dtype(&operands.map(arg))?;
+    if !dtype.is_float() {
+        check_floats(operands)?;
+    }
     let wide = computing(dtype)?;
-    Ok(([x.to_dtype(wide), target.to_dtype(wide)], dtype))
+    let mut operands = operands.map(Tensor::clone);
+    for operand in &mut operands {
+        *operand = operand.to_dtype(wide);
+    }
+    Ok((operands, dtype))
 }

@@ -12,8 +12,8 @@ use crate::ops::elementwise::elementwise;
 use crate::ops::floats::check_floats;
 use crate::{Tensor, no_grad};
 
-/// The options of [`Tensor::binary_cross_entropy_with`] and
-/// [`Tensor::binary_cross_entropy_with_logits_with`].
+/// The options of [`Tensor::binary_cross_entropy_with`],
+/// [`Tensor::binary_cross_entropy_with_logits_with`] and [`Tensor::multilabel_soft_margin_loss_with`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 #[non_exhaustive]
@@ -144,6 +144,14 @@ fn logistic_loss(x: &Tensor, target: &Tensor, options: &BceOptions) -> Result<Te
     Ok(options.reduce(losses.or_panic(), dtype))
 }
 
+#[track_caller]
+fn multilabel_soft_margin(x: &Tensor, target: &Tensor, options: BceOptions) -> Result<Tensor> {
+    let reduction = options.reduction;
+    let ([x, target], dtype) = operands(x, target)?;
+    let terms = logistic_loss(&x, &target.expand(x.dims()), &options.reduction(Reduction::None))?;
+    Ok(reduction.apply(terms.mean_dims(-1, false)).to_dtype(dtype))
+}
+
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The mean of `-(t ln(p) + (1 - t) ln(1 - p))` over these probabilities `p` and targets `t` of
@@ -180,6 +188,21 @@ impl Tensor {
         options: BceOptions,
     ) -> Tensor {
         logistic_loss(self, target, &options).or_panic_in("binary_cross_entropy_with_logits")
+    }
+
+    /// The [`binary_cross_entropy_with_logits`](Self::binary_cross_entropy_with_logits) of samples
+    /// whose labels lie along the last dim. `target` broadcasts to this tensor.
+    #[doc(alias = "MultiLabelSoftMarginLoss")]
+    #[track_caller]
+    pub fn multilabel_soft_margin_loss(&self, target: &Tensor) -> Tensor {
+        self.multilabel_soft_margin_loss_with(target, BceOptions::new())
+    }
+
+    /// As [`multilabel_soft_margin_loss`](Self::multilabel_soft_margin_loss), with options. The
+    /// reduction combines the samples' means.
+    #[track_caller]
+    pub fn multilabel_soft_margin_loss_with(&self, target: &Tensor, options: BceOptions) -> Tensor {
+        multilabel_soft_margin(self, target, options).or_panic_in("multilabel_soft_margin_loss")
     }
 
     /// The mean of `t * (ln(t) - x)` over these log-probabilities `x` and the probabilities `t` of

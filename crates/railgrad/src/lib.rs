@@ -34,6 +34,7 @@ pub mod data;
 pub mod distributed;
 #[cfg(feature = "fft")]
 pub mod fft;
+pub mod distributions;
 #[cfg(feature = "io")]
 pub mod io;
 pub mod iter;

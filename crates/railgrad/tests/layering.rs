@@ -15,6 +15,8 @@ const FLOORS: [&[&str]; 11] = [
     &["ops"],
     &["fft", "io", "iter", "kernel", "linalg", "special"],
     &["compat", "data"],
+    &["io", "iter", "kernel", "linalg", "special"],
+    &["compat", "data", "distributions"],
     &["nn"],
     &["optim"],
     &["checkpoint"],

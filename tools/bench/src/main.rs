@@ -6,6 +6,7 @@ mod gpt;
 mod losses;
 mod operations;
 mod spectral;
+mod special;
 mod timing;
 mod training;
 mod user;
@@ -48,6 +49,7 @@ const FAMILIES: &[&[Workload]] = &[
     losses::WORKLOADS,
     training::WORKLOADS,
     user::WORKLOADS,
+    special::WORKLOADS,
 ];
 
 /// A call that computes `op` of `inputs` and drops the result.

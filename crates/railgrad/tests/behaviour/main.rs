@@ -6,6 +6,7 @@ mod cells;
 mod checkpoints;
 mod complex;
 mod decoding;
+mod distributions;
 mod einsum;
 #[cfg(feature = "fft")]
 mod fft;
@@ -35,6 +36,7 @@ mod random;
 mod reductions;
 #[cfg(feature = "io")]
 mod resuming;
+mod samplers;
 #[cfg(feature = "tracing")]
 mod spans;
 mod special;

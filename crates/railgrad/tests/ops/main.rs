@@ -6,6 +6,7 @@ mod core;
 mod coverage;
 #[cfg(feature = "fft")]
 mod fft;
+mod distributions;
 mod flat;
 mod harness;
 mod image;

@@ -178,6 +178,17 @@ impl Tensor {
         sampled("bernoulli", |stream| stream.bernoulli(self.array()))
     }
 
+    /// Poisson counts with the mean that each element gives. The result has this tensor's dtype, and
+    /// is untracked.
+    ///
+    /// # Panics
+    /// If an element is negative, not finite or not a float.
+    #[track_caller]
+    pub fn poisson(&self) -> Tensor {
+        float(self.dtype()).or_panic_in("poisson");
+        sampled("poisson", |stream| stream.poisson(self.array()))
+    }
+
     /// `samples` indices, as `i64`s, drawn in proportion to the elements of a vector or of each row
     /// of a matrix. Those need not add up to 1. An index whose element is 0 is never drawn.
     ///

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn, optim
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.optim import lr_scheduler as schedules
 
 ROOT = Path(__file__).parents[2]
@@ -41,6 +42,19 @@ def lstm_twice(layer: nn.Module, x: Tensor) -> Tensor:
 
 def gru_twice(layer: nn.Module, x: Tensor) -> Tensor:
     return joined(*layer(x, layer(x)[1]))
+
+
+def packed(layer: nn.Module, x: Tensor) -> Tensor:
+    """Three sequences of up to five steps, run twice, so that the second run has a state."""
+    batch_first = bool(layer.batch_first)
+    sequences = pack_padded_sequence(x, torch.tensor([2, 4, 1]), batch_first, enforce_sorted=False)
+    output, state = layer(sequences, layer(sequences)[1])
+    padded = pad_packed_sequence(output, batch_first, total_length=5)[0]
+    return joined(padded, *state)
+
+
+def cell_twice(cell: nn.Module, x: Tensor) -> Tensor:
+    return joined(*cell(x[1], cell(x[0])))
 
 
 def attend(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, **masks: Tensor) -> Tensor:
@@ -132,6 +146,21 @@ LAYERS: dict[str, tuple[Callable[[], nn.Module], Inputs, Call]] = {
     "gru_deep": (lambda: nn.GRU(3, 2, 2, bidirectional=True), normal(3, 2, 3), gru_twice),
     "cnn": (cnn, normal(2, 1, 6, 6), plain),
     "tied": (tied, ids, plain),
+    "rnn": (lambda: nn.RNN(3, 2), normal(4, 3), gru_twice),
+    "rnn_packed": (
+        lambda: nn.RNN(3, 4, 2, nonlinearity="relu", bidirectional=True),
+        normal(5, 3, 3),
+        packed,
+    ),
+    "lstm_packed": (
+        lambda: nn.LSTM(3, 2, 2, batch_first=True, bidirectional=True),
+        normal(3, 5, 3),
+        packed,
+    ),
+    "gru_packed": (lambda: nn.GRU(3, 2, 2, bidirectional=True), normal(5, 3, 3), packed),
+    "lstm_cell": (lambda: nn.LSTMCell(3, 2), normal(2, 4, 3), cell_twice),
+    "gru_cell": (lambda: nn.GRUCell(3, 2), normal(2, 3), cell_twice),
+    "rnn_cell": (lambda: nn.RNNCell(3, 4, False, "relu"), normal(2, 4, 3), cell_twice),
 }
 
 

@@ -7,6 +7,7 @@ mod losses;
 mod operations;
 mod spectral;
 mod special;
+mod recurrent;
 mod timing;
 mod training;
 mod user;
@@ -47,6 +48,7 @@ const FAMILIES: &[&[Workload]] = &[
     complex::WORKLOADS,
     spectral::WORKLOADS,
     losses::WORKLOADS,
+    recurrent::WORKLOADS,
     training::WORKLOADS,
     user::WORKLOADS,
     special::WORKLOADS,

@@ -28,6 +28,7 @@ mod replay;
 mod saved;
 mod snapshots;
 mod tracking;
+mod twinned;
 mod unnest;
 mod unrecorded;
 
@@ -46,4 +47,5 @@ pub use mode::{NoGradTrack, enable_grad, is_grad_enabled, no_grad};
 pub use replay::checkpoint;
 pub(crate) use snapshots::current_cell;
 pub use tracking::{grad, grad_with};
+pub(crate) use twinned::{Twinned, record_twinned};
 pub(crate) use {flow::*, node::*, record::*};

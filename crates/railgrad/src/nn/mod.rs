@@ -36,6 +36,7 @@ pub use crate::ops::{
 };
 pub use crate::ops::{BagMode, CtcOptions, EmbeddingBagOptions, GaussianNllOptions};
 pub use crate::ops::{MarginOptions, MultiMarginOptions, PoissonNllOptions, TripletOptions};
+pub use crate::ops::{PadSequenceOptions, PaddingSide};
 pub use attention::{MaskOptions, MultiheadAttention};
 pub use conv::{Conv1d, Conv2d, ConvTranspose2d};
 pub use dropout::{Dropout, Dropout2d};
@@ -51,7 +52,7 @@ pub use packed_conv::PackedConv2d;
 pub use packed_linear::PackedLinear;
 pub use param::{Buffer, Mode, Param};
 pub use railgrad_derive::Module;
-pub use recurrent::{Gru, Lstm, RnnOptions};
+pub use recurrent::{Gru, GruCell, Lstm, LstmCell, Nonlinearity, Rnn, RnnCell, RnnOptions};
 pub use rotary::RotaryEmbedding;
 pub use sequential::Sequential;
 #[doc(hidden)]

@@ -33,6 +33,7 @@ mod packed_conv;
 mod packed_linear;
 mod printing;
 mod random;
+mod recurrent;
 mod reductions;
 #[cfg(feature = "io")]
 mod resuming;

@@ -56,6 +56,15 @@ fn gru_twice(layer: &Gru, x: &Tensor) -> Tensor {
     joined([output, h])
 }
 
+fn lengths() -> Tensor {
+    Tensor::from([2, 4, 1])
+}
+
+/// A layer is called twice, the second time from the state that the first gave.
+fn twice<S>(call: impl Fn(Option<&S>) -> (Tensor, S)) -> (Tensor, S) {
+    call(Some(&call(None).1))
+}
+
 fn padded() -> MaskOptions {
     MaskOptions::new().key_padding_mask(&Tensor::from([[false; 3], [false, false, true]]))
 }
@@ -136,6 +145,44 @@ const LAYERS: &[(&str, Build)] = &[
     ("gru_deep", || called(Gru::with_options(3, 2, deep()), gru_twice)),
     ("cnn", cnn),
     ("tied", tied),
+    ("rnn", || {
+        called(Rnn::new(3, 2), |rnn, x| {
+            joined(<[_; 2]>::from(twice(|h| rnn.forward_with_state(x, h))))
+        })
+    }),
+    ("rnn_packed", || {
+        called(Rnn::with_options(3, 4, deep()).nonlinearity(Nonlinearity::Relu), |rnn, x| {
+            joined(<[_; 2]>::from(twice(|h| rnn.forward_with_lengths(x, &lengths(), h))))
+        })
+    }),
+    ("lstm_packed", || {
+        called(Lstm::with_options(3, 2, deep().batch_first(true)), |lstm, x| {
+            let (_, (h, c)) = lstm.forward_with_lengths(x, &lengths(), None);
+            let (output, (h, c)) = lstm.forward_with_lengths(x, &lengths(), Some((&h, &c)));
+            joined([output, h, c])
+        })
+    }),
+    ("gru_packed", || {
+        called(Gru::with_options(3, 2, deep()), |gru, x| {
+            joined(<[_; 2]>::from(twice(|h| gru.forward_with_lengths(x, &lengths(), h))))
+        })
+    }),
+    ("lstm_cell", || {
+        called(LstmCell::new(3, 2), |cell, x| {
+            let (h, c) = cell.forward(&x.select(0, 0), None);
+            joined(<[_; 2]>::from(cell.forward(&x.select(0, 1), Some((&h, &c)))))
+        })
+    }),
+    ("gru_cell", || {
+        called(GruCell::new(3, 2), |cell, x| {
+            cell.forward(&x.select(0, 1), Some(&cell.forward(&x.select(0, 0), None)))
+        })
+    }),
+    ("rnn_cell", || {
+        called(RnnCell::new(3, 4).without_bias().nonlinearity(Nonlinearity::Relu), |cell, x| {
+            cell.forward(&x.select(0, 1), Some(&cell.forward(&x.select(0, 0), None))).flatten()
+        })
+    }),
 ];
 
 #[test]

@@ -159,6 +159,7 @@ fn no_count_of_elements_or_bytes_wraps() {
         |n| nn::LayerNorm::new(n.saturating_mul(n)).parameters()[0].get(),
         |n| nn::Lstm::new(n, n).parameters()[0].get(),
         |n| nn::Gru::new(n, n).parameters()[0].get(),
+        |n| nn::LstmCell::new(n, n).parameters()[0].get(),
         |n| nn::MultiheadAttention::new(n, 1).parameters()[0].get(),
     ];
     let mut faults = Vec::new();

@@ -21,6 +21,7 @@ mod nn;
 mod panics;
 mod placement;
 mod products;
+mod recurrent;
 mod reduce;
 mod sample;
 mod special;

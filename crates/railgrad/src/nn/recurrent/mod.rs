@@ -1,0 +1,11 @@
+//! Recurrent layers, which take whole sequences, and cells, which take one step.
+
+mod cells;
+mod layers;
+mod options;
+mod stack;
+mod weights;
+
+pub use cells::{GruCell, LstmCell, RnnCell};
+pub use layers::{Gru, Lstm, Rnn};
+pub use options::{Nonlinearity, RnnOptions};

@@ -70,6 +70,8 @@ pub use ops::{
     AddmmOptions, CloseOptions, NanToNumOptions, PadMode, PadOptions, SortOptions, TopkOptions,
     VarOptions,
 };
+pub use ops::{CovOptions, HistcOptions, QuantileInterpolation, QuantileOptions};
+pub use ops::{ScatterReduceOptions, ScatterReduction, TrapezoidOptions, UniqueOptions};
 pub use random::{Generator, manual_seed};
 pub use tensor::{StateDict, Tensor, TensorView, TensorViewMut};
 

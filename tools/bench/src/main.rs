@@ -4,6 +4,7 @@ mod complex;
 mod convolution;
 mod gpt;
 mod losses;
+mod graphs;
 mod operations;
 mod spectral;
 mod special;
@@ -49,6 +50,7 @@ const FAMILIES: &[&[Workload]] = &[
     spectral::WORKLOADS,
     losses::WORKLOADS,
     recurrent::WORKLOADS,
+    graphs::WORKLOADS,
     training::WORKLOADS,
     user::WORKLOADS,
     special::WORKLOADS,

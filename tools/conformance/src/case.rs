@@ -92,6 +92,11 @@ impl Arguments<'_> {
         value.unwrap_or_else(|| panic!("the case has no argument `{name}`"))
     }
 
+    /// Whether the op's signature in this case's corpus has the argument.
+    pub fn has(&self, name: &str) -> bool {
+        ["args", "kwargs"].iter().any(|part| self.json[part].get(name).is_some())
+    }
+
     /// What `read` gives for an argument, unless that is null.
     pub fn optional<'s, T>(&'s self, name: &str, read: fn(&'s Self, &str) -> T) -> Option<T> {
         (!self.raw(name).is_null()).then(|| read(self, name))

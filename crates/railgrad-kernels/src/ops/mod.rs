@@ -13,6 +13,7 @@ pub mod complex;
 pub mod conv;
 pub mod copy;
 pub mod ctc;
+pub mod distance;
 pub mod domain;
 pub mod extremes;
 pub mod index;

@@ -42,6 +42,7 @@ mod samplers;
 mod spans;
 mod special;
 mod structured_losses;
+mod statistics;
 mod support;
 mod tensors;
 #[cfg(feature = "io")]

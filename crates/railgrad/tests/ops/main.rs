@@ -25,4 +25,5 @@ mod recurrent;
 mod reduce;
 mod sample;
 mod special;
+mod statistics;
 mod variants;

@@ -10,8 +10,8 @@ pub fn call(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
         "unflatten" => x().unflatten(a.int("dim"), a.ints("sizes")),
         "meshgrid" => return Some(Tensor::meshgrid(&a.tensors("tensors"))),
         "diff" => x().diff(a.int("dim")),
-        "bincount" => x().bincount(a.size("minlength")),
-        "unique" => x().unique(),
+        "bincount" if !a.has("weights") => x().bincount(a.size("minlength")),
+        "unique" if !a.has("dim") => x().unique(),
         "logsigmoid" => x().logsigmoid(),
         "avg_pool1d" => {
             let options = AvgPoolOptions::new()

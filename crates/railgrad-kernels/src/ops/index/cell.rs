@@ -1,4 +1,4 @@
-//! What is done to one cell of a [`Nest`](super::nest::Nest): a copy of its bytes, or a sum.
+//! What is done to one cell of a [`Nest`](super::nest::Nest): a copy of its bytes, or a loop.
 //!
 //! The copies are the size classes of `memcpy`, chosen once for a whole op instead of for each call.
 
@@ -15,6 +15,10 @@ const VECTOR_ROW: usize = 16;
 pub(super) trait Transfer: Copy + Sync {
     /// The bytes of a cell, if the compiler knows them.
     const EXACTLY: Option<usize> = None;
+
+    /// Whether a cell may be a row that is long enough for one task to own. The loops of the others
+    /// do not ask whose a cell is.
+    const MAY_BE_OWNED: bool = Self::EXACTLY.is_none();
 
     /// # Safety
     /// Both cells are valid and aligned for their elements, and nothing else uses `to`.
@@ -107,38 +111,44 @@ macro_rules! with_copy {
 
 pub(super) use with_copy;
 
-/// Adds a single element.
-#[derive(Clone, Copy)]
-pub(super) struct Add<T>(pub PhantomData<T>);
+/// Runs a loop from a cell of `T`s to one of `O`s. If it `IS_SINGLE`, the compiler knows that they
+/// have one element each.
+pub(super) struct Update<'a, T, O, F, const IS_SINGLE: bool> {
+    len: usize,
+    body: &'a F,
+    types: PhantomData<fn(T, O)>,
+}
 
-impl<T: Term> Transfer for Add<T> {
-    #[inline(always)]
-    unsafe fn apply(self, from: *const u8, to: *mut u8) {
-        let to = to.cast::<T>();
-        // SAFETY: the caller's promise.
-        unsafe { *to = (*to).add(*from.cast()) }
+impl<'a, T, O, F, const IS_SINGLE: bool> Update<'a, T, O, F, IS_SINGLE> {
+    /// For cells of `len` elements. `body` is `#[inline(always)]`.
+    pub fn new(len: usize, body: &'a F) -> Self {
+        Self { len, body, types: PhantomData }
     }
 }
 
-/// Adds so many elements.
-#[derive(Clone, Copy)]
-pub(super) struct AddRow<T>(pub usize, pub PhantomData<T>);
+impl<T, O, F, const IS_SINGLE: bool> Copy for Update<'_, T, O, F, IS_SINGLE> {}
 
-impl<T: Term> Transfer for AddRow<T> {
-    #[inline(always)]
-    unsafe fn apply(self, from: *const u8, to: *mut u8) {
-        // SAFETY: the caller's promise.
-        let terms = unsafe { std::slice::from_raw_parts(from.cast::<T>(), self.0) };
-        // SAFETY: the caller's promise.
-        let sums = unsafe { std::slice::from_raw_parts_mut(to.cast::<T>(), self.0) };
-        if self.0 < VECTOR_ROW { add_row(sums, terms) } else { vectorize!(add_row(sums, terms)) }
+impl<T, O, F, const IS_SINGLE: bool> Clone for Update<'_, T, O, F, IS_SINGLE> {
+    fn clone(&self) -> Self {
+        *self
     }
 }
 
-#[inline(always)]
-fn add_row<T: Term>(sums: &mut [T], terms: &[T]) {
-    for (sum, &term) in sums.iter_mut().zip(terms) {
-        *sum = sum.add(term);
+impl<T, O, F, const IS_SINGLE: bool> Transfer for Update<'_, T, O, F, IS_SINGLE>
+where
+    F: Fn(&[T], &mut [O]) + Sync,
+{
+    const MAY_BE_OWNED: bool = !IS_SINGLE;
+
+    #[inline(always)]
+    unsafe fn apply(self, from: *const u8, to: *mut u8) {
+        let len = if IS_SINGLE { 1 } else { self.len };
+        // SAFETY: the caller's promise.
+        let from = unsafe { std::slice::from_raw_parts(from.cast::<T>(), len) };
+        // SAFETY: the caller's promise.
+        let to = unsafe { std::slice::from_raw_parts_mut(to.cast::<O>(), len) };
+        let body = self.body;
+        if IS_SINGLE || len < VECTOR_ROW { body(from, to) } else { vectorize!(body(from, to)) }
     }
 }
 

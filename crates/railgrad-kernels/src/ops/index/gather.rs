@@ -19,7 +19,7 @@ pub fn gather(source: &Array, dim: usize, index: &Array) -> Result<Array> {
         let nest = Nest::new((0..index.rank()).rev().map(|dim| indexing.axis(dim)), size);
         // SAFETY: the shapes are checked, and each cell of the new array lies in one run.
         with_copy!(nest.cell * size, copy => nest.in_parallel(&unsafe {
-            indexing.mover::<true>(&nest, Offsets::default(), Owned::ALL, copy)
+            indexing.mover::<true, _>(&nest, Offsets::default(), Owned::ALL, copy)
         }));
         indexing.finish()?;
     }

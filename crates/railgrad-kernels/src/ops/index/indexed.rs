@@ -66,13 +66,14 @@ impl<'a> Indexing<'a> {
     /// The shapes have passed [`check_shape`], `nest` is made of parts of these axes that start at
     /// `origin`, and `transfer` is for its cells. Only the runs of `nest` are given to the result,
     /// and nothing else uses the cells that it writes.
-    pub unsafe fn mover<const GATHERS: bool>(
+    pub unsafe fn mover<const GATHERS: bool, C: Transfer>(
         &self,
         nest: &Nest,
         origin: Offsets,
         owned: Owned,
-        transfer: impl Transfer,
+        transfer: C,
     ) -> impl Fn(Offsets, usize) + Sync {
+        assert!(C::MAY_BE_OWNED || owned.mask == 0);
         let strides = nest.run.strides;
         let size = self.indexed.dims()[self.dim] as u64;
         let stride = self.indexed.layout().strides()[self.dim];
@@ -96,7 +97,7 @@ impl<'a> Indexing<'a> {
                 unsafe {
                     if GATHERS {
                         transfer.apply(named, at.direct);
-                    } else if step & owned.mask == owned.owner {
+                    } else if !C::MAY_BE_OWNED || step & owned.mask == owned.owner {
                         transfer.apply(at.direct, named);
                     }
                 }

@@ -3,7 +3,7 @@
 //! Each element of the target belongs to one task, which gives it its terms in the order of the
 //! index. So how the work is shared cannot change the result.
 
-use super::cell::{Add, AddRow, Term, with_copy};
+use super::cell::{Term, Update, with_copy};
 use super::indexed::{Indexing, Owned, check_shape};
 use super::nest::{Axis, Nest, Offsets};
 use crate::array::Array;
@@ -14,10 +14,9 @@ use crate::ops::complex::with_parts;
 use crate::ops::copy;
 use crate::strided::GRAIN;
 use crate::{threads, with_narrow_number};
-use std::marker::PhantomData;
 
 /// The fewest neighbouring elements that a task owns. With fewer, threads fight over cache lines.
-const OWNED_SPAN: usize = 32;
+pub(super) const OWNED_SPAN: usize = 32;
 
 /// What a scattered element does to the one that is there.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,7 +64,7 @@ pub fn scatter(
 }
 
 /// A task's part of the work.
-struct Share<'a> {
+pub(super) struct Share<'a> {
     nest: &'a Nest,
     origin: Offsets,
     owned: Owned,
@@ -74,32 +73,75 @@ struct Share<'a> {
 }
 
 /// Does a share's work, under the conditions of [`Indexing::mover`].
-type Moving = unsafe fn(&Indexing, Share);
+pub(super) type Moving = unsafe fn(&Indexing, Share);
 
 /// # Safety
 /// See [`Moving`].
 unsafe fn replace(indexing: &Indexing, Share { nest, origin, owned, size }: Share) {
     // SAFETY: the caller's promise.
     with_copy!(nest.cell * size, copy => nest.in_order(&unsafe {
-        indexing.mover::<false>(nest, origin, owned, copy)
+        indexing.mover::<false, _>(nest, origin, owned, copy)
     }));
 }
 
 /// # Safety
 /// See [`Moving`]. The elements are `T`s.
-unsafe fn add<T: Term>(indexing: &Indexing, Share { nest, origin, owned, .. }: Share) {
-    let term = PhantomData::<T>;
+pub(super) unsafe fn add<T: Term>(indexing: &Indexing, share: Share) {
+    // SAFETY: the caller's promise.
+    unsafe { fold(indexing, share, T::add) }
+}
+
+/// Replaces each element of the target with what `combine` makes of it and the one that arrives.
+///
+/// # Safety
+/// See [`Moving`]. The elements are `T`s.
+pub(super) unsafe fn fold<T: Copy>(
+    indexing: &Indexing,
+    share: Share,
+    combine: impl Fn(T, T) -> T + Sync,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        update(
+            indexing,
+            share,
+            #[inline(always)]
+            |terms: &[T], totals: &mut [T]| {
+                for (total, &term) in totals.iter_mut().zip(terms) {
+                    *total = combine(*total, term);
+                }
+            },
+        );
+    }
+}
+
+/// Runs `body` on each cell of the source, and the cell of the target that it goes to.
+///
+/// # Safety
+/// See [`Moving`]. The elements are `T`s.
+pub(super) unsafe fn update<T>(
+    indexing: &Indexing,
+    Share { nest, origin, owned, .. }: Share,
+    body: impl Fn(&[T], &mut [T]) + Sync,
+) {
+    let single = Update::<T, T, _, true>::new(1, &body);
+    let row = Update::<T, T, _, false>::new(nest.cell, &body);
     // SAFETY: the caller's promise.
     unsafe {
         match nest.cell {
-            1 => nest.in_order(&indexing.mover::<false>(nest, origin, owned, Add(term))),
-            len => nest.in_order(&indexing.mover::<false>(nest, origin, owned, AddRow(len, term))),
+            1 => nest.in_order(&indexing.mover::<false, _>(nest, origin, owned, single)),
+            _ => nest.in_order(&indexing.mover::<false, _>(nest, origin, owned, row)),
         }
     }
 }
 
 /// Cuts the work into shares that write different elements, and runs them on any threads.
-fn for_each_share(indexing: &Indexing, target: &Array, dim: usize, work: &(dyn Fn(Share) + Sync)) {
+pub(super) fn for_each_share(
+    indexing: &Indexing,
+    target: &Array,
+    dim: usize,
+    work: &(dyn Fn(Share) + Sync),
+) {
     let size = target.dtype().size();
     let order = target.layout().memory_order();
     let whole = Nest::new(order.iter().rev().map(|&dim| indexing.axis(dim)), size);

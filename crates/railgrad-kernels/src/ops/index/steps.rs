@@ -20,7 +20,12 @@ pub(super) fn check_integers(index: &Array) -> Result<()> {
 /// `index` as `i64`s, which is how the kernels here take it.
 pub fn widened(index: &Array) -> Result<Array> {
     check_integers(index)?;
-    copy::into_dtype(index.clone(), DType::I64)
+    if index.dtype() == DType::I64 || index.numel() == 0 {
+        return copy::into_dtype(index.clone(), DType::I64);
+    }
+    // An index that is broadcast stays so, since the kernels take that for whole rows.
+    let distinct = copy::cast(&index.with_layout(index.layout().without_repeats()), DType::I64)?;
+    Ok(distinct.with_layout(distinct.layout().broadcast_to(index.dims())?))
 }
 
 /// The first of the `i64`s in `index` that lies outside `range`.

@@ -164,3 +164,66 @@ fn nonzero_lists_the_set_elements_across_blocks() {
         }
     }
 }
+
+const FOLDS: [Fold; 4] = [Fold::Sum, Fold::Product, Fold::Largest, Fold::Smallest];
+
+#[test]
+fn a_long_index_of_narrow_rows_is_folded_in_parts_whatever_the_threads() {
+    let mut rng = Rng::new(78);
+    let steps = Vec::from_iter((0..40_001).map(|_| rng.below(2000) as i64));
+    let index = Array::from_buffer(Buffer::from_vec(steps).unwrap(), &[40_001, 1]).unwrap();
+    let index = index.with_layout(index.layout().broadcast_to(&[40_001, 2]).unwrap());
+    let target = rng.contiguous(DType::I32, &[2000, 2], 100.0);
+    let source = rng.array(DType::I32, index.dims(), 100.0);
+    let combines = [i32::wrapping_add, i32::wrapping_mul, i32::max, i32::min];
+    for (op, combine) in FOLDS.into_iter().zip(combines) {
+        let mut expected = values::<i32>(&target);
+        for (at, x) in named(&target, 0, &index).into_iter().zip(values(&source)) {
+            expected[at] = combine(expected[at], x);
+        }
+        assert!(values::<i32>(&scatter_fold(&target, 0, &index, &source, op).unwrap()) == expected);
+    }
+    let sums = rng.contiguous(DType::F32, target.dims(), 1.0);
+    let terms = rng.contiguous(DType::F32, index.dims(), 1.0);
+    at_every_thread_count(|| {
+        values::<f32>(&scatter_fold(&sums, 0, &index, &terms, Fold::Sum).unwrap())
+    });
+}
+
+#[test]
+fn folding_scatters_and_their_ties_match_plain_loops() {
+    let mut rng = Rng::new(77);
+    at_every_level(|| {
+        for round in 0..96 {
+            // Whole numbers, so that many tie.
+            let (target, dim, index) = case(&mut rng, DType::I8, round);
+            let target = crate::ops::copy::cast(&target, DType::F32).unwrap();
+            let source = rng.array(DType::I8, index.dims(), 100.0);
+            let source = crate::ops::copy::cast(&source, DType::F32).unwrap();
+            let terms =
+                Vec::from_iter(named(&target, dim, &index).into_iter().zip(values(&source)));
+            let op = rng.pick(&FOLDS);
+            let mut expected = values::<f32>(&target);
+            for &(at, x) in &terms {
+                expected[at] = match op {
+                    Fold::Sum => expected[at] + x,
+                    Fold::Product => expected[at] * x,
+                    Fold::Largest => expected[at].max(x),
+                    Fold::Smallest => expected[at].min(x),
+                };
+            }
+            let folded = scatter_fold(&target, dim, &index, &source, op).unwrap();
+            let agree = |(a, b): (&f32, &f32)| a == b || a.is_nan() && b.is_nan();
+            assert!(values::<f32>(&folded).iter().zip(&expected).all(agree));
+
+            let mut ties = vec![0.0; expected.len()];
+            terms.iter().for_each(|&(at, x)| ties[at] += f32::from(x == expected[at]));
+            assert!(values::<f32>(&count_ties(&folded, dim, &index, &source).unwrap()) == ties);
+
+            let shares = values::<f32>(&target);
+            let due = terms.iter().map(|&(at, x)| if x == expected[at] { shares[at] } else { 0.0 });
+            let got = share_among_ties(&target, &folded, dim, &index, &source).unwrap();
+            assert!(due.eq(values::<f32>(&got)));
+        }
+    });
+}

@@ -95,6 +95,38 @@ pub fn recurrence(links: &Array, terms: &Array, dim: usize, backwards: bool) -> 
     })
 }
 
+/// `ln(Σ exp(x))` of the elements so far along `dim`, in the type that they compute in as floats.
+pub fn log_sums(x: &Array, dim: usize) -> Result<Array> {
+    with_float!(x.dtype(), T => {
+        scan::<_, _, _, 1, false>([x], dim, false, LogSum::EMPTY, |sum: &mut LogSum, [x]: [T; 1], _| {
+            sum.add(x.cast()) as T
+        })
+    })
+}
+
+/// The sum `exp(largest) * (1 + rest)`, which cannot overflow.
+#[derive(Clone, Copy)]
+struct LogSum {
+    largest: f64,
+    rest: f64,
+}
+
+impl LogSum {
+    const EMPTY: Self = Self { largest: f64::NEG_INFINITY, rest: 0.0 };
+
+    /// Adds `exp(x)`, and gives the logarithm of the sum.
+    fn add(&mut self, x: f64) -> f64 {
+        if x > self.largest {
+            self.rest = (1.0 + self.rest) * (self.largest - x).exp();
+            self.largest = x;
+        } else {
+            // Equal infinities have no difference.
+            self.rest += if x == self.largest { 1.0 } else { (x - self.largest).exp() };
+        }
+        self.largest + self.rest.ln_1p()
+    }
+}
+
 /// The extreme of a line so far.
 #[derive(Clone, Copy)]
 struct Best<T> {

@@ -7,6 +7,9 @@
 mod compare;
 mod radix;
 mod rank;
+mod rows;
+
+pub use rows::row_order;
 
 use crate::array::Array;
 use crate::buffer::Buffer;

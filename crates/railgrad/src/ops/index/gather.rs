@@ -54,7 +54,7 @@ pub(crate) fn put(
 
 /// A 0-d tensor as one of shape `[1]`, which is how these ops see it.
 #[track_caller]
-fn with_a_dim(x: &Tensor) -> Tensor {
+pub(crate) fn with_a_dim(x: &Tensor) -> Tensor {
     if x.rank() == 0 { x.unsqueeze(0) } else { x.clone() }
 }
 
@@ -95,7 +95,7 @@ fn gather(x: &Tensor, dim: i64, index: &Tensor) -> Result<Tensor> {
 }
 
 #[track_caller]
-fn scatter(
+pub(super) fn scatter(
     name: &'static str,
     x: &Tensor,
     dim: i64,
@@ -112,17 +112,23 @@ fn scatter(
         let recording = Recording::begin(&[arg(x), source], []);
         return Ok(recording.finish(name, output, |grad, [], _| [Some(grad), None]));
     }
-    if let Some(given) = source.tensor().map(with_a_dim) {
-        let has = given.dims();
-        let used = steps.dims();
-        let fits = has.len() == used.len() && has.iter().zip(used).all(|(has, used)| has >= used);
-        ensure!(fits, Shape, "a source of shape {has:?} does not cover an index of shape {used:?}");
-        let corner = |layout: &Layout| {
-            (0..used.len()).fold(layout.clone(), |layout, dim| layout.narrow(dim, 0, used[dim]))
-        };
-        source = arg(if has == used { given } else { part(name, &given, corner) });
+    if let Some(given) = source.tensor() {
+        source = arg(used_part(name, given, steps.dims())?);
     }
     reshape(name, &put(name, with_a_dim(x), dim, &steps, source, combine)?, x.dims())
+}
+
+/// The corner of a scatter's `source` that an index of the shape `used` covers.
+#[track_caller]
+pub(super) fn used_part(name: &'static str, source: &Tensor, used: &[usize]) -> Result<Tensor> {
+    let source = with_a_dim(source);
+    let has = source.dims();
+    let fits = has.len() == used.len() && has.iter().zip(used).all(|(has, used)| has >= used);
+    ensure!(fits, Shape, "a source of shape {has:?} does not cover an index of shape {used:?}");
+    let corner = |layout: &Layout| {
+        (0..used.len()).fold(layout.clone(), |layout, dim| layout.narrow(dim, 0, used[dim]))
+    };
+    Ok(if has == used { source } else { part(name, &source, corner) })
 }
 
 /// A list of steps along `dim` of the shape `dims`, repeated along every other dim.
@@ -162,6 +168,28 @@ fn index_select(x: &Tensor, dim: i64, index: &Tensor) -> Result<Tensor> {
     reshape("index_select", &take_slices("index_select", &with_a_dim(x), 0, index.array())?, &[])
 }
 
+/// The index that puts each slice of `source` at the step of `dim` that `index` lists for it. A 0-d
+/// `x` counts as [`with_a_dim`].
+#[track_caller]
+pub(super) fn steps_for_slices(
+    x: &Tensor,
+    dim: usize,
+    index: &Tensor,
+    source: &Tensor,
+) -> Result<Array> {
+    let steps = spread(index.array(), dim, with_a_dim(x).dims())?;
+    check_source(x, &arg(source), Combine::Add)?;
+    ensure!(
+        source.rank() == x.rank() && shape::same(with_a_dim(source).dims(), steps.dims()),
+        Shape,
+        "a source of shape {} does not fit {} indices along dim {dim} of shape {}",
+        source.shape(),
+        index.numel(),
+        x.shape()
+    );
+    Ok(steps)
+}
+
 #[track_caller]
 fn index_add(
     x: &Tensor,
@@ -171,21 +199,11 @@ fn index_add(
     alpha: Scalar,
 ) -> Result<Tensor> {
     let dim = lenient_dim_of(dim, x.dims())?;
-    let target = with_a_dim(x);
-    let steps = spread(index.array(), dim, target.dims())?;
-    let terms = with_a_dim(source);
-    check_source(x, &arg(source), Combine::Add)?;
-    ensure!(
-        source.rank() == x.rank() && shape::same(terms.dims(), steps.dims()),
-        Shape,
-        "a source of shape {} does not fit {} indices along dim {dim} of shape {}",
-        source.shape(),
-        index.numel(),
-        x.shape()
-    );
+    let steps = steps_for_slices(x, dim, index, source)?;
+    let terms = arg(scaled(with_a_dim(source), alpha)?);
     reshape(
         "index_add",
-        &put("index_add", target, dim, &steps, arg(scaled(terms, alpha)?), Combine::Add)?,
+        &put("index_add", with_a_dim(x), dim, &steps, terms, Combine::Add)?,
         x.dims(),
     )
 }
@@ -249,7 +267,6 @@ impl Tensor {
     /// let scores = Tensor::from([[0.1, 0.9], [0.6, 0.4]]);
     /// assert_eq!(scores.gather(1, &Tensor::from([[1], [0]])).data(), [0.9, 0.6]);
     /// ```
-    #[doc(alias("take_along_dim"))]
     #[track_caller]
     pub fn gather(&self, dim: impl Dim, index: &Tensor) -> Tensor {
         self.try_gather(dim, index).or_panic()

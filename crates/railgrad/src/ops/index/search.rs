@@ -20,7 +20,7 @@ fn among_integers(number: Scalar, right: bool) -> (i64, bool) {
     }
 }
 
-fn searchsorted(sorted: &Tensor, values: Arg, right: bool) -> Result<Array> {
+pub(super) fn searchsorted(sorted: &Tensor, values: Arg, right: bool) -> Result<Array> {
     let rows = sorted.dims();
     let dims = values.dims();
     let fits = match (rows, dims) {
@@ -101,7 +101,6 @@ impl Tensor {
     /// let edges = Tensor::from([1.0, 2.0, 4.0]);
     /// assert_eq!(edges.searchsorted(Tensor::from([2.0, 3.0])).to_vec::<i64>(), [1, 2]);
     /// ```
-    #[doc(alias("bucketize"))]
     #[track_caller]
     pub fn searchsorted(&self, values: impl Operand) -> Tensor {
         Tensor::from_array(searchsorted(self, arg(values), false).or_panic_in("searchsorted"))

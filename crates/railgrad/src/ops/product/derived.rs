@@ -9,7 +9,8 @@ use crate::ops::index::gather::scaled;
 use crate::ops::widen::widened;
 use crate::{Complex, Dims, Tensor};
 
-/// The factors of [`Tensor::addmm_with`]. Integer tensors need whole ones.
+/// The factors of [`Tensor::addmm_with`] and [`Tensor::baddbmm_with`]. Integer tensors need
+/// whole ones.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 #[non_exhaustive]
@@ -41,7 +42,7 @@ impl AddmmOptions {
     }
 }
 
-fn check_dtypes(a: &Tensor, b: &Tensor) -> Result<()> {
+pub(super) fn check_dtypes(a: &Tensor, b: &Tensor) -> Result<()> {
     let first = a.dtype();
     let second = b.dtype();
     ensure!(first == second, DType, "needs one dtype, but got {first} and {second}");
@@ -58,8 +59,20 @@ fn check_factors(a: &Tensor, b: &Tensor, fit: bool, wanted: &str) -> Result<()> 
 fn addmm(x: &Tensor, a: &Tensor, b: &Tensor, options: AddmmOptions) -> Result<Tensor> {
     let fit = matches!((a.dims(), b.dims()), ([_, inner], [rows, _]) if inner == rows);
     check_factors(a, b, fit, "[n, k] and [k, m]")?;
+    add_product(x, a, b, options)
+}
+
+fn check_batches(a: &Tensor, b: &Tensor) -> Result<()> {
+    let fit = matches!((a.dims(), b.dims()), ([b, _, k], [c, rows, _]) if (b, k) == (c, rows));
+    check_factors(a, b, fit, "[b, n, k] and [b, k, m]")
+}
+
+/// `beta * x + alpha * (a @ b)`, for factors that fit each other and have one rank.
+#[track_caller]
+fn add_product(x: &Tensor, a: &Tensor, b: &Tensor, options: AddmmOptions) -> Result<Tensor> {
     check_dtypes(x, a)?;
-    let dims = [a.dims()[0], b.dims()[1]];
+    let last = a.rank() - 1;
+    let dims = shape::replaced(a.dims(), last, b.dims()[last]);
     let dtype = x.dtype();
     let fits = shape::broadcasts_to(x.dims(), &dims);
     ensure!(fits, Shape, "cannot add shape {} to a product of shape {dims:?}", x.shape());
@@ -70,6 +83,9 @@ fn addmm(x: &Tensor, a: &Tensor, b: &Tensor, options: AddmmOptions) -> Result<Te
         && x.rank() < 2
         && dtype.is_float()
     {
+    computing(dtype)?;
+    let is_layer = a.rank() == 2 && x.rank() < 2 && dtype.is_float();
+    if is_layer && [beta, alpha].map(Scalar::to::<f64>) == [1.0; 2] {
         return Ok(a.linear(&b.t(), Some(x)));
     }
     // Halves are rounded once, at the end.
@@ -111,9 +127,7 @@ impl Tensor {
     /// [`matmul`](Self::matmul) also broadcasts.
     #[track_caller]
     pub fn bmm(&self, other: &Tensor) -> Tensor {
-        let fit =
-            matches!((self.dims(), other.dims()), ([b, _, k], [c, rows, _]) if (b, k) == (c, rows));
-        check_factors(self, other, fit, "[b, n, k] and [b, k, m]").or_panic_in("bmm");
+        check_batches(self, other).or_panic_in("bmm");
         self.try_matmul(other).or_panic_in("bmm")
     }
 
@@ -130,6 +144,21 @@ impl Tensor {
     }
 
     /// The inner product of two vectors of one length and dtype. Neither is conjugated.
+    /// `self + batch1 @ batch2` for the factors of a [`bmm`](Self::bmm), to whose product this tensor
+    /// broadcasts.
+    #[track_caller]
+    pub fn baddbmm(&self, batch1: &Tensor, batch2: &Tensor) -> Tensor {
+        self.baddbmm_with(batch1, batch2, AddmmOptions::new())
+    }
+
+    /// `beta * self + alpha * (batch1 @ batch2)`.
+    #[track_caller]
+    pub fn baddbmm_with(&self, batch1: &Tensor, batch2: &Tensor, options: AddmmOptions) -> Tensor {
+        check_batches(batch1, batch2).or_panic_in("baddbmm");
+        add_product(self, batch1, batch2, options).or_panic_in("baddbmm")
+    }
+
+    /// The inner product of two vectors of one length and dtype.
     #[track_caller]
     pub fn dot(&self, other: &Tensor) -> Tensor {
         let fit = self.rank() == 1 && self.dims() == other.dims();

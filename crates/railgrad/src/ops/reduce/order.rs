@@ -106,7 +106,7 @@ fn pick(
 
 /// As [`pick`], for one element of each line.
 #[track_caller]
-fn pick_one(
+pub(super) fn pick_one(
     name: &'static str,
     x: &Tensor,
     (dim, keepdim): (i64, bool),
@@ -125,7 +125,7 @@ fn first_extreme(largest: bool) -> impl Fn(&Array, usize) -> Result<Array> {
 }
 
 #[track_caller]
-fn median(x: &Tensor) -> Result<Tensor> {
+pub(super) fn median(x: &Tensor) -> Result<Tensor> {
     let median = if x.numel() == 0 {
         ensure!(x.dtype().is_float(), Shape, "there are no elements in shape {:?}", x.dims());
         copy::full(&[], f64::NAN.into(), x.dtype())?

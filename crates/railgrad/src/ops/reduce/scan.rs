@@ -4,7 +4,7 @@ use super::sums::Reduced;
 use crate::args::{dim_of, inverse_order, lenient_dim_of};
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{is_grad_enabled, record, record_many};
-use crate::backend::dtype::{computing, is_half, is_integral};
+use crate::backend::dtype::{computing, floating, is_half, is_integral};
 use crate::backend::reduce::{Reduction, reduce};
 use crate::backend::scan::{self as kernels, Running};
 use crate::backend::{DType, Result, Sizes, shape, statistics};
@@ -39,6 +39,23 @@ fn cumprod_backward(grad: &Tensor, x: &Tensor, y: &Tensor, dim: usize) -> Tensor
     // A half may have lost a product that later factors bring back into its range.
     let y = if is_half(x.dtype()) { &wide.cumprod(dim) } else { y };
     recurrence(&wide, grad, dim, true) * delayed(y, dim, 1.0)
+}
+
+#[track_caller]
+fn logcumsumexp(x: &Tensor, dim: i64) -> Result<Tensor> {
+    let dim = lenient_dim_of(dim, x.dims())?;
+    if x.rank() == 0 {
+        return Ok(logcumsumexp(&x.flatten(), 0)?.squeeze());
+    }
+    computing(x.dtype())?;
+    let sums = kernels::log_sums(x.array(), dim)?;
+    let wide = record("logcumsumexp", x, sums, [Input(0), Output], move |grad, [x, y]| {
+        // Each factor is a share of a running sum, so none overflows. A sum of 0 has no shares.
+        let total = y.eq(f64::NEG_INFINITY).where_cond(0, &y);
+        let links = (delayed(&y, dim, f64::NEG_INFINITY) - &total).exp();
+        recurrence(&links, &grad, dim, true) * (x - total).exp()
+    });
+    Ok(wide.to_dtype(floating(x.dtype())))
 }
 
 /// See [`kernels::recurrence`]. Its gradient is the recurrence in the other direction.
@@ -184,6 +201,18 @@ impl Tensor {
     #[track_caller]
     pub fn cumprod(&self, dim: impl Dim) -> Tensor {
         accumulate(Running::Product, self, dim.signed()).or_panic_in("cumprod")
+    }
+
+    /// `log(cumsum(exp(x)))` along `dim`, without overflow; integers give `f32`. It and its
+    /// derivatives take linear time.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// assert_eq!(Tensor::from([1000.0, 0.0]).logcumsumexp(0).data(), [1000.0, 1000.0]);
+    /// ```
+    #[track_caller]
+    pub fn logcumsumexp(&self, dim: impl Dim) -> Tensor {
+        logcumsumexp(self, dim.signed()).or_panic_in("logcumsumexp")
     }
 
     /// Each step along `dim` less the one before it, so that dim is one shorter. Bools give whether

@@ -43,7 +43,7 @@ impl VarOptions {
 }
 
 /// The dims of a reduction that only floats have.
-fn over_floats(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Reduced> {
+pub(super) fn over_floats(x: &Tensor, list: &[i64], keepdim: bool) -> Result<Reduced> {
     check_floats([x])?;
     Reduced::new(x, list, keepdim)
 }

@@ -1,5 +1,7 @@
 //! Views, and copies that only move elements.
 
+mod arrange;
+mod grids;
 pub(crate) mod join;
 pub(crate) mod pad;
 mod rearrange;

@@ -54,7 +54,7 @@ fn tiled(name: &'static str, x: &Tensor, own: &[usize], pairs: &[usize]) -> Resu
 }
 
 #[track_caller]
-fn repeat(x: &Tensor, list: &[i64]) -> Result<Tensor> {
+pub(super) fn repeat(x: &Tensor, list: &[i64]) -> Result<Tensor> {
     let added = list.len().checked_sub(x.rank());
     let added = added.ok_or_else(|| {
         error!(Shape, "{list:?} needs a count for each dim of shape {}", x.shape())
@@ -108,7 +108,7 @@ fn moved_order(x: &Tensor, source: &[i64], destination: &[i64]) -> Result<Sizes>
 }
 
 #[track_caller]
-fn meshgrid(axes: &[&Tensor]) -> Result<Vec<Tensor>> {
+pub(super) fn meshgrid(axes: &[&Tensor]) -> Result<Vec<Tensor>> {
     ensure!(!axes.is_empty(), Value, "needs at least one tensor");
     let dims: Sizes = axes.iter().map(|axis| axis.numel()).collect();
     let (ones, mut grids) = (vec![1; dims.len()], Vec::new());
@@ -148,7 +148,6 @@ impl Tensor {
     /// # use railgrad::Tensor;
     /// assert_eq!(Tensor::from([1.0, 2.0]).repeat(2).data(), [1.0, 2.0, 1.0, 2.0]);
     /// ```
-    #[doc(alias("tile"))]
     #[track_caller]
     pub fn repeat(&self, repeats: impl Dims) -> Tensor {
         repeat(self, &repeats.list()).or_panic_in("repeat")

@@ -35,7 +35,7 @@ fn room_for(op: &str, count: usize) -> Vec<Tensor> {
 
 /// Consecutive pieces of `dim`, whose `sizes` add up to its own.
 #[track_caller]
-fn pieces(
+pub(super) fn pieces(
     op: &'static str,
     x: &Tensor,
     dim: usize,

@@ -4,6 +4,7 @@ pub use railgrad_kernels::dtype::DType;
 pub use railgrad_kernels::element::{Complex, Element, bf16, f16};
 pub use railgrad_kernels::epilogue::Activation;
 pub use railgrad_kernels::error::{Error, ErrorKind, Result};
+pub use railgrad_kernels::ops::grid::GridPadding;
 pub use railgrad_kernels::scalar::Scalar;
 pub use railgrad_kernels::shape::{Shape, Sizes};
 pub use railgrad_kernels::simd::{SimdLevel, simd_level};

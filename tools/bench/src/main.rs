@@ -9,6 +9,7 @@ mod operations;
 mod spectral;
 mod special;
 mod recurrent;
+mod resampling;
 mod timing;
 mod training;
 mod user;
@@ -51,6 +52,7 @@ const FAMILIES: &[&[Workload]] = &[
     losses::WORKLOADS,
     recurrent::WORKLOADS,
     graphs::WORKLOADS,
+    resampling::WORKLOADS,
     training::WORKLOADS,
     user::WORKLOADS,
     special::WORKLOADS,

@@ -27,9 +27,34 @@ pub enum Activation {
     Mish,
     Hardswish,
     Hardsigmoid,
-    LeakyRelu { slope: f64 },
-    Elu { alpha: f64, scale: f64 },
-    Softplus { beta: f64, threshold: f64 },
+    LeakyRelu {
+        slope: f64,
+    },
+    Elu {
+        alpha: f64,
+        scale: f64,
+    },
+    Softplus {
+        beta: f64,
+        threshold: f64,
+    },
+    Celu {
+        alpha: f64,
+    },
+    Softsign,
+    Hardtanh {
+        low: f64,
+        high: f64,
+    },
+    Threshold {
+        threshold: f64,
+        value: f64,
+    },
+    /// 0 up to a size of `lambd`, and else `by` nearer to 0: `hardshrink` and `softshrink`.
+    Shrink {
+        lambd: f64,
+        by: f64,
+    },
 }
 
 formulas! {
@@ -106,6 +131,20 @@ pub fn activate(op: Activation, x: &Array) -> Result<Array> {
             let soft = (Number::maximum(z, 0.0) + math::ln_1p(isa, math::exp(isa, -z.abs()))) / beta as T;
             if z > threshold as T { x } else { soft }
         }),
+        Activation::Celu { alpha } => map!(map, isa, |x: T| {
+            let below = math::exp_m1(isa, x / alpha as T) * alpha as T;
+            if x > 0.0 { x } else { below }
+        }),
+        Activation::Softsign => map!(map, |x: T| x / (1.0 + x.abs())),
+        Activation::Hardtanh { low, high } => {
+            map!(map, |x: T| x.at_least(low as T).at_most(high as T))
+        }
+        Activation::Threshold { threshold, value } => {
+            map!(map, |x: T| select_unpredictable(x <= threshold as T, value as T, x))
+        }
+        Activation::Shrink { lambd, by } => map!(map, |x: T| {
+            select_unpredictable(x.abs() <= lambd as T, 0.0, x - (by as T).copysign(x))
+        }),
     })
 }
 
@@ -148,6 +187,29 @@ pub fn activate_backward(op: Activation, grad: Array, x: Array) -> Result<Array>
             let slope = math::sigmoid(isa, x * beta as T);
             g * if z > threshold as T { 1.0 } else { slope }
         }),
+        Activation::Celu { alpha } => map!(map, isa, |g: T, x: T| {
+            let below = math::exp(isa, x / alpha as T);
+            g * if x > 0.0 { 1.0 } else { below }
+        }),
+        Activation::Softsign => map!(map, |g: T, x: T| g / (1.0 + x.abs()) / (1.0 + x.abs())),
+        Activation::Hardtanh { low, high } => map!(map, |g: T, x: T| {
+            select_unpredictable((x <= low as T) | (x >= high as T), 0.0, g)
+        }),
+        Activation::Threshold { threshold, .. } => {
+            map!(map, |g: T, x: T| select_unpredictable(x <= threshold as T, 0.0, g))
+        }
+        Activation::Shrink { lambd, .. } => {
+            map!(map, |g: T, x: T| select_unpredictable(x.abs() <= lambd as T, 0.0, g))
+        }
+    })
+}
+
+/// `values`, times `slope` where `x` is not positive: PReLU if they are `x`, and its derivative if
+/// they are a gradient.
+pub fn leak(values: Input, x: &Array, slope: &Array) -> Result<Array> {
+    let map = Map::new([values, x.into(), slope.into()], x.dtype());
+    with_float!(x.dtype(), T => {
+        map!(map, |value: T, x: T, slope: T| value * select_unpredictable(x > 0.0, 1.0, slope))
     })
 }
 

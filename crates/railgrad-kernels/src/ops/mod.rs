@@ -16,6 +16,7 @@ pub mod ctc;
 pub mod distance;
 pub mod domain;
 pub mod extremes;
+pub mod grid;
 pub mod index;
 pub mod logic;
 pub mod loss;
@@ -40,4 +41,6 @@ pub mod user;
 pub mod window;
 
 pub(crate) mod fold;
+mod fold;
+mod interpolant;
 mod planes;

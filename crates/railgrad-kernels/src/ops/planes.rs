@@ -39,6 +39,15 @@ impl Planes {
         }
     }
 
+    /// The cut that needs no turn.
+    pub fn in_place(images: &Array) -> Self {
+        if is_channels_last(images) {
+            Self::of(images)
+        } else {
+            Self { depth: 1, order: ROW_MAJOR }
+        }
+    }
+
     /// `images` as `T`s, plane after plane, in an array that is contiguous.
     pub fn arrange<T: Element>(self, images: &Array) -> Result<Array> {
         let ordered = images.with_layout(images.layout().permute(&self.order));
@@ -83,3 +92,28 @@ pub(super) use for_lanes;
 pub(super) fn lanes<T: Copy, const N: usize>(values: &[T], at: usize) -> [T; N] {
     values[at..at + N].try_into().expect("N elements")
 }
+
+/// The elements whose sums a loop keeps in registers: enough to hide the latency of an addition,
+/// and one vector for what is left over.
+pub(super) const LONG_RUN: usize = 32;
+pub(super) const SHORT_RUN: usize = 8;
+
+/// Calls `$body` with `$at` at the start of runs of `$N` that cover `0..$len`. The last may overlap
+/// the one before, so `$body` must store its results and not add them.
+macro_rules! for_runs {
+    ($len:expr, |$at:ident, $N:ident| $body:expr) => {{
+        use $crate::ops::planes::{LONG_RUN, SHORT_RUN};
+        let len = $len;
+        let mut $at = 0;
+        $crate::ops::planes::for_lanes!(@while len, $at, $N = LONG_RUN, $body);
+        while $at < len && len >= SHORT_RUN {
+            const $N: usize = SHORT_RUN;
+            $at = $at.min(len - $N);
+            $body;
+            $at += $N;
+        }
+        $crate::ops::planes::for_lanes!(@while len, $at, $N = 1, $body);
+    }};
+}
+
+pub(super) use for_runs;

@@ -104,6 +104,17 @@ impl Rectangle {
     }
 }
 
+/// Writes the columns of `from`, which has so many `rows`, as the rows of `to`.
+pub(crate) fn transpose<T: Element>(from: &[T], rows: usize, to: &mut [T]) {
+    let cols = from.len() / rows;
+    assert!(cols > 0 && to.len() == rows * cols);
+    let size = size_of::<T>();
+    let columns = Place { start: from.as_ptr().cast_mut().cast(), row: 1, col: cols, size };
+    let to = Place::packed(to.as_mut_ptr().cast(), rows, size);
+    // SAFETY: both slices hold the rectangle, and the first is only read.
+    unsafe { tile::transfer(columns, to, cols, rows, Transfer::between(T::DTYPE, T::DTYPE)) }
+}
+
 /// Makes room in a scratch vector. A line can be too long for that, if it is a broadcast one.
 pub(crate) fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
     values

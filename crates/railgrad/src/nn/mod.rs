@@ -3,6 +3,7 @@
 pub mod init;
 
 mod attention;
+mod bilinear;
 mod cell;
 mod conv;
 mod dropout;
@@ -17,6 +18,7 @@ mod norm;
 mod packed_conv;
 mod packed_linear;
 mod param;
+mod prelu;
 mod recurrent;
 mod rotary;
 mod sequential;
@@ -27,7 +29,7 @@ mod transformer;
 mod visit;
 
 pub use crate::StateDict;
-pub use crate::backend::Activation;
+pub use crate::backend::{Activation, GridPadding};
 pub use crate::ops::{
     AttentionOptions, AvgPoolOptions, BatchNormOptions, BceOptions, ConvOptions, CosineOptions,
     CrossEntropyOptions, EmbeddingOptions, GeluApproximation, HuberOptions, InterpolateOptions,
@@ -37,7 +39,11 @@ pub use crate::ops::{
 pub use crate::ops::{BagMode, CtcOptions, EmbeddingBagOptions, GaussianNllOptions};
 pub use crate::ops::{MarginOptions, MultiMarginOptions, PoissonNllOptions, TripletOptions};
 pub use crate::ops::{PadSequenceOptions, PaddingSide};
+pub use crate::ops::{
+    GridOptions, InstanceNormOptions, LocalResponseOptions, PairwiseDistanceOptions,
+};
 pub use attention::{MaskOptions, MultiheadAttention};
+pub use bilinear::Bilinear;
 pub use conv::{Conv1d, Conv2d, ConvTranspose2d};
 pub use dropout::{Dropout, Dropout2d};
 pub use embedding::Embedding;
@@ -47,10 +53,11 @@ pub use kv_cache::KvCache;
 pub use linear::Linear;
 pub(crate) use locks::write_all;
 pub use module::{Layer, Module};
-pub use norm::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
+pub use norm::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RmsNorm};
 pub use packed_conv::PackedConv2d;
 pub use packed_linear::PackedLinear;
 pub use param::{Buffer, Mode, Param};
+pub use prelu::PRelu;
 pub use railgrad_derive::Module;
 pub use recurrent::{Gru, GruCell, Lstm, LstmCell, Nonlinearity, Rnn, RnnCell, RnnOptions};
 pub use rotary::RotaryEmbedding;

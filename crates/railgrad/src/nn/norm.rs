@@ -2,7 +2,9 @@
 
 use super::locks::{read_all, write_all};
 use super::param::Saving;
-use super::{BatchNormOptions, Buffer, Layer, Mode, Module, NormOptions, Param};
+use super::{
+    BatchNormOptions, Buffer, InstanceNormOptions, Layer, Mode, Module, NormOptions, Param,
+};
 use crate::{Shape, Tensor};
 
 /// A row for each layer: its docs, its name and its own fields. All scale and shift their result.
@@ -83,6 +85,30 @@ norms! {
         #[module(skip)]
         momentum: Option<f64>,
     }
+
+    /// PyTorch's `InstanceNorm1d`, `2d` and `3d` in one: it normalises each channel of each sample
+    /// of `[samples, channels, ...]`. The batch dim cannot be left out.
+    ///
+    /// As there, it has no weight, no bias and no running statistics, unless they are asked for.
+    #[doc(alias("InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"))]
+    InstanceNorm {
+        /// Of shape `[channels]`. It starts as zeros.
+        pub running_mean: Option<Buffer>,
+        /// Of shape `[channels]`. It starts as ones.
+        pub running_var: Option<Buffer>,
+        /// It stays 0, and is here because PyTorch's state dicts have it.
+        num_batches_tracked: Option<Buffer>,
+        mode: Mode,
+        #[module(skip)]
+        channels: usize,
+        #[module(skip)]
+        momentum: f64,
+    }
+}
+
+#[track_caller]
+fn check_momentum(layer: &str, share: f64) {
+    assert!((0.0..=1.0).contains(&share), "{layer}: momentum must be in [0, 1], but is {share}");
 }
 
 fn options(weight: &Option<Param>, bias: &Option<Param>, eps: Option<f64>) -> NormOptions {
@@ -197,10 +223,7 @@ impl BatchNorm {
     pub fn momentum(self, momentum: impl Into<Option<f64>>) -> Self {
         let momentum = momentum.into();
         if let Some(share) = momentum {
-            assert!(
-                (0.0..=1.0).contains(&share),
-                "BatchNorm: momentum must be in [0, 1], but is {share}"
-            );
+            check_momentum("BatchNorm", share);
         }
         Self { momentum, ..self }
     }
@@ -226,6 +249,83 @@ impl Layer for BatchNorm {
                 [**mean, **var] = batch.blend_into([mean, var], momentum);
             }
             **count = next_count;
+        }
+        output
+    }
+}
+
+impl InstanceNorm {
+    /// A layer for so many `channels`.
+    pub fn new(channels: usize) -> Self {
+        Self {
+            weight: None,
+            bias: None,
+            running_mean: None,
+            running_var: None,
+            num_batches_tracked: None,
+            mode: Mode::new(),
+            channels,
+            momentum: 0.1,
+            eps: None,
+        }
+    }
+
+    /// The same layer with a learned weight and bias for each channel.
+    #[track_caller]
+    pub fn with_affine(self) -> Self {
+        let (weight, bias) = identity(&[self.channels]);
+        Self { weight, bias, ..self }
+    }
+
+    /// The same layer with running statistics, which it moves while training and uses while
+    /// evaluating.
+    #[doc(alias = "track_running_stats")]
+    #[track_caller]
+    pub fn with_running_stats(self) -> Self {
+        let fresh = BatchNorm::new(self.channels);
+        Self {
+            running_mean: Some(fresh.running_mean),
+            running_var: Some(fresh.running_var),
+            num_batches_tracked: Some(fresh.num_batches_tracked),
+            ..self
+        }
+    }
+
+    /// Sets the share that each batch gets in the running statistics, which is 0.1 at first.
+    ///
+    /// # Panics
+    /// If it is not in `[0, 1]`.
+    #[track_caller]
+    pub fn momentum(self, momentum: f64) -> Self {
+        check_momentum("InstanceNorm", momentum);
+        Self { momentum, ..self }
+    }
+}
+
+impl Layer for InstanceNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        // Without a weight nothing else would notice an image that lacks its batch dim.
+        let channels = self.channels;
+        assert!(
+            x.dims().get(1) == Some(&channels),
+            "InstanceNorm: needs [samples, {channels}, ...], but the shape is {}",
+            x.shape()
+        );
+        let options = InstanceNormOptions::from_norm(self.options());
+        let (Some(mean), Some(var)) = (&self.running_mean, &self.running_var) else {
+            return x.instance_norm_with(options).0;
+        };
+        let cells = [mean, var].map(|buffer| buffer.cell.current());
+        let running = read_all(cells.iter().map(|cell| &***cell));
+        let options = options.running(&running[0], &running[1]);
+        let (output, batch) =
+            x.instance_norm_and_statistics(options.use_input_stats(self.mode.is_training()));
+        if let Some(batch) = batch {
+            // Another thread may have moved them since they were read.
+            let mut guards = write_all(cells.iter().map(|cell| &***cell));
+            let [mean, var] = &mut guards[..] else { unreachable!("two cells") };
+            [**mean, **var] = batch.blend_into([mean, var], self.momentum);
         }
         output
     }

@@ -34,7 +34,9 @@ mod packed_linear;
 mod printing;
 mod random;
 mod recurrent;
+mod rectifiers;
 mod reductions;
+mod resampling;
 #[cfg(feature = "io")]
 mod resuming;
 mod samplers;

@@ -11,6 +11,7 @@ mod flat;
 mod harness;
 mod image;
 mod index;
+mod layers;
 #[cfg(feature = "linalg")]
 mod linalg;
 mod losses;
@@ -23,6 +24,7 @@ mod placement;
 mod products;
 mod recurrent;
 mod reduce;
+mod resampling;
 mod sample;
 mod special;
 mod statistics;

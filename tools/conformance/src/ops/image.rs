@@ -1,9 +1,7 @@
-//! Convolution, pooling and resizing.
+//! Convolution and pooling.
 
-use crate::case::{Arguments, float, list};
-use railgrad::nn::{
-    AvgPoolOptions, ConvOptions, InterpolateOptions, Interpolation, MaxPoolOptions,
-};
+use crate::case::Arguments;
+use railgrad::nn::{AvgPoolOptions, ConvOptions, MaxPoolOptions};
 use railgrad::{PerAxis, Tensor};
 
 pub fn call(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
@@ -20,7 +18,6 @@ pub fn call(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
         "max_pool2d" => x().max_pool2d_with(pair(a, "kernel_size"), max_options(a, pair)),
         "avg_pool2d" => x().avg_pool2d_with(pair(a, "kernel_size"), avg_options(a)),
         "adaptive_avg_pool2d" => x().adaptive_avg_pool2d(pair(a, "output_size")),
-        "interpolate" => x().interpolate_with(interpolate_options(a)),
         _ => return None,
     }])
 }
@@ -61,20 +58,4 @@ fn avg_options(a: &Arguments) -> AvgPoolOptions {
         .count_include_pad(a.flag("count_include_pad"));
     a.optional("divisor_override", Arguments::size)
         .map_or(options, |divisor| options.divisor_override(divisor))
-}
-
-fn interpolate_options(a: &Arguments) -> InterpolateOptions {
-    let mode = match a.text("mode") {
-        "nearest" => Interpolation::Nearest,
-        "bilinear" => Interpolation::Bilinear,
-        other => panic!("no mode is called `{other}`"),
-    };
-    let mut options = InterpolateOptions::new().mode(mode).align_corners(a.flag("align_corners"));
-    if let Some(size) = a.optional("size", pair) {
-        options = options.size(size);
-    }
-    if let Some(factors) = a.optional("scale_factor", Arguments::raw) {
-        options = options.scale_factor([0, 1].map(|axis| float(&list(factors)[axis])));
-    }
-    options
 }

@@ -2,5 +2,8 @@
 
 pub(crate) mod conv;
 mod form;
+pub(crate) mod grid;
+mod nearest;
 pub(crate) mod pool;
 pub(crate) mod resize;
+mod shuffle;

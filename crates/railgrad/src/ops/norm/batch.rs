@@ -66,11 +66,27 @@ impl BatchNormOptions {
     }
 }
 
-/// The mean and the variance of each channel of one batch.
+/// The values of a channel that share a mean and a variance.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Over {
+    Batch,
+    Instance,
+}
+
+impl Over {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Batch => "batch_norm",
+            Self::Instance => "instance_norm",
+        }
+    }
+}
+
+/// The mean and the variance of each channel of one batch, or the means of those of its instances.
 pub(crate) struct BatchStatistics {
     /// `[channels, 2]` of `f64`.
     moments: Tensor,
-    /// The values in each channel.
+    /// The values behind each variance.
     count: usize,
 }
 
@@ -88,14 +104,20 @@ impl BatchStatistics {
 }
 
 #[track_caller]
-fn batch_norm(x: &Tensor, options: BatchNormOptions) -> Result<(Tensor, Option<BatchStatistics>)> {
+pub(super) fn normalize(
+    over: Over,
+    x: &Tensor,
+    options: BatchNormOptions,
+) -> Result<(Tensor, Option<BatchStatistics>)> {
     let BatchNormOptions { norm: options, running, training, .. } = options;
     // PyTorch takes an empty vector too.
     let dims = if x.dims() == [0] { [0; 3] } else { by_channels(x)? };
-    let count = dims[0] * dims[2];
     let channels = dims[1];
-    let norm =
-        options.norm(x, dims, if training { Span::Batch } else { Span::Given }, &[channels])?;
+    let (span, count) = match over {
+        Over::Batch => (Span::Batch, dims[0] * dims[2]),
+        Over::Instance => (Span::Groups(channels.max(1)), dims[2]),
+    };
+    let norm = options.norm(x, dims, if training { span } else { Span::Given }, &[channels])?;
     if let Some([mean, var]) = &running {
         check_each(x, ["running mean", "running variance"], [Some(mean), Some(var)], &[channels])?;
         let is_tracked = is_grad_enabled() && (mean.requires_grad() || var.requires_grad());
@@ -115,8 +137,32 @@ fn batch_norm(x: &Tensor, options: BatchNormOptions) -> Result<(Tensor, Option<B
 
     let given = running.filter(|_| !training);
     let given = given.map(|running| Tensor::stack(&running, 1).to_dtype(DType::F64).contiguous());
-    let (output, moments) = standardize("batch_norm", norm, x, options.affine(), given.as_ref())?;
-    Ok((output, (training && x.numel() > 0).then_some(BatchStatistics { moments, count })))
+    let (output, moments) = standardize(over.name(), norm, x, options.affine(), given.as_ref())?;
+    if !training || x.numel() == 0 {
+        return Ok((output, None));
+    }
+    let moments = match over {
+        Over::Batch => moments,
+        Over::Instance => moments.reshape([dims[0], channels, 2]).mean_dims(0, false),
+    };
+    Ok((output, Some(BatchStatistics { moments, count })))
+}
+
+/// The result, and the running mean and variance of `options` as they are afterwards.
+#[track_caller]
+pub(super) fn normalize_and_track(
+    over: Over,
+    x: &Tensor,
+    options: BatchNormOptions,
+) -> (Tensor, Option<(Tensor, Tensor)>) {
+    let running = options.running.clone();
+    let momentum = options.momentum;
+    let (output, batch) = normalize(over, x, options).or_panic_in(over.name());
+    let moved = |running: [Tensor; 2]| match batch {
+        Some(batch) => batch.blend_into(running.each_ref(), momentum),
+        None => running,
+    };
+    (output, running.map(moved).map(Into::into))
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
@@ -141,14 +187,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn batch_norm_with(&self, options: BatchNormOptions) -> (Tensor, Option<(Tensor, Tensor)>) {
-        let running = options.running.clone();
-        let momentum = options.momentum;
-        let (output, batch) = batch_norm(self, options).or_panic_in("batch_norm");
-        let moved = |running: [Tensor; 2]| match batch {
-            Some(batch) => batch.blend_into(running.each_ref(), momentum),
-            None => running,
-        };
-        (output, running.map(moved).map(Into::into))
+        normalize_and_track(Over::Batch, self, options)
     }
 
     /// As [`batch_norm_with`](Self::batch_norm_with), but it gives the statistics of a batch that it
@@ -159,6 +198,6 @@ impl Tensor {
         options: BatchNormOptions,
     ) -> (Tensor, Option<BatchStatistics>) {
         crate::trace::span!("batch_norm_with", *self);
-        batch_norm(self, options).or_panic_in("batch_norm")
+        normalize(Over::Batch, self, options).or_panic_in("batch_norm")
     }
 }

@@ -1,10 +1,16 @@
 //! Layer, RMS and group normalisation: their options and the checks of their arguments.
 
 mod batch;
+mod instance;
+mod local;
+mod pairwise;
 mod standardize;
 mod unit;
 
 pub use batch::BatchNormOptions;
+pub use instance::InstanceNormOptions;
+pub use local::LocalResponseOptions;
+pub use pairwise::PairwiseDistanceOptions;
 pub use unit::{CosineOptions, NormalizeOptions};
 
 use crate::backend::norm::{Norm, Span};

@@ -8,6 +8,7 @@ use crate::backend::activation::{
     Activation, GELU_CUBIC, GELU_FLAT_FROM, HARDSIGMOID_SLOPE, activate, activate_backward, gated,
 };
 use crate::backend::binary::{Derivative, derivative};
+use crate::backend::dtype::is_half;
 use crate::backend::unary::{Elementary, Unary, elementary};
 use crate::failure::Outcome;
 use crate::ops::floats::check_floats;
@@ -87,13 +88,22 @@ fn slope(op: Activation, x: &Tensor) -> Tensor {
             let z = x * beta;
             z.gt(threshold).where_cond(1, z.sigmoid())
         }
+        Activation::Celu { alpha } => (x.gt(0).where_cond(0, x) / alpha).exp(),
+        Activation::Softsign => (x.abs() + 1.0).reciprocal().square(),
+        Activation::Hardtanh { low, high } => (x.le(low) | x.ge(high)).where_cond(0, x.ones_like()),
+        Activation::Threshold { threshold, .. } => x.le(threshold).where_cond(0, x.ones_like()),
+        Activation::Shrink { lambd, .. } => x.abs().le(lambd).where_cond(0, x.ones_like()),
     }
 }
 
 #[track_caller]
-fn activation(name: &'static str, op: Activation, x: &Tensor) -> Tensor {
+pub(super) fn activation(name: &'static str, op: Activation, x: &Tensor) -> Tensor {
+    // A clamp's result tells its slope, and the next layer keeps that anyway. A half would not,
+    // since it may be rounded off the bound.
+    let is_told = matches!(op, Activation::Hardtanh { .. }) && !is_half(x.dtype());
+    let save = if is_told { Output } else { Save::Input(0) };
     let output = check_floats([x]).and_then(|()| activate(op, x.array())).or_panic_in(name);
-    record(name, x, output, [Save::Input(0)], move |grad, [x]| {
+    record(name, x, output, [save], move |grad, [x]| {
         if is_grad_enabled() {
             return widen(grad) * slope(op, &widen(x));
         }
@@ -219,6 +229,17 @@ impl Tensor {
         activation("elu", Activation::Elu { alpha, scale: 1.0 }, self)
     }
 
+    /// Each float, or `alpha * (exp(x / alpha) - 1)` where it is not positive, so that the slope is
+    /// continuous. PyTorch's default is 1.
+    ///
+    /// # Panics
+    /// If `alpha` is 0.
+    #[track_caller]
+    pub fn celu(&self, alpha: f64) -> Tensor {
+        assert!(alpha != 0.0, "celu: alpha cannot be 0");
+        activation("celu", Activation::Celu { alpha }, self)
+    }
+
     /// The scaled [`elu`](Self::elu) that keeps a mean of 0 and a variance of 1.
     #[track_caller]
     pub fn selu(&self) -> Tensor {
@@ -243,6 +264,20 @@ impl Tensor {
     pub fn logsigmoid(&self) -> Tensor {
         let exact = Activation::Softplus { beta: -1.0, threshold: f64::INFINITY };
         activation("logsigmoid", exact, self)
+    }
+
+    /// `x / (1 + |x|)` of each float.
+    #[track_caller]
+    pub fn softsign(&self) -> Tensor {
+        activation("softsign", Activation::Softsign, self)
+    }
+
+    /// `x - tanh(x)` of each float.
+    #[track_caller]
+    pub fn tanhshrink(&self) -> Tensor {
+        check_floats([self]).or_panic_in("tanhshrink");
+        let x = widened(self);
+        (&x - x.tanh()).to_dtype(self.dtype())
     }
 
     /// The first half of the floats along `dim`, times the sigmoid of the second.

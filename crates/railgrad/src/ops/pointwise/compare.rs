@@ -229,7 +229,7 @@ impl Tensor {
     ///
     /// # Panics
     /// If a bound that does not fit the dtype would have to be stored.
-    #[doc(alias("clip", "hardtanh", "relu6"))]
+    #[doc(alias = "clip")]
     #[track_caller]
     pub fn clamp(&self, min: impl Operand, max: impl Operand) -> Tensor {
         clamp(self, arg(min), arg(max))

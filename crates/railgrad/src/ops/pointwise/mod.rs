@@ -7,6 +7,7 @@ mod compare;
 mod logic;
 mod numeric;
 mod operators;
+mod piecewise;
 pub(crate) mod special;
 mod transcendental;
 pub(crate) mod unary;

@@ -1,5 +1,6 @@
 //! Matrix products and contractions.
 
+mod bilinear;
 pub(crate) mod derived;
 mod distance;
 mod einsum;

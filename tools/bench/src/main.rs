@@ -13,6 +13,7 @@ mod resampling;
 mod timing;
 mod training;
 mod user;
+mod volumes;
 
 use clap::{CommandFactory, Parser, error::ErrorKind};
 use railgrad::Tensor;
@@ -53,6 +54,7 @@ const FAMILIES: &[&[Workload]] = &[
     recurrent::WORKLOADS,
     graphs::WORKLOADS,
     resampling::WORKLOADS,
+    volumes::WORKLOADS,
     training::WORKLOADS,
     user::WORKLOADS,
     special::WORKLOADS,

@@ -101,6 +101,28 @@ impl Window {
 }
 
 impl Slide {
+    /// The axis that images lack to be volumes.
+    pub const UNIT: Self = Self {
+        window: Window { taps: 1, stride: 1, padding: 0, dilation: 1 },
+        input: 1,
+        output: 1,
+    };
+
+    /// The number of windows.
+    pub fn windows(&self) -> usize {
+        self.output
+    }
+
+    /// The neighbouring taps of window `output` that count in its mean.
+    pub fn counted(&self, output: usize, counts_padding: bool) -> usize {
+        let to_the_end = (self.input + self.window.padding) as i64 - self.start(output);
+        if counts_padding {
+            self.window.taps.min(to_the_end as usize)
+        } else {
+            self.inside(output).1
+        }
+    }
+
     /// Where window `output` starts.
     #[inline]
     pub(crate) fn start(&self, output: usize) -> i64 {

@@ -75,6 +75,17 @@ convolutions! {
     /// [`Tensor::conv_transpose2d_with`] on the inputs of a [`Conv2d`].
     ConvTranspose2d(impl PerAxis<usize>, 2) =
         conv_transpose2d_with, "[inputs, outputs / groups, rows, columns]", true;
+
+    /// [`Tensor::conv3d_with`] on `[batch, inputs, layers, rows, columns]`, with or without the batch dim.
+    Conv3d(impl PerAxis<usize>, 3) =
+        conv3d_with, "[outputs, inputs / groups, layers, rows, columns]", false;
+
+    /// [`Tensor::conv_transpose1d_with`] on the inputs of a [`Conv1d`].
+    ConvTranspose1d(usize, 1) = conv_transpose1d_with, "[inputs, outputs / groups, kernel]", true;
+
+    /// [`Tensor::conv_transpose3d_with`] on the inputs of a [`Conv3d`].
+    ConvTranspose3d(impl PerAxis<usize>, 3) =
+        conv_transpose3d_with, "[inputs, outputs / groups, layers, rows, columns]", true;
 }
 
 /// A new weight, and the size of each of its rows.
@@ -90,7 +101,7 @@ fn weight(
         groups > 0 && rows.is_multiple_of(groups) && columns.is_multiple_of(groups),
         "{layer}: {rows} and {columns} channels do not both divide into {groups} groups"
     );
-    let kernel = kernel.axes().pair(axes, 1).or_panic_in(layer);
+    let kernel = kernel.axes().triple(axes, 1).or_panic_in(layer);
     let fan = kernel.iter().fold(columns / groups, |fan, &size| fan.saturating_mul(size));
-    (by_fan([&[rows, columns / groups], &kernel[2 - axes..]].concat(), fan), fan)
+    (by_fan([&[rows, columns / groups], &kernel[3 - axes..]].concat(), fan), fan)
 }

@@ -45,6 +45,9 @@ pub use crate::ops::{
 pub use attention::{MaskOptions, MultiheadAttention};
 pub use bilinear::Bilinear;
 pub use conv::{Conv1d, Conv2d, ConvTranspose2d};
+pub use crate::ops::{MaxUnpoolOptions, PatchOptions};
+pub use attention::{MaskOptions, MultiheadAttention};
+pub use conv::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use dropout::{Dropout, Dropout2d};
 pub use embedding::Embedding;
 pub use embedding_bag::EmbeddingBag;

@@ -8,7 +8,8 @@ use crate::autograd::Recording;
 use crate::backend::conv::PackedFilters;
 use crate::backend::{DType, Result, ensure, epilogue};
 use crate::failure::Outcome;
-use crate::ops::image::conv::{Filters, input_gradient};
+use crate::ops::image::conv::input_gradient;
+use crate::ops::image::filters::Filters;
 use std::fmt;
 
 const NAME: &str = "PackedConv2d";
@@ -56,7 +57,7 @@ impl PackedConv2d {
     }
 
     fn pack(weight: &Tensor, bias: Option<&Tensor>, options: ConvOptions) -> Result<Self> {
-        let filters = Filters::of_conv2d(NAME, weight, bias, options)?;
+        let filters = Filters::new(NAME, 2, false, weight, bias, options)?;
         ensure!(
             !(weight.is_recorded() || bias.is_some_and(Tensor::is_recorded)),
             Autograd,
@@ -123,7 +124,7 @@ impl PackedConv2d {
         }
         let bias = self.bias.as_ref().map(Tensor::array);
         if !(x.is_recorded() || residual.is_some_and(Tensor::is_recorded)) {
-            let residual = residual.map(|residual| residual.try_reshape(dims)).transpose()?;
+            let residual = residual.map(|residual| residual.try_reshape(&*dims)).transpose()?;
             let residual = residual.as_ref().map(Tensor::array);
             let fused = epilogue::Epilogue { bias, residual, activation: epilogue.activation };
             let result = self.packed.forward(input.slides, images.array(), fused)?;

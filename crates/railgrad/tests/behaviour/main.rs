@@ -50,3 +50,4 @@ mod tensors;
 #[cfg(feature = "io")]
 mod twins;
 mod views;
+mod volumes;

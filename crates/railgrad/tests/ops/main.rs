@@ -29,3 +29,4 @@ mod sample;
 mod special;
 mod statistics;
 mod variants;
+mod volumes;

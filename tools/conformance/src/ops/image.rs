@@ -16,17 +16,17 @@ pub fn call(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
         }
         "max_pool1d" => x().max_pool1d_with(a.size("kernel_size"), max_options(a, Arguments::size)),
         "max_pool2d" => x().max_pool2d_with(pair(a, "kernel_size"), max_options(a, pair)),
-        "avg_pool2d" => x().avg_pool2d_with(pair(a, "kernel_size"), avg_options(a)),
+        "avg_pool2d" => x().avg_pool2d_with(pair(a, "kernel_size"), avg_options(a, pair)),
         "adaptive_avg_pool2d" => x().adaptive_avg_pool2d(pair(a, "output_size")),
         _ => return None,
     }])
 }
 
-fn pair(a: &Arguments, name: &str) -> [usize; 2] {
+pub fn pair(a: &Arguments, name: &str) -> [usize; 2] {
     a.sizes(name).try_into().expect("a pair")
 }
 
-fn conv_options<'a, S: PerAxis<usize>>(
+pub fn conv_options<'a, S: PerAxis<usize>>(
     a: &Arguments<'a>,
     read: fn(&Arguments<'a>, &str) -> S,
 ) -> ConvOptions {
@@ -34,11 +34,11 @@ fn conv_options<'a, S: PerAxis<usize>>(
     ConvOptions::new().stride(stride).padding(padding).dilation(dilation).groups(a.size("groups"))
 }
 
-fn padded(a: &Arguments, options: ConvOptions) -> ConvOptions {
+pub fn padded(a: &Arguments, options: ConvOptions) -> ConvOptions {
     if a.flag("same") { options.padding_same() } else { options }
 }
 
-fn max_options<'a, S: PerAxis<usize>>(
+pub fn max_options<'a, S: PerAxis<usize>>(
     a: &Arguments<'a>,
     read: fn(&Arguments<'a>, &str) -> S,
 ) -> MaxPoolOptions {
@@ -50,10 +50,13 @@ fn max_options<'a, S: PerAxis<usize>>(
         .ceil_mode(a.flag("ceil_mode"))
 }
 
-fn avg_options(a: &Arguments) -> AvgPoolOptions {
+pub fn avg_options<'a, S: PerAxis<usize>>(
+    a: &Arguments<'a>,
+    read: fn(&Arguments<'a>, &str) -> S,
+) -> AvgPoolOptions {
     let options = AvgPoolOptions::new()
-        .stride(pair(a, "stride"))
-        .padding(pair(a, "padding"))
+        .stride(read(a, "stride"))
+        .padding(read(a, "padding"))
         .ceil_mode(a.flag("ceil_mode"))
         .count_include_pad(a.flag("count_include_pad"));
     a.optional("divisor_override", Arguments::size)

@@ -2,7 +2,7 @@
 
 use super::direct;
 use super::filters::FilterShape;
-use super::geometry::{Axes, Direction, Phase};
+use super::geometry::{Axes, Direction, Phase, Sweep};
 use super::pointwise::{is_dense_nhwc, is_large_nchw};
 use crate::array::Array;
 use crate::dtype::DType;
@@ -63,7 +63,7 @@ pub(super) struct Problem<'a> {
 pub(super) fn choose(problem: &Problem) -> Algorithm {
     let Problem { goal, source, slides, shape, .. } = *problem;
     let is_pointwise = is_pointwise(slides.map(|slide| slide.window), shape)
-        && slides.both(|slide| slide.input == slide.output);
+        && slides.all(|slide| slide.input == slide.output);
     let is_nhwc = match goal {
         Goal::WeightGradient(grad) => is_dense_nhwc(source) && is_dense_nhwc(grad),
         Goal::Images(_) | Goal::Prepacked => is_dense_nhwc(source),
@@ -108,30 +108,37 @@ impl Problem<'_> {
             && 4 * sizes.across > 3 * self.lanes
     }
 
-    /// Whether every pass has plain 3×3 windows, and enough of Winograd's tiles.
+    /// Whether every pass has plain windows of 3×3 in each layer, and enough of Winograd's tiles.
     fn fills_tiles(&self) -> bool {
-        let tiles = self.slides.map(|slide| {
-            Phase::all(slide, self.direction()).try_fold(
-                usize::MAX,
-                |fewest, Phase { sweep, .. }| {
-                    let fits = (sweep.taps, sweep.stride, sweep.dilation) == (3, 1, 1);
-                    (fits && sweep.windows > 1).then(|| fewest.min(sweep.windows.div_ceil(2)))
-                },
-            )
-        });
-        let Axes { down: Some(down), across: Some(across) } = tiles else { return false };
-        let fewest = match self.goal {
+        let fewest = |slide: Slide, tiles: fn(Sweep) -> usize| {
+            let sweeps = Phase::all(slide, self.direction()).map(|phase| phase.sweep);
+            let mut counts = sweeps.map(|sweep| if sweep.is_plain() { tiles(sweep) } else { 0 });
+            counts.try_fold(usize::MAX, |least, count| (count > 0).then(|| least.min(count)))
+        };
+        let squares = |sweep: Sweep| match sweep.taps == 3 && sweep.windows > 1 {
+            true => sweep.windows.div_ceil(2),
+            false => 0,
+        };
+        let counts = [
+            fewest(self.slides.deep, |sweep| if sweep.taps > 0 { sweep.windows } else { 0 }),
+            fewest(self.slides.down, squares),
+            fewest(self.slides.across, squares),
+        ];
+        let tiles = counts
+            .iter()
+            .fold(self.source.dims()[0], |tiles, count| tiles.saturating_mul(count.unwrap_or(0)));
+        let needed = match self.goal {
             Goal::Prepacked => MIN_PREPACKED_WINOGRAD_TILES,
             Goal::Images(_) | Goal::WeightGradient(_) => MIN_WINOGRAD_TILES,
         };
-        self.source.dims()[0].saturating_mul(down).saturating_mul(across) >= fewest
+        tiles >= needed
     }
 }
 
 /// Whether each result is a mix of all channels of the same pixel.
 pub(super) fn is_pointwise(windows: Axes<Window>, shape: FilterShape) -> bool {
     shape.groups == 1
-        && windows.both(|window| (window.taps, window.stride, window.padding) == (1, 1, 0))
+        && windows.all(|window| (window.taps, window.stride, window.padding) == (1, 1, 0))
 }
 
 /// Whether prepacked filters may meet an algorithm for NCHW, which reads them strided.
@@ -153,7 +160,8 @@ pub(super) fn admits_winograd(shape: FilterShape, dtype: DType, is_masked: bool)
 pub(super) fn is_masked(weight: &Array, groups: usize) -> bool {
     let shape = FilterShape::new(weight.dims(), groups, Direction::Forward);
     // Larger filters have passes of 3×3 taps in a strided transpose.
-    if !admits_winograd(shape, weight.dtype(), false) || !shape.taps.both(|taps| taps >= 3) {
+    if !admits_winograd(shape, weight.dtype(), false) || shape.taps.down.min(shape.taps.across) < 3
+    {
         return false;
     }
     let layout = weight.layout().without_repeats();
@@ -164,10 +172,13 @@ pub(super) fn is_masked(weight: &Array, groups: usize) -> bool {
     let has_zero_line = |first: usize, outer: Dim, inner: Dim| {
         outer.offsets(first).any(|line| inner.offsets(line).all(|at| weight.read::<f32>(at) == 0.0))
     };
+    let sizes = Axes::of(&layout.dims()[2..], 1);
+    let strides = Axes::of(&layout.strides()[2..], 0);
     groups
         .offsets(layout.offset())
-        .flat_map(|group| dim(2).offsets(group))
-        .flat_map(|row| dim(3).offsets(row))
+        .flat_map(|group| Dim { size: sizes.deep, stride: strides.deep }.offsets(group))
+        .flat_map(|layer| Dim { size: sizes.down, stride: strides.down }.offsets(layer))
+        .flat_map(|row| Dim { size: sizes.across, stride: strides.across }.offsets(row))
         .any(|tap| has_zero_line(tap, filters, channels) || has_zero_line(tap, channels, filters))
 }
 

@@ -2,9 +2,10 @@
 
 use super::algorithm::{Algorithm, Goal, Problem, choose, is_masked};
 use super::filters::{FilterShape, Filters, Prepacked, Strided};
-use super::geometry::{Axes, Direction, Grid, Phase, Sweep};
+use super::geometry::{Axes, Direction, Grid, Phase, Sweep, channels_last};
 use super::microkernel::{self, Microkernel};
 use super::pass::{Pass, Target};
+use super::pointwise::is_dense_nhwc;
 use super::weight_gradient::Gradient;
 use super::{direct, implicit_gemm, pointwise, winograd};
 use crate::array::Array;
@@ -14,8 +15,9 @@ use crate::gemm::{PackedMatrix, Rhs};
 use crate::layout::Layout;
 use crate::number::Number;
 use crate::ops::copy::{self, into_dtype};
-use crate::ops::planes::{CHANNELS_LAST, ROW_MAJOR, is_channels_last};
+use crate::ops::planes::is_channels_last;
 use crate::ops::window::Slide;
+use crate::shape::Sizes;
 use crate::{ensure, error::Result, with_float};
 
 /// All that is fixed about a convolution.
@@ -50,8 +52,9 @@ pub(super) struct Operands<'a> {
 type Run<T> = unsafe fn(&Pass<T>) -> Result<()>;
 
 impl Convolution {
-    /// The convolution with `weight`, which fits `slides` and `groups`, and its derivatives.
-    pub fn new(slides: [Slide; 2], groups: usize, weight: &Array) -> Self {
+    /// The convolution with `weight`, which fits `slides` and `groups`, and its derivatives. For
+    /// images, the first slide is one tap on one layer.
+    pub fn new(slides: [Slide; 3], groups: usize, weight: &Array) -> Self {
         Self { slides: slides.into(), groups, is_masked: is_masked(weight, groups) }
     }
 
@@ -71,18 +74,19 @@ impl Convolution {
     }
 
     /// The transpose of [`Convolution::forward`] as a map of its weight, for floats. The result lies
-    /// row-major, or `channels_last`.
+    /// row-major, or with its channels last.
     pub fn weight_gradient(
         &self,
         input: &Array,
         output: &Array,
-        channels_last: bool,
+        has_channels_last: bool,
     ) -> Result<Array> {
         let dtype = input.dtype();
         let taps = self.slides.map(|slide| slide.window.taps);
-        let dims = [output.dims()[1], input.dims()[1] / self.groups, taps.down, taps.across];
-        assert!(input.dims() == self.input_dims(input.dims()[0], &dims));
-        assert!(output.dims() == self.output_dims(input.dims()[0], &dims));
+        let rank = input.rank();
+        let dims = taps.dims([output.dims()[1], input.dims()[1] / self.groups], rank);
+        assert!(input.dims() == &*self.input_dims(input.dims()[0], &dims));
+        assert!(output.dims() == &*self.output_dims(input.dims()[0], &dims));
         if input.numel() == 0 || output.numel() == 0 {
             return copy::full(&dims, 0.into(), dtype);
         }
@@ -101,22 +105,22 @@ impl Convolution {
             Algorithm::Winograd => winograd::gradient::run(&gradient, microkernel::current()),
             _ => with_float!(dtype, T => gradient.by_implicit_gemm::<T>(microkernel::current())),
         }?;
-        let sums = sums.with_layout(sums.layout().permute(&[3, 0, 1, 2]));
-        let order = if channels_last { CHANNELS_LAST } else { ROW_MAJOR };
-        copy::in_order(&sums, dtype, order.into_iter())
+        let filters_first: Sizes = [rank - 1].into_iter().chain(0..rank - 1).collect();
+        let sums = sums.with_layout(sums.layout().permute(&filters_first));
+        let order = if has_channels_last { channels_last(rank) } else { (0..rank).collect() };
+        copy::in_order(&sums, dtype, order.iter().copied())
     }
 
     /// The shape of the input, for a weight that must fit the windows and the groups.
-    pub(super) fn input_dims(&self, batch: usize, weight: &[usize]) -> [usize; 4] {
-        let Axes { down, across } = self.slides;
-        assert!(weight[2..] == [down.window.taps, across.window.taps]);
+    pub(super) fn input_dims(&self, batch: usize, weight: &[usize]) -> Sizes {
+        assert!(Axes::of(&weight[2..], 1) == self.slides.map(|slide| slide.window.taps));
         assert!(self.groups > 0 && weight[0].is_multiple_of(self.groups));
-        [batch, weight[1] * self.groups, down.input, across.input]
+        self.slides.map(|slide| slide.input).dims([batch, weight[1] * self.groups], weight.len())
     }
 
     /// The shape of the output, for a weight of that shape.
-    pub fn output_dims(&self, batch: usize, weight: &[usize]) -> [usize; 4] {
-        [batch, weight[0], self.slides.down.output, self.slides.across.output]
+    pub fn output_dims(&self, batch: usize, weight: &[usize]) -> Sizes {
+        self.slides.map(|slide| slide.output).dims([batch, weight[0]], weight.len())
     }
 
     pub(super) fn problem<'a>(
@@ -160,7 +164,7 @@ impl Convolution {
             }))
         };
         let dims = self.result_dims(operands);
-        let job = Job { convolution: self, operands, algorithm, dims };
+        let job = Job { convolution: self, operands, algorithm, dims: &dims };
         let result = match (algorithm, compute(dtype)?) {
             (Algorithm::PointwiseNhwc, _) => match weight.matrix {
                 Some(packed) => pointwise::nhwc(source, Rhs::Prepacked(packed), epilogue),
@@ -181,24 +185,21 @@ impl Convolution {
             (_, Compute::I32 | Compute::I64) => job.run(&microkernel::Integers, implicit_gemm::run),
         }?;
         match is_channels_last(source) && !is_channels_last(&result) && dims[1] > 1 {
-            true => copy::in_order(&result, dtype, CHANNELS_LAST.into_iter()),
+            true => copy::in_order(&result, dtype, channels_last(dims.len()).iter().copied()),
             false => into_dtype(result, dtype),
         }
     }
 
     /// The shape of the result, for operands that must fit.
-    fn result_dims(
-        &self,
-        Operands { source, weight, epilogue, direction }: Operands,
-    ) -> [usize; 4] {
+    fn result_dims(&self, Operands { source, weight, epilogue, direction }: Operands) -> Sizes {
         let mut from = self.input_dims(source.dims()[0], weight.dims);
         let mut to = self.output_dims(source.dims()[0], weight.dims);
         if direction == Direction::Transposed {
             std::mem::swap(&mut from, &mut to);
         }
-        assert!(source.dims() == from);
+        assert!(source.dims() == &*from);
         assert!(epilogue.bias.is_none_or(|bias| bias.dims() == [to[1]]));
-        assert!(epilogue.residual.is_none_or(|residual| residual.dims() == to));
+        assert!(epilogue.residual.is_none_or(|residual| residual.dims() == &*to));
         to
     }
 }
@@ -209,7 +210,7 @@ struct Job<'a> {
     operands: Operands<'a>,
     algorithm: Algorithm,
     /// Those of the result.
-    dims: [usize; 4],
+    dims: &'a [usize],
 }
 
 impl Job<'_> {
@@ -217,8 +218,11 @@ impl Job<'_> {
     fn run<T: Number>(&self, kernel: &dyn Microkernel<T>, run: Run<T>) -> Result<Array> {
         let Convolution { slides, groups, .. } = *self.convolution;
         let Operands { source, weight, epilogue, direction } = self.operands;
-        let order = if self.algorithm == Algorithm::DirectNchw { ROW_MAJOR } else { CHANNELS_LAST };
-        let layout = Layout::dense(&self.dims, order.into_iter())?;
+        let order = match self.algorithm {
+            Algorithm::DirectNchw => (0..self.dims.len()).collect(),
+            _ => channels_last(self.dims.len()),
+        };
+        let layout = Layout::dense(self.dims, order.iter().copied())?;
         // SAFETY: the phases cover all pixels, and each pass writes all channels of its own.
         let result = unsafe { Array::uninit(T::DTYPE, layout) }?;
         if result.numel() == 0 {
@@ -229,10 +233,16 @@ impl Job<'_> {
             let lies_so = residual.layout().permute(&order).is_contiguous();
             match lies_so && residual.dtype() == T::DTYPE {
                 true => Ok(residual.clone()),
-                false => copy::in_order(residual, T::DTYPE, order.into_iter()),
+                false => copy::in_order(residual, T::DTYPE, order.iter().copied()),
             }
         };
-        let source = widened(source)?;
+        // Each phase reads all of the source, which is then best turned once.
+        let has_phases = Phase::combinations(slides, direction).nth(1).is_some();
+        let turns = has_phases && self.algorithm != Algorithm::DirectNchw && !is_dense_nhwc(source);
+        let source = match turns {
+            true => copy::in_order(source, T::DTYPE, order.iter().copied()),
+            false => widened(source),
+        }?;
         let is_read = self.algorithm == Algorithm::DirectNchw || weight.panels.is_none();
         let strided = weight.strided.filter(|_| is_read).map(widened).transpose()?;
         let bias = epilogue.bias.map(copy::to_vec::<T>).transpose()?;
@@ -244,34 +254,27 @@ impl Job<'_> {
             strided: strided.as_ref().map(|weight| Strided::new(weight, groups, direction)),
             prepacked: weight.panels,
         };
-        let strides = result.layout().strides();
-        for down in Phase::all(slides.down, direction) {
-            for across in Phase::all(slides.across, direction) {
-                let phases = Axes { down, across };
-                let first = down.first_result * strides[2] + across.first_result * strides[3];
-                let target = Target {
-                    start: result.first().cast::<T>().wrapping_add(first),
-                    strides: Grid {
-                        images: strides[0],
-                        rows: down.result_step * strides[2],
-                        cols: across.result_step * strides[3],
-                    },
-                    channel_stride: strides[1],
-                };
-                let pass = Pass {
-                    kernel,
-                    source: &source,
-                    sweeps: phases.map(|phase| phase.sweep),
-                    filters: filters.in_phase(phases),
-                    result: &result,
-                    target,
-                    bias: bias.as_deref(),
-                    residual: residual.as_ref(),
-                    activation: epilogue.activation,
-                };
-                // SAFETY: the result is new, and the passes run one after the other.
-                unsafe { run(&pass) }?;
-            }
+        let strides = Grid::strides_of(&result);
+        for phases in Phase::combinations(slides, direction) {
+            let first = strides.offset_of(phases.map(|phase| phase.first_result));
+            let target = Target {
+                start: result.first().cast::<T>().wrapping_add(first),
+                strides: strides.times(phases.map(|phase| phase.result_step)),
+                channel_stride: result.layout().strides()[1],
+            };
+            let pass = Pass {
+                kernel,
+                source: &source,
+                sweeps: phases.map(|phase| phase.sweep),
+                filters: filters.in_phase(phases),
+                result: &result,
+                target,
+                bias: bias.as_deref(),
+                residual: residual.as_ref(),
+                activation: epilogue.activation,
+            };
+            // SAFETY: the result is new, and the passes run one after the other.
+            unsafe { run(&pass) }?;
         }
         Ok(result)
     }

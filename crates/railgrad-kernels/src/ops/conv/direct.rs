@@ -3,7 +3,7 @@
 //! It reads the images where they lie, and masks off the lanes that fall into the padding.
 
 use super::filters::{FilterShape, Strided};
-use super::geometry::{Axes, Sweep};
+use super::geometry::{Axes, Grid, Sweep};
 use super::pass::{Pass, Target};
 use crate::error::Result;
 use crate::number::Float;
@@ -34,13 +34,16 @@ const AHEAD: usize = 512;
 /// Nothing else uses its target. Neighbours along a row are contiguous there, and so are their windows.
 pub(super) unsafe fn run<T: Float>(pass: &Pass<T>) -> Result<()> {
     let source = pass.source;
-    let has_gaps = source.dims()[3] > 1 && source.layout().strides()[3] != 1 && source.numel() > 0;
+    let sizes = Grid::sizes_of(source);
+    let has_gaps = sizes.cols > 1 && Grid::strides_of(source).cols != 1 && source.numel() > 0;
     let copy = has_gaps.then(|| contiguous(source, T::DTYPE)).transpose()?;
     let pass = &Pass { source: copy.as_ref().unwrap_or(source), ..*pass };
     let windows = pass.windows();
     let shape = pass.filters.shape;
-    let Axes { down, across } = pass.sweeps;
-    let is_square = shape.inputs == 1 && down.taps == across.taps && down.stride == down.dilation;
+    let Axes { deep, down, across } = pass.sweeps;
+    let is_one_plane =
+        shape.inputs == 1 && deep.taps == 1 && deep.origin_inside(sizes.layers).is_some();
+    let is_square = is_one_plane && down.taps == across.taps && down.stride == down.dilation;
     let slides =
         is_square && (down.taps == 3 || has_large_slides::<T>() && matches!(down.taps, 5 | 7));
     let height = match slides {
@@ -49,15 +52,17 @@ pub(super) unsafe fn run<T: Float>(pass: &Pass<T>) -> Result<()> {
     };
     let strips = windows.rows.div_ceil(height);
     let work = (height * windows.cols * shape.outputs).saturating_mul(shape.k().max(1));
-    threads::for_each_range(windows.images * shape.groups * strips, TASK / work, |task| {
+    let count = windows.images * shape.groups * windows.layers * strips;
+    threads::for_each_range(count, TASK / work, |task| {
         let mut nth = task.start % strips;
-        let mut group = task.start / strips % shape.groups;
-        let mut image = task.start / strips / shape.groups;
+        let mut layer = task.start / strips % windows.layers;
+        let mut group = task.start / strips / windows.layers % shape.groups;
+        let mut image = task.start / strips / windows.layers / shape.groups;
         dispatch!(isa => {
             let planes = Planes::of(pass);
             for _ in task {
                 for output in 0..shape.outputs {
-                    let strip = planes.strip(image, group, output, nth * height, height);
+                    let strip = planes.strip(image, group, output, layer, nth * height, height);
                     // SAFETY: the strip is inside the target, and this task's alone. An epilogue comes
                     // only with a forward pass, whose rows follow each other.
                     unsafe {
@@ -75,6 +80,10 @@ pub(super) unsafe fn run<T: Float>(pass: &Pass<T>) -> Result<()> {
                 nth += 1;
                 if nth == strips {
                     nth = 0;
+                    layer += 1;
+                }
+                if layer == windows.layers {
+                    layer = 0;
                     group += 1;
                 }
                 if group == shape.groups {
@@ -95,10 +104,11 @@ const fn has_large_slides<T>() -> bool {
 /// A pass, with all that its loops need at hand.
 struct Planes<'a, T> {
     source: *const T,
-    /// The rows and columns of the source.
+    /// The layers, rows and columns of the source.
     sizes: Axes<usize>,
     image_stride: usize,
     channel_stride: usize,
+    layer_stride: usize,
     row_stride: usize,
     sweeps: Axes<Sweep>,
     shape: FilterShape,
@@ -114,8 +124,9 @@ struct Strip<T> {
     /// The first of the planes of the source that they read, and the row that their first tap does.
     planes: *const T,
     first_row: i64,
-    /// The first tap of the filter.
+    /// The first tap of the layers of the filter that meet the source, and how many those are.
     weights: *const T,
+    layers: usize,
     bias: T,
     target: *mut T,
     rows: usize,
@@ -144,22 +155,22 @@ impl<T: Float> Column<T> {
 impl<'a, T: Float> Planes<'a, T> {
     #[inline(always)]
     fn of(pass: &Pass<'a, T>) -> Self {
-        let dims = pass.source.dims();
-        let strides = pass.source.layout().strides();
+        let strides = Grid::strides_of(pass.source);
         let shape = pass.filters.shape;
         let mut weights = pass.filters.strided.expect("few filters are kept strided");
         if pass.filters.flipped {
             let last = shape.taps.map(|taps| taps.saturating_sub(1));
-            let Axes { down, across } = weights.tap_strides;
-            weights.start = weights.start.wrapping_add(last.down * down + last.across * across);
+            weights.start =
+                weights.start.wrapping_add(Grid::new(0, weights.tap_strides).offset_of(last));
             weights.tap_strides = weights.tap_strides.map(usize::wrapping_neg);
         }
         Self {
             source: pass.source.as_ptr().cast(),
-            sizes: Axes { down: dims[2], across: dims[3] },
-            image_stride: strides[0],
-            channel_stride: strides[1],
-            row_stride: strides[2],
+            sizes: Axes::of(&pass.source.dims()[2..], 1),
+            image_stride: strides.images,
+            channel_stride: pass.source.layout().strides()[1],
+            layer_stride: strides.layers,
+            row_stride: strides.rows,
             sweeps: pass.sweeps,
             shape,
             weights,
@@ -168,25 +179,36 @@ impl<'a, T: Float> Planes<'a, T> {
         }
     }
 
-    /// Up to `height` rows from `top` on, of one filter of a group on an image.
+    /// Up to `height` rows from `top` on in a `layer`, of one filter of a group on an image.
     #[inline(always)]
     fn strip(
         &self,
         image: usize,
         group: usize,
         output: usize,
+        layer: usize,
         top: usize,
         height: usize,
     ) -> Strip<T> {
-        let down = self.sweeps.down;
+        let Axes { deep, down, .. } = self.sweeps;
+        let taps = deep.taps_inside(layer, self.sizes.deep);
+        let front = (deep.start(layer) + taps.start as i64 * deep.dilation as i64) as usize;
+        let first_tap = taps.start.wrapping_mul(self.weights.tap_strides.deep);
         let Target { start, strides, channel_stride } = self.target;
         let channel = group * self.shape.outputs + output;
         let first = image * self.image_stride + group * self.shape.inputs * self.channel_stride;
-        let corner = image * strides.images + channel * channel_stride + top * strides.rows;
+        let corner = image * strides.images
+            + channel * channel_stride
+            + layer * strides.layers
+            + top * strides.rows;
         Strip {
-            planes: self.source.wrapping_add(first),
-            first_row: down.origin + top as i64 * down.stride as i64,
-            weights: self.weights.at(group, output, 0),
+            planes: self
+                .source
+                .wrapping_add(first)
+                .wrapping_add(front.wrapping_mul(self.layer_stride)),
+            first_row: down.start(top),
+            weights: self.weights.at(group, output, 0).wrapping_add(first_tap),
+            layers: taps.len(),
             bias: self.bias.map_or(T::ZERO, |bias| bias[channel]),
             target: start.wrapping_add(corner),
             rows: height.min(down.windows - top),
@@ -220,7 +242,8 @@ impl<'a, T: Float> Planes<'a, T> {
     /// starts one sum, adds to those before, and ends the oldest.
     ///
     /// # Safety
-    /// As for [`Planes::tile`]. The filter is `TAPS` by `TAPS`, and its taps down share rows.
+    /// As for [`Planes::tile`]. The filter is one layer of `TAPS` by `TAPS`, which meets the source,
+    /// and its taps down share rows.
     #[inline(never)] // Among the other loops, this one would not keep its weights in registers.
     unsafe fn slide<I: Isa, const TAPS: usize>(&self, isa: I, strip: Strip<T>) {
         // SAFETY: the caller's promise.
@@ -236,7 +259,7 @@ impl<'a, T: Float> Planes<'a, T> {
     #[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
     unsafe fn slide_down<I: Isa, const TAPS: usize>(&self, isa: I, strip: Strip<T>) {
         let Self { sizes, row_stride, .. } = *self;
-        let Axes { down, across } = self.weights.tap_strides;
+        let Axes { down, across, .. } = self.weights.tap_strides;
         let lanes = T::Vector::<I>::LANES;
         let bias = T::Vector::<I>::splat(isa, strip.bias);
         let step = self.sweeps.down.stride;
@@ -292,7 +315,8 @@ impl<'a, T: Float> Planes<'a, T> {
     /// As for [`run`], and the strip exists. The rows of the source are contiguous.
     #[inline(always)]
     unsafe fn tile<I: Isa>(&self, isa: I, strip: Strip<T>) {
-        let Axes { down, across } = self.sweeps;
+        let Axes { deep, down, across } = self.sweeps;
+        let layer_step = deep.dilation.wrapping_mul(self.layer_stride);
         let tap_strides = self.weights.tap_strides;
         let to_step = self.target.strides.rows;
         let lanes = T::Vector::<I>::LANES;
@@ -300,9 +324,13 @@ impl<'a, T: Float> Planes<'a, T> {
         let stacked = if down.stride == down.dilation { down.taps / STACK * STACK } else { 0 };
         for (col, len) in self.vectors(lanes) {
             let mut sums = [bias; ROWS];
-            for input in 0..self.shape.inputs {
-                let plane = strip.planes.wrapping_add(input * self.channel_stride);
-                let mut weights = strip.weights.wrapping_add(input * self.weights.input_stride);
+            for (layer, input) in (0..strip.layers)
+                .flat_map(|layer| (0..self.shape.inputs).map(move |input| (layer, input)))
+            {
+                let plane =
+                    strip.planes.wrapping_add(layer * layer_step + input * self.channel_stride);
+                let weights = strip.weights.wrapping_add(layer.wrapping_mul(tap_strides.deep));
+                let mut weights = weights.wrapping_add(input * self.weights.input_stride);
                 for tap_across in 0..across.taps {
                     let column = self.column(plane, col, tap_across, lanes);
                     let mut tap = 0;

@@ -1,6 +1,6 @@
 //! The weights as a pass sees them: for each group, `outputs` filters of `inputs` channels.
 
-use super::geometry::{Axes, Direction, Phase};
+use super::geometry::{Axes, Direction, Grid, Phase};
 use super::microkernel::{Kind, Microkernel};
 use crate::array::Array;
 use crate::buffer::Buffer;
@@ -66,7 +66,7 @@ impl FilterShape {
             groups,
             outputs: if is_forward { filters } else { dims[1] },
             inputs: if is_forward { dims[1] } else { filters },
-            taps: Axes { down: dims[2], across: dims[3] },
+            taps: Axes::of(&dims[2..], 1),
         }
     }
 
@@ -82,7 +82,7 @@ impl FilterShape {
 
     /// The length of each sum.
     pub fn k(self) -> usize {
-        self.inputs * self.taps.area()
+        self.inputs * self.taps.volume()
     }
 }
 
@@ -98,7 +98,7 @@ impl<T: Element> Strided<T> {
             group_stride: weight.dims()[0] / groups * strides[0],
             output_stride: strides[usize::from(is_swapped)],
             input_stride: strides[usize::from(!is_swapped)],
-            tap_strides: Axes { down: strides[2], across: strides[3] },
+            tap_strides: Axes::of(&strides[2..], 0),
         }
     }
 }
@@ -115,14 +115,10 @@ impl<T> Strided<T> {
 impl<T: Copy> Filters<'_, T> {
     /// Just the taps of one phase on each axis.
     pub fn in_phase(self, phases: Axes<Phase>) -> Self {
-        let Axes { down, across } = phases;
         let strided = self.strided.map(|all| {
-            let strides = all.tap_strides;
-            let first = down.first_tap * strides.down + across.first_tap * strides.across;
-            let tap_strides = Axes {
-                down: strides.down * down.tap_step,
-                across: strides.across * across.tap_step,
-            };
+            let strides = Grid::new(0, all.tap_strides);
+            let first = strides.offset_of(phases.map(|phase| phase.first_tap));
+            let tap_strides = strides.along(phases.map(|phase| phase.tap_step));
             Strided { start: all.start.wrapping_add(first), tap_strides, ..all }
         });
         let shape = FilterShape { taps: phases.map(|phase| phase.sweep.taps), ..self.shape };

@@ -1,77 +1,161 @@
-//! Where windows lie, and how all of them are cut into patches.
+//! Where windows lie.
 
-use crate::ops::window::{Slide, Window};
-use crate::threads::ranges::part;
+use crate::array::Array;
+use crate::ops::window::{Slide, Window, steps_inside};
+use crate::shape::Sizes;
 use std::ops::Range;
 
-/// The most columns of a patch that could have more rows instead. Square ones overlap least.
-const PATCH_COLS: usize = 64;
+/// The order in memory of NHWC or NDHWC, outermost first.
+pub(super) fn channels_last(rank: usize) -> Sizes {
+    [0].into_iter().chain(2..rank).chain([1]).collect()
+}
 
-/// A value for each axis of an image.
+/// A value for each axis of a volume.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Axes<T> {
+    pub deep: T,
     pub down: T,
     pub across: T,
 }
 
-impl<T> Axes<T> {
+impl<T: Copy> Axes<T> {
+    /// From the `values` of a volume, or from those of an image, which is `flat` along the depth.
     #[inline(always)]
-    pub fn map<U>(self, change: impl Fn(T) -> U) -> Axes<U> {
-        Axes { down: change(self.down), across: change(self.across) }
+    pub fn of(values: &[T], flat: T) -> Self {
+        match *values {
+            [down, across] => Self { deep: flat, down, across },
+            [deep, down, across] => Self { deep, down, across },
+            _ => unreachable!("two or three axes"),
+        }
     }
 
-    pub fn both(self, holds: impl Fn(T) -> bool) -> bool {
-        holds(self.down) && holds(self.across)
+    #[inline(always)]
+    pub fn map<U>(self, change: impl Fn(T) -> U) -> Axes<U> {
+        Axes { deep: change(self.deep), down: change(self.down), across: change(self.across) }
+    }
+
+    pub fn all(self, holds: impl Fn(T) -> bool) -> bool {
+        holds(self.deep) && holds(self.down) && holds(self.across)
     }
 }
 
-impl<T> From<[T; 2]> for Axes<T> {
-    fn from([down, across]: [T; 2]) -> Self {
-        Self { down, across }
+impl<T> From<[T; 3]> for Axes<T> {
+    fn from([deep, down, across]: [T; 3]) -> Self {
+        Self { deep, down, across }
     }
 }
 
 impl Axes<usize> {
+    /// The product of the sizes in one layer.
     pub fn area(self) -> usize {
         self.down * self.across
     }
+
+    pub fn volume(self) -> usize {
+        self.deep * self.area()
+    }
+
+    /// The dims of an array of that `rank`, in which these sizes follow the `outer` two.
+    pub fn dims(self, outer: [usize; 2], rank: usize) -> Sizes {
+        assert!(rank == 5 || self.deep == 1);
+        let sizes = [self.deep, self.down, self.across];
+        outer.iter().chain(&sizes[5 - rank..]).copied().collect()
+    }
 }
 
-/// A size, a stride or a range for each of N, H and W.
+impl Axes<Sweep> {
+    /// Each square of `side` by `side` windows in a layer as one.
+    pub fn tiled(self, side: usize) -> Self {
+        Self { deep: self.deep, down: self.down.tiled(side), across: self.across.tiled(side) }
+    }
+
+    /// Just the windows of a patch.
+    pub fn only(self, patch: &Patch) -> Self {
+        Self {
+            deep: self.deep.only(&patch.layers),
+            down: self.down.only(&patch.rows),
+            across: self.across.only(&patch.cols),
+        }
+    }
+}
+
+/// A size, a stride or a range for each of N, D, H and W.
 #[derive(Clone, Copy)]
 pub(super) struct Grid<T> {
     pub images: T,
+    pub layers: T,
     pub rows: T,
     pub cols: T,
 }
 
 impl Grid<usize> {
+    #[inline(always)]
+    pub fn new(images: usize, Axes { deep, down, across }: Axes<usize>) -> Self {
+        Self { images, layers: deep, rows: down, cols: across }
+    }
+
     /// The windows of so many `images`.
     pub fn of(images: usize, sweeps: Axes<Sweep>) -> Self {
-        Self { images, rows: sweeps.down.windows, cols: sweeps.across.windows }
+        Self::new(images, sweeps.map(|sweep| sweep.windows))
+    }
+
+    #[inline(always)]
+    pub fn sizes_of(images: &Array) -> Self {
+        Self::new(images.dims()[0], Axes::of(&images.dims()[2..], 1))
+    }
+
+    #[inline(always)]
+    pub fn strides_of(images: &Array) -> Self {
+        let strides = images.layout().strides();
+        Self::new(strides[0], Axes::of(&strides[2..], 0))
+    }
+
+    /// The strides of a grid of this size without gaps, whose points are `stride` apart.
+    pub fn dense_strides(self, stride: usize) -> Self {
+        let rows = self.cols * stride;
+        let layers = self.rows * rows;
+        Self { images: self.layers * layers, layers, rows, cols: stride }
+    }
+
+    /// These strides, for so many steps at a time along each axis.
+    pub fn times(self, steps: Axes<usize>) -> Self {
+        Self::new(self.images, self.along(steps))
+    }
+
+    /// How far so many steps along each axis go with these strides. Only a distance that nothing
+    /// is read at can wrap.
+    pub fn along(self, steps: Axes<usize>) -> Axes<usize> {
+        Axes {
+            deep: steps.deep.wrapping_mul(self.layers),
+            down: steps.down.wrapping_mul(self.rows),
+            across: steps.across.wrapping_mul(self.cols),
+        }
+    }
+
+    /// The offset of a `position` in the first image, with these strides.
+    pub fn offset_of(self, position: Axes<usize>) -> usize {
+        let Axes { deep, down, across } = self.along(position);
+        deep + down + across
     }
 
     pub fn count(self) -> usize {
-        self.images * self.rows * self.cols
+        self.images * self.layers * self.rows * self.cols
     }
 
     /// The offset of each point of a grid of this size, in row-major order.
     pub fn offsets(self, strides: Self) -> Vec<usize> {
         let mut offsets = Vec::with_capacity(self.count());
         for image in 0..self.images {
-            for row in 0..self.rows {
-                let first = image * strides.images + row * strides.rows;
-                offsets.extend((0..self.cols).map(|col| first + col * strides.cols));
+            for layer in 0..self.layers {
+                for row in 0..self.rows {
+                    let first =
+                        image * strides.images + layer * strides.layers + row * strides.rows;
+                    offsets.extend((0..self.cols).map(|col| first + col * strides.cols));
+                }
             }
         }
         offsets
     }
-}
-
-/// The offset of each tap of so many contiguous `channels`: by channel, then down, then across.
-pub(super) fn tap_offsets(channels: usize, taps: Axes<usize>, strides: Axes<usize>) -> Vec<usize> {
-    let sizes = Grid { images: channels, rows: taps.down, cols: taps.across };
-    sizes.offsets(Grid { images: 1, rows: strides.down, cols: strides.across })
 }
 
 /// So many offsets, `stride` apart.
@@ -84,44 +168,20 @@ pub(super) type Patch = Grid<Range<usize>>;
 
 impl Patch {
     pub fn sizes(&self) -> Grid<usize> {
-        Grid { images: self.images.len(), rows: self.rows.len(), cols: self.cols.len() }
+        Grid {
+            images: self.images.len(),
+            layers: self.layers.len(),
+            rows: self.rows.len(),
+            cols: self.cols.len(),
+        }
     }
 
     /// The offset of its first window.
     pub fn offset(&self, strides: Grid<usize>) -> usize {
         self.images.start * strides.images
+            + self.layers.start * strides.layers
             + self.rows.start * strides.rows
             + self.cols.start * strides.cols
-    }
-}
-
-/// A division of all windows into nearly equal patches.
-#[derive(Clone, Copy)]
-pub(super) struct Patches {
-    sizes: Grid<usize>,
-    parts: Grid<usize>,
-}
-
-impl Patches {
-    /// Of at `most` so many windows each. No size is 0.
-    pub fn new(sizes: Grid<usize>, most: usize) -> Self {
-        let images = sizes.images.div_ceil((most / (sizes.rows * sizes.cols)).max(1));
-        let cols = sizes.cols.div_ceil(PATCH_COLS.max(most / sizes.rows).min(most));
-        let rows = sizes.rows.div_ceil(most / sizes.cols.div_ceil(cols));
-        Self { sizes, parts: Grid { images, rows, cols } }
-    }
-
-    pub fn len(&self) -> usize {
-        self.parts.count()
-    }
-
-    pub fn get(&self, nth: usize) -> Patch {
-        let Self { sizes, parts } = self;
-        Patch {
-            images: part(sizes.images, 1, parts.images, nth / parts.cols / parts.rows),
-            rows: part(sizes.rows, 1, parts.rows, nth / parts.cols % parts.rows),
-            cols: part(sizes.cols, 1, parts.cols, nth % parts.cols),
-        }
     }
 }
 
@@ -148,7 +208,7 @@ impl Sweep {
     }
 
     /// Each so many neighbouring windows as one. With more than one, the stride and dilation are 1.
-    pub fn tiled(self, side: usize) -> Self {
+    fn tiled(self, side: usize) -> Self {
         Self {
             windows: self.windows.div_ceil(side),
             taps: self.taps + side - 1,
@@ -159,8 +219,34 @@ impl Sweep {
 
     /// Just some of its windows.
     pub fn only(self, windows: &Range<usize>) -> Self {
-        let origin = self.origin + windows.start as i64 * self.stride as i64;
-        Self { windows: windows.len(), origin, ..self }
+        Self { windows: windows.len(), origin: self.start(windows.start), ..self }
+    }
+
+    /// How many of the next windows overlap one, were it not dilated.
+    pub fn halo(self) -> usize {
+        self.taps.div_ceil(self.stride).saturating_sub(1)
+    }
+
+    /// Whether the windows are neighbours, and so are their taps.
+    pub fn is_plain(self) -> bool {
+        self.stride == 1 && self.dilation == 1
+    }
+
+    /// Where a window starts.
+    #[inline(always)]
+    pub fn start(self, window: usize) -> i64 {
+        self.origin + window as i64 * self.stride as i64
+    }
+
+    /// The taps of a window that lie in `0..size`.
+    #[inline(always)]
+    pub fn taps_inside(self, window: usize, size: usize) -> Range<usize> {
+        steps_inside(self.start(window), self.dilation, self.taps, size)
+    }
+
+    /// The first position that is read, if all lie in `0..size`.
+    pub fn origin_inside(self, size: usize) -> Option<usize> {
+        usize::try_from(self.origin).ok().filter(|&at| self.span() <= size.saturating_sub(at))
     }
 
     /// The positions from the first that is read to the last.
@@ -197,6 +283,18 @@ impl Phase {
         (0..count).map(move |nth| match direction {
             Direction::Forward => Self::forward(slide),
             Direction::Transposed => Self::transposed(slide, nth),
+        })
+    }
+
+    /// The phases of each pass.
+    pub fn combinations(
+        slides: Axes<Slide>,
+        direction: Direction,
+    ) -> impl Iterator<Item = Axes<Self>> {
+        Self::all(slides.deep, direction).flat_map(move |deep| {
+            Self::all(slides.down, direction).flat_map(move |down| {
+                Self::all(slides.across, direction).map(move |across| Axes { deep, down, across })
+            })
         })
     }
 

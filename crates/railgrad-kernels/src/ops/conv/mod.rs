@@ -1,8 +1,9 @@
-//! Convolution over two axes, its transpose, and the gradient of its weights.
+//! Convolution over two or three axes, its transpose, and the gradient of its weights.
 //!
 //! The three are each other's derivatives. Images are `[batch, channels, rows, columns]` and weights
 //! `[filters, channels of a group, rows, columns]`, in any layout. Resulting images are NHWC, unless
-//! the input is not and an algorithm for NCHW computes them.
+//! the input is not and an algorithm for NCHW computes them. Volumes and their weights have a
+//! dim of layers before the rows, and all code takes an image for a volume of one layer.
 //!
 //! `algorithm` chooses once among `pointwise`, `direct`, `winograd` and `implicit_gemm`. The last two
 //! share all their parts: `tasks` cuts a `pass` into patches of pixels, `nhwc` lays out the input of a
@@ -19,6 +20,7 @@ mod nhwc;
 mod packed;
 mod panels;
 mod pass;
+mod patches;
 mod pointwise;
 mod prefetch;
 mod tasks;

@@ -7,11 +7,16 @@ use crate::memory::scratch::Scratch;
 use crate::number::Number;
 use crate::ops::window::steps_inside;
 use crate::strided::tile::{self, Place};
+use crate::threads::ranges::spans;
 use crate::{error::Result, shape};
 use std::ops::Range;
 
 /// Runs that lie a multiple of this many bytes apart compete for a few sets of the cache.
 const CONFLICTING_BYTES: usize = 512;
+
+/// The channels of NCHW that are turned in one sweep over a patch. So many streams can still be
+/// prefetched, and fill a cache line of each pixel.
+const TURNED_AT_ONCE: usize = 16;
 
 /// The stride at which to lay runs of `len` elements, so that they spread over the cache's sets.
 pub(super) fn spaced<T>(len: usize) -> usize {
@@ -51,9 +56,10 @@ impl<T> Nhwc<T> {
 
     fn is_evenly_spaced(&self) -> bool {
         let Self { windows, window_strides: strides, .. } = self;
-        let whole_row = windows.cols * strides.cols;
-        (windows.rows == 1 || strides.rows == whole_row)
-            && (windows.images == 1 || strides.images == windows.rows * whole_row)
+        let even = windows.dense_strides(strides.cols);
+        (windows.rows == 1 || strides.rows == even.rows)
+            && (windows.layers == 1 || strides.layers == even.layers)
+            && (windows.images == 1 || strides.images == even.images)
     }
 }
 
@@ -80,47 +86,42 @@ impl Region<'_> {
     }
 
     fn in_place<T: Number>(&self) -> Option<Nhwc<T>> {
-        let dims = self.images.dims();
-        let strides = self.images.layout().strides();
-        let down = self.sweeps.down.only(&self.patch.rows);
-        let across = self.sweeps.across.only(&self.patch.cols);
-        let top = origin_inside(down, dims[2])?;
-        let left = origin_inside(across, dims[3])?;
-        let is_whole = self.channels.len() == dims[1] && dims[1].is_multiple_of(self.lanes);
-        (is_whole && (strides[1] == 1 || dims[1] == 1)).then(|| Nhwc {
-            start: self.corner::<T>().wrapping_add(top * strides[2] + left * strides[3]),
-            window_strides: Grid {
-                images: strides[0],
-                rows: down.stride * strides[2],
-                cols: across.stride * strides[3],
-            },
-            tap_strides: Axes {
-                down: down.dilation * strides[2],
-                across: across.dilation * strides[3],
-            },
+        let sizes = Grid::sizes_of(self.images);
+        let strides = Grid::strides_of(self.images);
+        let sweeps = self.sweeps.only(self.patch);
+        let origin = Axes {
+            deep: sweeps.deep.origin_inside(sizes.layers)?,
+            down: sweeps.down.origin_inside(sizes.rows)?,
+            across: sweeps.across.origin_inside(sizes.cols)?,
+        };
+        let channels = self.images.dims()[1];
+        let is_whole = self.channels.len() == channels && channels.is_multiple_of(self.lanes);
+        (is_whole && (self.images.layout().strides()[1] == 1 || channels == 1)).then(|| Nhwc {
+            start: self.corner::<T>().wrapping_add(strides.offset_of(origin)),
+            window_strides: strides.times(sweeps.map(|sweep| sweep.stride)),
+            tap_strides: strides.along(sweeps.map(|sweep| sweep.dilation)),
             windows: self.patch.sizes(),
             _copy: None,
         })
     }
 
     fn copied<T: Number>(&self) -> Result<Nhwc<T>> {
-        let dims = self.images.dims();
-        let strides = self.images.layout().strides();
+        let sizes = Grid::sizes_of(self.images);
+        let strides = Grid::strides_of(self.images);
+        let channel_stride = self.images.layout().strides()[1];
         let source = self.corner::<T>();
-        let down = Runs::of(self.sweeps.down.only(&self.patch.rows));
-        let across = Runs::of(self.sweeps.across.only(&self.patch.cols));
-        let images = self.patch.images.len();
-        let rows = down.count * down.len;
-        let cols = across.count * across.len;
+        let runs = self.sweeps.only(self.patch).map(Runs::of);
+        let steps = strides.along(runs.map(|runs| runs.step));
+        let held = Grid::new(self.patch.images.len(), runs.map(|runs| runs.count * runs.len));
         let pixel = spaced::<T>(self.channels.len());
-        let len = shape::count(&[images, rows, cols, pixel])? + self.lanes;
-        let row = cols * pixel;
-        let row_step = down.step * strides[2];
-        let col_step = across.step * strides[3];
+        let len =
+            shape::count(&[held.images, held.layers, held.rows, held.cols, pixel])? + self.lanes;
+        let dense = held.dense_strides(pixel);
         let mut copy = Scratch::new::<T>(len)?;
         let start = copy.start::<T>();
-        // SAFETY: only positions inside the images are read. The copy is written from front to back,
-        // with zeros up to each run; its gaps between pixels are past every whole vector.
+        // SAFETY: only positions inside the images are read. The first channels are written from front
+        // to back, with zeros up to each run, and the others between those zeros. The copy's
+        // gaps between pixels are past every whole vector.
         unsafe {
             let mut filled = 0;
             let mut zero_up_to = |run: Range<usize>| {
@@ -131,23 +132,41 @@ impl Region<'_> {
             if pixel == 1 {
                 zero_up_to(len..len);
             }
-            for image in 0..images {
-                for (lines, top) in down.inside(dims[2]) {
+            let mut copy_layer = |from: *const T, to: usize, channels: &Range<usize>| {
+                for (lines, top) in runs.down.inside(sizes.rows) {
                     for nth in 0..if pixel == 1 { 1 } else { lines.len() } {
-                        let line = image * strides[0] + top * strides[2] + nth * row_step;
-                        for (run, left) in across.inside(dims[3]) {
-                            let at = (image * rows + lines.start + nth) * row + run.start * pixel;
-                            let from = source.wrapping_add(line + left * strides[3]);
+                        let line = top * strides.rows + nth * steps.down;
+                        for (run, left) in runs.across.inside(sizes.cols) {
+                            let at = to + (lines.start + nth) * dense.rows + run.start * pixel;
+                            let from = from.wrapping_add(line + left * strides.cols);
                             if pixel == 1 {
-                                let from = place(from, row_step, col_step);
-                                let to = place(start.add(at), row, 1);
+                                let from = place(from, steps.down, steps.across);
+                                let to = place(start.add(at), dense.rows, 1);
                                 tile::copy(from, to, lines.len(), run.len());
                             } else {
                                 zero_up_to(at..at + run.len() * pixel);
-                                let from = place(from, col_step, strides[1]);
-                                let to = place(start.add(at), pixel, 1);
-                                tile::copy(from, to, run.len(), self.channels.len());
+                                let from = place(from, steps.across, channel_stride);
+                                let to = place(start.add(at + channels.start), pixel, 1);
+                                tile::copy(from, to, run.len(), channels.len());
                             }
+                        }
+                    }
+                }
+            };
+            let at_once =
+                if channel_stride == 1 { self.channels.len().max(1) } else { TURNED_AT_ONCE };
+            for channels in spans(self.channels.len(), at_once) {
+                let source = source.wrapping_add(channels.start * channel_stride);
+                for image in 0..held.images {
+                    for (layers, front) in runs.deep.inside(sizes.layers) {
+                        let first = image * strides.images + front * strides.layers;
+                        for (nth, layer) in layers.enumerate() {
+                            let from = source.wrapping_add(first + nth * steps.deep);
+                            copy_layer(
+                                from,
+                                image * dense.images + layer * dense.layers,
+                                &channels,
+                            );
                         }
                     }
                 }
@@ -156,21 +175,12 @@ impl Region<'_> {
         }
         Ok(Nhwc {
             start,
-            window_strides: Grid {
-                images: rows * row,
-                rows: down.window * row,
-                cols: across.window * pixel,
-            },
-            tap_strides: Axes { down: down.tap * row, across: across.tap * pixel },
+            window_strides: dense.times(runs.map(|runs| runs.window)),
+            tap_strides: dense.along(runs.map(|runs| runs.tap)),
             windows: self.patch.sizes(),
             _copy: Some(copy),
         })
     }
-}
-
-/// The first position that `sweep` reads, if all lie in `0..size`.
-fn origin_inside(sweep: Sweep, size: usize) -> Option<usize> {
-    usize::try_from(sweep.origin).ok().filter(|&at| sweep.span() <= size.saturating_sub(at))
 }
 
 /// The positions that a copy holds along one axis: `count` runs, `gap` apart, of `len` positions

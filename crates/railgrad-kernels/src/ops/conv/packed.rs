@@ -16,7 +16,7 @@ use crate::ops::copy::{contiguous, into_dtype};
 use crate::ops::window::{Slide, Window};
 use crate::{ensure, error::Result, with_float};
 
-/// The filters of a convolution of floats, in the form of each algorithm that some input may choose.
+/// The filters of a convolution of float images, in the form of each algorithm that some input may choose.
 #[derive(Clone)]
 pub struct PackedFilters {
     dims: [usize; 4],
@@ -34,11 +34,11 @@ pub struct PackedFilters {
 
 impl PackedFilters {
     /// Packs a copy of `weight`, which has filters, and fits the `windows` and the `groups`.
-    pub fn new(weight: &Array, windows: [Window; 2], groups: usize) -> Result<Self> {
+    pub fn new(weight: &Array, windows: [Window; 3], groups: usize) -> Result<Self> {
         let dtype = weight.dtype();
         ensure!(dtype.is_float(), DType, "needs a weight of floats, but got {dtype}");
         let dims: [usize; 4] = weight.dims().try_into().expect("four dims");
-        assert!(dims[2..] == windows.map(|window| window.taps));
+        assert!([1, dims[2], dims[3]] == windows.map(|window| window.taps));
         assert!(dims[0] > 0 && dims[0].is_multiple_of(groups));
         let shape = FilterShape::new(&dims, groups, Direction::Forward);
         let mut packed = Self {
@@ -78,7 +78,11 @@ impl PackedFilters {
     fn transformed(&self, weight: &Array) -> Result<Option<Buffer>> {
         let shape = FilterShape::new(&self.dims, self.groups, Direction::Forward);
         let is_plain = |window: Window| (window.taps, window.stride, window.dilation) == (3, 1, 1);
-        if !(self.windows.both(is_plain) && admits_winograd(shape, self.dtype, self.is_masked)) {
+        let Axes { down, across, .. } = self.windows;
+        if !(is_plain(down)
+            && is_plain(across)
+            && admits_winograd(shape, self.dtype, self.is_masked))
+        {
             return Ok(None);
         }
         let filters = self.filters(Some(weight), None);
@@ -128,12 +132,12 @@ impl PackedFilters {
     }
 
     /// The convolution of these filters over `slides`, which have their windows.
-    pub fn convolution(&self, slides: [Slide; 2]) -> Convolution {
+    pub fn convolution(&self, slides: [Slide; 3]) -> Convolution {
         Convolution { slides: slides.into(), groups: self.groups, is_masked: self.is_masked }
     }
 
     /// [`Convolution::forward`] on an `input` of the filters' dtype, and then the `epilogue`.
-    pub fn forward(&self, slides: [Slide; 2], input: &Array, epilogue: Epilogue) -> Result<Array> {
+    pub fn forward(&self, slides: [Slide; 3], input: &Array, epilogue: Epilogue) -> Result<Array> {
         assert!(input.dtype() == self.dtype);
         let weight = Weight {
             dims: &self.dims,

@@ -2,6 +2,7 @@
 //!
 //! A panel is some neighbouring filters of one group. It is cut along K into blocks of whole input
 //! channels, and a block has a row of the panel's filters for each tap of each of its channels.
+//! The rows go by layer, then by channel, then down and across.
 
 use super::filters::{FilterShape, Filters};
 use super::microkernel::Kind;
@@ -137,7 +138,7 @@ impl<T: Number> Panels<'_, T> {
         }
     }
 
-    /// The [`Pack`] that only copies.
+    /// The [`Pack`] that only copies. Of filters that are flipped, it reverses just the layers.
     ///
     /// # Safety
     /// As for that.
@@ -165,17 +166,22 @@ impl<T: Number> Panels<'_, T> {
         sort_dims(&mut dims, |dim| (dim.size > 1, dim.from == 1, dim.size));
         let [outer, middle, inner] = dims;
         let from = weights.at(group, outputs.start, inputs.start);
+        let layer_len = inputs.len() * taps.area() * stride;
         // SAFETY: the dims cover those weights, and the room for them, once.
         unsafe {
             if outputs.len() < stride {
-                to.write_bytes(0, inputs.len() * taps.area() * stride);
+                to.write_bytes(0, taps.deep * layer_len);
             }
-            for i in 0..outer.size {
-                for j in 0..middle.size {
-                    let from = from.wrapping_add(i * outer.from + j * middle.from);
-                    let to = to.wrapping_add(i * outer.to + j * middle.to);
-                    let from = place(from, inner.from, weights.output_stride);
-                    tile::copy(from, place(to, inner.to, 1), inner.size, outputs.len());
+            for nth in 0..taps.deep {
+                let layer = if self.filters.flipped { taps.deep - 1 - nth } else { nth };
+                let from = from.wrapping_add(layer * weights.tap_strides.deep);
+                for i in 0..outer.size {
+                    for j in 0..middle.size {
+                        let from = from.wrapping_add(i * outer.from + j * middle.from);
+                        let to = to.wrapping_add(nth * layer_len + i * outer.to + j * middle.to);
+                        let from = place(from, inner.from, weights.output_stride);
+                        tile::copy(from, place(to, inner.to, 1), inner.size, outputs.len());
+                    }
                 }
             }
         }
@@ -185,7 +191,7 @@ impl<T: Number> Panels<'_, T> {
     /// The weight that the prepacked blocks are a [`Panels::copy`] of.
     ///
     /// # Safety
-    /// They are that, with this blocking.
+    /// They are that, with this blocking, and the filters have one layer.
     pub unsafe fn unpack(&self) -> Result<Array> {
         let packed = self.prepacked.expect("prepacked blocks").start().cast::<T>();
         let FilterShape { groups, outputs, inputs, taps, .. } = self.filters.shape;

@@ -54,7 +54,7 @@ impl<T: Number> Pass<'_, T> {
     /// The windows of one pixel in the result, if the pass has all of them.
     pub fn result_sweeps(&self) -> Option<Axes<Sweep>> {
         let sizes = self.sweeps.map(|sweep| sweep.windows);
-        (self.result.dims()[2..] == [sizes.down, sizes.across]).then(|| sizes.map(Sweep::pointwise))
+        (Axes::of(&self.result.dims()[2..], 1) == sizes).then(|| sizes.map(Sweep::pointwise))
     }
 
     /// The multiplications, counting what it costs to store a result.

@@ -1,29 +1,35 @@
 //! Pointwise (1×1) convolutions as plain GEMM, on the images where they lie.
 
+use super::geometry::channels_last;
 use crate::array::Array;
 use crate::epilogue::Epilogue;
 use crate::error::Result;
 use crate::gemm::{Rhs, matmul, matmul_with};
 use crate::layout::Layout;
 use crate::ops::copy;
-use crate::ops::planes::{CHANNELS_LAST, ROW_MAJOR};
+use crate::shape::{self, Sizes};
 
 /// The fewest pixels in an NCHW image that repay a product of its own.
 const MIN_PIXELS: usize = 256;
 
+/// The pixels of one of `images`.
+fn pixels_of(images: &Array) -> usize {
+    images.dims()[2..].iter().product()
+}
+
 /// Whether each of `images` is a matrix with a row for each channel, and worth a product.
 pub(super) fn is_large_nchw(images: &Array) -> bool {
-    images.is_contiguous() && images.dims()[2] * images.dims()[3] >= MIN_PIXELS
+    images.is_contiguous() && pixels_of(images) >= MIN_PIXELS
 }
 
 /// Whether `images` are NHWC without gaps, and so a matrix with a row for each pixel.
 pub(super) fn is_dense_nhwc(images: &Array) -> bool {
-    images.layout().permute(&CHANNELS_LAST).is_contiguous()
+    images.layout().permute(&channels_last(images.rank())).is_contiguous()
 }
 
 /// `images` with their dims in `order`, under another shape. They are copied if no view will do.
-fn arranged(images: &Array, order: [usize; 4], dims: &[usize]) -> Result<Array> {
-    let ordered = images.with_layout(images.layout().permute(&order));
+fn arranged(images: &Array, order: &[usize], dims: &[usize]) -> Result<Array> {
+    let ordered = images.with_layout(images.layout().permute(order));
     if let Some(layout) = ordered.layout().reshape(dims) {
         return Ok(images.with_layout(layout));
     }
@@ -33,33 +39,39 @@ fn arranged(images: &Array, order: [usize; 4], dims: &[usize]) -> Result<Array> 
 /// `images` as a matrix with a row for each pixel.
 fn pixel_rows(images: &Array) -> Result<Array> {
     let dims = images.dims();
-    arranged(images, CHANNELS_LAST, &[dims[0] * dims[2] * dims[3], dims[1]])
+    arranged(images, &channels_last(dims.len()), &[dims[0] * pixels_of(images), dims[1]])
 }
 
 /// Pixels by channels, times `weights` of channels by filters. The result is NHWC.
 pub(super) fn nhwc(source: &Array, weights: Rhs, epilogue: Epilogue) -> Result<Array> {
-    let &[images, _, rows, cols] = source.dims() else { unreachable!("four dims") };
+    let images = source.dims()[0];
+    let order = channels_last(source.rank());
     let by_image = is_large_nchw(source) && !is_dense_nhwc(source);
     let pixels = |all: &Array| match by_image {
-        true => arranged(all, CHANNELS_LAST, &[images, rows * cols, all.dims()[1]]),
+        true => arranged(all, &order, &[images, pixels_of(source), all.dims()[1]]),
         false => pixel_rows(all),
     };
     let residual = epilogue.residual.map(pixels).transpose()?;
     let epilogue = Epilogue { residual: residual.as_ref(), ..epilogue };
     let product = matmul_with(&pixels(source)?, weights, epilogue)?;
-    let layout = Layout::contiguous(&[images, rows, cols, product.dims()[product.rank() - 1]])?;
-    Ok(product.with_layout(layout.permute(&[0, 3, 1, 2])))
+    let dims = shape::replaced(source.dims(), 1, product.dims()[product.rank() - 1]);
+    Ok(product.with_layout(Layout::dense(&dims, order.iter().copied())?))
 }
 
 /// `weights` of filters by channels, times the channels by pixels of each image. The result is NCHW.
 pub(super) fn nchw(source: &Array, weights: &Array, epilogue: Epilogue) -> Result<Array> {
-    let &[images, _, rows, cols] = source.dims() else { unreachable!("four dims") };
-    let planes = |all: &Array| arranged(all, ROW_MAJOR, &[images, all.dims()[1], rows * cols]);
+    let images = source.dims()[0];
+    let order: Sizes = (0..source.rank()).collect();
+    let planes = |all: &Array| arranged(all, &order, &[images, all.dims()[1], pixels_of(source)]);
     let bias = epilogue.bias.map(|bias| bias.with_layout(bias.layout().unsqueeze(1)));
     let residual = epilogue.residual.map(planes).transpose()?;
     let epilogue = Epilogue { bias: bias.as_ref(), residual: residual.as_ref(), ..epilogue };
     let product = matmul_with(weights, Rhs::Strided(&planes(source)?), epilogue)?;
-    Ok(product.with_layout(Layout::contiguous(&[images, weights.dims()[0], rows, cols])?))
+    Ok(product.with_layout(Layout::contiguous(&shape::replaced(
+        source.dims(),
+        1,
+        weights.dims()[0],
+    ))?))
 }
 
 /// The gradient of the weights: filters by pixels, times pixels by channels.
@@ -67,5 +79,7 @@ pub(super) fn weight_gradient(input: &Array, grad: &Array) -> Result<Array> {
     let grad = pixel_rows(grad)?;
     let by_filters = grad.with_layout(grad.layout().transpose(0, 1));
     let product = matmul(&by_filters, &pixel_rows(input)?, None)?;
-    Ok(product.with_layout(product.layout().unsqueeze(2).unsqueeze(3)))
+    let layout =
+        (2..input.rank()).fold(product.layout().clone(), |layout, dim| layout.unsqueeze(dim));
+    Ok(product.with_layout(layout))
 }

@@ -1,8 +1,9 @@
 //! Cuts an NHWC pass into tasks, each a patch of pixels by a range of panels.
 
-use super::geometry::{Axes, Grid, Patch, Patches, Sweep};
+use super::geometry::{Grid, Patch, Sweep};
 use super::panels::Panels;
 use super::pass::Pass;
+use super::patches::Patches;
 use super::prefetch::{self, Prefetch};
 use crate::buffer::Buffer;
 use crate::error::Result;
@@ -65,8 +66,7 @@ pub(super) unsafe fn run<T: Number>(
     compute: &(dyn Fn(&mut Task<T>) -> Result<()> + Sync),
 ) -> Result<()> {
     let count = panels.blocking.panels();
-    let tiled = |sweeps: Axes<Sweep>| sweeps.map(|sweep| sweep.tiled(tiling.side));
-    let sweeps = tiled(pass.sweeps);
+    let sweeps = pass.sweeps.tiled(tiling.side);
     let windows = Grid::of(pass.source.dims()[0], sweeps);
     // The tasks of one patch all lay out the same input, so there are few.
     let is_one_patch = panels.prepacked.is_some() && windows.count() <= tiling.windows;
@@ -76,7 +76,7 @@ pub(super) unsafe fn run<T: Number>(
         threads => (pass.work() / MIN_TASK).clamp(1, tasks_per_thread * threads),
     };
     let fair = windows.count().div_ceil(tasks.div_ceil(count));
-    let patches = Patches::new(windows, tiling.windows.min(fair));
+    let patches = Patches::new(windows.images, sweeps, tiling.windows.min(fair));
     let shares = tasks.div_ceil(patches.len()).min(count);
     // Filters that are used once are best packed into the cache just before.
     let packs_now = panels.prepacked.is_none() && patches.len() > 1;
@@ -98,7 +98,8 @@ pub(super) unsafe fn run<T: Number>(
             let work = pass.work() / patches.len();
             task.next.input = prefetch::patch(pass.source, sweeps, &next, work);
             if let Some(sweeps) = pass.result_sweeps() {
-                task.next.output = prefetch::patch(pass.result, tiled(sweeps), &next, work);
+                task.next.output =
+                    prefetch::patch(pass.result, sweeps.tiled(tiling.side), &next, work);
             }
         }
         compute(&mut task)?;
@@ -108,6 +109,7 @@ pub(super) unsafe fn run<T: Number>(
             };
             let patch = Patch {
                 images: task.patch.images,
+                layers: task.patch.layers,
                 rows: pixels(task.patch.rows, pass.sweeps.down),
                 cols: pixels(task.patch.cols, pass.sweeps.across),
             };

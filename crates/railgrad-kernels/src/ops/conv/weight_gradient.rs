@@ -2,9 +2,10 @@
 //! filters along N, and pixels along K.
 
 use super::filters::FilterShape;
-use super::geometry::{Axes, Grid, Patch, Patches, Sweep, multiples, tap_offsets};
+use super::geometry::{Axes, Grid, Patch, Sweep, multiples};
 use super::microkernel::{Addend, Kind, MR, Microkernel, Product};
 use super::nhwc::Region;
+use super::patches::Patches;
 use super::prefetch::{self, Prefetch};
 use super::tasks::MIN_TASK;
 use crate::array::Array;
@@ -12,14 +13,18 @@ use crate::error::Result;
 use crate::layout::Layout;
 use crate::number::Float;
 use crate::ops::reduce::{Reduction, reduce};
+use crate::shape;
 use crate::threads::{num_threads, ranges::part, try_for_each};
 use std::ops::Range;
 
 /// The most pixels that are summed in one go. Their gradients stay in L2.
-const KC: usize = 256;
+const KC: usize = 128;
 
 /// The most rows of the result in a task, which stay in cache from one patch to the next.
-const MC: usize = 1152;
+const MC: usize = 288;
+
+/// The most filters in a task. More share the layout of its input; fewer keep its sums in cache.
+const NC: usize = 64;
 
 /// The most parts of K. Threads can share them, and they bound the drift.
 const MAX_SPLITS: usize = 32;
@@ -66,8 +71,8 @@ impl<T> Task<T> {
         let has_all =
             self.filters.len() == self.row_stride || self.channels.len() == input.dims()[1];
         let work = gradient.work() / self.all.len();
-        let windows = gradient.sweeps.map(|sweep| sweep.tiled(self.side));
-        let pixels = gradient.pixels().map(|sweep| sweep.tiled(self.side));
+        let windows = gradient.sweeps.tiled(self.side);
+        let pixels = gradient.pixels().tiled(self.side);
         self.patches.clone().map(move |nth| {
             let mut next = Prefetch::default();
             if nth + 1 < self.patches.end && has_all {
@@ -91,7 +96,7 @@ impl Gradient<'_> {
         self.grad.numel().saturating_mul(self.shape.k())
     }
 
-    /// The gradient as `[channels of a group, rows, columns, filters]`, from tasks within `limits`.
+    /// The gradient as `[channels of a group, taps.., filters]`, from tasks within `limits`.
     /// How K is split depends on the sizes alone.
     ///
     /// # Safety
@@ -104,8 +109,8 @@ impl Gradient<'_> {
         let FilterShape { groups, inputs, outputs, taps, .. } = self.shape;
         let row_stride = groups * outputs;
         let len = self.shape.k() * row_stride;
-        let sweeps = self.sweeps.map(|sweep| sweep.tiled(limits.side));
-        let all = Patches::new(Grid::of(self.input.dims()[0], sweeps), limits.windows);
+        let sweeps = self.sweeps.tiled(limits.side);
+        let all = Patches::new(self.input.dims()[0], sweeps, limits.windows);
         let tasks = self.work() / MIN_TASK;
         let most_splits = all.len().min(MAX_SPLITS).min(MAX_PARTIAL_SUMS / len).min(tasks);
         let splits = 1 << most_splits.max(1).ilog2();
@@ -117,7 +122,8 @@ impl Gradient<'_> {
             .min(inputs.div_ceil(MR))
             .max(inputs.div_ceil(limits.channels));
 
-        let layout = Layout::contiguous(&[splits, inputs, taps.down, taps.across, row_stride])?;
+        let rows = taps.dims([splits, inputs], self.input.rank());
+        let layout = Layout::contiguous(&shape::inserted(&rows, rows.len(), row_stride))?;
         // SAFETY: the tasks' parts cover the array.
         let sums = unsafe { Array::uninit(T::DTYPE, layout) }?;
         try_for_each(splits * panels * blocks, |task| {
@@ -126,7 +132,7 @@ impl Gradient<'_> {
             let group = panel / panels_per_group;
             let own = part(inputs, 1, blocks, task % blocks);
             let first = group * outputs + panel % panels_per_group * limits.filters;
-            let offset = split * len + own.start * taps.area() * row_stride + first;
+            let offset = split * len + own.start * taps.volume() * row_stride + first;
             sum(Task {
                 all,
                 side: limits.side,
@@ -148,7 +154,7 @@ impl Gradient<'_> {
         let FilterShape { kind, outputs, taps, .. } = self.shape;
         let is_depthwise = kind == Kind::Depthwise;
         let sum = |task: Task<T>| {
-            let c_rows = multiples(task.channels.len() * taps.area(), task.row_stride);
+            let c_rows = multiples(task.channels.len() * taps.volume(), task.row_stride);
             for (nth, (patch, mut next)) in task.patches(self).enumerate() {
                 let input = Region {
                     images: self.input,
@@ -169,7 +175,8 @@ impl Gradient<'_> {
                 let product = Product {
                     kind,
                     a: input.start,
-                    a_rows: &tap_offsets(task.channels.len(), taps, input.tap_strides),
+                    a_rows: &Grid::new(task.channels.len(), taps)
+                        .offsets(Grid::new(1, input.tap_strides)),
                     a_cols: &input.windows(),
                     b: grad.start,
                     b_stride: grad.window_strides.cols,
@@ -186,8 +193,8 @@ impl Gradient<'_> {
         let limits = Limits {
             side: 1,
             windows: KC,
-            channels: MC.div_ceil(taps.area()),
-            filters: if is_depthwise { outputs } else { kernel.nr() },
+            channels: MC.div_ceil(taps.volume()),
+            filters: if is_depthwise { outputs } else { NC },
         };
         // SAFETY: the first patch of a task writes all of its sums.
         unsafe { self.in_tasks(limits, &sum) }

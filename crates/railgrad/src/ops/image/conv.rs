@@ -1,16 +1,15 @@
 //! Convolutions.
 
-use super::form::{Form, both_axes};
+use super::filters::Filters;
 use crate::args::{Arg, Axes, arg};
 use crate::autograd::Recording;
 use crate::autograd::Save::InputFor;
+use crate::backend::Result;
 use crate::backend::conv::Convolution;
-use crate::backend::window::{Slide, Window};
-use crate::backend::{DType, Result, ensure};
 use crate::failure::Outcome;
-use crate::{PerAxis, Tensor};
+use crate::{PadMode, PerAxis, Tensor};
 
-/// How a convolution slides its filters. Each size is one for both axes, or a pair.
+/// How a convolution slides its filters. Each size is one for all axes, or one for each.
 ///
 /// ```
 /// # use railgrad::prelude::*;
@@ -29,6 +28,7 @@ pub struct ConvOptions {
     pub(crate) output_padding: Axes<usize>,
     pub(crate) groups: usize,
     pub(crate) same: bool,
+    pub(crate) padding_mode: PadMode,
 }
 
 impl Default for ConvOptions {
@@ -49,6 +49,7 @@ impl ConvOptions {
             output_padding: none,
             groups: 1,
             same: false,
+            padding_mode: PadMode::Constant,
         }
     }
 
@@ -66,6 +67,12 @@ impl ConvOptions {
     /// It needs a stride of 1, and is not for transposed convolutions.
     pub fn padding_same(self) -> Self {
         Self { padding: Axes::All(0), same: true, ..self }
+    }
+
+    /// What the padding holds: zeros, as with [`PadMode::Constant`], or elements of the input. A
+    /// transposed convolution takes only zeros.
+    pub fn padding_mode(self, padding_mode: PadMode) -> Self {
+        Self { padding_mode, ..self }
     }
 
     /// The distance in the input between neighbouring weights of a filter.
@@ -137,139 +144,8 @@ impl Plan {
                 let (unknown, a, b) = derivatives[input];
                 needs[input].then(|| self.compute(unknown, a, b, None).or_panic_in(self.name))
             });
-            [of_a, of_b, needs[2].then(|| grad.sum_dims([0, 2, 3], false))]
+            [of_a, of_b, needs[2].then(|| grad.sum_dims(&[0, 2, 3, 4][..grad.rank() - 1], false))]
         }))
-    }
-}
-
-/// A weight and options that fit each other.
-#[derive(Clone, Copy)]
-pub(crate) struct Filters {
-    name: &'static str,
-    /// 1 for signals and 2 for images.
-    axes: usize,
-    unknown: Unknown,
-    dtype: DType,
-    /// Those of the weight, with one row for signals.
-    dims: [usize; 4],
-    pub windows: [Window; 2],
-    output_padding: [usize; 2],
-    pub groups: usize,
-    same: bool,
-}
-
-impl Filters {
-    /// Those of `conv2d_with`, for the op `name`.
-    pub fn of_conv2d(
-        name: &'static str,
-        weight: &Tensor,
-        bias: Option<&Tensor>,
-        options: ConvOptions,
-    ) -> Result<Self> {
-        Self::new(name, 2, Unknown::Output, weight, bias, options)
-    }
-
-    fn new(
-        name: &'static str,
-        axes: usize,
-        unknown: Unknown,
-        weight: &Tensor,
-        bias: Option<&Tensor>,
-        options: ConvOptions,
-    ) -> Result<Self> {
-        let ConvOptions { stride, padding, dilation, output_padding, groups, same } = options;
-        let shape = weight.shape();
-        let dtype = weight.dtype();
-        let rank = axes + 2;
-        ensure!(
-            weight.rank() == rank,
-            Shape,
-            "needs a weight of {rank} dims, not of shape {shape}"
-        );
-        let sizes = weight.dims();
-        let dims = [sizes[0], sizes[1], if axes == 2 { sizes[2] } else { 1 }, sizes[rank - 1]];
-        ensure!(
-            dims[0] > 0 && dims[0].is_multiple_of(groups),
-            Shape,
-            "the first dim of a weight of shape {shape} does not divide into {groups} groups"
-        );
-        let transposed = unknown == Unknown::Input;
-        if let Some(bias) = bias {
-            let outputs = if transposed { dims[1] * groups } else { dims[0] };
-            let other = bias.dtype();
-            ensure!(other == dtype, DType, "needs one dtype, but got {dtype} and {other}");
-            ensure!(
-                bias.dims() == [outputs],
-                Shape,
-                "a bias of shape {} does not fit {outputs} output channels",
-                bias.shape()
-            );
-        }
-        let stride = stride.pair(axes, 1)?;
-        let dilation = dilation.pair(axes, 1)?;
-        let padding = padding.pair(axes, 0)?;
-        let output_padding = output_padding.pair(axes, 0)?;
-        ensure!(
-            transposed || output_padding == [0; 2],
-            Value,
-            "only a transposed convolution has output padding"
-        );
-        ensure!(!(transposed && same), Value, "a transposed convolution has no `same` padding");
-        let windows = both_axes(|axis| {
-            let window = Window {
-                taps: dims[axis + 2],
-                stride: stride[axis],
-                padding: padding[axis],
-                dilation: dilation[axis],
-            };
-            window.check(same).map(|()| window)
-        })?;
-        Ok(Self { name, axes, unknown, dtype, dims, windows, output_padding, groups, same })
-    }
-
-    /// Checks that `x` fits, and lays the windows over it.
-    #[track_caller]
-    pub fn slide_over(&self, x: &Tensor) -> Result<Sliding> {
-        let Self { dtype, dims, groups, .. } = *self;
-        let form = Form::of(self.name, x, self.axes)?;
-        let images = form.complete(x)?;
-        ensure!(dtype == x.dtype(), DType, "needs one dtype, but got {} and {dtype}", x.dtype());
-        let transposed = self.unknown == Unknown::Input;
-        let taken = if transposed { dims[0] } else { dims[1] * groups };
-        let channels = images.dims()[1];
-        ensure!(
-            channels == taken,
-            Shape,
-            "a weight of shape {:?} in {groups} group(s) takes {taken} channels, but an input of shape {} has {channels}",
-            [&dims[..2], &dims[4 - self.axes..]].concat(),
-            x.shape()
-        );
-        let slides = both_axes(|axis| {
-            let window = self.windows[axis];
-            let size = images.dims()[axis + 2];
-            match (transposed, self.same) {
-                (true, _) => window.under(size, self.output_padding[axis]),
-                (_, true) => window.centred(size),
-                _ => window.over(size, false),
-            }
-        })?;
-        Ok(Sliding { form, images, slides })
-    }
-}
-
-/// An input that fits some [`Filters`].
-pub(crate) struct Sliding {
-    form: Form,
-    /// With all four dims.
-    pub images: Tensor,
-    pub slides: [Slide; 2],
-}
-
-impl Sliding {
-    /// A result of four dims in the form of the input.
-    #[track_caller]
-    pub fn restore(&self, result: &Tensor) -> Result<Tensor> {
-        self.form.restore(result)
     }
 }
 
@@ -293,7 +169,7 @@ fn convolve(
     bias: Option<&Tensor>,
     options: ConvOptions,
 ) -> Result<Tensor> {
-    let filters = Filters::new(name, axes, unknown, weight, bias, options)?;
+    let filters = Filters::new(name, axes, unknown == Unknown::Input, weight, bias, options)?;
     let input = filters.slide_over(x)?;
     let weight = input.form.complete(weight)?;
     let channels_last_weight = weight.strides()[1] == 1 && !weight.is_contiguous();
@@ -378,5 +254,68 @@ impl Tensor {
     ) -> Tensor {
         let name = "conv_transpose2d";
         convolve((name, 2, Unknown::Input), self, weight, bias, options).or_panic_in(name)
+    }
+
+    /// As [`conv2d`](Self::conv2d), for volumes of `[batch, channels, layers, rows, columns]` and a
+    /// `weight` of `[filters, channels, layers, rows, columns]`. Winograd's algorithm applies to filters
+    /// that are 3×3 in each layer, and its bound counts each layer of each channel in `C`.
+    ///
+    /// ```
+    /// # use railgrad::Tensor;
+    /// let video = Tensor::ones([2, 3, 8, 16, 16]);
+    /// assert_eq!(video.conv3d(&Tensor::ones([4, 3, 3, 5, 5])).dims(), [2, 4, 6, 12, 12]);
+    /// ```
+    #[track_caller]
+    pub fn conv3d(&self, weight: &Tensor) -> Tensor {
+        self.conv3d_with(weight, None, ConvOptions::new())
+    }
+
+    /// As [`conv2d_with`](Self::conv2d_with), for volumes.
+    #[track_caller]
+    pub fn conv3d_with(
+        &self,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: ConvOptions,
+    ) -> Tensor {
+        convolve(("conv3d", 3, Unknown::Output), self, weight, bias, options).or_panic_in("conv3d")
+    }
+
+    /// The transpose of [`conv1d`](Self::conv1d), with a `weight` of
+    /// `[channels, output channels, length]`.
+    #[track_caller]
+    pub fn conv_transpose1d(&self, weight: &Tensor) -> Tensor {
+        self.conv_transpose1d_with(weight, None, ConvOptions::new())
+    }
+
+    /// As [`conv_transpose2d_with`](Self::conv_transpose2d_with), for signals.
+    #[track_caller]
+    pub fn conv_transpose1d_with(
+        &self,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: ConvOptions,
+    ) -> Tensor {
+        let name = "conv_transpose1d";
+        convolve((name, 1, Unknown::Input), self, weight, bias, options).or_panic_in(name)
+    }
+
+    /// The transpose of [`conv3d`](Self::conv3d), with a `weight` of
+    /// `[channels, output channels, layers, rows, columns]`.
+    #[track_caller]
+    pub fn conv_transpose3d(&self, weight: &Tensor) -> Tensor {
+        self.conv_transpose3d_with(weight, None, ConvOptions::new())
+    }
+
+    /// As [`conv_transpose2d_with`](Self::conv_transpose2d_with), for volumes.
+    #[track_caller]
+    pub fn conv_transpose3d_with(
+        &self,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: ConvOptions,
+    ) -> Tensor {
+        let name = "conv_transpose3d";
+        convolve((name, 3, Unknown::Input), self, weight, bias, options).or_panic_in(name)
     }
 }

@@ -1,4 +1,4 @@
-//! Signals and images, batched or not, in the one form that the kernels take.
+//! Signals, images and volumes, batched or not, in the form that the kernels take.
 
 use crate::Tensor;
 use crate::args::Axes;
@@ -6,11 +6,11 @@ use crate::backend::window::Window;
 use crate::backend::{Result, Sizes, ensure};
 use crate::ops::shape::view::reshape;
 
-/// How a tensor differs from `[batch, channels, rows, columns]`.
+/// How a tensor differs from `[batch, channels, rows, columns]`, or from a batch of volumes.
 #[derive(Clone, Copy)]
 pub(crate) struct Form {
     name: &'static str,
-    /// 1 for signals and 2 for images.
+    /// 1 for signals, 2 for images and 3 for volumes.
     axes: usize,
     batched: bool,
 }
@@ -19,7 +19,7 @@ impl Form {
     /// The form of `x`, as the input of the op `name` over so many `axes`, none of which is empty.
     pub fn of(name: &'static str, x: &Tensor, axes: usize) -> Result<Self> {
         let shape = x.shape();
-        let sizes = if axes == 1 { "length" } else { "rows, columns" };
+        let sizes = ["length", "rows, columns", "layers, rows, columns"][axes - 1];
         ensure!(
             x.rank() == axes + 1 || x.rank() == axes + 2,
             Shape,
@@ -30,39 +30,57 @@ impl Form {
         Ok(Self { name, axes, batched: x.rank() == axes + 2 })
     }
 
-    /// `x` with all four dims.
+    /// The layers, rows and columns of `x`.
+    pub fn sizes(self, x: &Tensor) -> [usize; 3] {
+        let mut sizes = [1; 3];
+        sizes[3 - self.axes..].copy_from_slice(&x.dims()[x.rank() - self.axes..]);
+        sizes
+    }
+
+    /// `x` with all four dims, or with five if it holds volumes.
     #[track_caller]
     pub fn complete(self, x: &Tensor) -> Result<Tensor> {
-        let (outer, sizes) = x.dims().split_at(x.rank() - self.axes);
-        let padded =
-            |dims: &[usize]| [if dims.len() == 2 { dims[0] } else { 1 }, dims[dims.len() - 1]];
-        reshape(self.name, x, [padded(outer), padded(sizes)].as_flattened())
+        let outer = &x.dims()[..x.rank() - self.axes];
+        let outer = [if outer.len() == 2 { outer[0] } else { 1 }, outer[outer.len() - 1]];
+        let sizes = self.sizes(x).into_iter().skip(usize::from(self.axes < 3));
+        reshape(self.name, x, &outer.into_iter().chain(sizes).collect::<Sizes>())
     }
 
-    /// A result of four dims in this form.
+    /// A [complete](Self::complete) result in this form.
     #[track_caller]
     pub fn restore(self, result: &Tensor) -> Result<Tensor> {
-        let kept = [self.batched, true, self.axes == 2, true];
-        let dims: Sizes = (0..4).filter(|&dim| kept[dim]).map(|dim| result.dims()[dim]).collect();
-        reshape(self.name, result, &dims)
+        self.resized(result, self.sizes(result))
     }
 
-    /// The windows down and across.
-    pub fn windows(
-        self,
-        taps: [usize; 2],
-        [stride, padding, dilation]: [Axes<usize>; 3],
-    ) -> Result<[Window; 2]> {
-        let stride = stride.pair(self.axes, 1)?;
-        let dilation = dilation.pair(self.axes, 1)?;
-        let padding = padding.pair(self.axes, 0)?;
-        Ok([0, 1].map(|axis| Window {
-            taps: taps[axis],
-            stride: stride[axis],
-            padding: padding[axis],
-            dilation: dilation[axis],
-        }))
+    /// A `result` that has a batch and channels, in this form and with these `sizes`.
+    #[track_caller]
+    pub fn resized(self, result: &Tensor, sizes: [usize; 3]) -> Result<Tensor> {
+        let outer = &result.dims()[usize::from(!self.batched)..2];
+        let dims: Sizes = outer.iter().chain(&sizes[3 - self.axes..]).copied().collect();
+        reshape(self.name, result, &dims)
     }
+}
+
+/// The windows along the layers, rows and columns of an input of so many `axes`.
+pub(crate) fn windows(
+    axes: usize,
+    taps: [usize; 3],
+    [stride, padding, dilation]: [Axes<usize>; 3],
+) -> Result<[Window; 3]> {
+    let stride = stride.triple(axes, 1)?;
+    let dilation = dilation.triple(axes, 1)?;
+    let padding = padding.triple(axes, 0)?;
+    Ok([0, 1, 2].map(|axis| Window {
+        taps: taps[axis],
+        stride: stride[axis],
+        padding: padding[axis],
+        dilation: dilation[axis],
+    }))
+}
+
+/// What `make` gives for the layers, for the rows and for the columns.
+pub(crate) fn all_axes<T>(make: impl Fn(usize) -> Result<T>) -> Result<[T; 3]> {
+    Ok([make(0)?, make(1)?, make(2)?])
 }
 
 /// What `make` gives for the rows and for the columns.

@@ -1,22 +1,22 @@
-//! The largest element, or the mean, of each window.
+//! Where the windows of a pooling lie, and the mean of each.
 
-use super::form::{Form, both_axes};
+use super::form::{Form, all_axes, windows};
 use super::resize::resample;
 use crate::args::Axes;
-use crate::autograd::Save::Value;
-use crate::autograd::{is_grad_enabled, record};
 use crate::backend::resample::Sampling;
 use crate::backend::window::Slide;
-use crate::backend::{Array, DType, Result, ensure, max_pool as kernels, shape};
+use crate::backend::{DType, Result, ensure, shape};
 use crate::failure::Outcome;
 use crate::ops::floats::check_floats;
+use crate::ops::shape::view::reshape;
+use crate::ops::widen::widened;
 use crate::{PerAxis, Tensor};
 
-/// How the windows of [`Tensor::max_pool2d_with`] slide. Each size is one for both axes, or a pair.
+/// How the windows of [`Tensor::max_pool2d_with`] slide. Each size is one for all axes, or one for each.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 #[non_exhaustive]
-pub struct MaxPoolOptions(Placement);
+pub struct MaxPoolOptions(pub(super) Placement);
 
 /// How the windows of [`Tensor::avg_pool2d_with`] slide, and what their sums are divided by.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,7 +30,7 @@ pub struct AvgPoolOptions {
 
 /// Where the windows lie. What is not given has its default.
 #[derive(Clone, Copy, Debug, Default)]
-struct Placement {
+pub(super) struct Placement {
     stride: Option<Axes<usize>>,
     padding: Option<Axes<usize>>,
     dilation: Option<Axes<usize>>,
@@ -100,24 +100,21 @@ impl AvgPoolOptions {
 }
 
 impl Placement {
-    /// The form of `x`, `x` with all four dims, and the windows of size `kernel` over it.
-    #[track_caller]
-    fn over(
+    /// The form of `x`, and the windows of size `kernel` over it.
+    pub(super) fn over(
         self,
         (name, axes): (&'static str, usize),
         x: &Tensor,
         kernel: Axes<usize>,
-    ) -> Result<(Form, Tensor, [Slide; 2])> {
+    ) -> Result<(Form, [Slide; 3])> {
         let form = Form::of(name, x, axes)?;
-        let images = form.complete(x)?;
-        ensure!(images.dims()[1] > 0, Shape, "needs a channel, but the shape is {}", x.shape());
+        let channels = x.dims()[x.rank() - axes - 1];
+        ensure!(channels > 0, Shape, "needs a channel, but the shape is {}", x.shape());
         let settings =
             [(self.stride, kernel), (self.padding, Axes::All(0)), (self.dilation, Axes::All(1))];
-        let windows = form.windows(
-            kernel.pair(axes, 1)?,
-            settings.map(|(given, default)| given.unwrap_or(default)),
-        )?;
-        let slides = both_axes(|axis| {
+        let settings = settings.map(|(given, default)| given.unwrap_or(default));
+        let windows = windows(axes, kernel.triple(axes, 1)?, settings)?;
+        let slides = all_axes(|axis| {
             let padding = windows[axis].padding;
             let taps = windows[axis].taps;
             ensure!(
@@ -125,52 +122,30 @@ impl Placement {
                 Value,
                 "a padding of {padding} is more than half the kernel size of {taps}"
             );
-            windows[axis].over(images.dims()[axis + 2], self.ceil_mode)
+            windows[axis].over(form.sizes(x)[axis], self.ceil_mode)
         })?;
-        Ok((form, images, slides))
+        Ok((form, slides))
     }
 }
 
+/// Complete images or volumes, mapped along each axis that they have.
 #[track_caller]
-fn max_pool(
-    op @ (name, _): (&'static str, usize),
-    x: &Tensor,
-    kernel: Axes<usize>,
-    options: MaxPoolOptions,
-) -> Result<Tensor> {
-    let (form, images, slides) = options.0.over(op, x, kernel)?;
-    form.restore(&match kernels::max_pool(
-        images.array(),
-        &slides,
-        x.requires_grad() && is_grad_enabled(),
-    )? {
-        (largest, Some(choices)) => {
-            record_choices((name, slides), &images, largest, &choices, true)
-        }
-        (largest, None) => Tensor::from_array(largest),
-    })
-}
-
-/// Records that `output` was `picked` from `x` at the `choices`, or else spread to them. The two are
-/// each other's derivatives.
-#[track_caller]
-fn record_choices(
-    op @ (name, slides): (&'static str, [Slide; 2]),
-    x: &Tensor,
-    output: Array,
-    choices: &Array,
-    picked: bool,
-) -> Tensor {
-    record(name, x, output, [Value(choices)], move |grad, [choices]| {
-        let transposed = if picked { kernels::spread } else { kernels::pick };
-        let output = transposed(grad.array(), choices.array(), &slides).or_panic_in(name);
-        record_choices(op, &grad, output, choices.array(), !picked)
-    })
+fn averaged(name: &'static str, x: &Tensor, [deep, down, across]: [Sampling; 3]) -> Result<Tensor> {
+    let &[batch, channels, layers, rows, cols] = x.dims() else {
+        return resample(name, x, [down, across]);
+    };
+    let stacks = reshape(name, &widened(x), &[batch, channels, layers, rows * cols])?;
+    let stacks = resample(name, &stacks, [deep, Sampling::identity(rows * cols)?])?;
+    let layers = stacks.dims()[2];
+    let images = reshape(name, &stacks.transpose(1, 2), &[batch * layers, channels, rows, cols])?;
+    let images = resample(name, &images, [down, across])?;
+    let volumes = reshape(name, &images, &[&[batch, layers], &images.dims()[1..]].concat())?;
+    Ok(volumes.transpose(1, 2).to_dtype(x.dtype()))
 }
 
 #[track_caller]
 fn avg_pool(
-    op @ (name, _): (&'static str, usize),
+    op @ (name, axes): (&'static str, usize),
     x: &Tensor,
     kernel: Axes<usize>,
     options: AvgPoolOptions,
@@ -182,11 +157,20 @@ fn avg_pool(
         "needs floats or i64, but the dtype is {dtype}"
     );
     ensure!(options.divisor != Some(0), Value, "the divisor must not be 0");
-    let (form, images, slides) = options.placement.over(op, x, kernel)?;
-    let divisors = [options.divisor, options.divisor.and(Some(1))];
-    let maps =
-        both_axes(|axis| Sampling::average(&slides[axis], !options.skips_padding, divisors[axis]))?;
-    form.restore(&resample(name, &images, maps)?)
+    let (form, slides) = options.placement.over(op, x, kernel)?;
+    let counts_padding = !options.skips_padding;
+    // Only whole sums may be truncated, so the layers of integers divide last.
+    let divides_last = axes == 3 && dtype == DType::I64 && options.divisor.is_none();
+    let unit = options.divisor.and(Some(1));
+    let divisors = [if divides_last { Some(1) } else { unit }, options.divisor, unit];
+    let maps = all_axes(|axis| Sampling::average(&slides[axis], counts_padding, divisors[axis]))?;
+    let mut means = averaged(name, &form.complete(x)?, maps)?;
+    if divides_last {
+        let layers = slides[0].windows();
+        let counts = (0..layers).map(|layer| slides[0].counted(layer, counts_padding) as i64);
+        means = means.trunc_divide(&Tensor::from_data(counts.collect(), [layers, 1, 1])?);
+    }
+    form.restore(&means)
 }
 
 #[track_caller]
@@ -197,56 +181,18 @@ fn adaptive_avg_pool(
 ) -> Result<Tensor> {
     check_floats([x])?;
     let form = Form::of(name, x, axes)?;
-    let size = size.pair(axes, 1)?;
-    if size == [1, 1] {
-        return Ok(x.mean_dims(&[-1, -2][..axes], true));
+    let size = size.triple(axes, 1)?;
+    if size == [1; 3] {
+        return Ok(x.mean_dims(&[-1, -2, -3][..axes], true));
     }
     let images = form.complete(x)?;
     shape::count(&[&images.dims()[..2], &size].concat())?;
-    let maps = both_axes(|axis| Sampling::adaptive(images.dims()[axis + 2], size[axis]))?;
-    form.restore(&resample(name, &images, maps)?)
+    let maps = all_axes(|axis| Sampling::adaptive(form.sizes(x)[axis], size[axis]))?;
+    form.restore(&averaged(name, &images, maps)?)
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
-    /// As [`max_pool2d`](Self::max_pool2d), for signals of `[batch, channels, length]`.
-    #[track_caller]
-    pub fn max_pool1d(&self, kernel_size: usize) -> Tensor {
-        self.max_pool1d_with(kernel_size, MaxPoolOptions::new())
-    }
-
-    /// [`max_pool1d`](Self::max_pool1d) with options, which take one size, not a pair.
-    #[track_caller]
-    pub fn max_pool1d_with(&self, kernel_size: usize, options: MaxPoolOptions) -> Tensor {
-        max_pool(("max_pool1d", 1), self, Axes::All(kernel_size), options).or_panic_in("max_pool1d")
-    }
-
-    /// The largest element of each window, with the windows side by side, of images of
-    /// `[batch, channels, rows, columns]` or of one image without the batch dim.
-    ///
-    /// NaN beats every number, and the first of equal elements takes the gradient. Images that lie
-    /// in memory with their channels innermost give a result that does too.
-    ///
-    /// ```
-    /// # use railgrad::Tensor;
-    /// let image = Tensor::from([[[1.0, 2.0, 4.0, 3.0], [0.0, 5.0, 1.0, 1.0]]]);
-    /// assert_eq!(image.max_pool2d(2).data(), [5.0, 4.0]);
-    /// ```
-    #[track_caller]
-    pub fn max_pool2d(&self, kernel_size: impl PerAxis<usize>) -> Tensor {
-        self.max_pool2d_with(kernel_size, MaxPoolOptions::new())
-    }
-
-    /// [`max_pool2d`](Self::max_pool2d) with options.
-    #[track_caller]
-    pub fn max_pool2d_with(
-        &self,
-        kernel_size: impl PerAxis<usize>,
-        options: MaxPoolOptions,
-    ) -> Tensor {
-        max_pool(("max_pool2d", 2), self, kernel_size.axes(), options).or_panic_in("max_pool2d")
-    }
-
     /// As [`avg_pool2d`](Self::avg_pool2d), for signals of `[batch, channels, length]`.
     #[track_caller]
     pub fn avg_pool1d(&self, kernel_size: usize) -> Tensor {
@@ -276,6 +222,22 @@ impl Tensor {
         avg_pool(("avg_pool2d", 2), self, kernel_size.axes(), options).or_panic_in("avg_pool2d")
     }
 
+    /// As [`avg_pool2d`](Self::avg_pool2d), for volumes of `[batch, channels, layers, rows, columns]`.
+    #[track_caller]
+    pub fn avg_pool3d(&self, kernel_size: impl PerAxis<usize>) -> Tensor {
+        self.avg_pool3d_with(kernel_size, AvgPoolOptions::new())
+    }
+
+    /// [`avg_pool3d`](Self::avg_pool3d) with options.
+    #[track_caller]
+    pub fn avg_pool3d_with(
+        &self,
+        kernel_size: impl PerAxis<usize>,
+        options: AvgPoolOptions,
+    ) -> Tensor {
+        avg_pool(("avg_pool3d", 3), self, kernel_size.axes(), options).or_panic_in("avg_pool3d")
+    }
+
     /// As [`adaptive_avg_pool2d`](Self::adaptive_avg_pool2d), for signals.
     #[track_caller]
     pub fn adaptive_avg_pool1d(&self, output_size: usize) -> Tensor {
@@ -289,5 +251,12 @@ impl Tensor {
     pub fn adaptive_avg_pool2d(&self, output_size: impl PerAxis<usize>) -> Tensor {
         adaptive_avg_pool(("adaptive_avg_pool2d", 2), self, output_size.axes())
             .or_panic_in("adaptive_avg_pool2d")
+    }
+
+    /// As [`adaptive_avg_pool2d`](Self::adaptive_avg_pool2d), for volumes.
+    #[track_caller]
+    pub fn adaptive_avg_pool3d(&self, output_size: impl PerAxis<usize>) -> Tensor {
+        let name = "adaptive_avg_pool3d";
+        adaptive_avg_pool((name, 3), self, output_size.axes()).or_panic_in(name)
     }
 }

@@ -17,6 +17,8 @@ pub enum PadMode {
     Reflect,
     /// The element at the edge: `1 1 | 1 2 3 | 3 3`.
     Replicate,
+    /// The elements at the other end: `2 3 | 1 2 3 | 1 2`. It wraps around at most once.
+    Circular,
 }
 
 /// The options of [`Tensor::pad_with`].
@@ -75,6 +77,15 @@ impl Margins {
             .map_err(|_| self.misfit(x, "no size is left"))
     }
 
+    /// `x` without the steps that negative margins take off.
+    #[track_caller]
+    fn crop(self, x: &Tensor) -> Result<Tensor> {
+        let Self { dim, before, after } = self;
+        let len = Self { dim, before: before.min(0), after: after.min(0) }.padded_size(x);
+        let len = len.map_err(|_| self.misfit(x, "that crops more than there is"))?;
+        Ok(if len < x.dims()[dim] { x.narrow(dim, -before.min(0), len) } else { x.clone() })
+    }
+
     fn misfit(self, x: &Tensor, reason: &str) -> crate::Error {
         let Self { dim, before, after } = self;
         error!(
@@ -90,14 +101,10 @@ fn constant(x: &Tensor, margins: &[Margins], value: Scalar) -> Result<Tensor> {
     let mut kept = x.clone();
     let mut dims = Sizes::from(x.dims());
     let mut places = Vec::new();
-    for &margin @ Margins { dim, before, after } in margins {
-        let len = Margins { dim, before: before.min(0), after: after.min(0) }.padded_size(x);
-        let len = len.map_err(|_| margin.misfit(x, "that crops more than there is"))?;
-        if len < dims[dim] {
-            kept = kept.narrow(dim, -before.min(0), len);
-        }
+    for &margin @ Margins { dim, before, .. } in margins {
+        kept = margin.crop(&kept)?;
         dims[dim] = margin.padded_size(x)?;
-        places.push((dim, before.max(0) as usize, len));
+        places.push((dim, before.max(0) as usize, kept.dims()[dim]));
     }
     if dims == kept.dims() {
         return Ok(kept);
@@ -107,15 +114,26 @@ fn constant(x: &Tensor, margins: &[Margins], value: Scalar) -> Result<Tensor> {
     })
 }
 
+/// As in PyTorch, it crops first and wraps what is left.
+#[track_caller]
+fn circular(x: &Tensor, margins: &[Margins]) -> Result<Tensor> {
+    let mut padded = x.clone();
+    for &margin @ Margins { dim, before, after } in margins {
+        let kept = margin.crop(&padded)?;
+        let size = kept.dims()[dim];
+        if before.max(after) > size as i64 {
+            return Err(margin.misfit(x, "that wraps around more than once"));
+        }
+        let front = before.max(0) as usize;
+        let first = kept.narrow(dim, size - front, front);
+        let last = kept.narrow(dim, 0, after.max(0) as usize);
+        padded = Tensor::try_cat(&[first, kept, last], dim)?;
+    }
+    Ok(padded)
+}
+
 #[track_caller]
 fn from_edges(x: &Tensor, margins: &[Margins], mode: PadMode) -> Result<Tensor> {
-    ensure!(
-        matches!((margins.len(), x.rank() - margins.len()), (1..=3, 1..=2)),
-        Shape,
-        "{mode:?} pads one to three dims that follow one or two others, not {} of shape {}",
-        margins.len(),
-        x.shape()
-    );
     let mut padded = x.clone();
     for &margin @ Margins { dim, before, after } in margins {
         let size = x.dims()[dim];
@@ -145,7 +163,11 @@ fn from_edges(x: &Tensor, margins: &[Margins], mode: PadMode) -> Result<Tensor> 
 }
 
 #[track_caller]
-fn pad(x: &Tensor, list: &[i64], PadOptions { mode, value }: PadOptions) -> Result<Tensor> {
+pub(crate) fn pad(
+    x: &Tensor,
+    list: &[i64],
+    PadOptions { mode, value }: PadOptions,
+) -> Result<Tensor> {
     let (pairs, odd) = list.as_chunks();
     let fits = odd.is_empty() && pairs.len() <= x.rank();
     ensure!(fits, Shape, "{list:?} must be pairs, at most one for each dim of shape {}", x.shape());
@@ -157,7 +179,14 @@ fn pad(x: &Tensor, list: &[i64], PadOptions { mode, value }: PadOptions) -> Resu
         return constant(x, &margins, value);
     }
     ensure!(!value.to::<bool>(), Value, "{mode:?} takes no value, but got {value}");
-    from_edges(x, &margins, mode)
+    ensure!(
+        matches!((margins.len(), x.rank() - margins.len()), (1..=3, 1..=2)),
+        Shape,
+        "{mode:?} pads one to three dims that follow one or two others, not {} of shape {}",
+        margins.len(),
+        x.shape()
+    );
+    if mode == PadMode::Circular { circular(x, &margins) } else { from_edges(x, &margins, mode) }
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]

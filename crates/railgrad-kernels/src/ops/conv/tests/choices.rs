@@ -8,7 +8,7 @@ use crate::ops::conv::filters::FilterShape;
 use crate::ops::conv::geometry::{Axes, Direction};
 use crate::ops::copy;
 use crate::ops::planes::{CHANNELS_LAST, ROW_MAJOR};
-use crate::ops::window::Window;
+use crate::ops::window::{Slide, Window};
 
 /// One square image, and square filters that are padded to keep its size.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +51,7 @@ fn choices(layer: Layer) -> [Algorithm; 4] {
     let output = images(filters, slide.output);
     let choice = |goal, source: &Array, direction| {
         let shape = FilterShape::new(&[filters, channels / groups, taps, taps], groups, direction);
-        let slides = Axes { down: slide, across: slide };
+        let slides = Axes { deep: Slide::UNIT, down: slide, across: slide };
         choose(&Problem { goal, source, slides, shape, is_masked, lanes: 8 })
     };
     [

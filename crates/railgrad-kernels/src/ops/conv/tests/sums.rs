@@ -3,10 +3,9 @@
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::epilogue::{Activation, Epilogue};
-use crate::ops::conv::geometry::Axes;
+use crate::ops::conv::geometry::{Axes, channels_last};
 use crate::ops::conv::{Convolution, PackedFilters};
 use crate::ops::copy;
-use crate::ops::planes::CHANNELS_LAST;
 use crate::ops::window::{Slide, Window};
 use crate::testing::{Rng, at_every_level, at_every_thread_count, values};
 
@@ -31,18 +30,26 @@ struct Results {
 
 impl Case {
     /// `sizes` are the batch, the groups, and the channels and filters of a group.
-    fn new(rng: &mut Rng, dtype: DType, sizes: [usize; 4], slides: [Slide; 2]) -> Self {
+    fn new<const AXES: usize>(
+        rng: &mut Rng,
+        dtype: DType,
+        sizes: [usize; 4],
+        slides: [Slide; AXES],
+    ) -> Self {
         let [batch, groups, channels, filters] = sizes;
-        let convolution = Convolution { slides: slides.into(), groups, is_masked: false };
-        let weight = [groups * filters, channels, slides[0].window.taps, slides[1].window.taps];
+        let slides = Axes::of(&slides, Slide::UNIT);
+        let convolution = Convolution { slides, groups, is_masked: false };
+        let weight =
+            slides.map(|slide| slide.window.taps).dims([groups * filters, channels], 2 + AXES);
         let input = convolution.input_dims(batch, &weight);
         let output = convolution.output_dims(batch, &weight);
         let mut whole = |dims: &[usize]| {
             let array = rng.array(DType::I8, dims, 4.0);
             let all = Array::from_buffer(array.buffer().clone(), &[array.buffer().len()]).unwrap();
             let array = copy::cast(&all, dtype).unwrap().with_layout(array.layout().clone());
-            match dims.len() == 4 && rng.below(3) == 0 {
-                true => copy::in_order(&array, dtype, CHANNELS_LAST.into_iter()).unwrap(),
+            match dims.len() > 1 && rng.below(3) == 0 {
+                true => copy::in_order(&array, dtype, channels_last(dims.len()).iter().copied())
+                    .unwrap(),
                 false => array,
             }
         };
@@ -56,6 +63,10 @@ impl Case {
         }
     }
 
+    fn can_be_packed(&self) -> bool {
+        self.input.dtype().is_float() && self.input.rank() == 4
+    }
+
     fn computed(&self) -> Results {
         let Self { convolution, input, output, weight, input_bias, output_bias } = self;
         let mut results = Results {
@@ -67,7 +78,9 @@ impl Case {
             let channels_last = input.numel() % 2 == 0;
             results.weight =
                 values(&convolution.weight_gradient(input, output, channels_last).unwrap());
-            let slides = [convolution.slides.down, convolution.slides.across];
+        }
+        if self.can_be_packed() {
+            let slides = [Slide::UNIT, convolution.slides.down, convolution.slides.across];
             let windows = slides.map(|slide| slide.window);
             let packed = PackedFilters::new(weight, windows, convolution.groups).unwrap();
             assert!(values::<f64>(&packed.unpack().unwrap()) == values::<f64>(weight));
@@ -88,30 +101,39 @@ impl Case {
         let spread = |bias: &Array, images: &Array| {
             let bias = values::<f64>(bias);
             let dims = images.dims();
-            Vec::from_iter((0..images.numel()).map(|at| bias[at / dims[2] / dims[3] % dims[1]]))
+            let pixels: usize = dims[2..].iter().product();
+            Vec::from_iter((0..images.numel()).map(|at| bias[at / pixels % dims[1]]))
         };
         let mut dx = spread(&self.input_bias, &self.input);
         let mut dy = spread(&self.output_bias, &self.output);
         let mut dw = vec![0.0; w.len()];
-        let Axes { down, across } = self.convolution.slides;
-        let &[filters, channels, rows, cols] = self.weight.dims() else { unreachable!() };
+        let slides = self.convolution.slides;
+        let Axes { deep, down, across } = slides;
+        let &[filters, channels, ..] = self.weight.dims() else { unreachable!() };
+        let inputs = slides.map(|slide| slide.input);
+        let outputs = slides.map(|slide| slide.output);
+        let taps = slides.map(|slide| slide.window.taps);
         let position = |slide: Slide, output: usize, tap: usize| {
             let at = slide.start(output) + (tap * slide.window.dilation) as i64;
             usize::try_from(at).ok().filter(|&at| at < slide.input)
         };
         for at_y in 0..y.len() {
-            let plane = at_y / across.output / down.output;
+            let plane = at_y / outputs.volume();
             let filter = plane % filters;
             let first_plane = plane / (filters / self.convolution.groups) * channels;
-            for tap in 0..rows * cols {
-                let row = position(down, at_y / across.output % down.output, tap / cols);
-                let Some((row, col)) = row.zip(position(across, at_y % across.output, tap % cols))
-                else {
-                    continue;
-                };
+            for tap in 0..taps.volume() {
+                let layer = position(deep, at_y / outputs.area() % deep.output, tap / taps.area());
+                let row = position(
+                    down,
+                    at_y / across.output % down.output,
+                    tap / taps.across % taps.down,
+                );
+                let col = position(across, at_y % across.output, tap % taps.across);
+                let (Some(layer), Some(row), Some(col)) = (layer, row, col) else { continue };
+                let pixel = layer * inputs.area() + row * inputs.across + col;
                 for channel in 0..channels {
-                    let at_x = ((first_plane + channel) * down.input + row) * across.input + col;
-                    let at_w = (filter * channels + channel) * rows * cols + tap;
+                    let at_x = (first_plane + channel) * inputs.volume() + pixel;
+                    let at_w = (filter * channels + channel) * taps.volume() + tap;
                     dx[at_x] += y[at_y] * w[at_w];
                     dy[at_y] += x[at_x] * w[at_w];
                     dw[at_w] += x[at_x] * y[at_y];
@@ -121,6 +143,8 @@ impl Case {
         let mut results = Results { input: dx, output: dy, ..Results::default() };
         if self.input.dtype().is_float() {
             results.weight = dw;
+        }
+        if self.can_be_packed() {
             results.fused =
                 results.output.iter().zip(y).map(|(sum, y)| (sum + y).max(0.0)).collect();
         }
@@ -261,4 +285,55 @@ fn wide_gaps_in_a_window_take_no_memory() {
     let slides = [[3, 1, 1 << 29, 1 << 29], [2, 1 << 30, 1 << 30, 1]];
     let slides = slides.map(|window| slide(4, window).unwrap());
     Case::new(&mut Rng::new(4), DType::F32, [1, 1, 2, 2], slides).check();
+}
+
+#[test]
+fn any_window_on_volumes_matches_the_naive_loop() {
+    let mut rng = Rng::new(8);
+    for _ in 0..300 {
+        let slides = [&[1, 2, 3, 5][..], &[1, 3, 7], &[1, 4, 9, 17]].map(|sizes| {
+            let choices: [&[usize]; 4] =
+                [&[1, 1, 2, 3], &[1, 1, 1, 2, 3], &[0, 0, 1, 3], &[1, 1, 2]];
+            slide(rng.pick(sizes), choices.map(|choices| rng.pick(choices)))
+        });
+        let [Some(deep), Some(down), Some(across)] = slides else { continue };
+        let sizes = match rng.below(3) {
+            0 => [rng.below(3), rng.pick(&[2, 19]), 1, 1],
+            _ => {
+                [rng.below(3), rng.pick(&[1, 1, 2]), rng.pick(&[0, 1, 3, 8]), rng.pick(&[1, 2, 17])]
+            }
+        };
+        let dtype = rng.pick(&[DType::F32, DType::F32, DType::F64, DType::I32]);
+        Case::new(&mut rng, dtype, sizes, [deep, down, across]).check();
+    }
+}
+
+/// As a row of [`LARGE`], with a window along the depth and another in each layer.
+type Volume = ([usize; 4], [usize; 3], [[usize; 4]; 2]);
+
+const VOLUMES: [Volume; 10] = [
+    ([1, 1, 41, 24], [5, 9, 10], [[3, 1, 1, 1], [3, 1, 1, 1]]),
+    ([3, 1, 24, 25], [2, 6, 5], [[2, 1, 1, 1], [3, 1, 1, 1]]),
+    ([1, 2, 24, 24], [4, 8, 8], [[1, 1, 0, 1], [3, 1, 1, 1]]),
+    ([1, 1, 24, 24], [7, 8, 8], [[4, 2, 1, 1], [3, 1, 1, 1]]),
+    ([2, 1, 49, 9], [7, 9, 8], [[3, 2, 1, 1], [3, 2, 1, 1]]),
+    ([1, 1, 1, 9], [9, 13, 21], [[3, 1, 1, 1], [3, 1, 1, 1]]),
+    ([2, 3, 1, 1], [4, 15, 18], [[3, 1, 2, 2], [3, 1, 1, 1]]),
+    ([2, 3, 1, 1], [3, 15, 18], [[1, 1, 0, 1], [3, 1, 1, 1]]),
+    ([2, 1, 5, 7], [4, 8, 9], [[1, 1, 0, 1], [1, 1, 0, 1]]),
+    ([1, 1, 2, 2], [4, 3, 3], [[3, 1, 1 << 29, 1 << 29], [2, 1 << 30, 1 << 30, 1]]),
+];
+
+#[test]
+fn volumes_of_many_patches_match_the_naive_loop_at_any_thread_count() {
+    let mut rng = Rng::new(9);
+    for (sizes, volume, windows) in VOLUMES {
+        let slides = [0, 1, 2].map(|axis| slide(volume[axis], windows[axis.min(1)]).unwrap());
+        let mut case = Case::new(&mut rng, DType::F32, sizes, slides);
+        case.check();
+        for array in [&mut case.input, &mut case.output, &mut case.weight] {
+            *array = rng.contiguous(DType::F32, array.dims(), 1.0);
+        }
+        at_every_thread_count(|| case.computed());
+    }
 }

@@ -1,11 +1,12 @@
 //! A pass by Winograd's algorithm: for each point, tiles along M, filters along N, channels along K.
 
-use super::points::{OwnedPoints, Points, Products, SIDE};
+use super::points::{OwnedPoints, Points, Products, SIDE, Windows};
 use super::transforms::{Square, Transform};
+use super::{channels_in, fits};
 use crate::error::Result;
 use crate::memory::scratch::Scratch;
 use crate::ops::conv::filters::Filters;
-use crate::ops::conv::geometry::{Axes, Patch, multiples};
+use crate::ops::conv::geometry::Patch;
 use crate::ops::conv::implicit_gemm;
 use crate::ops::conv::microkernel::Microkernel;
 use crate::ops::conv::nhwc::{Region, spaced};
@@ -20,7 +21,7 @@ const MC: usize = 64;
 /// The filters in a panel. One point of a block stays in L1.
 const NC: usize = 64;
 
-/// The most channels in a block. All points of a block stay in L2 after it is packed.
+/// The most channels in a block, counting each layer. All points of a block stay in L2 after it is packed.
 const KC: usize = 64;
 
 /// The filters as this algorithm multiplies by them.
@@ -28,11 +29,12 @@ pub(in crate::ops::conv) fn panels<'a>(
     filters: Filters<'a, f32>,
     kernel: &dyn Microkernel<f32>,
 ) -> Panels<'a, f32> {
-    let blocking = Blocking::new(filters.shape, kernel.lanes(), NC, KC);
+    let layers = filters.shape.taps.deep;
+    let blocking = Blocking::new(filters.shape, kernel.lanes(), NC, channels_in(KC, layers));
     Panels {
         filters,
         blocking,
-        block_len: Points::len(blocking.depth, blocking.panel(0).stride),
+        block_len: Points::len(layers * blocking.depth, blocking.panel(0).stride),
         pack,
         prepacked: filters.prepacked.and_then(|all| all.for_kernel(kernel).winograd.as_ref()),
     }
@@ -41,13 +43,16 @@ pub(in crate::ops::conv) fn panels<'a>(
 /// # Safety
 /// As for [`Panels::copy`].
 unsafe fn pack(panels: &Panels<f32>, panel: usize, block: usize, to: *mut f32) -> Result<()> {
-    let inputs = panels.blocking.inputs(block).len();
+    let inputs = panels.filters.shape.taps.deep * panels.blocking.inputs(block).len();
     let stride = panels.blocking.panel(panel).stride;
     let mut plain = Scratch::new::<f32>(inputs * 9 * stride)?;
     let first = if panels.filters.flipped { 8 * stride } else { 0 };
     let step = if panels.filters.flipped { -stride.cast_signed() } else { stride.cast_signed() };
-    let strides = Axes { down: 3 * step, across: step };
-    let squares = (0..inputs).map(|input| Square { offset: input * 9 * stride + first, strides });
+    let squares = (0..inputs).map(|input| Square {
+        offset: input * 9 * stride + first,
+        down: 3 * step,
+        across: step,
+    });
     // SAFETY: the copy fills the scratch, and `to` has room for its points.
     unsafe {
         panels.copy(panel, block, plain.start())?;
@@ -57,12 +62,12 @@ unsafe fn pack(panels: &Panels<f32>, panel: usize, block: usize, to: *mut f32) -
     Ok(())
 }
 
-/// Computes a pass of 3×3 taps, whose strides and dilations are 1.
+/// Computes a pass of 3×3 taps in each layer, whose strides and dilations are 1.
 ///
 /// # Safety
 /// As for [`implicit_gemm::run`].
 pub(in crate::ops::conv) unsafe fn run(pass: &Pass<f32>) -> Result<()> {
-    assert!(pass.sweeps.both(|sweep| (sweep.taps, sweep.stride, sweep.dilation) == (3, 1, 1)));
+    assert!(fits(pass.sweeps));
     let panels = panels(pass.filters, pass.kernel);
     let is_finite = AtomicBool::new(true);
     // SAFETY: the caller's promise, and each task writes all of its own results.
@@ -82,21 +87,20 @@ pub(in crate::ops::conv) unsafe fn run(pass: &Pass<f32>) -> Result<()> {
 unsafe fn compute(pass: &Pass<f32>, blocking: Blocking, task: &mut Task<f32>) -> Result<bool> {
     let channels = blocking.source_channels(&task.panels);
     let results = result_squares(pass, &task.patch);
-    let windows = OwnedPoints::new(results.len(), spaced::<f32>(channels.len()))?;
-    let a_rows = multiples(results.len(), windows.points.row_stride);
-    let a_cols = multiples(blocking.depth, 1);
     let input = Region {
         images: pass.source,
-        sweeps: pass.sweeps.map(|sweep| sweep.tiled(SIDE)),
+        sweeps: pass.sweeps.tiled(SIDE),
         patch: &task.patch,
         channels: channels.clone(),
         lanes: 1,
     };
+    let windows = Windows::new(input, spaced::<f32>(channels.len()))?;
+    let layers = pass.sweeps.deep.taps;
+    let mut a_cols = Vec::with_capacity(layers * blocking.depth);
     let mut is_finite = true;
     // SAFETY: all matrices have the rows and the channels that are used, packed ones in whole
     // vectors, and the results stay inside the patch.
     unsafe {
-        windows.points.fill_from(Transform::Window, input.nhwc()?, channels.len());
         // They reuse the memory of the input's copy, which is in cache.
         let sums = OwnedPoints::new(results.len(), blocking.panel(0).stride)?;
         for nth in task.panels.clone() {
@@ -104,11 +108,15 @@ unsafe fn compute(pass: &Pass<f32>, blocking: Blocking, task: &mut Task<f32>) ->
             let first = panel.group * pass.filters.shape.inputs - channels.start;
             for block in 0..blocking.blocks {
                 let inputs = blocking.inputs(block);
+                a_cols.clear();
+                for layer in (0..layers).map(|layer| layer * windows.layer_stride) {
+                    a_cols.extend(layer..layer + inputs.len());
+                }
                 let products = Products {
-                    a: windows.points.skip_cols(first + inputs.start),
-                    a_rows: &a_rows,
-                    a_cols: &a_cols[..inputs.len()],
-                    b: Points::at(task.block(nth, block)?, inputs.len(), panel.stride),
+                    a: windows.rows.points.skip_cols(first + inputs.start),
+                    a_rows: &windows.tiles,
+                    a_cols: &a_cols,
+                    b: Points::at(task.block(nth, block)?, a_cols.len(), panel.stride),
                     n: panel.stride,
                     accumulates: block > 0,
                     streams_b: task.streams_filters(),
@@ -131,12 +139,15 @@ fn result_squares(pass: &Pass<f32>, patch: &Patch) -> Vec<Square> {
     let strides = pass.target.strides;
     let mut squares = Vec::with_capacity(patch.sizes().count());
     for image in patch.images.clone() {
-        for row in patch.rows.clone().map(|tile| SIDE * tile) {
-            let down = if row + 1 < windows.rows { strides.rows } else { 0 };
-            for col in patch.cols.clone().map(|tile| SIDE * tile) {
-                let across = if col + 1 < windows.cols { strides.cols } else { 0 };
-                let offset = image * strides.images + row * strides.rows + col * strides.cols;
-                squares.push(Square::new(offset, Axes { down, across }));
+        for layer in patch.layers.clone() {
+            let first = image * strides.images + layer * strides.layers;
+            for row in patch.rows.clone().map(|tile| SIDE * tile) {
+                let down = if row + 1 < windows.rows { strides.rows } else { 0 };
+                for col in patch.cols.clone().map(|tile| SIDE * tile) {
+                    let across = if col + 1 < windows.cols { strides.cols } else { 0 };
+                    let offset = first + row * strides.rows + col * strides.cols;
+                    squares.push(Square::new(offset, down, across));
+                }
             }
         }
     }

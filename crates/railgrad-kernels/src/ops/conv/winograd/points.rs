@@ -4,9 +4,9 @@ use super::transforms::{Move, Square, Squares, Transform, transform};
 use crate::error::Result;
 use crate::memory::ALIGN;
 use crate::memory::scratch::Scratch;
-use crate::ops::conv::geometry::{Axes, multiples};
+use crate::ops::conv::geometry::{Axes, Patch, Sweep, multiples};
 use crate::ops::conv::microkernel::{Addend, Kind, Microkernel, Product};
-use crate::ops::conv::nhwc::Nhwc;
+use crate::ops::conv::nhwc::{Nhwc, Region};
 use crate::ops::conv::prefetch::Prefetch;
 
 /// The results of a tile, down and across.
@@ -32,6 +32,38 @@ impl OwnedPoints {
     pub fn new(rows: usize, row_stride: usize) -> Result<Self> {
         let mut memory = Scratch::new::<f32>(Points::len(rows, row_stride))?;
         Ok(Self { points: Points::at(memory.start::<f32>(), rows, row_stride), _memory: memory })
+    }
+}
+
+/// The transformed windows of a patch: a row for each tile of each layer that it reads.
+pub(super) struct Windows {
+    pub rows: OwnedPoints,
+    /// Where each tile of the patch has the row of its first layer.
+    pub tiles: Vec<usize>,
+    /// How far that of its next layer is.
+    pub layer_stride: usize,
+}
+
+impl Windows {
+    /// Those of a `region` of tiles, whose layers are plain, in rows that are `row_stride` apart.
+    pub fn new(region: Region, row_stride: usize) -> Result<Self> {
+        let channels = region.channels.len();
+        assert!(
+            channels <= row_stride
+                && region.sweeps.down.taps == 4
+                && region.sweeps.across.taps == 4
+        );
+        let deep = region.sweeps.deep.only(&region.patch.layers);
+        let patch = Patch { layers: 0..deep.span(), ..region.patch.clone() };
+        let sweeps =
+            Axes { deep: Sweep { windows: deep.span(), taps: 1, ..deep }, ..region.sweeps };
+        let strides = patch.sizes().dense_strides(row_stride);
+        let tiles = region.patch.sizes().offsets(strides);
+        let rows = OwnedPoints::new(patch.sizes().count(), row_stride)?;
+        let input = Region { sweeps, patch: &patch, ..region }.nhwc()?;
+        // SAFETY: there is a row for each window of 4×4 pixels, with room for their channels.
+        unsafe { rows.points.fill_from(Transform::Window, input, channels) };
+        Ok(Self { rows, tiles, layer_stride: strides.layers })
     }
 }
 
@@ -67,8 +99,7 @@ impl Points {
     }
 
     fn square(self, row: usize) -> Square {
-        let strides = Axes { down: 4 * self.point_stride, across: self.point_stride };
-        Square::new(row * self.row_stride, strides)
+        Square::new(row * self.row_stride, 4 * self.point_stride, self.point_stride)
     }
 
     /// Fills a row of `len` from each of the `squares` after `from`.
@@ -93,7 +124,8 @@ impl Points {
     /// # Safety
     /// There is a row for each, and `len` can be read from each pixel.
     pub unsafe fn fill_from(self, how: Transform, images: Nhwc<f32>, len: usize) {
-        let squares = images.windows().into_iter().map(|at| Square::new(at, images.tap_strides));
+        let Axes { down, across, .. } = images.tap_strides;
+        let squares = images.windows().into_iter().map(|at| Square::new(at, down, across));
         // SAFETY: the caller's promise.
         unsafe { self.fill(how, images.start, squares, len) };
     }

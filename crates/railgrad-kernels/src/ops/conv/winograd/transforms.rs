@@ -4,7 +4,6 @@
 //! stay exact.
 
 use crate::dispatch;
-use crate::ops::conv::geometry::Axes;
 use crate::simd::access::{load, store};
 use crate::simd::{Isa, Vector};
 
@@ -33,18 +32,19 @@ const WEIGHTS: [[f32; 4]; 3] = [[1.0, 0.5, 0.5, 0.0], [0.0, 0.5, -0.5, 0.0], [0.
 #[derive(Clone, Copy)]
 pub(super) struct Square {
     pub offset: usize,
-    pub strides: Axes<isize>,
+    pub down: isize,
+    pub across: isize,
 }
 
 impl Square {
-    pub fn new(offset: usize, strides: Axes<usize>) -> Self {
-        Self { offset, strides: strides.map(usize::cast_signed) }
+    pub fn new(offset: usize, down: usize, across: usize) -> Self {
+        Self { offset, down: down.cast_signed(), across: across.cast_signed() }
     }
 
     /// How far a run is from the first.
     #[inline(always)]
     fn distance(self, row: usize, col: usize) -> isize {
-        row as isize * self.strides.down + col as isize * self.strides.across
+        row as isize * self.down + col as isize * self.across
     }
 }
 

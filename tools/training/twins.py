@@ -81,8 +81,18 @@ def biased_attention(layer: nn.Module, x: Tensor) -> Tensor:
     return attend(layer, x, x * 2, x + 1, attn_mask=bias, key_padding_mask=hidden)
 
 
+def future() -> Tensor:
+    return torch.ones(3, 3, dtype=torch.bool).triu(1)
+
+
 def causal_block(layer: nn.Module, x: Tensor) -> Tensor:
-    output: Tensor = layer(x, torch.ones(3, 3, dtype=torch.bool).triu(1), padding())
+    output: Tensor = layer(x, future(), padding())
+    return output
+
+
+def translate(model: nn.Module, x: Tensor) -> Tensor:
+    hidden = {"src_key_padding_mask": padding(), "memory_key_padding_mask": padding()}
+    output: Tensor = model(x, x.sin(), tgt_mask=future(), **hidden)
     return output
 
 
@@ -128,6 +138,26 @@ LAYERS: dict[str, tuple[Callable[[], nn.Module], Inputs, Call]] = {
         cross_attention,
     ),
     "attention_biased": (lambda: nn.MultiheadAttention(4, 2), normal(3, 2, 4), biased_attention),
+    "attention_widths": (
+        lambda: nn.MultiheadAttention(4, 2, kdim=3, vdim=2),
+        normal(3, 2, 4),
+        lambda layer, x: joined(*layer(x, x[..., :3], x[..., :2], padding())),
+    ),
+    "attention_heads": (
+        lambda: nn.MultiheadAttention(4, 2),
+        normal(3, 4),
+        lambda layer, x: joined(*layer(x, x, x, attn_mask=future(), average_attn_weights=False)),
+    ),
+    "transformer_decoder": (
+        lambda: nn.TransformerDecoderLayer(4, 2, 6, 0.0, norm_first=True),
+        normal(3, 2, 4),
+        lambda layer, x: layer(x[:2], x),
+    ),
+    "transformer_whole": (
+        lambda: nn.Transformer(4, 2, 2, 1, 6, 0.0, batch_first=True),
+        normal(2, 3, 4),
+        translate,
+    ),
     "transformer": (lambda: nn.TransformerEncoderLayer(4, 2, 6, 0.0), normal(3, 2, 4), plain),
     "transformer_causal": (
         lambda: nn.TransformerEncoderLayer(

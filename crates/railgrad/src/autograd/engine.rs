@@ -27,7 +27,7 @@ const FEW_TERMS: usize = 4;
 #[non_exhaustive]
 pub struct BackwardOptions {
     retain_graph: Option<bool>,
-    create_graph: bool,
+    pub(super) create_graph: bool,
     allow_unused: bool,
 }
 

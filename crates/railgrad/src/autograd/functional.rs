@@ -75,7 +75,7 @@ pub fn hessian_with(
 
 /// `input` under a node of its own, so that a function that also captures it sees a constant there.
 #[track_caller]
-fn variable(op: &'static str, input: &Tensor) -> Tensor {
+pub(super) fn variable(op: &'static str, input: &Tensor) -> Tensor {
     let dtype = input.dtype();
     check_real(dtype).or_panic_in(op);
     assert!(dtype.is_float(), "{op}: only floats have gradients, but the dtype is {dtype}");

@@ -6,6 +6,7 @@
 //! | to | use |
 //! |---|---|
 //! | get gradients | [`Tensor::backward`], [`grad`], [`jacobian`], [`hessian`] |
+//! | multiply a derivative by a vector | [`vjp`], [`jvp`], [`hvp`] |
 //! | differentiate a gradient | [`BackwardOptions::create_graph`] |
 //! | see or change one on its way | [`Tensor::retain_grad`], [`Tensor::register_hook`] |
 //! | write a derivative, and test it | [`Function`], [`gradcheck`] |
@@ -32,9 +33,10 @@ mod twinned;
 mod unnest;
 mod unrecorded;
 
-// These two are written in ops. All the others lie below `ops`, and never call it.
+// These are written in ops. All the others lie below `ops`, and never call it.
 mod check;
 mod functional;
+mod products;
 
 pub use anomaly::detect_anomaly;
 pub use check::{GradcheckOptions, gradcheck, gradcheck_with};
@@ -44,6 +46,7 @@ pub use functional::{hessian, hessian_with, jacobian, jacobian_with};
 pub use hooks::HookHandle;
 pub(crate) use mode::with_grad_mode;
 pub use mode::{NoGradTrack, enable_grad, is_grad_enabled, no_grad};
+pub use products::{hvp, hvp_with, jvp, jvp_with, vjp, vjp_with};
 pub use replay::checkpoint;
 pub(crate) use snapshots::current_cell;
 pub use tracking::{grad, grad_with};

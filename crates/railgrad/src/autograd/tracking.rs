@@ -155,12 +155,23 @@ pub fn grad(output: &Tensor, inputs: &[&Tensor]) -> Vec<Tensor> {
 /// ```
 #[track_caller]
 pub fn grad_with(output: &Tensor, inputs: &[&Tensor], options: BackwardOptions) -> Vec<Tensor> {
+    seeded_grad(output, None, inputs, options)
+}
+
+/// As [`grad_with`], with the seed of [`Tensor::backward`].
+#[track_caller]
+pub(super) fn seeded_grad(
+    output: &Tensor,
+    seed: Option<Tensor>,
+    inputs: &[&Tensor],
+    options: BackwardOptions,
+) -> Vec<Tensor> {
     let edges = inputs.iter().enumerate().map(|(i, input)| {
         input.graph_edge().ok_or_else(|| error!(Autograd, "input {i} is not tracked"))
     });
     let edges = edges.collect::<Result<Vec<_>>>().or_panic_in("grad");
     let grads =
-        seeded(output, None).and_then(|seed| engine::run(vec![seed], Some(&edges), options));
+        seeded(output, seed).and_then(|seed| engine::run(vec![seed], Some(&edges), options));
     let grads = grads.or_panic_in("grad").into_iter().zip(inputs);
     grads.map(|(grad, input)| grad.unwrap_or_else(|| input.zeros_like())).collect()
 }

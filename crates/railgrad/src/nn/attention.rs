@@ -1,87 +1,18 @@
-//! Multi-head attention, and the masks that it takes.
+//! Multi-head attention.
 
-use super::{AttentionOptions, Dropout, Layer, Linear, Module, Param, init};
+use super::{AttentionOptions, Dropout, Layer, Linear, MaskOptions, Module, Param};
+use super::{Share, Visitor, init};
+use crate::Tensor;
 use crate::backend::{Result, ensure, error};
 use crate::failure::Outcome;
-use crate::{DType, Tensor};
+use crate::ops::attention::scaled_dot_product::attention_weights;
 
-/// Which keys are hidden from which queries in a [`MultiheadAttention`].
-///
-/// As in PyTorch's layers, `true` **hides** a key, which is the opposite of
-/// [`AttentionOptions::mask`]. A float mask is added to the scores. All that are set apply.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-#[non_exhaustive]
-pub struct MaskOptions {
-    attn_mask: Option<Tensor>,
-    key_padding_mask: Option<Tensor>,
-    causal: bool,
-}
-
-impl MaskOptions {
-    /// Every query sees every key.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// A mask of shape `[queries, keys]`, or `[batch * heads, queries, keys]`.
-    pub fn attn_mask(self, mask: &Tensor) -> Self {
-        Self { attn_mask: Some(mask.clone()), ..self }
-    }
-
-    /// A mask of shape `[batch, keys]`, or `[keys]` for an input without a batch dim.
-    pub fn key_padding_mask(self, mask: &Tensor) -> Self {
-        Self { key_padding_mask: Some(mask.clone()), ..self }
-    }
-
-    /// Whether query `i` sees only the keys up to `i`. This needs no mask, and skips the hidden work.
-    pub fn causal(self, causal: bool) -> Self {
-        Self { causal, ..self }
-    }
-
-    /// The same as the op takes them, for scores of shape `[batch, heads, queries, keys]`.
-    #[track_caller]
-    fn for_scores(&self, scores: [usize; 4], is_batched: bool) -> Result<AttentionOptions> {
-        let [batch, heads, queries, keys] = scores;
-        let mut masks = Vec::new();
-        if let Some(mask) = &self.attn_mask {
-            let (shared, each) = ([queries, keys], [batch * heads, queries, keys]);
-            let (fits, shape) = (mask.dims() == shared || mask.dims() == each, mask.shape());
-            ensure!(fits, Shape, "attn_mask should be {shared:?} or {each:?}, but is {shape}");
-            masks.push(if mask.rank() == 3 { mask.reshape(scores) } else { mask.clone() });
-        }
-        if let Some(mask) = &self.key_padding_mask {
-            let (dims, shape) = (&[batch, keys][usize::from(!is_batched)..], mask.shape());
-            ensure!(
-                mask.dims() == dims,
-                Shape,
-                "key_padding_mask should be {dims:?}, but is {shape}"
-            );
-            masks.push(mask.reshape([batch, 1, 1, keys]));
-        }
-        for dtype in masks.iter().map(Tensor::dtype) {
-            ensure!(!dtype.is_integer(), DType, "a mask must be bools or floats, but is {dtype}");
-        }
-        let is_bool = |mask: &Tensor| mask.dtype() == DType::Bool;
-        let merged = masks.into_iter().reduce(|a, b| match (is_bool(&a), is_bool(&b)) {
-            (true, true) => a.logical_or(b),
-            (true, false) => a.where_cond(f64::NEG_INFINITY, b),
-            (false, true) => b.where_cond(f64::NEG_INFINITY, a),
-            (false, false) => a + b,
-        });
-        let options = AttentionOptions::new().causal(self.causal);
-        Ok(match merged {
-            Some(hidden) if is_bool(&hidden) => options.mask(&hidden.logical_not()),
-            Some(addend) => options.mask(&addend),
-            None => options,
-        })
-    }
-}
+const NAME: &str = "MultiheadAttention";
 
 /// PyTorch's `MultiheadAttention`, on `[length, batch, features]` or `[length, features]`.
 ///
-/// The attention weights are never stored, so memory is linear in the length, and they are not
-/// returned. [`Layer::forward`] is self-attention without a mask.
+/// Memory is linear in the length, unless the attention weights are
+/// [asked for](Self::attend_with_weights). [`Layer::forward`] is self-attention without a mask.
 ///
 /// ```
 /// # use railgrad::prelude::*;
@@ -90,19 +21,23 @@ impl MaskOptions {
 /// let y = attention.attend_with(&x, &x, &x, nn::MaskOptions::new().causal(true));
 /// assert_eq!(y.dims(), [2, 10, 16]);
 /// ```
-#[derive(Debug, Module)]
+#[derive(Debug)]
 #[must_use]
 pub struct MultiheadAttention {
     /// The projections to queries, keys and values, one below the other: `[3 * features, features]`.
+    /// If keys or values have [another width](Self::kdim), it projects the queries alone, and is
+    /// saved as `q_proj_weight`.
     pub in_proj_weight: Param,
+    /// Of shape `[features, kdim]`, if keys or values have another width than the queries.
+    pub k_proj_weight: Option<Param>,
+    /// Of shape `[features, vdim]`, in the same case.
+    pub v_proj_weight: Option<Param>,
     /// Of shape `[3 * features]`.
     pub in_proj_bias: Option<Param>,
     /// What the joined heads go through.
     pub out_proj: Linear,
     dropout: Dropout,
-    #[module(skip)]
     heads: usize,
-    #[module(skip)]
     batch_first: bool,
 }
 
@@ -119,12 +54,53 @@ impl MultiheadAttention {
             "MultiheadAttention: {features} features do not divide into {heads} heads"
         );
         let rows = features.saturating_mul(3);
-        let in_proj_weight = Param::new(Tensor::zeros([rows, features]));
-        init::xavier_uniform(&in_proj_weight, 1.0);
+        let in_proj_weight = xavier([rows, features]);
         let out_proj = Linear::new(features, features);
         out_proj.bias.iter().for_each(init::zeros);
-        let (in_proj_bias, dropout) = (Some(Param::new(Tensor::zeros([rows]))), Dropout::new(0.0));
-        Self { in_proj_weight, in_proj_bias, out_proj, dropout, heads, batch_first: false }
+        Self {
+            in_proj_weight,
+            k_proj_weight: None,
+            v_proj_weight: None,
+            in_proj_bias: Some(Param::new(Tensor::zeros([rows]))),
+            out_proj,
+            dropout: Dropout::new(0.0),
+            heads,
+            batch_first: false,
+        }
+    }
+
+    /// Sets the width of the keys, and draws the input projections anew.
+    #[track_caller]
+    pub fn kdim(self, kdim: usize) -> Self {
+        let [features, _, vdim] = self.widths();
+        self.with_widths([features, kdim, vdim])
+    }
+
+    /// Sets the width of the values, and draws the input projections anew.
+    #[track_caller]
+    pub fn vdim(self, vdim: usize) -> Self {
+        let [features, kdim, _] = self.widths();
+        self.with_widths([features, kdim, vdim])
+    }
+
+    #[track_caller]
+    fn with_widths(self, widths @ [features, kdim, vdim]: [usize; 3]) -> Self {
+        if widths == [features; 3] {
+            let in_proj_weight = xavier([3 * features, features]);
+            return Self { in_proj_weight, k_proj_weight: None, v_proj_weight: None, ..self };
+        }
+        Self {
+            in_proj_weight: xavier([features, features]),
+            k_proj_weight: Some(xavier([features, kdim])),
+            v_proj_weight: Some(xavier([features, vdim])),
+            ..self
+        }
+    }
+
+    /// The features of a query, a key and a value.
+    fn widths(&self) -> [usize; 3] {
+        [None, self.k_proj_weight.as_ref(), self.v_proj_weight.as_ref()]
+            .map(|own| own.unwrap_or(&self.in_proj_weight).get().dim_size(1))
     }
 
     /// Sets the probability of dropping an attention weight while training.
@@ -159,18 +135,67 @@ impl MultiheadAttention {
         value: &Tensor,
         masks: MaskOptions,
     ) -> Tensor {
-        const NAME: &str = "MultiheadAttention";
-        let scores @ [batch, heads, ..] = self.scores_shape([query, key, value]).or_panic_in(NAME);
+        let ([q, k, v], options) = self.split_heads([query, key, value], &masks);
+        let options = options.dropout(self.dropout.probability());
+        self.join_heads(&q.scaled_dot_product_attention_with(&k, &v, options), query)
+    }
+
+    /// As [`attend_with`](Self::attend_with), and also the attention weights after dropout, averaged
+    /// over the heads: `[batch, queries, keys]`, or `[queries, keys]` without a batch dim. A query
+    /// that sees no key has weights of zero.
+    #[doc(alias("need_weights"))]
+    #[track_caller]
+    pub fn attend_with_weights(
+        &self,
+        query: &Tensor,
+        key: &Tensor,
+        value: &Tensor,
+        masks: MaskOptions,
+    ) -> (Tensor, Tensor) {
+        let (output, weights) = self.attend_with_head_weights(query, key, value, masks);
+        (output, weights.mean_dims(-3, false))
+    }
+
+    /// As [`attend_with_weights`](Self::attend_with_weights), with each head's own weights:
+    /// `[batch, heads, queries, keys]`.
+    #[doc(alias("average_attn_weights"))]
+    #[track_caller]
+    pub fn attend_with_head_weights(
+        &self,
+        query: &Tensor,
+        key: &Tensor,
+        value: &Tensor,
+        masks: MaskOptions,
+    ) -> (Tensor, Tensor) {
+        let ([q, k, v], options) = self.split_heads([query, key, value], &masks);
+        let weights = attention_weights([&q, &k, &v], &options).or_panic_in(NAME);
+        let weights = self.dropout.forward(&weights.to_dtype(v.dtype()));
+        let output = self.join_heads(&weights.matmul(&v), query);
+        (output, if query.rank() == 3 { weights } else { weights.select(0, 0) })
+    }
+
+    /// The projected inputs as `[batch, heads, length, width]`, and the masks for their scores.
+    #[track_caller]
+    fn split_heads(
+        &self,
+        inputs @ [query, ..]: [&Tensor; 3],
+        masks: &MaskOptions,
+    ) -> ([Tensor; 3], AttentionOptions) {
+        let scores @ [batch, heads, ..] = self.scores_shape(inputs).or_panic_in(NAME);
         let options = masks.for_scores(scores, query.rank() == 3).or_panic_in(NAME);
-        let (time, width) = (self.time_dim(query), query.dim_size(-1) / heads);
-        let [q, k, v] = self.project([query, key, value]).map(|x| {
+        let time = self.time_dim(query);
+        let width = query.dim_size(-1) / heads;
+        let split = self.project(inputs).map(|x| {
             let len = x.dim_size(time);
             let [outer, inner] = if time == 0 { [len, batch] } else { [batch, len] };
             x.reshape([outer, inner, heads, width]).movedim(time, 2)
         });
-        let options = options.dropout(self.dropout.probability());
-        let mixed = q.scaled_dot_product_attention_with(&k, &v, options);
-        self.out_proj.forward(&mixed.movedim(2, time).reshape(query.dims()))
+        (split, options)
+    }
+
+    #[track_caller]
+    fn join_heads(&self, mixed: &Tensor, query: &Tensor) -> Tensor {
+        self.out_proj.forward(&mixed.movedim(2, self.time_dim(query)).reshape(query.dims()))
     }
 
     fn time_dim(&self, x: &Tensor) -> usize {
@@ -179,25 +204,27 @@ impl MultiheadAttention {
 
     /// `[batch, heads, queries, keys]`, if the inputs fit each other and the layer.
     fn scores_shape(&self, inputs @ [query, key, value]: [&Tensor; 3]) -> Result<[usize; 4]> {
-        let weight = self.in_proj_weight.get();
-        let (features, dtype, time) = (weight.dim_size(1), weight.dtype(), self.time_dim(query));
+        let dtype = self.in_proj_weight.get().dtype();
         for given in inputs.map(Tensor::dtype) {
             ensure!(given == dtype, DType, "the layer is {dtype}, but an input is {given}");
         }
-        let sizes = |x: &Tensor| match *x.dims() {
-            [len, last] if last == features => Some((None, len)),
-            [_, _, last] if last == features => Some((Some(x.dims()[1 - time]), x.dims()[time])),
+        let time = self.time_dim(query);
+        let sizes = |x: &Tensor, width| match *x.dims() {
+            [len, last] if last == width => Some((None, len)),
+            [_, _, last] if last == width => Some((Some(x.dims()[1 - time]), x.dims()[time])),
             _ => None,
         };
-        match (sizes(query), sizes(key)) {
-            (Some((batch, queries)), Some((other, keys)))
-                if batch == other && key.dims() == value.dims() =>
+        let [features, kdim, vdim] = self.widths();
+        match (sizes(query, features), sizes(key, kdim)) {
+            (Some((batch, queries)), of_keys @ Some((other, keys)))
+                if batch == other && of_keys == sizes(value, vdim) =>
             {
                 Ok([batch.unwrap_or(1), self.heads, queries, keys])
             }
             _ => Err(error!(
                 Shape,
-                "queries {}, keys {} and values {} are not sequences of {features} features in one batch",
+                "queries {}, keys {} and values {} are not sequences of {features}, {kdim} and {vdim} \
+                 features in one batch",
                 query.shape(),
                 key.shape(),
                 value.shape()
@@ -205,12 +232,22 @@ impl MultiheadAttention {
         }
     }
 
-    /// The queries, keys and values. Neighbouring inputs that are one tensor share one product.
+    /// The queries, keys and values. Neighbouring inputs that are one tensor share one product, if
+    /// their weights are one tensor too.
     #[track_caller]
-    fn project(&self, inputs: [&Tensor; 3]) -> [Tensor; 3] {
-        let (weight, bias) =
-            (self.in_proj_weight.get(), self.in_proj_bias.as_ref().map(Param::get));
-        let (features, mut parts) = (weight.dim_size(1), Vec::with_capacity(3));
+    fn project(&self, inputs @ [query, key, value]: [&Tensor; 3]) -> [Tensor; 3] {
+        let weight = self.in_proj_weight.get();
+        let bias = self.in_proj_bias.as_ref().map(Param::get);
+        if let (Some(for_keys), Some(for_values)) = (&self.k_proj_weight, &self.v_proj_weight) {
+            let biases = bias.map_or(Vec::new(), |bias| bias.chunk(3, 0));
+            return [
+                query.linear(&weight, biases.first()),
+                key.linear(&for_keys.get(), biases.get(1)),
+                value.linear(&for_values.get(), biases.get(2)),
+            ];
+        }
+        let features = weight.dim_size(1);
+        let mut parts = Vec::with_capacity(3);
         for run in inputs.chunk_by(|a, b| std::ptr::eq(*a, *b)) {
             let rows = |all: &Tensor| match run.len() {
                 3 => all.clone(),
@@ -223,9 +260,43 @@ impl MultiheadAttention {
     }
 }
 
+#[track_caller]
+fn xavier(dims: [usize; 2]) -> Param {
+    let weight = Param::new(Tensor::zeros(dims));
+    init::xavier_uniform(&weight, 1.0);
+    weight
+}
+
 impl Layer for MultiheadAttention {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
         self.attend(x, x, x)
+    }
+}
+
+// By hand, since the name of the first weight depends on whether the others exist.
+impl Module for MultiheadAttention {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        let first = if self.k_proj_weight.is_some() { "q_proj_weight" } else { "in_proj_weight" };
+        visitor.child(first, &self.in_proj_weight);
+        visitor.child("k_proj_weight", &self.k_proj_weight);
+        visitor.child("v_proj_weight", &self.v_proj_weight);
+        visitor.child("in_proj_bias", &self.in_proj_bias);
+        visitor.child("out_proj", &self.out_proj);
+        visitor.child("dropout", &self.dropout);
+    }
+}
+
+impl Share for MultiheadAttention {
+    fn share_fields(&self) -> Self {
+        Self {
+            in_proj_weight: self.in_proj_weight.share(),
+            k_proj_weight: self.k_proj_weight.share(),
+            v_proj_weight: self.v_proj_weight.share(),
+            in_proj_bias: self.in_proj_bias.share(),
+            out_proj: self.out_proj.share(),
+            dropout: self.dropout.share(),
+            ..*self
+        }
     }
 }

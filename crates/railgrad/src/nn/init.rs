@@ -10,7 +10,8 @@
 
 use super::Param;
 use crate::failure::Outcome;
-use crate::{Shape, Tensor};
+use crate::special::{ndtr, ndtri};
+use crate::{DType, Shape, Tensor};
 use std::f64::consts::SQRT_2;
 
 /// Sets every element to `value`.
@@ -44,6 +45,66 @@ pub fn uniform(param: &Param, low: f64, high: f64) {
 pub fn normal(param: &Param, mean: f64, std: f64) {
     let old = param.get();
     assign(param, Tensor::normal_with(mean, std, old.shape(), old.dtype()));
+}
+
+/// Draws from a normal distribution that is cut off at `low` and `high`. As in PyTorch, where they
+/// default to -2 and 2, those are values and not multiples of `std`.
+///
+/// # Panics
+/// If `std` is not positive, the bounds are in the wrong order, or both lie so far to one side, about
+/// 37 standard deviations, that no probability is left between them.
+#[doc(alias("trunc_normal_"))]
+#[track_caller]
+pub fn trunc_normal(param: &Param, mean: f64, std: f64, low: f64, high: f64) {
+    assert!(
+        mean.is_finite() && std.is_finite() && std > 0.0 && low <= high,
+        "trunc_normal: needs a finite mean, a positive std and bounds in order, but got {mean}, \
+         {std} and [{low}, {high}]"
+    );
+    // The distribution function has its digits in the lower tail, so the upper one is mirrored.
+    let scale = if low > mean { -std } else { std };
+    let bounds = Tensor::from_data(vec![low, high], [2]).or_panic_in("trunc_normal");
+    let ends = ndtr(&((bounds - mean) / scale));
+    let from = ends.min().item::<f64>();
+    let to = ends.max().item::<f64>();
+    assert!(
+        to >= f64::MIN_POSITIVE,
+        "trunc_normal: [{low}, {high}] is too far from the mean {mean} for a std of {std}"
+    );
+    let levels = Tensor::rand_with(param.get().shape(), DType::F64) * (to - from) + from;
+    let inner = levels.clamp(f64::MIN_POSITIVE, 1f64.next_down());
+    assign(param, (ndtri(&inner) * scale + mean).clamp(low, high));
+}
+
+/// Draws a matrix with orthonormal rows, or columns if those are fewer, uniformly among all such,
+/// and multiplies it by `gain`. The dims after the first count as one.
+///
+/// # Panics
+/// If the parameter has fewer than two dims.
+#[doc(alias("orthogonal_"))]
+#[track_caller]
+pub fn orthogonal(param: &Param, gain: f64) {
+    let shape = param.get().shape().clone();
+    let [rows, inputs, kernel @ ..] = shape.dims() else { too_few_dims("orthogonal", &shape) };
+    let columns = inputs * kernel.iter().product::<usize>();
+    let draws = Tensor::randn_with([columns.min(*rows), columns.max(*rows)], DType::F64);
+    let wide = orthonormal_rows(draws) * gain;
+    assign(param, if *rows > columns { wide.t() } else { wide }.reshape(shape.dims()));
+}
+
+/// Gram-Schmidt by halves, so that the work is matrix products.
+fn orthonormal_rows(rows: Tensor) -> Tensor {
+    let count = rows.dim_size(0);
+    if count <= 1 {
+        return &rows / rows.norm();
+    }
+    let upper = orthonormal_rows(rows.narrow(0, 0, count / 2));
+    let mut lower = rows.narrow(0, count / 2, count - count / 2);
+    // The second projection removes the rounding error of the first.
+    for _ in 0..2 {
+        lower -= lower.matmul(&upper.t()).matmul(&upper);
+    }
+    Tensor::cat(&[upper, orthonormal_rows(lower)], 0)
 }
 
 /// Draws uniformly, with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`.
@@ -133,15 +194,18 @@ impl KaimingOptions {
 #[track_caller]
 fn scaled_std(op: &str, param: &Param, gain: f64, fan: Fan) -> f64 {
     let value = param.get();
-    let [outputs, inputs, kernel @ ..] = value.dims() else {
-        panic!("{op}: needs at least 2 dims, but the shape is {}", value.shape())
-    };
+    let [outputs, inputs, kernel @ ..] = value.dims() else { too_few_dims(op, value.shape()) };
     let units = match fan {
         Fan::In => *inputs as f64,
         Fan::Out => *outputs as f64,
         Fan::Mean => (*inputs as f64 + *outputs as f64) / 2.0,
     };
     gain / (units * kernel.iter().product::<usize>() as f64).max(1.0).sqrt()
+}
+
+#[track_caller]
+fn too_few_dims(op: &str, shape: &Shape) -> ! {
+    panic!("{op}: needs at least 2 dims, but the shape is {shape}")
 }
 
 #[track_caller]

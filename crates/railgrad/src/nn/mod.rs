@@ -4,6 +4,7 @@ pub mod init;
 
 mod attention;
 mod bilinear;
+mod attention_masks;
 mod cell;
 mod conv;
 mod dropout;
@@ -44,6 +45,8 @@ pub use crate::ops::{
 };
 pub use attention::{MaskOptions, MultiheadAttention};
 pub use bilinear::Bilinear;
+pub use attention::MultiheadAttention;
+pub use attention_masks::MaskOptions;
 pub use conv::{Conv1d, Conv2d, ConvTranspose2d};
 pub use crate::ops::{MaxUnpoolOptions, PatchOptions};
 pub use attention::{MaskOptions, MultiheadAttention};
@@ -71,7 +74,10 @@ pub use share::Share;
 #[cfg(feature = "io")]
 pub(crate) use state::stage;
 pub use state::{LoadOptions, Unmatched};
-pub use transformer::{TransformerEncoderLayer, TransformerOptions};
+pub use transformer::{
+    Transformer, TransformerDecoder, TransformerDecoderLayer, TransformerEncoder,
+    TransformerEncoderLayer, TransformerMasks, TransformerOptions,
+};
 pub use visit::Visitor;
 #[cfg(feature = "mpi")]
 pub(crate) use visit::ties;

@@ -99,3 +99,48 @@ fn gradcheck_refuses_what_it_cannot_judge() {
     assert!(refusal(&Tensor::ones([1]).with_requires_grad()).contains("input 0 is f32"));
     assert!(refusal(&-leaf(&[1]).exp()).contains("NaN"));
 }
+
+#[test]
+fn products_with_a_vector_are_those_of_the_whole_matrices() {
+    railgrad::manual_seed(0);
+    let weight = leaf(&[4, 3]).exp();
+    let function = |x: &Tensor| weight.matmul(&x.sin()).softmax(0);
+    let loss = |x: &Tensor| function(x).square().sum();
+    let x = leaf(&[3]).detach();
+    let along = leaf(&[3]).detach();
+    let seed = leaf(&[4]).detach();
+    let slopes = jacobian(function, &x);
+    for ((output, product), value, expected) in [
+        (no_grad(|| vjp(function, &x, &seed)), function(&x), seed.matmul(&slopes)),
+        (no_grad(|| jvp(function, &x, &along)), function(&x), slopes.matmul(&along)),
+        (hvp(loss, &x, &along), loss(&x), hessian(loss, &x).matmul(&along)),
+    ] {
+        output.assert_close(&value);
+        product.assert_close(&expected);
+        assert!(!output.requires_grad() && !product.requires_grad());
+    }
+    // The graph of what the function captured is still whole.
+    weight.sum().backward(None);
+}
+
+#[test]
+fn recorded_products_can_be_differentiated_by_the_input_and_the_vector() {
+    railgrad::manual_seed(0);
+    let function = |x: &Tensor| x.tanh() * x.sum();
+    let inputs = [&leaf(&[3]), &leaf(&[3])];
+    gradcheck(|x| vjp_with(function, &x[0], &x[1], recorded()).1, &inputs).unwrap();
+    gradcheck(|x| jvp_with(function, &x[0], &x[1], recorded()).1, &inputs).unwrap();
+    gradcheck(|x| hvp_with(|x| function(x).sum(), &x[0], &x[1], recorded()).1, &inputs).unwrap();
+}
+
+#[test]
+fn products_of_flat_functions_are_zero_and_a_misfit_is_named() {
+    let x = Tensor::ones([2]);
+    assert_eq!(jvp(|_| Tensor::ones([3]), &x, &x).1.data(), [0.0; 3]);
+    assert_eq!(jvp(Tensor::floor, &x, &x).1.data(), [0.0; 2]);
+    assert_eq!(vjp(Tensor::detach, &x, &x).1.data(), [0.0; 2]);
+    assert_eq!(hvp(Tensor::sum, &x, &x).1.data(), [0.0; 2]);
+    assert!(panic_of(|| vjp(Tensor::sum, &x, &x)).contains("vjp: the vector has shape [2]"));
+    assert!(panic_of(|| jvp(Tensor::sum, &x, &x.sum())).contains("the input has shape [2]"));
+    assert!(panic_of(|| hvp(Tensor::exp, &x, &x)).contains("hvp: the function must give one"));
+}

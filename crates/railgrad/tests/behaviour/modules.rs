@@ -202,3 +202,42 @@ fn initialisers_scale_by_the_fans() {
     }
     assert!(panic_of(|| init::kaiming_normal(&Param::new(Tensor::ones([3])))).contains("[3]"));
 }
+
+#[test]
+fn an_orthogonal_weight_has_orthonormal_rows_or_columns() {
+    railgrad::manual_seed(0);
+    for dims in [&[5, 9][..], &[9, 5], &[33, 33], &[4, 2, 3], &[1, 1], &[0, 3]] {
+        let param = Param::new(Tensor::zeros(dims));
+        init::orthogonal(&param, 2.0);
+        let matrix = param.get().flatten_dims(1, -1);
+        let wide = if matrix.dim_size(0) > matrix.dim_size(1) { matrix.t() } else { matrix };
+        wide.matmul(&wide.t()).assert_close(&(Tensor::eye(wide.dim_size(0)) * 4));
+    }
+    // A QR factorisation with its own signs would favour one for this element.
+    let param = Param::new(Tensor::zeros([3, 3]));
+    let is_positive = |_: &u32| {
+        init::orthogonal(&param, 1.0);
+        param.get().get(&[0, 0]) > 0.0
+    };
+    assert!((70..130).contains(&(0..200).filter(is_positive).count()));
+}
+
+#[test]
+fn a_truncated_normal_has_its_mean_also_far_in_a_tail() {
+    railgrad::manual_seed(0);
+    let param = Param::new(Tensor::zeros([20_000]));
+    let half_normal = (2.0 / std::f32::consts::PI).sqrt();
+    for (mean, std, low, high, expected) in [
+        (1.0, 0.02, -2.0, 2.0, 1.0),
+        (0.0, 1.0, 0.0, f64::INFINITY, half_normal),
+        (0.0, 1.0, 10.0, 20.0, 10.098),
+        (0.0, 1.0, -20.0, -10.0, -10.098),
+    ] {
+        init::trunc_normal(&param, mean, std, low, high);
+        let draws = param.get();
+        assert!(draws.clamp(low, high).equal(&draws));
+        assert!((draws.mean().value() - expected).abs() < 0.03 * draws.std().value());
+    }
+    assert!(panic_of(|| init::trunc_normal(&param, 0.0, 1.0, 2.0, -2.0)).contains("in order"));
+    assert!(panic_of(|| init::trunc_normal(&param, 0.0, 0.01, 1.0, 2.0)).contains("too far"));
+}

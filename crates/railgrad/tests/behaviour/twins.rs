@@ -130,6 +130,30 @@ const LAYERS: &[(&str, Build)] = &[
         called(MultiheadAttention::new(4, 2).batch_first(true), cross_attention)
     }),
     ("attention_biased", || called(MultiheadAttention::new(4, 2), biased_attention)),
+    ("attention_widths", || {
+        called(MultiheadAttention::new(4, 2).kdim(3).vdim(2), |layer, x| {
+            let [key, value] = [3, 2].map(|width| x.narrow(-1, 0, width));
+            let (output, weights) = layer.attend_with_weights(x, &key, &value, padded());
+            joined([output, weights])
+        })
+    }),
+    ("attention_heads", || {
+        called(MultiheadAttention::new(4, 2), |layer, x| {
+            let causal = MaskOptions::new().causal(true);
+            let (output, weights) = layer.attend_with_head_weights(x, x, x, causal);
+            joined([output, weights])
+        })
+    }),
+    ("transformer_decoder", || {
+        let layer = TransformerDecoderLayer::with_options(4, 2, block().norm_first(true));
+        called(layer, |layer, x| layer.forward(&x.narrow(0, 0, 2), x))
+    }),
+    ("transformer_whole", || {
+        called(Transformer::with_options(4, 2, 2, 1, block().batch_first(true)), |model, x| {
+            let masks = TransformerMasks::new().source(padded()).memory(padded());
+            model.forward_with(x, &x.sin(), masks.target(MaskOptions::new().causal(true)))
+        })
+    }),
     ("transformer", || plain(TransformerEncoderLayer::with_options(4, 2, block()))),
     ("transformer_causal", || {
         let options = block().activation(Tensor::gelu).layer_norm_eps(0.1).bias(false);

@@ -56,6 +56,10 @@ impl AttentionOptions {
     pub fn enable_gqa(self, enable_gqa: bool) -> Self {
         Self { enable_gqa, ..self }
     }
+
+    fn scale_for(&self, queries: &Tensor) -> f64 {
+        self.scale.unwrap_or((queries.dim_size(-1).max(1) as f64).sqrt().recip())
+    }
 }
 
 /// The shape `[batch.., queries, keys]` of the scores, if all arguments fit.
@@ -111,7 +115,7 @@ fn attention(inputs @ [q, k, v]: [&Tensor; 3], options: &AttentionOptions) -> Re
     let scores = scores_shape(inputs, options)?;
     let (last, mask) = (scores.len() - 1, options.mask.as_ref());
     let dims = shape::replaced(&scores, last, v.dim_size(-1));
-    let scale = options.scale.unwrap_or((q.dim_size(-1).max(1) as f64).sqrt().recip());
+    let scale = options.scale_for(q);
     let mut generator = Generator::current();
     let dropout = (options.dropout > 0.0).then_some((options.dropout, generator.0));
     let settings = Settings { scale, causal: options.causal, dropout };
@@ -190,6 +194,18 @@ fn attend(
         [Some(of_q), Some(of_k), Some(of_v), of_mask].map(|grad| grad.map(Tensor::from_array))
     };
     Ok(Recording::begin(&operands, saves).finish(NAME, output, rule))
+}
+
+/// The weights that attention without grouped heads gives the values, before dropout, and with
+/// halves widened.
+#[track_caller]
+pub(crate) fn attention_weights(
+    inputs @ [q, k, _]: [&Tensor; 3],
+    options: &AttentionOptions,
+) -> Result<Tensor> {
+    let scores = scores_shape(inputs, options)?;
+    let settings = Settings { scale: options.scale_for(q), causal: options.causal, dropout: None };
+    Ok(weights(&scores, [q, k], options.mask.as_ref(), settings))
 }
 
 /// All weights before dropout, in the shape `dims` of the scores.

@@ -20,8 +20,8 @@ pub(crate) use railgrad_kernels::linalg;
 #[cfg(feature = "fft")]
 pub(crate) use railgrad_kernels::math::special::i0e;
 pub(crate) use railgrad_kernels::ops::*;
-pub(crate) use railgrad_kernels::sparse;
 pub(crate) use railgrad_kernels::rnn;
+pub(crate) use railgrad_kernels::sparse;
 pub(crate) use railgrad_kernels::strided::Input;
 pub(crate) use railgrad_kernels::threads::in_current_pool;
 #[cfg(feature = "mpi")]

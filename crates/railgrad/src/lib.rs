@@ -32,9 +32,9 @@ pub mod autograd;
 pub mod data;
 #[cfg(feature = "mpi")]
 pub mod distributed;
+pub mod distributions;
 #[cfg(feature = "fft")]
 pub mod fft;
-pub mod distributions;
 #[cfg(feature = "io")]
 pub mod io;
 pub mod iter;

@@ -14,8 +14,6 @@ const FLOORS: [&[&str]; 11] = [
     &["args", "autograd", "s", "tensor", "trace"],
     &["ops"],
     &["fft", "io", "iter", "kernel", "linalg", "special"],
-    &["compat", "data"],
-    &["io", "iter", "kernel", "linalg", "special"],
     &["compat", "data", "distributions"],
     &["nn"],
     &["optim"],

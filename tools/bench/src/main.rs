@@ -3,13 +3,13 @@
 mod complex;
 mod convolution;
 mod gpt;
-mod losses;
 mod graphs;
+mod losses;
 mod operations;
-mod spectral;
-mod special;
 mod recurrent;
 mod resampling;
+mod special;
+mod spectral;
 mod timing;
 mod training;
 mod user;

@@ -41,6 +41,5 @@ pub mod user;
 pub mod window;
 
 pub(crate) mod fold;
-mod fold;
 mod interpolant;
 mod planes;

@@ -3,8 +3,8 @@
 pub mod init;
 
 mod attention;
-mod bilinear;
 mod attention_masks;
+mod bilinear;
 mod cell;
 mod conv;
 mod dropout;
@@ -32,24 +32,17 @@ mod visit;
 pub use crate::StateDict;
 pub use crate::backend::{Activation, GridPadding};
 pub use crate::ops::{
-    AttentionOptions, AvgPoolOptions, BatchNormOptions, BceOptions, ConvOptions, CosineOptions,
-    CrossEntropyOptions, EmbeddingOptions, GeluApproximation, HuberOptions, InterpolateOptions,
-    Interpolation, KlDivOptions, MaxPoolOptions, NllLossOptions, NormOptions, NormalizeOptions,
-    Reduction, RotaryOptions, SmoothL1Options, SoftplusOptions,
+    AttentionOptions, AvgPoolOptions, BagMode, BatchNormOptions, BceOptions, ConvOptions,
+    CosineOptions, CrossEntropyOptions, CtcOptions, EmbeddingBagOptions, EmbeddingOptions,
+    GaussianNllOptions, GeluApproximation, GridOptions, HuberOptions, InstanceNormOptions,
+    InterpolateOptions, Interpolation, KlDivOptions, LocalResponseOptions, MarginOptions,
+    MaxPoolOptions, MaxUnpoolOptions, MultiMarginOptions, NllLossOptions, NormOptions,
+    NormalizeOptions, PadSequenceOptions, PaddingSide, PairwiseDistanceOptions, PatchOptions,
+    PoissonNllOptions, Reduction, RotaryOptions, SmoothL1Options, SoftplusOptions, TripletOptions,
 };
-pub use crate::ops::{BagMode, CtcOptions, EmbeddingBagOptions, GaussianNllOptions};
-pub use crate::ops::{MarginOptions, MultiMarginOptions, PoissonNllOptions, TripletOptions};
-pub use crate::ops::{PadSequenceOptions, PaddingSide};
-pub use crate::ops::{
-    GridOptions, InstanceNormOptions, LocalResponseOptions, PairwiseDistanceOptions,
-};
-pub use attention::{MaskOptions, MultiheadAttention};
-pub use bilinear::Bilinear;
 pub use attention::MultiheadAttention;
 pub use attention_masks::MaskOptions;
-pub use conv::{Conv1d, Conv2d, ConvTranspose2d};
-pub use crate::ops::{MaxUnpoolOptions, PatchOptions};
-pub use attention::{MaskOptions, MultiheadAttention};
+pub use bilinear::Bilinear;
 pub use conv::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use dropout::{Dropout, Dropout2d};
 pub use embedding::Embedding;

@@ -161,7 +161,7 @@ fn what_is_outside_a_domain_is_refused_by_name() {
         (panic_of(|| Beta::new(1.0, 0.0)), "Beta: `concentration0`"),
         (panic_of(|| StudentT::new(0.0, 0.0, 1.0)), "StudentT: `df`"),
         (panic_of(|| Binomial::from_logits(2.5, 0.0)), "Binomial: `total_count`"),
-        (panic_of(|| Categorical::from_probs(&(&ones * 0))), "Categorical: `probs.sum(-1)`"),
+        (panic_of(|| Categorical::from_probs(&ones.zeros_like())), "Categorical: `probs.sum(-1)`"),
         (panic_of(|| Categorical::from_logits(&(&ones * -INF))), "Categorical: `logits.amax(-1)`"),
         (panic_of(|| Dirichlet::new(&Tensor::from(1.0))), "Dirichlet: `concentration` needs"),
         (panic_of(|| Independent::new(Poisson::new(&ones), 2)), "Independent"),

@@ -33,8 +33,8 @@ mod packed_conv;
 mod packed_linear;
 mod printing;
 mod random;
-mod recurrent;
 mod rectifiers;
+mod recurrent;
 mod reductions;
 mod resampling;
 #[cfg(feature = "io")]
@@ -43,8 +43,8 @@ mod samplers;
 #[cfg(feature = "tracing")]
 mod spans;
 mod special;
-mod structured_losses;
 mod statistics;
+mod structured_losses;
 mod support;
 mod tensors;
 #[cfg(feature = "io")]

@@ -2,7 +2,6 @@
 
 use crate::harness::{between, normal, table};
 use railgrad::nn::{InstanceNormOptions, LocalResponseOptions, PairwiseDistanceOptions};
-use railgrad::prelude::*;
 
 table! {
     celu: [normal([2, 5])] => |[x]| x.celu(0.7);

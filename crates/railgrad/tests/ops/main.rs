@@ -4,9 +4,9 @@ mod complex;
 mod composed;
 mod core;
 mod coverage;
+mod distributions;
 #[cfg(feature = "fft")]
 mod fft;
-mod distributions;
 mod flat;
 mod harness;
 mod image;

@@ -3,7 +3,6 @@
 use crate::harness::{between, normal, table};
 use railgrad::nn::Interpolation::{self, *};
 use railgrad::nn::{GridOptions, GridPadding, InterpolateOptions};
-use railgrad::prelude::*;
 
 fn by(mode: Interpolation) -> InterpolateOptions {
     InterpolateOptions::new().mode(mode)

@@ -79,13 +79,8 @@ fn add_product(x: &Tensor, a: &Tensor, b: &Tensor, options: AddmmOptions) -> Res
 
     let AddmmOptions { beta, alpha } = options;
     check_arithmetic(dtype)?;
-    if [beta, alpha].map(Scalar::to::<Complex<f64>>) == [Complex::ONE; 2]
-        && x.rank() < 2
-        && dtype.is_float()
-    {
-    computing(dtype)?;
     let is_layer = a.rank() == 2 && x.rank() < 2 && dtype.is_float();
-    if is_layer && [beta, alpha].map(Scalar::to::<f64>) == [1.0; 2] {
+    if is_layer && [beta, alpha].map(Scalar::to::<Complex<f64>>) == [Complex::ONE; 2] {
         return Ok(a.linear(&b.t(), Some(x)));
     }
     // Halves are rounded once, at the end.
@@ -143,7 +138,6 @@ impl Tensor {
         addmm(self, mat1, mat2, options).or_panic_in("addmm")
     }
 
-    /// The inner product of two vectors of one length and dtype. Neither is conjugated.
     /// `self + batch1 @ batch2` for the factors of a [`bmm`](Self::bmm), to whose product this tensor
     /// broadcasts.
     #[track_caller]
@@ -158,7 +152,7 @@ impl Tensor {
         add_product(self, batch1, batch2, options).or_panic_in("baddbmm")
     }
 
-    /// The inner product of two vectors of one length and dtype.
+    /// The inner product of two vectors of one length and dtype. Neither is conjugated.
     #[track_caller]
     pub fn dot(&self, other: &Tensor) -> Tensor {
         let fit = self.rank() == 1 && self.dims() == other.dims();

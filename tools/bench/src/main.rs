@@ -5,6 +5,7 @@ mod convolution;
 mod gpt;
 mod graphs;
 mod losses;
+mod models;
 mod operations;
 mod recurrent;
 mod resampling;
@@ -36,6 +37,9 @@ struct Options {
     /// Prints the names and exits
     #[arg(long)]
     list: bool,
+    /// Prints the first three losses of each model, without dropout or fresh noise
+    #[arg(long)]
+    losses: bool,
 }
 
 /// One call of a workload, which owns its inputs.
@@ -84,36 +88,59 @@ fn rand<const RANK: usize>(dims: [usize; RANK]) -> Tensor {
 }
 
 fn main() {
-    let Options { threads, seconds, only, list } = Options::parse();
+    let Options { threads, seconds, only, list, losses } = Options::parse();
     let refuse =
         |message: String| Options::command().error(ErrorKind::InvalidValue, message).exit();
     if !(seconds > 0.0 && seconds.is_finite()) {
         refuse("--seconds must be positive".into());
     }
-    let mut workloads = FAMILIES.concat();
-    if let Some(prefix) =
-        only.iter().find(|&prefix| !workloads.iter().any(|(name, _)| name.starts_with(prefix)))
+    let names = || {
+        let others = FAMILIES.iter().copied().flatten().map(|(name, _)| *name).filter(|_| !losses);
+        others.chain(models::MODELS.iter().map(|(name, _)| *name))
+    };
+    if let Some(prefix) = only.iter().find(|&prefix| !names().any(|name| name.starts_with(prefix)))
     {
         refuse(format!("no workload starts with {prefix:?}"));
     }
-    workloads
-        .retain(|(name, _)| only.is_empty() || only.iter().any(|prefix| name.starts_with(prefix)));
+    let is_chosen = |name: &str| only.is_empty() || only.iter().any(|part| name.starts_with(part));
     if list {
-        return workloads.iter().for_each(|(name, _)| println!("{name}"));
+        return names().filter(|name| is_chosen(name)).for_each(|name| println!("{name}"));
     }
 
     railgrad::set_num_threads(threads.get());
+    let models = models::MODELS.iter().filter(|(name, _)| is_chosen(name));
+    if losses {
+        models::repeat_exactly();
+        return models.for_each(|(name, build)| print_losses(name, build()));
+    }
     // glibc raises its mmap threshold to the largest block freed, so settle it before any workload.
     drop(black_box(Vec::<u8>::with_capacity(31 << 20)));
-    for (name, build) in workloads {
-        railgrad::manual_seed(0);
-        let mut call = build();
-        railgrad::memory::reset_peak();
-        let built = railgrad::memory::stats().allocated;
-        let ns = timing::measure(&mut call, seconds);
-        let peak = railgrad::memory::stats().peak - built;
-        println!(
-            r#"{{"workload": "{name}", "threads": {threads}, "ns": {ns:.1}, "peak_bytes": {peak}}}"#
-        );
+    for (name, build) in FAMILIES.concat().into_iter().filter(|(name, _)| is_chosen(name)) {
+        print_time(name, &build, seconds);
     }
+    for (name, build) in models {
+        let build = || -> Call {
+            let mut step = build();
+            Box::new(move || drop(black_box(step())))
+        };
+        print_time(name, &build, seconds);
+    }
+}
+
+fn print_losses(name: &str, mut step: models::Step) {
+    let losses = [(); 3].map(|()| step().item::<f64>());
+    println!(r#"{{"workload": "{name}", "losses": {losses:?}}}"#);
+}
+
+fn print_time(name: &str, build: &dyn Fn() -> Call, seconds: f64) {
+    railgrad::manual_seed(0);
+    let mut call = build();
+    railgrad::memory::reset_peak();
+    let built = railgrad::memory::stats().allocated;
+    let ns = timing::measure(&mut call, seconds);
+    let peak = railgrad::memory::stats().peak - built;
+    let threads = railgrad::num_threads();
+    println!(
+        r#"{{"workload": "{name}", "threads": {threads}, "ns": {ns:.1}, "peak_bytes": {peak}}}"#
+    );
 }

@@ -41,35 +41,21 @@
 
 #![forbid(unsafe_code)]
 
-mod bert;
-mod classify;
-mod config;
-mod embed;
 mod failure;
-mod files;
-mod folder;
-mod generate;
-mod gpt2;
 #[cfg(feature = "hub")]
 mod hub;
-mod image;
-mod json;
-mod llama;
-mod origin;
-mod resnet;
-mod sampling;
-mod screen;
-mod source;
-mod tokenizer;
-mod transformer;
-mod weights;
+mod media;
+mod networks;
+mod pipelines;
+mod pretrained;
+mod text;
 
-pub use bert::Bert;
-pub use classify::{ImageClassifier, Prediction};
-pub use embed::SentenceEncoder;
-pub use generate::{Generation, LanguageModel, Stop, TextGenerator, Token};
-pub use gpt2::Gpt2;
-pub use llama::Llama;
-pub use resnet::ResNet;
-pub use sampling::GenerateOptions;
-pub use tokenizer::Tokenizer;
+pub use networks::bert::Bert;
+pub use networks::gpt2::Gpt2;
+pub use networks::llama::Llama;
+pub use networks::resnet::ResNet;
+pub use pipelines::classify::{ImageClassifier, Prediction};
+pub use pipelines::embed::SentenceEncoder;
+pub use pipelines::generate::{Generation, LanguageModel, Stop, TextGenerator, Token};
+pub use text::sampling::GenerateOptions;
+pub use text::tokenizer::Tokenizer;

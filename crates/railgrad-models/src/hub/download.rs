@@ -3,7 +3,7 @@
 use super::client::{Client, Remote};
 use super::{make_parent, retry};
 use crate::failure::{ensure, error, in_file};
-use crate::folder::replace;
+use crate::pretrained::folder::replace;
 use railgrad::Result;
 use sha2::{Digest, Sha256};
 use std::fs::{self, File, TryLockError};

@@ -11,8 +11,8 @@ mod retry;
 mod tests;
 
 use crate::failure::{ensure, error, in_file, warn};
-use crate::folder::replace;
-use crate::source::{Source, read_text};
+use crate::pretrained::folder::replace;
+use crate::pretrained::source::{Source, read_text};
 use client::Client;
 use railgrad::Result;
 use serde_json::Value;

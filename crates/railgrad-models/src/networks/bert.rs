@@ -1,13 +1,13 @@
 //! BERT (Devlin and others, 2018).
 
-use crate::config::Config;
-use crate::files::Files;
-use crate::origin::Origin;
-use crate::source::Source;
-use crate::transformer::{
+use crate::networks::transformer::{
     ACTIVATIONS, Activation, computing_dtype, join_heads, look_up, positions, split_heads,
 };
-use crate::weights::Weights;
+use crate::pretrained::config::Config;
+use crate::pretrained::files::Files;
+use crate::pretrained::origin::Origin;
+use crate::pretrained::source::Source;
+use crate::pretrained::weights::Weights;
 use railgrad::nn::AttentionOptions;
 use railgrad::prelude::*;
 use railgrad::{Result, StateDict};

@@ -1,16 +1,16 @@
 //! GPT-2 (Radford and others, 2019).
 
 use crate::LanguageModel;
-use crate::config::Config;
-use crate::files::Files;
-use crate::origin::Origin;
-use crate::screen::Factors;
-use crate::source::Source;
-use crate::transformer::{
+use crate::networks::transformer::{
     ACTIVATIONS, Activation, attend_causally, computing_dtype, look_up, past, positions,
     split_heads,
 };
-use crate::weights::Weights;
+use crate::pipelines::screen::Factors;
+use crate::pretrained::config::Config;
+use crate::pretrained::files::Files;
+use crate::pretrained::origin::Origin;
+use crate::pretrained::source::Source;
+use crate::pretrained::weights::Weights;
 use railgrad::Result;
 use railgrad::nn::{AttentionOptions, KvCache, Param};
 use railgrad::prelude::*;

@@ -1,10 +1,10 @@
 //! The likeliest classes of an image.
 
 use crate::ResNet;
-use crate::config::Config;
 use crate::failure::{ensure, in_file};
-use crate::image::Preparation;
-use crate::source::Source;
+use crate::media::image::Preparation;
+use crate::pretrained::config::Config;
+use crate::pretrained::source::Source;
 use railgrad::Result;
 use railgrad::prelude::*;
 use serde_json::Value;

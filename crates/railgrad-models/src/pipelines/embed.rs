@@ -1,10 +1,10 @@
 //! A vector for each sentence, as sentence-transformers makes it.
 
-use crate::config::Config;
 use crate::failure::{ensure, error};
-use crate::folder::Folder;
-use crate::source::Source;
-use crate::tokenizer::check_ids;
+use crate::pretrained::config::Config;
+use crate::pretrained::folder::Folder;
+use crate::pretrained::source::Source;
+use crate::text::tokenizer::check_ids;
 use crate::{Bert, Tokenizer};
 use railgrad::Result;
 use railgrad::autograd::NoGradTrack;

@@ -1,13 +1,13 @@
 //! Continuing a text, token by token.
 
-use crate::config::Config;
 use crate::failure::{ensure, error};
-use crate::folder::Folder;
-use crate::json::Object;
-use crate::sampling::Sampler;
-use crate::screen::{Factors, Screen};
-use crate::source::Source;
-use crate::tokenizer::{Pieces, check_ids};
+use crate::pipelines::screen::{Factors, Screen};
+use crate::pretrained::config::Config;
+use crate::pretrained::folder::Folder;
+use crate::pretrained::json::Object;
+use crate::pretrained::source::Source;
+use crate::text::sampling::Sampler;
+use crate::text::tokenizer::{Pieces, check_ids};
 use crate::{GenerateOptions, Gpt2, Llama, Tokenizer};
 use railgrad::Result;
 use railgrad::nn::KvCache;

@@ -1,7 +1,7 @@
 //! A JSON object of settings, each of which is taken out as it is read, so that none goes unnoticed.
 
 use crate::failure::{ensure, error, warn};
-use crate::json::{self, Object};
+use crate::pretrained::json::{self, Object};
 use railgrad::{Error, Result};
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -1,9 +1,9 @@
 //! The small files beside a model's weights, which are kept from its loading for its saving.
 
 use crate::failure::{error, in_file};
-use crate::folder::{self, Folder};
-use crate::json;
-use crate::source::Source;
+use crate::pretrained::folder::{self, Folder};
+use crate::pretrained::json;
+use crate::pretrained::source::Source;
 use railgrad::Result;
 use serde_json::Value;
 use std::collections::BTreeMap;

@@ -1,7 +1,7 @@
 //! The folder that a model is saved to. No write through it reaches the hub's cache.
 
 use crate::failure::{ensure, in_file};
-use crate::json;
+use crate::pretrained::json;
 use railgrad::Result;
 use serde_json::Value;
 use std::fs::{self, File};

@@ -1,10 +1,10 @@
 //! What a network keeps of the checkpoint that it came from, to be saved as one again.
 
 use crate::failure::in_file;
-use crate::files::Files;
-use crate::folder::Folder;
-use crate::json::Object;
-use crate::weights;
+use crate::pretrained::files::Files;
+use crate::pretrained::folder::Folder;
+use crate::pretrained::json::Object;
+use crate::pretrained::weights;
 use railgrad::nn::{Embedding, Linear};
 use railgrad::{DType, Result, StateDict, io};
 use serde_json::json;

@@ -1,8 +1,8 @@
 //! Where a model's files are: in a local folder, or on the hub.
 
-use crate::config::Config;
 use crate::failure::{ensure, error, in_file};
-use crate::json;
+use crate::pretrained::config::Config;
+use crate::pretrained::json;
 use railgrad::Result;
 use serde_json::Value;
 use std::path::{Component, Path, PathBuf};

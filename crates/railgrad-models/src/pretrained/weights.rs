@@ -1,7 +1,7 @@
 //! A checkpoint's tensors, from which layers are built until none is left.
 
 use crate::failure::{ensure, error};
-use crate::source::Source;
+use crate::pretrained::source::Source;
 use railgrad::nn::{self, Buffer, EmbeddingOptions, Param};
 use railgrad::{DType, Result, StateDict, Tensor, io};
 use std::collections::{BTreeMap, BTreeSet};

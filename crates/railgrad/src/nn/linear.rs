@@ -1,8 +1,9 @@
 //! The fully connected layer.
 
 use super::init::by_fan;
-use super::{Layer, Module, Param};
+use super::{Epilogue, Layer, Module, Param};
 use crate::Tensor;
+use crate::failure::Outcome;
 
 /// `x @ weightᵀ + bias` over the last dim of `x`.
 #[derive(Debug, Module)]
@@ -30,6 +31,12 @@ impl Linear {
     #[must_use]
     pub fn without_bias(self) -> Self {
         Self { bias: None, ..self }
+    }
+
+    /// As [`forward`](Layer::forward), and then the `epilogue`.
+    #[track_caller]
+    pub fn forward_with(&self, x: &Tensor, epilogue: Epilogue) -> Tensor {
+        epilogue.composed(self.forward(x)).or_panic_in("Linear")
     }
 }
 

@@ -3,7 +3,7 @@
 mod decode;
 mod resample;
 
-use crate::config::Config;
+use crate::pretrained::config::Config;
 use railgrad::{DType, Result, Tensor};
 use resample::{Axis, BICUBIC, BILINEAR, Filter, LANCZOS};
 use serde_json::Value;

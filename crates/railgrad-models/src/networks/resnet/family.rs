@@ -1,6 +1,6 @@
 //! How timm and transformers each name the parts of a ResNet.
 
-use crate::json::Object;
+use crate::pretrained::json::Object;
 
 /// The full names of a convolution and its batch norm.
 #[derive(Clone, Debug)]

@@ -6,11 +6,11 @@ mod folded;
 mod plan;
 mod unit;
 
-use crate::config::Config;
-use crate::files::Files;
-use crate::origin::Origin;
-use crate::source::Source;
-use crate::weights::Weights;
+use crate::pretrained::config::Config;
+use crate::pretrained::files::Files;
+use crate::pretrained::origin::Origin;
+use crate::pretrained::source::Source;
+use crate::pretrained::weights::Weights;
 use backbone::Backbone;
 use family::Family;
 use folded::Cache;

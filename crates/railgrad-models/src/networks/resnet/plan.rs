@@ -3,8 +3,8 @@
 use super::backbone::{Backbone, Block};
 use super::family::Family;
 use super::unit::{Filter, Unit};
-use crate::config::Config;
-use crate::weights::Weights;
+use crate::pretrained::config::Config;
+use crate::pretrained::weights::Weights;
 use railgrad::Result;
 
 /// What either family's config comes to.

@@ -2,7 +2,7 @@
 
 use super::backbone::Convolve;
 use super::family::Names;
-use crate::weights::Weights;
+use crate::pretrained::weights::Weights;
 use railgrad::Result;
 use railgrad::nn::{ConvOptions, Param};
 use railgrad::prelude::*;

@@ -2,10 +2,10 @@
 
 use super::failed;
 use super::settings::Settings;
-use crate::config::Config;
 use crate::failure::{ensure, error};
-use crate::json::Object;
-use crate::source::{Source, read_text};
+use crate::pretrained::config::Config;
+use crate::pretrained::json::Object;
+use crate::pretrained::source::{Source, read_text};
 use railgrad::Result;
 use serde_json::{Value, json};
 use tokenizers::processors::template::{SpecialToken, TemplateProcessing};

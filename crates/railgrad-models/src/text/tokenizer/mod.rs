@@ -4,9 +4,9 @@ mod class;
 mod settings;
 
 use crate::failure::error;
-use crate::files::Files;
-use crate::folder::Folder;
-use crate::source::Source;
+use crate::pretrained::files::Files;
+use crate::pretrained::folder::Folder;
+use crate::pretrained::source::Source;
 use class::Class;
 use railgrad::{Error, Result};
 use settings::Settings;

@@ -1,10 +1,10 @@
 //! A tokenizer's settings and added tokens, merged from its files as transformers merges them.
 
 use super::failed;
-use crate::config::Config;
 use crate::failure::ensure;
-use crate::json::Object;
-use crate::source::Source;
+use crate::pretrained::config::Config;
+use crate::pretrained::json::Object;
+use crate::pretrained::source::Source;
 use railgrad::Result;
 use serde_json::Value;
 use std::collections::BTreeMap;

@@ -1,0 +1,3 @@
+//! From files of images and sound to tensors.
+
+pub(crate) mod image;

@@ -1,0 +1,4 @@
+//! From text to tokens and back.
+
+pub(crate) mod sampling;
+pub(crate) mod tokenizer;

@@ -3,6 +3,7 @@
 use crate::failure::{ensure, error};
 use crate::pretrained::config::Config;
 use crate::pretrained::folder::Folder;
+use crate::pretrained::job::Job;
 use crate::pretrained::source::Source;
 use crate::text::tokenizer::check_ids;
 use crate::{Bert, Tokenizer};
@@ -113,6 +114,9 @@ fn check_task(source: &Source, mut config: Config, modules: Option<&Value>) -> R
     let is_pooling =
         |module: &Value| module["type"].as_str().is_some_and(|it| it.ends_with(".Pooling"));
     let pools = modules.and_then(Value::as_array).is_some_and(|list| list.iter().any(is_pooling));
+    if !pools {
+        Job::EmbedText.check(&config)?;
+    }
     let named: Vec<String> = config.get("architectures", Vec::new())?;
     let task = TASKS.iter().find(|(name, _)| named.iter().any(|other| other == name));
     if !pools && let Some((name, what)) = task {

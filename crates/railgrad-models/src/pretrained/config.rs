@@ -1,6 +1,7 @@
 //! A JSON object of settings, each of which is taken out as it is read, so that none goes unnoticed.
 
 use crate::failure::{ensure, error, warn};
+use crate::pretrained::job::Job;
 use crate::pretrained::json::{self, Object};
 use railgrad::{Error, Result};
 use serde::de::DeserializeOwned;
@@ -215,10 +216,12 @@ impl Config {
             self.invalid("`model_type` is missing, so the architecture is unknown")
         })?;
         let (place, names) = (&self.place, able.join(" and "));
+        let advice = Job::of(&self.entries).map(|job| format!("; {}", job.advice()));
+        let advice = advice.unwrap_or_default();
         ensure!(
             able.contains(&family),
             Unsupported,
-            "{place}: the architecture {family:?} is not supported: only {names} can {task}"
+            "{place}: the architecture {family:?} is not supported: only {names} can {task}{advice}"
         );
         Ok(family)
     }

@@ -3,6 +3,7 @@
 pub(crate) mod config;
 pub(crate) mod files;
 pub(crate) mod folder;
+pub(crate) mod job;
 pub(crate) mod json;
 pub(crate) mod origin;
 pub(crate) mod source;

@@ -124,8 +124,8 @@ fn a_bert_with_a_head_for_another_task_embeds_no_sentences() {
     });
     let sparse = json!({"model_type": "SparseEncoder"});
     for (variant, words) in [
-        (named("BertForSequenceClassification"), "a cross-encoder (reranker) or text classifier"),
-        (named("BertForTokenClassification"), "a token classifier"),
+        (named("BertForSequenceClassification"), "classifying text; use `TextClassifier`"),
+        (named("BertForTokenClassification"), "tagging tokens; use `Tagger`"),
         (named("BertForQuestionAnswering"), "question answering"),
         (named("BertForMultipleChoice"), "BertForMultipleChoice"),
         (with_head, "`classifier.weight`"),

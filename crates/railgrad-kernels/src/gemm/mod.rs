@@ -24,6 +24,7 @@ mod parallel;
 mod partition;
 pub(crate) mod plan;
 mod prepacked;
+mod prepacked_transposed;
 pub(crate) mod product;
 mod split_k;
 mod store;
@@ -32,6 +33,7 @@ mod strategy;
 mod tests;
 
 pub use prepacked::PackedMatrix;
+pub use prepacked_transposed::matmul_transposed;
 
 use crate::array::Array;
 use crate::dtype::{DType, check_real};

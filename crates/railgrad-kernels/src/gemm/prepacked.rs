@@ -14,7 +14,7 @@ use crate::{ensure, error::Result, with_float};
 pub struct PackedMatrix {
     /// Strided, it is the matrix itself. In panels, it has the rows of one below those of another.
     pub(super) elements: Array,
-    format: Format,
+    pub(super) format: Format,
     k: usize,
     n: usize,
 }

@@ -12,7 +12,7 @@ use crate::pretrained::origin::Origin;
 use crate::pretrained::source::Source;
 use crate::pretrained::weights::Weights;
 use railgrad::Result;
-use railgrad::nn::{AttentionOptions, KvCache, Param};
+use railgrad::nn::{AttentionOptions, Epilogue, KvCache};
 use railgrad::prelude::*;
 use std::path::Path;
 
@@ -38,14 +38,14 @@ pub struct Gpt2 {
 struct Block {
     ln_1: nn::LayerNorm,
     #[module(rename = "attn.c_attn")]
-    qkv: Projection,
+    qkv: nn::Linear,
     #[module(rename = "attn.c_proj")]
-    attended: Projection,
+    attended: nn::Linear,
     ln_2: nn::LayerNorm,
     #[module(rename = "mlp.c_fc")]
-    up: Projection,
+    up: nn::Linear,
     #[module(rename = "mlp.c_proj")]
-    down: Projection,
+    down: nn::Linear,
     attention_dropout: nn::Dropout,
     dropout: nn::Dropout,
     #[module(skip)]
@@ -56,38 +56,22 @@ struct Block {
     activation: Activation,
 }
 
-/// A linear layer whose weight is `[inputs, outputs]`, as GPT-2's checkpoints have it.
-#[derive(Debug, Module)]
-struct Projection {
-    weight: Param,
-    bias: Param,
-}
-
-impl Projection {
-    fn load(weights: &mut Weights, name: &str, dims: [usize; 2]) -> Result<Self> {
-        // One token is multiplied fastest by a weight whose inputs lie side by side.
-        let weight =
-            Param::widening(weights.matrix(&format!("{name}.weight"), dims)?.t().contiguous().t());
-        Ok(Self { weight, bias: weights.vector(&format!("{name}.bias"), dims[1])? })
-    }
-
-    fn forward(&self, x: &Tensor) -> Tensor {
-        x.linear(&self.weight.get().t(), Some(&self.bias.get()))
-    }
-}
-
 impl Block {
     fn forward(&self, x: Tensor, cache: Option<&mut KvCache>) -> Tensor {
         let qkv = split_heads(&self.qkv.forward(&self.ln_1.forward(&x)), self.head_size);
         let qkv = qkv.chunk(3, 1).try_into().expect("three times the heads");
         let is_decoding = cache.is_some();
-        let drop_out = |x| if is_decoding { x } else { self.dropout.forward(&x) };
+        let add_branch = |x: Tensor, last: &nn::Linear, input: Tensor| {
+            if is_decoding || self.dropout.probability() == 0.0 {
+                return last.forward_with(&input, Epilogue::new().residual(&x));
+            }
+            x + self.dropout.forward(&last.forward(&input))
+        };
         let options = AttentionOptions::new().scale(self.scale);
         let attended = attend_causally(qkv, cache, options, &self.attention_dropout);
-        let x = x + drop_out(self.attended.forward(&attended));
-        drop(attended);
+        let x = add_branch(x, &self.attended, attended);
         let inner = (self.activation)(&self.up.forward(&self.ln_2.forward(&x)));
-        x + drop_out(self.down.forward(&inner))
+        add_branch(x, &self.down, inner)
     }
 }
 
@@ -138,11 +122,11 @@ impl Gpt2 {
             let name = |part: &str| format!("h.{layer}.{part}");
             Ok(Block {
                 ln_1: weights.layer_norm(&name("ln_1"), width, eps)?,
-                qkv: Projection::load(&mut weights, &name("attn.c_attn"), [width, 3 * width])?,
-                attended: Projection::load(&mut weights, &name("attn.c_proj"), [width, width])?,
+                qkv: weights.transposed_linear(&name("attn.c_attn"), [width, 3 * width])?,
+                attended: weights.transposed_linear(&name("attn.c_proj"), [width, width])?,
                 ln_2: weights.layer_norm(&name("ln_2"), width, eps)?,
-                up: Projection::load(&mut weights, &name("mlp.c_fc"), [width, inner])?,
-                down: Projection::load(&mut weights, &name("mlp.c_proj"), [inner, width])?,
+                up: weights.transposed_linear(&name("mlp.c_fc"), [width, inner])?,
+                down: weights.transposed_linear(&name("mlp.c_proj"), [inner, width])?,
                 attention_dropout: nn::Dropout::new(attention_dropout),
                 dropout: nn::Dropout::new(residual_dropout),
                 head_size,

@@ -2,7 +2,7 @@
 
 use crate::failure::{ensure, error};
 use crate::pretrained::source::Source;
-use railgrad::nn::{self, Buffer, EmbeddingOptions, Param};
+use railgrad::nn::{self, Buffer, EmbeddingOptions, Module, Param};
 use railgrad::{DType, Result, StateDict, Tensor, io};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -110,6 +110,7 @@ impl Weights {
         Ok((Some(weight), Some(self.vector(&format!("{name}.bias"), len)?)))
     }
 
+    /// A layer whose weight is packed as it is taken, so that only one matrix at a time is held twice.
     pub fn linear(
         &mut self,
         name: &str,
@@ -118,7 +119,14 @@ impl Weights {
     ) -> Result<nn::Linear> {
         let weight = Param::widening(self.matrix(&format!("{name}.weight"), [outputs, inputs])?);
         let bias = biased.then(|| self.vector(&format!("{name}.bias"), outputs)).transpose()?;
-        Ok(nn::Linear::from_params(weight, bias))
+        Ok(packed(nn::Linear::from_params(weight, bias)))
+    }
+
+    /// As [`linear`](Self::linear) with a bias, where the file has the weight as `[inputs, outputs]`.
+    pub fn transposed_linear(&mut self, name: &str, dims: [usize; 2]) -> Result<nn::Linear> {
+        let weight = Param::widening(self.matrix(&format!("{name}.weight"), dims)?);
+        let bias = self.vector(&format!("{name}.bias"), dims[1])?;
+        Ok(packed(nn::Linear::from_transposed(weight, Some(bias))))
     }
 
     /// A table whose `padding` row, if it has one, is not learned.
@@ -140,7 +148,7 @@ impl Weights {
     pub fn table_and_head(
         &mut self,
         name: &str,
-        dims @ [tokens, width]: [usize; 2],
+        dims: [usize; 2],
         padding: Option<i64>,
         is_tied: bool,
     ) -> Result<(nn::Embedding, nn::Linear)> {
@@ -152,11 +160,12 @@ impl Weights {
             }
         }
         let table = self.embedding(name, dims, padding)?;
+        // Neither is packed, since the generator reads single rows of a head.
         let head = match is_tied && !self.has("lm_head.weight") {
-            true => nn::Linear::from_params(table.weight.tied(), None),
-            false => self.linear("lm_head", [width, tokens], false)?,
+            true => table.weight.tied(),
+            false => Param::widening(self.matrix("lm_head.weight", dims)?),
         };
-        Ok((table, head))
+        Ok((table, nn::Linear::from_params(head, None)))
     }
 
     pub fn layer_norm(&mut self, name: &str, width: usize, eps: f64) -> Result<nn::LayerNorm> {
@@ -194,4 +203,9 @@ impl Weights {
         );
         Ok(())
     }
+}
+
+fn packed(mut layer: nn::Linear) -> nn::Linear {
+    layer.pack_weights();
+    layer
 }

@@ -2,6 +2,8 @@
 
 use super::Share;
 use super::locks::acquired;
+use super::packed_weight::PackedWeight;
+use super::value::{Value, WriteGuard};
 use crate::autograd::{Edge, Signature, current_cell, is_grad_enabled};
 use crate::backend::{Result, copy, ensure};
 use crate::failure::Outcome;
@@ -61,7 +63,7 @@ impl Handle<Cell> {
     pub(super) fn current(&self) -> Cow<'_, Arc<Cell>> {
         current_cell(&self.0, |cell| {
             let version = cell.version().into();
-            let value = RwLock::new(cell.value());
+            let value = RwLock::new(cell.form());
             Cell {
                 value,
                 version,
@@ -105,7 +107,7 @@ impl<T> Deref for Handle<T> {
 /// The tensor of a parameter or a buffer.
 pub(crate) struct Cell {
     /// Untracked: `get` puts it on the leaf.
-    value: RwLock<Tensor>,
+    value: RwLock<Value>,
     /// It is renewed as the value is locked for a write. So whoever reads it first, and then the
     /// value, never takes an old value for a new one.
     version: AtomicU64,
@@ -132,13 +134,14 @@ impl Cell {
         let value = stored(&value).or_panic_in(op);
         let leaf = if is_param { Some(leaf_for(&value)) } else { None };
         let state = State { leaf, frozen: false, widens: false, updater: None };
-        Self { value: RwLock::new(value), version: new_version().into(), state: Mutex::new(state) }
+        let value = RwLock::new(Value::Tensor(value));
+        Self { value, version: new_version().into(), state: Mutex::new(state) }
     }
 
     /// A cell like this one around `value`, with no gradient yet.
-    pub(super) fn duplicate(&self, value: Tensor) -> Self {
+    pub(super) fn duplicate(&self, value: Value) -> Self {
         let state = self.state().clone();
-        let leaf = state.leaf.as_ref().map(|_| leaf_for(&value));
+        let leaf = state.leaf.as_ref().map(|_| leaf_for(&value.stand_in()));
         Self {
             value: RwLock::new(value),
             version: new_version().into(),
@@ -153,11 +156,35 @@ impl Cell {
     /// The value, untracked.
     #[track_caller]
     pub fn value(&self) -> Tensor {
-        self.read().clone()
+        self.form().into_tensor()
     }
 
     #[track_caller]
-    pub(super) fn read(&self) -> RwLockReadGuard<'_, Tensor> {
+    pub(super) fn form(&self) -> Value {
+        self.read().clone()
+    }
+
+    /// The shape and the dtype, for which nothing is unpacked.
+    #[track_caller]
+    pub(super) fn signature(&self) -> Signature {
+        self.read().signature()
+    }
+
+    /// Holds a matrix as the weight of a linear layer from now on. The value stays, and so does the version.
+    #[track_caller]
+    pub(super) fn pack(&self, is_transposed: bool) -> Result<()> {
+        self.check_not_updating();
+        let mut value = self.value.write().unwrap_or_else(PoisonError::into_inner);
+        if let Value::Tensor(weight) = &*value
+            && weight.rank() == 2
+        {
+            *value = Value::Packed(PackedWeight::new(weight, is_transposed)?);
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    pub(super) fn read(&self) -> RwLockReadGuard<'_, Value> {
         if let Some(value) = self.try_read() {
             return value;
         }
@@ -165,13 +192,13 @@ impl Cell {
         self.value.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn try_read(&self) -> Option<RwLockReadGuard<'_, Tensor>> {
+    pub(super) fn try_read(&self) -> Option<RwLockReadGuard<'_, Value>> {
         acquired(self.value.try_read())
     }
 
     /// The value, for a change that keeps its shape and dtype or is followed by [`Self::follow`].
     #[track_caller]
-    pub fn write(&self) -> RwLockWriteGuard<'_, Tensor> {
+    pub fn write(&self) -> WriteGuard<'_> {
         if let Some(value) = self.try_write() {
             return value;
         }
@@ -179,13 +206,13 @@ impl Cell {
         self.renewed(self.value.write().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub(super) fn try_write(&self) -> Option<RwLockWriteGuard<'_, Tensor>> {
+    pub(super) fn try_write(&self) -> Option<WriteGuard<'_>> {
         acquired(self.value.try_write()).map(|value| self.renewed(value))
     }
 
-    fn renewed<'a>(&self, value: RwLockWriteGuard<'a, Tensor>) -> RwLockWriteGuard<'a, Tensor> {
+    fn renewed<'a>(&self, value: RwLockWriteGuard<'a, Value>) -> WriteGuard<'a> {
         self.version.store(new_version(), Ordering::Release);
-        value
+        WriteGuard::new(value)
     }
 
     #[track_caller]
@@ -220,13 +247,13 @@ impl Cell {
 
     /// The dtype in which this cell takes new values of the dtype `given`.
     pub(super) fn dtype_for(&self, given: DType) -> DType {
-        let own = self.value().dtype();
+        let own = self.signature().dtype;
         if self.state().widens && given != own { DType::F32 } else { own }
     }
 
     /// `new`, which has this cell's shape, in its dtype and layout: ready to be [`write`](Self::write)n.
     pub(crate) fn conform(&self, new: &Tensor) -> Result<Tensor> {
-        self.conform_as(new, self.value().dtype())
+        self.conform_as(new, self.signature().dtype)
     }
 
     pub(super) fn conform_as(&self, new: &Tensor, dtype: DType) -> Result<Tensor> {

@@ -1,10 +1,10 @@
-//! What a packed layer does to its result before it hands that over.
+//! What a layer does to its result before it hands that over.
 
 use super::{Activation, GeluApproximation};
 use crate::Tensor;
 use crate::backend::{Result, ensure};
 
-/// What a packed layer applies to each tile of its result while that is still in cache. The result is
+/// What a layer applies to each tile of its result while that is still in cache. The result is
 /// `activation(product + bias + residual)`, with no pass of its own for any of them.
 #[derive(Clone, Debug, Default)]
 #[must_use]

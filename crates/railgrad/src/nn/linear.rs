@@ -1,30 +1,44 @@
 //! The fully connected layer.
 
 use super::init::by_fan;
-use super::{Epilogue, Layer, Module, Param};
-use crate::Tensor;
+use super::packed_weight::{fused, is_one_product, swapped};
+use super::value::Value;
+use super::visit::{Member, walk};
+use super::{Epilogue, Layer, Module, Param, Share, Visitor};
+use crate::backend::gemm::Rhs;
 use crate::failure::Outcome;
+use crate::ops::check_linear_dtype;
+use crate::{Result, Tensor};
+use std::collections::HashMap;
 
 /// `x @ weightᵀ + bias` over the last dim of `x`.
-#[derive(Debug, Module)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Linear {
-    /// Of shape `[outputs, inputs]`.
+    /// Of shape `[outputs, inputs]`, unless the layer is [transposed](Self::from_transposed).
     pub weight: Param,
     /// Of shape `[outputs]`.
     pub bias: Option<Param>,
+    is_transposed: bool,
 }
 
 impl Linear {
     /// A layer whose weight and bias start uniform in `±1 / sqrt(inputs)`, as PyTorch's do.
     #[track_caller]
     pub fn new(inputs: usize, outputs: usize) -> Self {
-        Self { weight: by_fan([outputs, inputs], inputs), bias: Some(by_fan([outputs], inputs)) }
+        Self::from_params(by_fan([outputs, inputs], inputs), Some(by_fan([outputs], inputs)))
     }
 
     /// A layer around parameters that exist already, such as a [`tied`](Param::tied) weight.
     pub fn from_params(weight: Param, bias: Option<Param>) -> Self {
-        Self { weight, bias }
+        Self { weight, bias, is_transposed: false }
+    }
+
+    /// As [`from_params`](Self::from_params), for a weight of shape `[inputs, outputs]`, as GPT-2's
+    /// checkpoints have it.
+    #[doc(alias("fan_in_fan_out"))]
+    pub fn from_transposed(weight: Param, bias: Option<Param>) -> Self {
+        Self { is_transposed: true, ..Self::from_params(weight, bias) }
     }
 
     /// The same layer without a bias.
@@ -33,16 +47,80 @@ impl Linear {
         Self { bias: None, ..self }
     }
 
-    /// As [`forward`](Layer::forward), and then the `epilogue`.
+    /// As [`forward`](Layer::forward), and then the `epilogue`, in the same pass if no gradient is recorded.
     #[track_caller]
     pub fn forward_with(&self, x: &Tensor, epilogue: Epilogue) -> Tensor {
-        epilogue.composed(self.forward(x)).or_panic_in("Linear")
+        let (weight, edge) = self.weight.form();
+        let bias = self.bias.as_ref().map(Param::get);
+        let bias = bias.as_ref();
+        if let Value::Packed(packed) = &weight
+            && packed.is_transposed == self.is_transposed
+            && bias.is_none_or(|bias| bias.dims() == [packed.outputs()])
+        {
+            return packed.apply(x, edge, bias, epilogue).or_panic_in("linear");
+        }
+        let weight = weight.into_tracked(edge);
+        let weight = if self.is_transposed { weight.t() } else { weight };
+        if can_fuse(x, &weight, bias, &epilogue) {
+            let rhs = Rhs::Strided(&swapped(weight.array()));
+            return fused(x, rhs, bias, &epilogue).or_panic_in("Linear");
+        }
+        epilogue.composed(x.linear(&weight, bias)).or_panic_in("Linear")
     }
+}
+
+/// Whether there is an epilogue, nothing is recorded, and GEMM takes the operands as they are.
+fn can_fuse(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, epilogue: &Epilogue) -> bool {
+    let operands = [Some(x), Some(weight), bias, epilogue.residual.as_ref()];
+    (epilogue.residual.is_some() || epilogue.activation.is_some())
+        && !operands.into_iter().flatten().any(Tensor::is_recorded)
+        && is_one_product(x)
+        && weight.rank() == 2
+        && x.dims().last() == weight.dims().last()
+        && check_linear_dtype(x.dtype(), weight.dtype()).is_ok()
+        && bias.is_none_or(|bias| bias.dims() == &weight.dims()[..1] && bias.dtype() == x.dtype())
 }
 
 impl Layer for Linear {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        x.linear(&self.weight.get(), self.bias.as_ref().map(Param::get).as_ref())
+        self.forward_with(x, Epilogue::new())
     }
+}
+
+// By hand, so that a walk finds the layer itself.
+impl Module for Linear {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.report(Member::Linear(self));
+        visitor.child("weight", &self.weight);
+        visitor.child("bias", &self.bias);
+    }
+}
+
+impl Share for Linear {
+    fn share_fields(&self) -> Self {
+        Self { weight: self.weight.share(), bias: self.bias.share(), ..*self }
+    }
+}
+
+/// Packs each weight in `module` that only linear layers use, and all in one orientation.
+#[track_caller]
+pub(super) fn pack_weights(module: &(impl Module + ?Sized)) -> Result<()> {
+    let mut weights = Vec::new();
+    let mut uses = HashMap::<_, usize>::new();
+    let mut linear_uses = HashMap::<_, usize>::new();
+    walk(module, |_, member| match member {
+        Member::Param(param) => *uses.entry(param.0.id()).or_default() += 1,
+        Member::Linear(Linear { weight, is_transposed, .. }) => {
+            *linear_uses.entry((weight.0.id(), *is_transposed)).or_default() += 1;
+            weights.push((weight.clone(), *is_transposed));
+        }
+        _ => {}
+    });
+    for (weight, is_transposed) in weights {
+        if uses[&weight.0.id()] == linear_uses[&(weight.0.id(), is_transposed)] {
+            weight.0.pack(is_transposed)?;
+        }
+    }
+    Ok(())
 }

@@ -1,16 +1,23 @@
 //! Locking several cells at once, so that other threads see all of a change or none of it.
 
 use super::cell::Cell;
+use super::value::{Value, WriteGuard};
 use crate::Tensor;
-use std::sync::{RwLockWriteGuard, TryLockError, TryLockResult};
+use std::sync::{TryLockError, TryLockResult};
 
 /// The values that `cells` held at one moment.
 #[track_caller]
 pub(super) fn read_all<'a>(cells: impl Iterator<Item = &'a Cell> + Clone) -> Vec<Tensor> {
+    read_forms(cells).into_iter().map(Value::into_tensor).collect()
+}
+
+/// As [`read_all`], with each value in the form that its cell has.
+#[track_caller]
+pub(super) fn read_forms<'a>(cells: impl Iterator<Item = &'a Cell> + Clone) -> Vec<Value> {
     let mut held = None;
     loop {
         match try_all(cells.clone(), held, Cell::try_read) {
-            Ok(guards) => return guards.iter().map(|value| Tensor::clone(value)).collect(),
+            Ok(guards) => return guards.iter().map(|value| Value::clone(value)).collect(),
             Err((position, cell)) => held = Some((position, cell.read())),
         }
     }
@@ -18,9 +25,7 @@ pub(super) fn read_all<'a>(cells: impl Iterator<Item = &'a Cell> + Clone) -> Vec
 
 /// The values of `cells`, which must be distinct, for a change as under [`Cell::write`].
 #[track_caller]
-pub(crate) fn write_all<'a>(
-    cells: impl Iterator<Item = &'a Cell> + Clone,
-) -> Vec<RwLockWriteGuard<'a, Tensor>> {
+pub(crate) fn write_all<'a>(cells: impl Iterator<Item = &'a Cell> + Clone) -> Vec<WriteGuard<'a>> {
     let mut held = None;
     loop {
         match try_all(cells.clone(), held, Cell::try_write) {

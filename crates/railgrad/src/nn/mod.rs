@@ -18,6 +18,7 @@ mod module;
 mod norm;
 mod packed_conv;
 mod packed_linear;
+mod packed_weight;
 mod param;
 mod prelu;
 mod recurrent;
@@ -27,6 +28,7 @@ mod share;
 mod state;
 mod summary;
 mod transformer;
+mod value;
 mod visit;
 
 pub use crate::StateDict;

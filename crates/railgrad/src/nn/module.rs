@@ -3,7 +3,7 @@
 use super::locks::read_all;
 use super::state::{self, LoadOptions, Unmatched};
 use super::visit::{Member, Visitor, distinct, walk};
-use super::{Buffer, Param, Share, share, summary};
+use super::{Buffer, Param, Share, linear, share, summary};
 use crate::failure::Outcome;
 use crate::{DType, Result, StateDict, Tensor};
 use std::sync::Arc;
@@ -83,7 +83,7 @@ pub trait Module {
 
     /// The number of values in the parameters, frozen or not.
     fn num_parameters(&self) -> usize {
-        self.parameters().iter().map(|param| param.get().numel()).sum()
+        self.parameters().iter().map(|param| param.shape().numel()).sum()
     }
 
     /// Drops the gradient of each parameter.
@@ -95,13 +95,14 @@ pub trait Module {
     fn set_training(&mut self, training: bool) {
         walk(self, |_, member| match member {
             Member::Mode(mode) => mode.set(training),
-            Member::Param(param) if training => param.widen(),
+            Member::Param(param) if training => param.prepare_to_train(),
             _ => {}
         });
     }
 
     /// Turns on dropout, and has batch norms use and track the statistics of each batch. The half
-    /// weights of a pretrained network [become `f32`](Param::widening), unless they are frozen.
+    /// weights of a pretrained network [become `f32`](Param::widening), and packed
+    /// ones are unpacked, unless they are frozen.
     fn train(&mut self) {
         self.set_training(true);
     }
@@ -130,11 +131,31 @@ pub trait Module {
     fn to_dtype(&mut self, dtype: DType) {
         assert!(dtype.is_float(), "to_dtype: a module's dtype must be a float, but is {dtype}");
         for cell in distinct(self, |_, member| member.cell().cloned()) {
-            if cell.value().dtype().is_float() {
+            if cell.signature().dtype.is_float() {
                 cell.update(|value| *value = value.to_dtype(dtype));
                 cell.state().widens = false;
             }
         }
+    }
+
+    /// Holds the weight of each [`Linear`](super::Linear) packed, as this CPU multiplies by it soonest,
+    /// in place of its tensor. One that is also used in another way, such as a table tied to a head,
+    /// stays as it is.
+    ///
+    /// Only the speed changes, and with it the order of a product's sums. Values, state dicts and
+    /// gradients are as before. An update unpacks a weight for good, and so does
+    /// [`train`](Self::train) unless it is frozen.
+    ///
+    /// ```
+    /// # use railgrad::prelude::*;
+    /// let mut layer = nn::Linear::new(64, 256);
+    /// let before = layer.weight.get();
+    /// layer.pack_weights();
+    /// assert!(layer.weight.is_packed() && layer.weight.get().equal(&before));
+    /// ```
+    #[track_caller]
+    fn pack_weights(&mut self) {
+        linear::pack_weights(self).or_panic_in("pack_weights");
     }
 
     /// A second handle to the same parameters, buffers and modes: what changes one changes both.

@@ -1,12 +1,10 @@
 //! The fully connected layer for a weight that no longer changes.
 
-use super::epilogue::{Epilogue, check_residual};
+use super::Epilogue;
+use super::packed_weight::PackedWeight;
 use crate::Tensor;
-use crate::args::arg;
-use crate::autograd::Recording;
 use crate::backend::dtype::is_half;
-use crate::backend::gemm::{self, PackedMatrix, Rhs};
-use crate::backend::{DType, Result, Sizes, ensure, epilogue, shape};
+use crate::backend::{DType, Result, ensure, shape};
 use crate::failure::Outcome;
 use crate::ops::check_linear_dtype;
 use std::fmt;
@@ -16,7 +14,8 @@ const NAME: &str = "PackedLinear";
 /// [`linear`](Tensor::linear) with a weight that is packed once, as this CPU multiplies by it soonest.
 ///
 /// It is an immutable value, whose clones share their memory, and no [`Module`](super::Module).
-/// Gradients flow to the input and to a residual, and never to the weight or the bias.
+/// Gradients flow to the input and to a residual, and never to the weight or the bias. For a module
+/// whose weights can still be trained and saved, see [`pack_weights`](super::Module::pack_weights).
 ///
 /// ```
 /// # use railgrad::Tensor;
@@ -31,8 +30,7 @@ const NAME: &str = "PackedLinear";
 /// ```
 #[derive(Clone)]
 pub struct PackedLinear {
-    /// The transpose of the weight.
-    matrix: PackedMatrix,
+    weight: PackedWeight,
     bias: Option<Tensor>,
     /// A bias of halves as `f32`, for inputs of that.
     widened_bias: Option<Tensor>,
@@ -79,32 +77,31 @@ impl PackedLinear {
             let fits = takes(dtype) || takes(DType::F32);
             ensure!(fits, DType, "a bias of {} does not fit a weight of {dtype}", bias.dtype());
         }
-        let transposed = weight.array().with_layout(weight.layout().transpose(0, 1));
         let bias = bias.map(Tensor::detach);
         let of_halves = bias.as_ref().filter(|bias| is_half(bias.dtype()));
         let widened_bias = of_halves.map(|bias| bias.to_dtype(DType::F32));
-        Ok(Self { matrix: gemm::prepack(&transposed)?, bias, widened_bias })
+        Ok(Self { weight: PackedWeight::new(weight, false)?, bias, widened_bias })
     }
 
     /// The size of the input's last dim.
     pub fn inputs(&self) -> usize {
-        self.matrix.k()
+        self.weight.inputs()
     }
 
     /// The size of the result's last dim.
     pub fn outputs(&self) -> usize {
-        self.matrix.n()
+        self.weight.outputs()
     }
 
     /// The dtype of the weight.
     pub fn dtype(&self) -> DType {
-        self.matrix.dtype()
+        self.weight.dtype()
     }
 
     /// The weight, unpacked anew on each call, with the bits that it was given.
     #[track_caller]
     pub fn weight(&self) -> Tensor {
-        unpacked(&self.matrix)
+        self.weight.unpacked()
     }
 
     /// The bias.
@@ -128,64 +125,9 @@ impl PackedLinear {
     /// As [`forward_with`](Self::forward_with), but shapes or dtypes that do not fit are an `Err`.
     #[track_caller]
     pub fn try_forward_with(&self, x: &Tensor, epilogue: Epilogue) -> Result<Tensor> {
-        self.apply(x, epilogue).in_op(NAME)
+        let widened = self.widened_bias.as_ref().filter(|_| x.dtype() == DType::F32);
+        self.weight.apply(x, None, widened.or(self.bias.as_ref()), epilogue).in_op(NAME)
     }
-
-    #[track_caller]
-    fn apply(&self, x: &Tensor, epilogue: Epilogue) -> Result<Tensor> {
-        let inputs = self.inputs();
-        let outputs = self.outputs();
-        ensure!(
-            x.dims().last() == Some(&inputs),
-            Shape,
-            "an input of shape {} does not fit a weight of shape [{outputs}, {inputs}]",
-            x.shape()
-        );
-        for other in self.bias.iter().map(Tensor::dtype).chain([self.dtype()]) {
-            check_linear_dtype(x.dtype(), other)?;
-        }
-        let leading = &x.dims()[..x.rank() - 1];
-        let dims = || -> Sizes { leading.iter().copied().chain([outputs]).collect() };
-        if let Some(residual) = &epilogue.residual {
-            check_residual(residual, &dims(), x.dtype())?;
-        }
-        // The product joins the leading dims of a contiguous input by itself.
-        if x.rank() == 2 || x.rank() > 2 && x.is_contiguous() {
-            return self.multiply(x, epilogue);
-        }
-        let rows: usize = leading.iter().product();
-        let residual = epilogue.residual.map(|residual| residual.try_reshape([rows, outputs]));
-        let epilogue = Epilogue { residual: residual.transpose()?, ..epilogue };
-        self.multiply(&x.try_reshape([rows, inputs])?, epilogue)?.try_reshape(&dims()[..])
-    }
-
-    /// The layer on an input of two dims or more. All fits.
-    #[track_caller]
-    fn multiply(&self, x: &Tensor, epilogue: Epilogue) -> Result<Tensor> {
-        let bias = self.widened_bias.as_ref().filter(|_| x.dtype() == DType::F32);
-        let bias = bias.or(self.bias.as_ref()).map(Tensor::array);
-        let rhs = Rhs::Prepacked(&self.matrix);
-        let residual = epilogue.residual.as_ref();
-        if !(x.is_recorded() || residual.is_some_and(Tensor::is_recorded)) {
-            let activation = epilogue.activation;
-            let fused =
-                epilogue::Epilogue { bias, residual: residual.map(Tensor::array), activation };
-            return Ok(Tensor::from_array(gemm::matmul_with(x.array(), rhs, fused)?));
-        }
-        let product =
-            gemm::matmul_with(x.array(), rhs, epilogue::Epilogue { bias, ..Default::default() })?;
-        let matrix = self.matrix.clone();
-        let product =
-            Recording::begin(&[arg(x)], []).finish("linear", product, move |grad, [], _| {
-                [Some(grad.linear(&unpacked(&matrix).t(), None))]
-            });
-        epilogue.composed(product)
-    }
-}
-
-#[track_caller]
-fn unpacked(matrix: &PackedMatrix) -> Tensor {
-    Tensor::from_array(matrix.unpack_transposed().or_panic_in(NAME))
 }
 
 impl fmt::Debug for PackedLinear {

@@ -2,9 +2,10 @@
 
 use super::cell::{Cell, Handle};
 use super::sequential::note_lone_param;
-use crate::autograd::{HookHandle, Signature};
+use super::value::Value;
+use crate::autograd::{Edge, HookHandle, Signature};
 use crate::backend::dtype::is_half;
-use crate::{DType, Tensor};
+use crate::{DType, Shape, Tensor};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -46,9 +47,18 @@ impl Param {
         param
     }
 
+    /// Makes a learned parameter a tensor of the dtype in which it is trained.
+    #[track_caller]
+    pub(super) fn prepare_to_train(&self) {
+        if self.is_packed() && self.requires_grad() {
+            drop(self.0.current().write());
+        }
+        self.widen();
+    }
+
     /// Makes a [`widening`](Self::widening) parameter `f32`, with its gradient, if it is learned.
     #[track_caller]
-    pub(super) fn widen(&self) {
+    fn widen(&self) {
         if self.requires_grad() && self.0.state().widens {
             let grad = self.grad();
             self.update(|value| *value = value.to_dtype(DType::F32));
@@ -59,18 +69,45 @@ impl Param {
     /// The current value, as a leaf whose gradient is this parameter's, or untracked if that is
     /// frozen. It shares the memory. A write to it would not reach the parameter, and is refused: use
     /// [`update`](Self::update), or write to a clone.
+    ///
+    /// A [packed](Self::is_packed) weight is unpacked into a copy on each call.
     #[track_caller]
     pub fn get(&self) -> Tensor {
+        let (value, edge) = self.form();
+        value.into_tracked(edge)
+    }
+
+    /// The current value in the form in which it is held, and where its gradient goes.
+    #[track_caller]
+    pub(super) fn form(&self) -> (Value, Option<Edge>) {
         let cell = self.0.current();
-        let mut value = cell.value();
+        let value = cell.form();
         let state = cell.state();
-        if !state.frozen {
-            value.set_edge(state.leaf.clone());
-            if self.0.is_unique() {
-                note_lone_param();
-            }
+        if state.frozen {
+            return (value, None);
         }
-        value.into_read_only()
+        if self.0.is_unique() {
+            note_lone_param();
+        }
+        (value, state.leaf.clone())
+    }
+
+    /// The shape of the value. Unlike [`get`](Self::get), it unpacks nothing.
+    #[track_caller]
+    pub fn shape(&self) -> Shape {
+        Shape::new(&self.0.current().signature().dims[..])
+    }
+
+    /// The dtype of the value. Unlike [`get`](Self::get), it unpacks nothing.
+    #[track_caller]
+    pub fn dtype(&self) -> DType {
+        self.0.current().signature().dtype
+    }
+
+    /// Whether the value is held as a [packed matrix](super::Module::pack_weights), and not as a tensor.
+    #[track_caller]
+    pub fn is_packed(&self) -> bool {
+        matches!(*self.0.current().read(), Value::Packed(_))
     }
 
     /// Changes the value under no-grad, in place unless a tensor from [`get`](Self::get) is alive.
@@ -151,7 +188,7 @@ impl Param {
         // To widen later would drop the hook.
         self.widen();
         let leaf = self.0.state().leaf.clone();
-        Tensor::from_parts(self.0.value().into_array(), leaf).register_hook(hook)
+        Tensor::from_parts(self.0.form().stand_in().into_array(), leaf).register_hook(hook)
     }
 
     /// Calls `access` with the gradient, and whether the parameter is learned.

@@ -1,7 +1,7 @@
 //! Making a second module of the same structure, on the same cells or on new ones.
 
 use super::cell::{Replacements, share_replacing};
-use super::locks::read_all;
+use super::locks::read_forms;
 use super::visit::distinct;
 use super::{Buffer, Mode, Module, Param};
 use std::collections::{BTreeMap, HashSet};
@@ -30,7 +30,7 @@ impl<T: Clone> AModuleIsNotCloneUseShareOrDeepCopy for T {}
 #[track_caller]
 pub(super) fn deep_copy<M: Module + Share>(module: &M) -> M {
     let cells = distinct(module, |_, member| member.cell().cloned());
-    let values = read_all(cells.iter().map(|cell| &**cell));
+    let values = read_forms(cells.iter().map(|cell| &**cell));
     let mut replacements = Replacements::new();
     for (cell, value) in cells.iter().zip(values) {
         replacements.insert(cell.id(), Arc::new(cell.duplicate(value)));

@@ -6,7 +6,7 @@ use super::visit::{Member, walk};
 use super::{Buffer, Module, write_all};
 use crate::backend::dtype::{is_integral, real_of};
 use crate::backend::ensure;
-use crate::{CloseOptions, DType, Error, ErrorKind, Result, StateDict, Tensor};
+use crate::{CloseOptions, DType, Error, ErrorKind, Result, Shape, StateDict, Tensor};
 use std::collections::{BTreeMap, HashMap};
 
 /// How many keys of each kind an error spells out: enough to see the pattern, on one screen.
@@ -108,10 +108,10 @@ pub(crate) fn stage(
     for (name, Saved { cell, .. }) in &cells {
         let Some(given) = state.get(name) else { continue };
         let (first, _, earlier) = *sources.entry(cell.id()).or_insert((name, cell, given));
-        let own = cell.value();
+        let own = Shape::new(&cell.signature().dims[..]);
         let dtype = cell.dtype_for(given.dtype());
         if given.dims() != own.dims() {
-            misshapen.push(format!("{name} is {} but should be {}", given.shape(), own.shape()));
+            misshapen.push(format!("{name} is {} but should be {own}", given.shape()));
         } else if first != name && !same_values(earlier, given) {
             conflicting.push(format!("{first} and {name}"));
         } else if check_untracked(given).is_err() {

@@ -9,7 +9,7 @@ pub(super) fn table(module: &(impl Module + ?Sized)) -> String {
     let (mut first_names, mut learned, mut frozen, mut bytes) = (HashMap::new(), 0, 0, 0);
     walk(module, |name, member| {
         let Some(cell) = member.cell() else { return };
-        let value = cell.value();
+        let value = cell.form().stand_in();
         let note = if let Some(first) = first_names.get(&cell.id()) {
             format!("tied to {first}")
         } else {

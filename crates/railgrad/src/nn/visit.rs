@@ -2,7 +2,7 @@
 
 use super::cell::{Cell, Handle};
 use super::param::Saving;
-use super::{Buffer, Mode, Module, Param};
+use super::{Buffer, Linear, Mode, Module, Param};
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Display, Write};
 use std::sync::Arc;
@@ -24,7 +24,7 @@ impl Visitor<'_> {
         self.path.truncate(parent);
     }
 
-    fn report(&mut self, member: Member) {
+    pub(super) fn report(&mut self, member: Member) {
         (self.found)(&self.path, member);
     }
 }
@@ -41,6 +41,8 @@ pub(super) enum Member<'a> {
     Param(&'a Param),
     Buffer(&'a Buffer),
     Mode(&'a Mode),
+    /// A linear layer, which shows itself before its parameters.
+    Linear(&'a Linear),
 }
 
 impl<'a> Member<'a> {
@@ -50,6 +52,7 @@ impl<'a> Member<'a> {
             Self::Param(param) => param.0.id(),
             Self::Buffer(buffer) => buffer.cell.id(),
             Self::Mode(mode) => mode.0.id(),
+            Self::Linear(linear) => std::ptr::from_ref(linear).addr(),
         }
     }
 
@@ -57,7 +60,7 @@ impl<'a> Member<'a> {
         match self {
             Self::Param(param) => Some(&param.0),
             Self::Buffer(buffer) => Some(&buffer.cell),
-            Self::Mode(_) => None,
+            Self::Mode(_) | Self::Linear(_) => None,
         }
     }
 

@@ -31,6 +31,7 @@ mod norms;
 mod optimizers;
 mod packed_conv;
 mod packed_linear;
+mod packed_weights;
 mod printing;
 mod random;
 mod rectifiers;

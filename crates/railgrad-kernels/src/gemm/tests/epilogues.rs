@@ -4,7 +4,7 @@ use super::reference::*;
 use crate::dtype::DType::*;
 use crate::epilogue::{Activation, Epilogue};
 use crate::error::ErrorKind;
-use crate::gemm::{Rhs, matmul_with, prepack};
+use crate::gemm::{Rhs, matmul_transposed, matmul_with, prepack};
 use crate::testing::{Rng, at_every_level, at_every_thread_count, values};
 
 /// M, K and N that take a prepacked B through each kernel, block and split of K.
@@ -39,6 +39,23 @@ fn a_prepacked_matrix_multiplies_like_its_source_and_unpacks_to_it() {
                 let epilogue = Epilogue { bias: bias.as_ref(), ..Epilogue::default() };
                 matmul_with(a, Rhs::Prepacked(&packed), epilogue).unwrap()
             };
+            check_of(&operands, |test| at_every_level(test), multiply);
+            at_every_thread_count(|| values::<f64>(&multiply()));
+        }
+    }
+}
+
+#[test]
+fn a_prepacked_matrix_multiplies_as_its_transpose() {
+    let mut rng = Rng::new(23);
+    let sizes = [[1, 300, 5], [3, 513, 131], [9, 257, 260], [540, 270, 9], [0, 260, 4], [4, 9, 20]];
+    for sizes in sizes {
+        for dtypes in [[F32; 2], rng.pick(&FLOATS[4..]), [F64; 2]] {
+            let (a, b, _) = random(&mut rng, dtypes, &[], sizes);
+            let transposed = b.with_layout(b.layout().transpose(0, 1));
+            let operands = (a, b, None);
+            let multiply =
+                || matmul_transposed(&operands.0, &prepack(&transposed).unwrap()).unwrap();
             check_of(&operands, |test| at_every_level(test), multiply);
             at_every_thread_count(|| values::<f64>(&multiply()));
         }

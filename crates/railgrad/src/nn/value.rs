@@ -1,0 +1,79 @@
+//! The forms in which a cell can hold its value. They differ in speed, and never in meaning.
+
+use super::packed_weight::PackedWeight;
+use crate::Tensor;
+use crate::autograd::{Edge, Signature};
+use std::ops::{Deref, DerefMut};
+use std::sync::RwLockWriteGuard;
+
+/// A cell's value, untracked. Clones share their memory.
+#[derive(Clone)]
+pub(super) enum Value {
+    Tensor(Tensor),
+    /// The weight of a linear layer, as GEMM's packed right operand.
+    Packed(PackedWeight),
+}
+
+impl Value {
+    /// The value as a tensor, which any other form makes anew.
+    #[track_caller]
+    pub fn into_tensor(self) -> Tensor {
+        match self {
+            Self::Tensor(tensor) => tensor,
+            Self::Packed(weight) => weight.unpacked(),
+        }
+    }
+
+    /// The value as a parameter lends it: on the `edge`, and refusing writes.
+    #[track_caller]
+    pub fn into_tracked(self, edge: Option<Edge>) -> Tensor {
+        let mut tensor = self.into_tensor();
+        tensor.set_edge(edge);
+        tensor.into_read_only()
+    }
+
+    /// A tensor of this shape and dtype, whose values do not matter.
+    #[track_caller]
+    pub fn stand_in(&self) -> Tensor {
+        match self {
+            Self::Tensor(tensor) => tensor.clone(),
+            Self::Packed(weight) => weight.stand_in(None),
+        }
+    }
+
+    pub fn signature(&self) -> Signature {
+        match self {
+            Self::Tensor(tensor) => Signature::of(tensor.array()),
+            Self::Packed(weight) => weight.signature(),
+        }
+    }
+}
+
+/// A value that is locked for a write, and so is a tensor from now on.
+pub(crate) struct WriteGuard<'a>(RwLockWriteGuard<'a, Value>);
+
+impl<'a> WriteGuard<'a> {
+    #[track_caller]
+    pub(super) fn new(mut value: RwLockWriteGuard<'a, Value>) -> Self {
+        if !matches!(*value, Value::Tensor(_)) {
+            *value = Value::Tensor(value.clone().into_tensor());
+        }
+        Self(value)
+    }
+}
+
+impl Deref for WriteGuard<'_> {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        let Value::Tensor(tensor) = &*self.0 else { unreachable!("`new` made it a tensor") };
+        tensor
+    }
+}
+
+impl DerefMut for WriteGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Tensor {
+        let Value::Tensor(tensor) = &mut *self.0 else { unreachable!("`new` made it a tensor") };
+        tensor
+    }
+}

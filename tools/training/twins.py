@@ -191,6 +191,25 @@ LAYERS: dict[str, tuple[Callable[[], nn.Module], Inputs, Call]] = {
     "lstm_cell": (lambda: nn.LSTMCell(3, 2), normal(2, 4, 3), cell_twice),
     "gru_cell": (lambda: nn.GRUCell(3, 2), normal(2, 3), cell_twice),
     "rnn_cell": (lambda: nn.RNNCell(3, 4, False, "relu"), normal(2, 4, 3), cell_twice),
+    "conv3d": (
+        lambda: nn.Conv3d(2, 3, (1, 2, 3), padding=1, padding_mode="circular"),
+        normal(1, 2, 2, 2, 3),
+        plain,
+    ),
+    "conv_transpose1d": (
+        lambda: nn.ConvTranspose1d(2, 4, 3, 2, 1, groups=2),
+        normal(2, 2, 4),
+        plain,
+    ),
+    "conv_transpose3d": (lambda: nn.ConvTranspose3d(2, 1, 2), normal(1, 2, 1, 2, 2), plain),
+    "instance_norm": (
+        lambda: nn.InstanceNorm1d(3, affine=True, track_running_stats=True),
+        normal(2, 3, 4),
+        plain,
+    ),
+    "prelu": (lambda: nn.PReLU(3), normal(4, 3), plain),
+    "bilinear": (lambda: nn.Bilinear(3, 2, 4), normal(2, 3), lambda layer, x: layer(x, x[:, :2])),
+    "embedding_bag": (lambda: nn.EmbeddingBag(5, 3, padding_idx=1), ids, plain),
 }
 
 

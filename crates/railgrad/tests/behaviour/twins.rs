@@ -207,6 +207,18 @@ const LAYERS: &[(&str, Build)] = &[
             cell.forward(&x.select(0, 1), Some(&cell.forward(&x.select(0, 0), None))).flatten()
         })
     }),
+    ("conv3d", || {
+        let options = ConvOptions::new().padding(1).padding_mode(railgrad::PadMode::Circular);
+        plain(Conv3d::with_options(2, 3, [1, 2, 3], options))
+    }),
+    ("conv_transpose1d", || plain(ConvTranspose1d::with_options(2, 4, 3, halving()))),
+    ("conv_transpose3d", || plain(ConvTranspose3d::new(2, 1, 2))),
+    ("instance_norm", || plain(InstanceNorm::new(3).with_affine().with_running_stats())),
+    ("prelu", || plain(PRelu::new(3))),
+    ("bilinear", || {
+        called(Bilinear::new(3, 2, 4), |layer, x| layer.forward(x, &x.narrow(1, 0, 2)))
+    }),
+    ("embedding_bag", || plain(EmbeddingBag::new(5, 3).padding_idx(1))),
 ];
 
 #[test]

@@ -64,17 +64,6 @@ fn check_complex(inputs: &[Tensor], chosen: &[usize], op: Op) {
         let imag = Tensor::linspace_with(0.3, 0.7, x.numel(), DType::F64).reshape(x.dims());
         inputs[input] = Tensor::complex(&x, &imag);
     }
-    if !chosen.is_empty() {
-        eprintln!(
-            "AUDIT {} {:?}: {}",
-            std::thread::current().name().unwrap(),
-            chosen,
-            match outcome_of(|| op(&inputs)) {
-                Ok(y) => format!("ACCEPT {}", y.dtype()),
-                Err(p) => p.message,
-            }
-        );
-    }
     if !chosen.is_empty() && run(&inputs, op).last().is_some_and(Tensor::requires_grad) {
         gradcheck(op, &Vec::from_iter(&tracked(&inputs))).unwrap();
     }

@@ -125,7 +125,8 @@ impl Patches {
         let last = columns.rank() - 2;
         let outer =
             shape::replaced(&columns.dims()[..=last], last, columns.dims()[last] / self.taps);
-        let wide = dtype::computing(columns.dtype())?;
+        let own = columns.dtype();
+        let wide = if own.is_complex() { own } else { dtype::computing(own)? };
         let zeros = copy::full(&self.padded(&outer)?, 0.into(), wide)?;
         let view = self.view(zeros.layout())?;
         let terms = copy::into_dtype(columns.array().clone(), wide)?;

@@ -43,6 +43,8 @@ pub mod kernel;
 pub mod linalg;
 pub mod nn;
 pub mod optim;
+pub mod pytorch_names;
+pub mod sparse;
 pub mod special;
 
 mod args;
@@ -57,7 +59,7 @@ mod tensor;
 mod trace;
 
 pub use args::{Dim, Dims, Literal, Operand, PerAxis, SliceItem, SliceRange};
-pub use autograd::no_grad;
+pub use autograd::{autocast, no_autocast, no_grad};
 pub use backend::{
     Complex, DType, Device, Element, Error, ErrorKind, Result, Scalar, Shape, Sizes,
 };

@@ -17,6 +17,7 @@ mod integer;
 pub(crate) mod kernels;
 mod loops;
 pub(crate) mod microkernel;
+pub mod mixed;
 mod pack;
 mod pairs;
 mod panel_gemv;
@@ -76,6 +77,13 @@ pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
 
 /// As [`matmul`], for any kind of right operand. Only floats take a residual or an activation.
 pub fn matmul_with(a: &Array, rhs: Rhs, epilogue: Epilogue) -> Result<Array> {
+    multiply(a, rhs, epilogue, a.dtype())
+}
+
+/// The `result`, and all of the epilogue, has the dtype of `a`. Or it is `f32` for factors of `bf16`,
+/// and a bias is then one contiguous row.
+#[inline(always)]
+fn multiply(a: &Array, rhs: Rhs, epilogue: Epilogue, result: DType) -> Result<Array> {
     let Epilogue { bias, residual, activation } = epilogue;
     let b = match rhs {
         Rhs::Strided(b) => b,
@@ -87,11 +95,11 @@ pub fn matmul_with(a: &Array, rhs: Rhs, epilogue: Epilogue) -> Result<Array> {
         Rhs::Strided(b) => result_dims(a.dims(), b.dims())?,
         Rhs::Prepacked(packed) => result_dims(a.dims(), &[packed.k(), packed.n()])?,
     };
-    check_epilogue(&epilogue, dtype, &dims)?;
+    check_epilogue(&epilogue, result, &dims)?;
     let strided = residual.filter(|residual| !residual.is_contiguous());
-    let copied = strided.map(|residual| copy::contiguous(residual, dtype)).transpose()?;
+    let copied = strided.map(|residual| copy::contiguous(residual, result)).transpose()?;
     // SAFETY: the batch writes all of the new array, or else it is dropped.
-    let c = unsafe { Array::uninit(dtype, Layout::contiguous(&dims)?)? };
+    let c = unsafe { Array::uninit(result, Layout::contiguous(&dims)?)? };
     if c.numel() == 0 {
         return Ok(c);
     }

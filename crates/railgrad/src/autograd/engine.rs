@@ -4,6 +4,7 @@
 
 use super::flow::{accumulate_unrounded, settle};
 use super::mode::with_grad_mode;
+use super::precision::no_autocast;
 use super::saved::freed;
 use super::{Call, Edge, Gradient, Node, accumulate, anomaly};
 use crate::Tensor;
@@ -97,7 +98,8 @@ pub(super) fn run(
             accumulate(&mut grads[graph.slot(root, edge)], seed.into(), edge.signature())?;
         }
         let retain = options.retain_graph.unwrap_or(options.create_graph);
-        graph.execute(&order, &mut grads, retain, wanted.is_none())
+        // Each rule has the precision of its forward pass.
+        no_autocast(|| graph.execute(&order, &mut grads, retain, wanted.is_none()))
     })?;
     let wanted = wanted.unwrap_or_default().iter().zip(targets);
     Ok(wanted.map(|(edge, task)| grads[graph.slot(task?, edge)].clone()).collect())

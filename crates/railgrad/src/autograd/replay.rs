@@ -4,10 +4,12 @@
 //! runs the function again, and collects what its ops save this time. So the backward pass is that
 //! of a plain run, node for node, whatever the function captures and however it is differentiated.
 
+use super::precision::{autocast_gain, with_gain};
 use super::saved::{Saved, prepare_to_keep};
 use super::snapshots::Snapshots;
 use super::unnest::Unnested;
 use super::{Origin, Signature, enable_grad, is_grad_enabled, lock, stand_in};
+use crate::backend::gemm::mixed::Gain;
 use crate::{Generator, Tensor};
 use std::cell::RefCell;
 use std::panic::Location;
@@ -32,6 +34,7 @@ struct Frame {
     /// Each with whether it was tracked.
     inputs: Vec<(Saved, bool)>,
     generator: Generator,
+    gain: Gain,
     snapshots: Snapshots,
     origin: Origin,
     /// What the last replay saved, until it is redeemed.
@@ -72,6 +75,7 @@ pub fn checkpoint<R>(
         function: Unnested::new(Box::new(move |inputs| drop(again(inputs)))),
         inputs: saved.into_iter().zip(inputs.iter().map(Tensor::requires_grad)).collect(),
         generator: Generator::current(),
+        gain: autocast_gain(),
         snapshots: Snapshots::default(),
         origin: Location::caller(),
         replayed: Mutex::default(),
@@ -125,7 +129,8 @@ impl Frame {
         let inputs: Vec<Tensor> = self.inputs.iter().map(input).collect();
         let _replaying = self.snapshots.replay();
         let _outer = Outer(RUN.replace(Some(Run::Replay(Vec::new()))));
-        enable_grad(|| self.generator.clone().run(|| (self.function)(&inputs)));
+        let run = || self.generator.clone().run(|| (self.function)(&inputs));
+        enable_grad(|| with_gain(self.gain, run));
         let Some(Run::Replay(collected)) = RUN.take() else { unreachable!("runs nest") };
         collected
     }

@@ -5,6 +5,7 @@ mod attention;
 mod cells;
 mod checkpoints;
 mod complex;
+mod csr;
 mod decoding;
 mod distributions;
 mod einsum;

@@ -16,6 +16,7 @@ mod filters;
 mod geometry;
 mod implicit_gemm;
 mod microkernel;
+mod mixed;
 mod nhwc;
 mod packed;
 mod panels;

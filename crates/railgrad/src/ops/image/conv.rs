@@ -4,8 +4,11 @@ use super::filters::Filters;
 use crate::args::{Arg, Axes, arg};
 use crate::autograd::Recording;
 use crate::autograd::Save::InputFor;
+use crate::autograd::autocast_gain;
+use crate::backend::DType;
 use crate::backend::Result;
 use crate::backend::conv::Convolution;
+use crate::backend::gemm::mixed::Gain;
 use crate::failure::Outcome;
 use crate::{PadMode, PerAxis, Tensor};
 
@@ -112,6 +115,8 @@ struct Plan {
     convolution: Convolution,
     /// An optimizer is quickest on a gradient that lies like its weight.
     channels_last_weight: bool,
+    /// Whether all three maps round their factors, for [`autocast`](crate::autocast).
+    is_mixed: bool,
 }
 
 impl Plan {
@@ -128,6 +133,11 @@ impl Plan {
         let y = b.array();
         let addend = bias.map(Tensor::array);
         let result = match unknown {
+            Output if self.is_mixed => self.convolution.forward_mixed(x, y, addend),
+            Input if self.is_mixed => self.convolution.transposed_mixed(x, y, addend),
+            Weight if self.is_mixed => {
+                self.convolution.weight_gradient_mixed(x, y, self.channels_last_weight)
+            }
             Output => self.convolution.forward(x, y, addend),
             Input => self.convolution.transposed(x, y, addend),
             Weight => self.convolution.weight_gradient(x, y, self.channels_last_weight),
@@ -157,7 +167,7 @@ pub(crate) fn input_gradient(
     grad: &Tensor,
     weight: &Tensor,
 ) -> Result<Tensor> {
-    let plan = Plan { name, convolution, channels_last_weight: false };
+    let plan = Plan { name, convolution, channels_last_weight: false, is_mixed: false };
     plan.compute(Unknown::Input, grad, weight, None)
 }
 
@@ -174,7 +184,11 @@ fn convolve(
     let weight = input.form.complete(weight)?;
     let channels_last_weight = weight.strides()[1] == 1 && !weight.is_contiguous();
     let convolution = Convolution::new(input.slides, filters.groups, weight.array());
-    let plan = Plan { name, convolution, channels_last_weight };
+    let gain = autocast_gain();
+    let is_mixed = gain > Gain::None
+        && x.dtype() == DType::F32
+        && convolution.suits_mixed(gain, input.images.dims()[0], weight.dims());
+    let plan = Plan { name, convolution, channels_last_weight, is_mixed };
     input.restore(&plan.compute(unknown, &input.images, &weight, bias)?)
 }
 

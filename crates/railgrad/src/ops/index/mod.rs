@@ -9,4 +9,4 @@ mod mask;
 mod place;
 pub(crate) mod scatter_reduce;
 mod search;
-mod segments;
+pub(crate) mod segments;

@@ -56,7 +56,7 @@ fn spread(
 }
 
 /// For each entry, the dot product of its row of `table` with its segment's row of `left`.
-fn row_products(
+pub(crate) fn row_products(
     name: &'static str,
     segments: &Segments,
     left: &Tensor,

@@ -3,8 +3,9 @@
 use crate::Tensor;
 use crate::args::{Arg, arg};
 use crate::autograd::Save::InputFor;
-use crate::autograd::{Recording, record_many};
-use crate::backend::{DType, Result, Sizes, complex, ensure, gemm, shape};
+use crate::autograd::{Recording, autocast_gain, record_many, with_gain};
+use crate::backend::gemm::mixed::{self, Gain};
+use crate::backend::{Array, DType, Result, Sizes, complex, ensure, gemm, shape};
 use crate::failure::Outcome;
 use crate::ops::complex::conj;
 use crate::ops::shape::view::reshape;
@@ -24,12 +25,27 @@ fn product_lying(a: &Tensor, b: &Tensor, by_columns: bool) -> Tensor {
     if by_columns { swapped(&swapped(b).matmul(&swapped(a))) } else { a.matmul(b) }
 }
 
+/// The product of real matrices, and the gain that [`autocast`](crate::autocast) gives its gradients.
+#[inline]
+fn multiply(a: &Array, b: &Array, bias: Option<&Array>) -> Result<(Array, Gain)> {
+    let gain = autocast_gain();
+    let sides = || {
+        let &[ref batch @ .., k, n] = b.dims() else { unreachable!("a matrix") };
+        // One matrix meets the rows of the whole batch.
+        [if batch.is_empty() { a.numel() / k.max(1) } else { a.dims()[a.rank() - 2] }, n, k]
+    };
+    if gain > Gain::None && a.dtype() == DType::F32 && gain.repays(sides()) {
+        return Ok((mixed::matmul(a, b, bias)?, gain));
+    }
+    Ok((gemm::matmul(a, b, bias)?, Gain::None))
+}
+
 /// The product of two tensors of at least two dims each.
 #[track_caller]
 fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let output = match a.dtype().is_complex() {
-        true => complex::matmul(a.array(), b.array())?,
-        false => gemm::matmul(a.array(), b.array(), None)?,
+    let (output, gain) = match a.dtype().is_complex() {
+        true => (complex::matmul(a.array(), b.array())?, Gain::None),
+        false => multiply(a.array(), b.array(), None)?,
     };
     let by_columns = [a, b].map(is_column_major);
     Ok(record_many(
@@ -38,10 +54,12 @@ fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
         output,
         [InputFor(0, 1), InputFor(1, 0)],
         move |grad, [a, b], needs| {
-            [
-                needs[0].then(|| product_lying(&grad, &swapped(&conj(b)), by_columns[0])),
-                needs[1].then(|| product_lying(&swapped(&conj(a)), &grad, by_columns[1])),
-            ]
+            with_gain(gain, || {
+                [
+                    needs[0].then(|| product_lying(&grad, &swapped(&conj(b)), by_columns[0])),
+                    needs[1].then(|| product_lying(&swapped(&conj(a)), &grad, by_columns[1])),
+                ]
+            })
         },
     ))
 }
@@ -140,18 +158,20 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
     }
 
     let transposed = weight.array().with_layout(weight.layout().transpose(0, 1));
-    let output = gemm::matmul(x.array(), &transposed, bias.map(Tensor::array))?;
+    let (output, gain) = multiply(x.array(), &transposed, bias.map(Tensor::array))?;
     let inputs = [arg(x), arg(weight), bias.map_or(Arg::Number(0.into()), arg)];
     let recording = Recording::begin(&inputs, [InputFor(0, 1), InputFor(1, 0)]);
-    Ok(recording.finish("linear", output, |grad, [x, weight], needs| {
-        let rows = |x: &Tensor| as_rows(x).or_panic_in("linear");
-        let of_weight = needs[1].then(|| match x.rank() {
-            2 => grad.t().matmul(&x),
-            _ => rows(&grad).t().matmul(&rows(&x)),
-        });
-        // The input's gradient can then take its memory, which lowers the peak of a step.
-        drop(x);
-        [needs[0].then(|| grad.linear(&weight.t(), None)), of_weight, Some(grad)]
+    Ok(recording.finish("linear", output, move |grad, [x, weight], needs| {
+        with_gain(gain, || {
+            let rows = |x: &Tensor| as_rows(x).or_panic_in("linear");
+            let of_weight = needs[1].then(|| match x.rank() {
+                2 => grad.t().matmul(&x),
+                _ => rows(&grad).t().matmul(&rows(&x)),
+            });
+            // The input's gradient can then take its memory, which lowers the peak of a step.
+            drop(x);
+            [needs[0].then(|| grad.linear(&weight.t(), None)), of_weight, Some(grad)]
+        })
     }))
 }
 

@@ -36,8 +36,7 @@ def draw(ratios: dict[str, float], setting: str) -> str:
         bar = f"M{x:.1f} {height(1):.1f}V{height(ratio):.1f}"
         parts.append(f'<path d="{bar}" stroke="{colour}" stroke-width="{0.75 * step:.1f}"/>')
         turned = f'text-anchor="end" transform="rotate(-60 {x:.1f} {BOTTOM + 8})"'
-        weight = ' font-weight="bold"' if name.startswith("train/") else ""
-        parts.append(text(x + 3, BOTTOM + 10, name, turned + weight))
+        parts.append(text(x + 3, BOTTOM + 10, name, turned))
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" '
         f'font-family="sans-serif" font-size="11" fill="{INK}">'

@@ -8,9 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from itertools import product
-from pathlib import Path
 
-import chart
 import programs
 import torch_bench
 
@@ -93,7 +91,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="the best one counts; default: 3")
     parser.add_argument("--only", default="", metavar="PREFIX,PREFIX", help="filter by name")
     parser.add_argument("--peers", metavar="PROGRAM", help="a release build of tools/peers")
-    parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the last thread count")
     args = parser.parse_args()
     if not min(args.rounds, args.seconds, *args.threads) > 0:
         parser.error("--threads, --seconds and --rounds must be positive")
@@ -109,10 +106,6 @@ def main() -> None:
     setting = f"{programs.cpu_name()}, PyTorch {version('torch').split('+')[0]}"
     print(f"{setting}. railgrad's time on so many threads, and each other's over that.\n")
     print_table(results, names, peers)
-    if args.chart:
-        threads = args.threads[-1]
-        ratios = {name: ratio(times) for name, times in results[threads].items()}
-        args.chart.write_text(chart.draw(ratios, f"{setting}, threads: {threads}"), "utf-8")
 
 
 if __name__ == "__main__":

@@ -40,6 +40,9 @@ struct Options {
     /// Prints the first three losses of each model, without dropout or fresh noise
     #[arg(long)]
     losses: bool,
+    /// Runs the steps of the models under `autocast`
+    #[arg(long)]
+    autocast: bool,
 }
 
 /// One call of a workload, which owns its inputs.
@@ -88,7 +91,7 @@ fn rand<const RANK: usize>(dims: [usize; RANK]) -> Tensor {
 }
 
 fn main() {
-    let Options { threads, seconds, only, list, losses } = Options::parse();
+    let Options { threads, seconds, only, list, losses, autocast } = Options::parse();
     let refuse =
         |message: String| Options::command().error(ErrorKind::InvalidValue, message).exit();
     if !(seconds > 0.0 && seconds.is_finite()) {
@@ -109,9 +112,12 @@ fn main() {
 
     railgrad::set_num_threads(threads.get());
     let models = models::MODELS.iter().filter(|(name, _)| is_chosen(name));
+    let in_precision = |mut step: models::Step| -> models::Step {
+        if autocast { Box::new(move || railgrad::autocast(&mut step)) } else { step }
+    };
     if losses {
         models::repeat_exactly();
-        return models.for_each(|(name, build)| print_losses(name, build()));
+        return models.for_each(|(name, build)| print_losses(name, in_precision(build())));
     }
     // glibc raises its mmap threshold to the largest block freed, so settle it before any workload.
     drop(black_box(Vec::<u8>::with_capacity(31 << 20)));
@@ -120,7 +126,7 @@ fn main() {
     }
     for (name, build) in models {
         let build = || -> Call {
-            let mut step = build();
+            let mut step = in_precision(build());
             Box::new(move || drop(black_box(step())))
         };
         print_time(name, &build, seconds);

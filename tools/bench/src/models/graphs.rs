@@ -5,6 +5,7 @@ use super::data::{data, draw, init, ints};
 use super::parts::{descend, mlp, param};
 use railgrad::nn::{Embedding, Linear, Param};
 use railgrad::prelude::*;
+use railgrad::sparse::CsrMatrix;
 
 const NODES: usize = 20_000;
 const EDGES: usize = 200_000;
@@ -58,6 +59,12 @@ pub fn gcn() -> Step {
     graph_convolution(graph, move |graph, x| {
         graph.sum(&(x.index_select(0, &graph.from) * &weights))
     })
+}
+
+pub fn gcn_spmm() -> Step {
+    let graph = Graph::new();
+    let matrix = CsrMatrix::from_edges(&graph.to, &graph.from, &graph.weights(), [NODES; 2]);
+    graph_convolution(graph, move |_, x| matrix.matmul(x))
 }
 
 #[derive(Module)]

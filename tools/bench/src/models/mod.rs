@@ -34,6 +34,7 @@ pub const MODELS: &[Model] = &[
     ("model/resnet18", vision::resnet18),
     ("model/vit", vision::vit),
     ("model/gcn", graphs::gcn),
+    ("model/gcn_spmm", graphs::gcn_spmm),
     ("model/gat", graphs::gat),
     ("model/recsys_dense", graphs::recsys_dense),
     ("model/pinn", science::pinn),

@@ -2,6 +2,7 @@
 //!
 //! | task | with its text or image handling | the networks alone |
 //! |---|---|---|
+//! | a conversation | [`Chat`] | [`Llama`], which is also Mistral, Qwen and Gemma |
 //! | continuing a text | [`TextGenerator`] | [`Gpt2`], [`Llama`] |
 //! | embedding sentences | [`SentenceEncoder`] | [`Bert`] |
 //! | classifying an image | [`ImageClassifier`] | [`ResNet`] |
@@ -54,8 +55,13 @@ pub use networks::bert::Bert;
 pub use networks::gpt2::Gpt2;
 pub use networks::llama::Llama;
 pub use networks::resnet::ResNet;
+pub use pipelines::chat::{Chat, Reply};
 pub use pipelines::classify::{ImageClassifier, Prediction};
 pub use pipelines::embed::SentenceEncoder;
-pub use pipelines::generate::{Generation, LanguageModel, Stop, TextGenerator, Token};
+pub use pipelines::generate::TextGenerator;
+pub use pipelines::generate::batch::Batch;
+pub use pipelines::generate::model::LanguageModel;
+pub use pipelines::generate::stream::{Generation, Stop, Token};
 pub use text::sampling::GenerateOptions;
+pub use text::template::{ChatTemplate, Message, Role};
 pub use text::tokenizer::Tokenizer;

@@ -2,8 +2,8 @@
 
 use crate::LanguageModel;
 use crate::networks::transformer::{
-    ACTIVATIONS, Activation, attend_causally, computing_dtype, look_up, past, positions,
-    split_heads,
+    ACTIVATIONS, Activation, attend_causally, caches_of_layer, computing_dtype, look_up,
+    positions_after, split_heads,
 };
 use crate::pipelines::screen::Factors;
 use crate::pretrained::config::Config;
@@ -57,10 +57,10 @@ struct Block {
 }
 
 impl Block {
-    fn forward(&self, x: Tensor, cache: Option<&mut KvCache>) -> Tensor {
+    fn forward(&self, x: Tensor, caches: Vec<&mut KvCache>) -> Tensor {
         let qkv = split_heads(&self.qkv.forward(&self.ln_1.forward(&x)), self.head_size);
         let qkv = qkv.chunk(3, 1).try_into().expect("three times the heads");
-        let is_decoding = cache.is_some();
+        let is_decoding = !caches.is_empty();
         let add_branch = |x: Tensor, last: &nn::Linear, input: Tensor| {
             if is_decoding || self.dropout.probability() == 0.0 {
                 return last.forward_with(&input, Epilogue::new().residual(&x));
@@ -68,7 +68,7 @@ impl Block {
             x + self.dropout.forward(&last.forward(&input))
         };
         let options = AttentionOptions::new().scale(self.scale);
-        let attended = attend_causally(qkv, cache, options, &self.attention_dropout);
+        let attended = attend_causally(qkv, caches, options, &self.attention_dropout);
         let x = add_branch(x, &self.attended, attended);
         let inner = (self.activation)(&self.up.forward(&self.ln_2.forward(&x)));
         add_branch(x, &self.down, inner)
@@ -156,22 +156,19 @@ impl Gpt2 {
     /// What the head is given, `[batch, tokens, width]`, for ids `[batch, tokens]`.
     #[track_caller]
     pub fn hidden_states(&self, ids: &Tensor) -> Tensor {
-        self.run(ids, 0, &mut [])
+        self.run(ids, &mut [])
     }
 
     #[track_caller]
-    fn next_state(&self, ids: &Tensor, caches: &mut [KvCache]) -> Tensor {
-        self.run(ids, past("Gpt2", caches, self.layers()), caches).select(1, -1)
-    }
-
-    #[track_caller]
-    fn run(&self, ids: &Tensor, past: usize, caches: &mut [KvCache]) -> Tensor {
-        let (dtype, at) =
-            (computing_dtype(&self.norm.weight), positions("Gpt2", ids, past, self.context()));
+    fn run(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Tensor {
+        let dtype = computing_dtype(&self.norm.weight);
+        let at = positions_after("Gpt2", self, ids, caches);
         let x = look_up(&self.tokens, ids, dtype) + look_up(&self.positions, &at, dtype);
-        let x = if caches.is_empty() { self.dropout.forward(&x) } else { x };
-        let mut caches = caches.iter_mut();
-        self.norm.forward(&self.blocks.iter().fold(x, |x, block| block.forward(x, caches.next())))
+        let mut x = if caches.is_empty() { self.dropout.forward(&x) } else { x };
+        for (layer, block) in self.blocks.iter().enumerate() {
+            x = block.forward(x, caches_of_layer(caches, layer));
+        }
+        self.norm.forward(&x)
     }
 }
 
@@ -197,14 +194,24 @@ impl LanguageModel for Gpt2 {
 
     #[track_caller]
     fn next_logits(&self, ids: &Tensor, caches: &mut [KvCache]) -> Tensor {
-        self.lm_head.forward(&self.next_state(ids, caches))
+        self.next_logits_of_each(ids, &mut [caches])
+    }
+
+    #[track_caller]
+    fn next_logits_of_each(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Tensor {
+        self.lm_head.forward(&self.run(ids, caches).select(1, -1))
     }
 
     fn save_pretrained(&self, folder: &Path) -> Result<()> {
         Self::save_pretrained(self, folder)
     }
 
-    fn next_factors(&self, ids: &Tensor, caches: &mut [KvCache]) -> Option<Factors> {
-        Some(Factors { state: self.next_state(ids, caches), weight: self.lm_head.weight.get() })
+    fn handle(&self) -> Option<Box<dyn LanguageModel>> {
+        Some(Box::new(self.share()))
+    }
+
+    fn next_factors(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Option<Factors> {
+        let state = self.run(ids, caches).select(1, -1);
+        Some(Factors { state, weight: self.lm_head.weight.get() })
     }
 }

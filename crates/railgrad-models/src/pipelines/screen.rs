@@ -15,7 +15,7 @@ const MIN_THINNING: usize = 16;
 
 /// The two factors of a language model's logits.
 pub struct Factors {
-    /// `[1, width]`
+    /// `[rows, width]`
     pub(crate) state: Tensor,
     /// `[vocabulary, width]`
     pub(crate) weight: Tensor,
@@ -26,14 +26,22 @@ pub struct Factors {
 pub(crate) struct Screen(Mutex<Option<Sketch>>);
 
 impl Screen {
-    /// The logits `[vocabulary]`. The `count` largest are exact, and all others stay below those.
+    /// The logits `[rows, vocabulary]`. The `count` largest of a row are exact, and all others stay below those.
     pub fn logits(&self, Factors { state, weight }: &Factors, count: usize) -> Tensor {
         // Older CPUs take longer to widen `f16` than to read twice as much.
         let widens = matches!(simd_level(), SimdLevel::Neon | SimdLevel::Avx2 | SimdLevel::Avx512);
         let pays = weight.numel() >= MIN_WEIGHTS && count <= weight.dim_size(0) / MIN_THINNING;
         let is_f32 = state.dtype() == DType::F32 && weight.dtype() == DType::F32;
-        let screened = (widens && pays && is_f32).then(|| self.sketch(weight).logits(state, count));
-        screened.flatten().unwrap_or_else(|| state.linear(weight, None).flatten())
+        if !(widens && pays && is_f32) {
+            return state.linear(weight, None);
+        }
+        let sketch = self.sketch(weight);
+        let rows = state.split(1, 0).into_iter().zip(state.linear(&sketch.rounded, None).unbind(0));
+        let rows = rows.map(|(state, estimates)| {
+            let refined = sketch.refine(&state, &estimates, count);
+            refined.unwrap_or_else(|| state.linear(weight, None).flatten())
+        });
+        Tensor::stack(&Vec::from_iter(rows), 0)
     }
 
     fn sketch(&self, weight: &Tensor) -> Sketch {
@@ -72,9 +80,8 @@ impl Sketch {
             == (weight.as_ptr(), weight.dims(), weight.strides())
     }
 
-    /// As [`Screen::logits`], unless the estimates leave too many candidates or are not finite.
-    fn logits(&self, state: &Tensor, count: usize) -> Option<Tensor> {
-        let estimates = state.linear(&self.rounded, None).flatten();
+    /// One row of [`Screen::logits`], unless its `estimates` leave too many candidates or are not finite.
+    fn refine(&self, state: &Tensor, estimates: &Tensor, count: usize) -> Option<Tensor> {
         let leaders = if count == 1 { estimates.max() } else { estimates.topk(count).0 };
         // The last leader may be too high, and a rival too low. The rest covers the bound's own rounding.
         let margin = 2.01 * self.error * state.norm().item::<f64>() + f64::from(f32::MIN_POSITIVE);
@@ -92,6 +99,12 @@ mod tests {
     use super::*;
     use railgrad::Generator;
     use railgrad::nn::Param;
+
+    impl Sketch {
+        fn logits(&self, state: &Tensor, count: usize) -> Option<Tensor> {
+            self.refine(state, &state.linear(&self.rounded, None).flatten(), count)
+        }
+    }
 
     fn leaders(logits: &Tensor, count: usize) -> (Vec<f32>, Vec<i64>) {
         let (values, ids) = logits.topk(count);
@@ -139,8 +152,11 @@ mod tests {
         let head = Param::new(Generator::new(2).run(|| Tensor::randn([MIN_WEIGHTS / 64, 64])));
         let screen = Screen::default();
         for _ in 0..2 {
-            let factors = Factors { state: Tensor::ones([1, 64]), weight: head.get().detach() };
-            let exact = factors.state.linear(&factors.weight, None).flatten();
+            let factors = Factors {
+                state: Tensor::arange(-64.0, 64.0, 1.0).reshape([2, 64]),
+                weight: head.get().detach(),
+            };
+            let exact = factors.state.linear(&factors.weight, None);
             assert_eq!(leaders(&screen.logits(&factors, 3), 3), leaders(&exact, 3));
             drop(factors);
             head.update(|weight| *weight *= -1.0);

@@ -88,6 +88,17 @@ impl Files {
         self.0.values().all(|kept| matches!(kept, Kept::Absent))
     }
 
+    /// The text of one of them, unless the model lacks it.
+    pub fn text(&self, name: &str) -> Result<Option<String>> {
+        match self.0.get(name) {
+            Some(Kept::Bytes(bytes)) => String::from_utf8(bytes.clone())
+                .map(Some)
+                .map_err(|cause| error!(Format, "{name} is not UTF-8: {cause}")),
+            Some(Kept::Unread(cause)) => Err(error!(Io, "{cause}")),
+            Some(Kept::Absent) | None => Ok(None),
+        }
+    }
+
     pub fn set(&mut self, name: &str, value: &Value) {
         self.0.insert(name.into(), Kept::Bytes(json::to_text(value).into()));
     }

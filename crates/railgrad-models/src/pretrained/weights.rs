@@ -174,12 +174,6 @@ impl Weights {
         Ok(norm)
     }
 
-    pub fn rms_norm(&mut self, name: &str, width: usize, eps: f64) -> Result<nn::RmsNorm> {
-        let mut norm = nn::RmsNorm::new(width).eps(eps);
-        norm.weight = Some(self.vector(&format!("{name}.weight"), width)?);
-        Ok(norm)
-    }
-
     pub fn batch_norm(&mut self, name: &str, channels: usize) -> Result<nn::BatchNorm> {
         let mut norm = nn::BatchNorm::new(channels);
         (norm.weight, norm.bias) = self.affine(name, channels)?;

@@ -1,4 +1,4 @@
-//! GPT-2 and Llama, and the texts that they generate.
+//! GPT-2 and Llama's family, and the texts that they generate.
 
 use crate::support::{
     Variant, assert_learns, assert_near, assert_refused, data, distance, expected,
@@ -8,14 +8,15 @@ use railgrad::prelude::*;
 use railgrad_models::{GenerateOptions, LanguageModel, Llama, Stop, TextGenerator, Tokenizer};
 use serde_json::json;
 
-const MODELS: [&str; 4] = ["gpt2", "gpt2_old", "llama", "llama3"];
+pub const MODELS: [&str; 8] =
+    ["gpt2", "gpt2_old", "llama", "llama3", "mistral", "qwen2", "qwen3", "gemma3"];
 const PROMPT: &str = "the tram é";
 
-fn load(name: &str) -> TextGenerator {
+pub fn load(name: &str) -> TextGenerator {
     TextGenerator::from_pretrained(data(name)).unwrap()
 }
 
-fn up_to(tokens: usize) -> GenerateOptions {
+pub fn up_to(tokens: usize) -> GenerateOptions {
     GenerateOptions::new().max_tokens(tokens)
 }
 
@@ -227,7 +228,7 @@ fn bad_prompts_and_options_are_refused() {
 }
 
 /// A model that knows one text by heart.
-struct Reciter(Vec<i64>);
+pub struct Reciter(pub Vec<i64>);
 
 impl Module for Reciter {
     fn visit(&self, _: &mut Visitor<'_>) {}

@@ -74,7 +74,7 @@ fn a_setting_that_is_not_implemented_or_invalid_is_named() {
 fn a_model_for_another_task_is_refused() {
     assert_refused(
         TextGenerator::from_pretrained(data("bert")),
-        "only gpt2 and llama can generate text",
+        "can generate text; this is a model for embedding sentences",
     );
     assert_refused(
         SentenceEncoder::from_pretrained(data("resnet")),

@@ -1,10 +1,13 @@
 //! Tiny models against PyTorch's answers, which `tools/models/record_tiny.py` saved beside them.
 
+mod chatting;
+mod decoders;
 mod embedding;
 mod folding;
 mod generation;
 mod images;
 mod loading;
 mod saving;
+mod streams;
 mod support;
 mod tokenizing;

@@ -15,6 +15,7 @@ pub(super) enum Class {
     /// The pipeline that `tokenizer.json` describes.
     AsSaved,
     Bert,
+    Gemma,
     Gpt2,
     Llama,
     Qwen2,
@@ -23,12 +24,13 @@ pub(super) enum Class {
 }
 
 /// Each is also spelled with `Fast` at its end.
-const NAMES: [(&str, Class); 10] = [
+const NAMES: [(&str, Class); 11] = [
     ("PreTrainedTokenizer", Class::AsSaved),
     ("TokenizersBackend", Class::AsSaved),
     ("BertTokenizer", Class::Bert),
     ("DistilBertTokenizer", Class::Bert),
     ("ElectraTokenizer", Class::Bert),
+    ("GemmaTokenizer", Class::Gemma),
     ("GPT2Tokenizer", Class::Gpt2),
     ("LlamaTokenizer", Class::Llama),
     ("Qwen2Tokenizer", Class::Qwen2),
@@ -39,11 +41,12 @@ const NAMES: [(&str, Class); 10] = [
 const AS_SAVED: &str = "PreTrainedTokenizerFast";
 
 /// The class that a `model_type` has where its files name none.
-const DEFAULTS: [(&str, &str); 13] = [
+const DEFAULTS: [(&str, &str); 14] = [
     ("bart", "RobertaTokenizer"),
     ("bert", "BertTokenizer"),
     ("distilbert", "BertTokenizer"),
     ("electra", "BertTokenizer"),
+    ("gemma3_text", "GemmaTokenizer"),
     ("gpt2", "GPT2Tokenizer"),
     ("gpt_neo", "GPT2Tokenizer"),
     ("gptj", "GPT2Tokenizer"),
@@ -130,6 +133,13 @@ impl Class {
                 ("cls_token", "[CLS]"),
                 ("mask_token", "[MASK]"),
             ],
+            Self::Gemma => &[
+                ("bos_token", "<bos>"),
+                ("eos_token", "<eos>"),
+                ("unk_token", "<unk>"),
+                ("pad_token", "<pad>"),
+                ("mask_token", "<mask>"),
+            ],
             Self::Gpt2 => &[("bos_token", END), ("eos_token", END), ("unk_token", END)],
             Self::Qwen2 => &[("eos_token", END), ("unk_token", END), ("pad_token", END)],
             Self::Llama => &[("bos_token", "<s>"), ("eos_token", "</s>"), ("unk_token", "<unk>")],
@@ -172,7 +182,7 @@ impl Class {
                 let vocab = source.config("vocab.json")?.to_object();
                 Ok(json!({"model": {"vocab": vocab, "merges": merges}}))
             }
-            Self::AsSaved | Self::Llama | Self::XlmRoberta => {
+            Self::AsSaved | Self::Gemma | Self::Llama | Self::XlmRoberta => {
                 Err(error!(Io, "it has no tokenizer.json, which its `tokenizer_class` needs"))
             }
         }
@@ -189,6 +199,7 @@ impl Class {
             Self::AsSaved => return Ok(saved),
             Self::Bert => ("WordPiece", word_pieces(config, settings)?),
             Self::Gpt2 | Self::Roberta => ("BPE", byte_level(config)?),
+            Self::Gemma => ("BPE", unsplit_byte_fallback(settings)?),
             Self::Qwen2 => ("BPE", single_digits(config)?),
             Self::Llama => ("BPE", byte_fallback(config)?),
             Self::XlmRoberta => {
@@ -224,8 +235,10 @@ impl Class {
         let roles = match self {
             Self::Bert | Self::Roberta => [Some("cls_token"), Some("sep_token")],
             Self::XlmRoberta => [Some("bos_token"), Some("eos_token")],
-            Self::AsSaved | Self::Gpt2 | Self::Llama | Self::Qwen2 if is_saved => return Ok(None),
-            Self::AsSaved | Self::Gpt2 | Self::Llama | Self::Qwen2 => [
+            Self::AsSaved | Self::Gemma | Self::Gpt2 | Self::Llama | Self::Qwen2 if is_saved => {
+                return Ok(None);
+            }
+            Self::AsSaved | Self::Gemma | Self::Gpt2 | Self::Llama | Self::Qwen2 => [
                 config.get("add_bos_token", false)?.then_some("bos_token"),
                 config.get("add_eos_token", false)?.then_some("eos_token"),
             ],
@@ -297,6 +310,19 @@ fn byte_fallback(config: &mut Config) -> Result<Value> {
             {"type": "ByteFallback"},
             {"type": "Fuse"},
             {"type": "Strip", "content": " ", "start": usize::from(adds_space), "stop": 0},
+        ]},
+    }))
+}
+
+/// Gemma's form of that, which puts no space before a text.
+fn unsplit_byte_fallback(settings: &Settings) -> Result<Value> {
+    Ok(json!({
+        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+        "model": {"fuse_unk": true, "byte_fallback": true, "unk_token": settings.text("unk_token")?},
+        "decoder": {"type": "Sequence", "decoders": [
+            {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+            {"type": "ByteFallback"},
+            {"type": "Fuse"},
         ]},
     }))
 }

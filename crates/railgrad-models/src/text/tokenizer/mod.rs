@@ -1,12 +1,16 @@
 //! Text to ids and back.
 
+mod chat;
 mod class;
 mod settings;
+
+pub(crate) use chat::Controls;
 
 use crate::failure::error;
 use crate::pretrained::files::Files;
 use crate::pretrained::folder::Folder;
 use crate::pretrained::source::Source;
+use chat::ChatSettings;
 use class::Class;
 use railgrad::{Error, Result};
 use settings::Settings;
@@ -24,6 +28,7 @@ const CLITICS: [&str; 10] = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's"
 pub struct Tokenizer {
     inner: Arc<tokenizers::Tokenizer>,
     files: Arc<Files>,
+    chat: Arc<ChatSettings>,
     cleans_spaces: bool,
     /// Whether Python would cut off a long text's start, and not its end.
     truncates_left: bool,
@@ -80,6 +85,7 @@ impl Tokenizer {
         inner.with_padding(None).with_truncation(None).map_err(failed)?;
 
         let mut files = Files::of_tokenizer(source);
+        let chat = ChatSettings::read(&files, published.get("chat_template"), &settings)?;
         // It may be saved beside another config.json, or none.
         if published.insert("tokenizer_class".into(), name.as_str().into()) != Some(name.into()) {
             files.set("tokenizer_config.json", &published.into());
@@ -90,6 +96,7 @@ impl Tokenizer {
         Ok(Self {
             inner: Arc::new(inner),
             files: Arc::new(files),
+            chat: Arc::new(chat),
             cleans_spaces: config.get("clean_up_tokenization_spaces", false)? && !is_bpe,
             truncates_left: config.choice("truncation_side", side, &sides)?,
         })

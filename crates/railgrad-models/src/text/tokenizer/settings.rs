@@ -121,6 +121,13 @@ impl Settings {
         value.map(|value| Ok(token(value, true)?.content)).transpose()
     }
 
+    /// The text of each token that has a role, the model's own roles too.
+    pub fn roles(&self) -> Result<BTreeMap<String, String>> {
+        let usual = self.entries.iter().filter(|(key, _)| ROLES.contains(&key.as_str()));
+        let named = usual.chain(&self.custom).filter(|(_, value)| !value.is_null());
+        named.map(|(role, value)| Ok((role.clone(), token(value, true)?.content))).collect()
+    }
+
     fn with_roles(&self) -> Result<Vec<AddedToken>> {
         let values = ROLES.iter().filter_map(|&role| self.entries.get(role));
         values.filter(|value| !value.is_null()).map(|value| token(value, true)).collect()

@@ -1,0 +1,118 @@
+//! One layer of the decoder: rotary attention with grouped heads and a gated MLP, each behind an RMS norm.
+
+use crate::networks::transformer::{Activation, attend_within, split_heads};
+use railgrad::nn::{AttentionOptions, KvCache, NormOptions, Param, RotaryEmbedding};
+use railgrad::prelude::*;
+
+#[derive(Debug, Module)]
+pub(super) struct Block {
+    pub input_layernorm: Norm,
+    pub self_attn: Attention,
+    pub post_attention_layernorm: Norm,
+    pub mlp: Mlp,
+    #[module(flatten)]
+    pub sandwich: Option<Sandwich>,
+}
+
+/// Gemma's norms around the MLP. With them, what leaves a branch is normalised too.
+#[derive(Debug, Module)]
+pub(super) struct Sandwich {
+    pub pre_feedforward_layernorm: Norm,
+    pub post_feedforward_layernorm: Norm,
+}
+
+impl Block {
+    pub fn forward(&self, x: Tensor, angles: &Angles, caches: Vec<&mut KvCache>) -> Tensor {
+        let attended = self.self_attn.forward(&self.input_layernorm.forward(&x), angles, caches);
+        let Some(sandwich) = &self.sandwich else {
+            let x = attended + x;
+            return self.mlp.forward(&self.post_attention_layernorm.forward(&x)) + x;
+        };
+        let x = self.post_attention_layernorm.forward(&attended) + x;
+        let mixed = self.mlp.forward(&sandwich.pre_feedforward_layernorm.forward(&x));
+        sandwich.post_feedforward_layernorm.forward(&mixed) + x
+    }
+}
+
+#[derive(Debug, Module)]
+pub(super) struct Attention {
+    pub q_proj: nn::Linear,
+    pub k_proj: nn::Linear,
+    pub v_proj: nn::Linear,
+    pub o_proj: nn::Linear,
+    pub q_norm: Option<Norm>,
+    pub k_norm: Option<Norm>,
+    pub dropout: nn::Dropout,
+    #[module(skip)]
+    pub head_size: usize,
+    #[module(skip)]
+    pub scale: f64,
+    #[module(skip)]
+    pub window: Option<usize>,
+}
+
+impl Attention {
+    fn forward(&self, x: &Tensor, angles: &Angles, caches: Vec<&mut KvCache>) -> Tensor {
+        let heads = |projection: &nn::Linear| split_heads(&projection.forward(x), self.head_size);
+        let turned = |heads: Tensor, norm: &Option<Norm>| match norm {
+            Some(norm) => angles.turn(&norm.forward(&heads)),
+            None => angles.turn(&heads),
+        };
+        let q = turned(heads(&self.q_proj), &self.q_norm);
+        let k = turned(heads(&self.k_proj), &self.k_norm);
+        let v = heads(&self.v_proj);
+        let options = AttentionOptions::new().enable_gqa(true).scale(self.scale);
+        self.o_proj.forward(&attend_within(self.window, [q, k, v], caches, options, &self.dropout))
+    }
+}
+
+#[derive(Debug, Module)]
+pub(super) struct Mlp {
+    pub gate_proj: nn::Linear,
+    pub up_proj: nn::Linear,
+    pub down_proj: nn::Linear,
+    #[module(skip)]
+    pub activation: Activation,
+}
+
+impl Mlp {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let gate = (self.activation)(&self.gate_proj.forward(x));
+        self.down_proj.forward(&(gate * self.up_proj.forward(x)))
+    }
+}
+
+/// An RMS norm over the last dim.
+#[derive(Debug, Module)]
+pub(super) struct Norm {
+    pub weight: Param,
+    /// Whether the gain is one more than the weight, as Gemma stores it.
+    #[module(skip)]
+    pub adds_one: bool,
+    #[module(skip)]
+    pub eps: f64,
+}
+
+impl Layer for Norm {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let gain = if self.adds_one { self.weight.get() + 1.0 } else { self.weight.get() };
+        x.rms_norm_with([gain.numel()], NormOptions::new().weight(&gain).eps(self.eps))
+    }
+}
+
+/// The rotary angles of some positions, which the layers share.
+pub(super) struct Angles {
+    cos: Tensor,
+    sin: Tensor,
+}
+
+impl Angles {
+    pub fn new(rotary: &RotaryEmbedding, positions: &Tensor) -> Self {
+        let (cos, sin) = rotary.cos_sin(positions);
+        Self { cos, sin }
+    }
+
+    fn turn(&self, heads: &Tensor) -> Tensor {
+        heads.rotary(&self.cos, &self.sin)
+    }
+}

@@ -213,3 +213,22 @@ fn mistakes_are_refused_by_name() {
         assert!(message.starts_with(expected), "{message}");
     }
 }
+
+#[test]
+fn gradients_of_wide_distances_keep_their_digits() {
+    railgrad::manual_seed(0);
+    let far = Tensor::randn([2, 9, 50]) + 1000;
+    let close = &far + Tensor::randn([2, 9, 50]) * 1e-3;
+    for others in [far.clone(), close, Tensor::randn([2, 7, 50]) + 1000] {
+        let seed = Tensor::randn([2, 9, others.dim_size(1)]);
+        let [got, expected] = [DType::F32, DType::F64].map(|dtype| {
+            let [a, b] = [&far, &others].map(|x| x.to_dtype(dtype).with_requires_grad());
+            let distances = match dtype {
+                DType::F32 => a.cdist(&b),
+                _ => (a.unsqueeze(2) - b.unsqueeze(1)).norm_dims(-1, false),
+            };
+            Tensor::cat(&grad(&(distances * &seed).sum(), &[&a, &b]), 1)
+        });
+        assert!((got - expected).abs().max().item::<f64>() < 1e-5);
+    }
+}

@@ -5,8 +5,16 @@ use super::nest::{Axis, Nest, Offsets, Pointers};
 use super::steps::check;
 use crate::array::Array;
 use crate::dtype::DType;
+use crate::memory::ALIGN as LINE;
+use crate::simd::prefetch::prefetch_bytes;
 use crate::{ensure, error::Result};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// The steps by which a row of the indexed array is prefetched. Fewer leave memory idle, and more wait
+/// for each other.
+const STEPS_AHEAD: usize = 16;
+/// How much of it is. The CPU follows a longer row by itself.
+const BYTES_AHEAD: usize = 256;
 
 /// The cells that are a task's: those whose index has the bits `owner` under `mask`.
 #[derive(Clone, Copy)]
@@ -84,13 +92,31 @@ impl<'a> Indexing<'a> {
             direct: self.direct.first(),
         };
         let firsts = firsts.shifted(origin);
+        let row_bytes = (nest.cell * self.indexed.dtype().size()).min(BYTES_AHEAD);
         move |start: Offsets, len: usize| {
             let mut at = firsts.shifted(start);
-            for _ in 0..len {
+            for left in (0..len).rev() {
                 // SAFETY: the run lies inside the index.
                 let step = unsafe { *at.index.cast::<u64>() };
                 if step >= size {
                     return self.met_a_bad_index.store(true, Relaxed);
+                }
+                if C::MAY_BE_OWNED && row_bytes >= LINE && left >= STEPS_AHEAD {
+                    let later = |at: *mut u8, stride: usize| {
+                        at.wrapping_add(stride.wrapping_mul(STEPS_AHEAD))
+                    };
+                    // SAFETY: the run goes on for so many steps.
+                    let step = unsafe { *later(at.index, strides.index).cast::<u64>() };
+                    if step & owned.mask == owned.owner {
+                        let row = later(at.indexed, strides.indexed);
+                        prefetch_bytes(
+                            row.wrapping_add((step as usize).wrapping_mul(stride)),
+                            row_bytes,
+                        );
+                        if owned.mask != 0 {
+                            prefetch_bytes(later(at.direct, strides.direct), row_bytes);
+                        }
+                    }
                 }
                 let named = at.indexed.wrapping_add(step as usize * stride);
                 // SAFETY: the step is in range, and the rest is the caller's promise.

@@ -11,6 +11,12 @@ use crate::ops::floats::check_floats;
 use crate::ops::shape::view::reshape;
 use crate::ops::widen::widened;
 
+/// The fewest coordinates for which products repay their passes over all pairs.
+const MIN_PRODUCT_WIDTH: usize = 48;
+
+/// The most that the terms of a product may exceed the difference that they cancel to: four bits.
+const MAX_CANCELLATION: f64 = 16.0;
+
 fn metric_of(p: f64) -> Result<Metric> {
     ensure!(p >= 0.0, Value, "p must be at least 0, but is {p}");
     Ok(Metric::new(p))
@@ -60,11 +66,43 @@ fn all_pairs(a: &Tensor, b: &Tensor, metric: Metric) -> Result<Tensor> {
     let output = distance::distances(a.array(), b.array(), metric, Pairs::All)?;
     let saves = [Input(0), Input(1), Output];
     Ok(record_many("cdist", [a, b], output, saves, move |grad, [a, b, y], needs| {
+        if metric == Metric::Euclidean
+            && let Some(gradients) = gradients_by_products([&a, &b], &y, &grad, needs)
+        {
+            return gradients;
+        }
         [
             needs[0].then(|| gradient(&a, &b, &y, &grad, metric)),
             needs[1].then(|| gradient(&b, &a, &swapped(&y), &swapped(&grad), metric)),
         ]
     }))
+}
+
+/// The Euclidean gradients as matrix products, which are twice as quick as differences. There are none if
+/// some pair is so close, beside its distance from the centre, that its terms would cancel.
+fn gradients_by_products(
+    [a, b]: [&Tensor; 2],
+    distances: &Tensor,
+    grad: &Tensor,
+    needs: [bool; 2],
+) -> Option<[Option<Tensor>; 2]> {
+    if is_grad_enabled() || a.dim_size(-1) < MIN_PRODUCT_WIDTH || distances.numel() == 0 {
+        return None;
+    }
+    let centre = a.mean_dims(-2, true);
+    let [a, b] = [a, b].map(|points| points - &centre);
+    let reach = a.norm_dims(-1, false).max() + b.norm_dims(-1, false).max();
+    let closeness = distances.eq(0).where_cond(0, distances.reciprocal());
+    ((reach * closeness.max()).item::<f64>() <= MAX_CANCELLATION).then(|| {
+        let weights = closeness * grad;
+        let pulls = |own: &Tensor, others: &Tensor, weights: &Tensor| {
+            own * weights.sum_dims(-1, true) - weights.matmul(others)
+        };
+        [
+            needs[0].then(|| pulls(&a, &b, &weights)),
+            needs[1].then(|| pulls(&b, &a, &swapped(&weights))),
+        ]
+    })
 }
 
 /// The gradient of the `own` points, from that of their `distances` to the `others`.

@@ -22,10 +22,6 @@ const GRAIN: usize = 1 << 15;
 const ENTRIES_AHEAD: usize = 8;
 /// How much of a row is prefetched. The CPU follows a longer one by itself.
 const BYTES_AHEAD: usize = 512;
-/// The columns whose sums stay in registers. More would spill, and fewer read the entries more often.
-const WIDE_STRIP: usize = 64;
-/// The same for the columns that are left.
-const NARROW_STRIP: usize = 16;
 /// The rows of one partial sum. More drift further, and fewer take more additions.
 const BLOCK: usize = 1 << 10;
 
@@ -62,17 +58,12 @@ impl<'a, T: Float> Table<'a, T> {
     /// The row of one of the `named`. It also prefetches that of a later one.
     #[inline(always)]
     fn entry(&mut self, named: &[i64], entry: usize) -> Result<&[T]> {
-        self.prefetch(named, entry);
-        self.row(named[entry] as usize)
-    }
-
-    #[inline(always)]
-    fn prefetch(&self, named: &[i64], entry: usize) {
         if let Some(&later) = named.get(entry + ENTRIES_AHEAD) {
             let size = self.array.dtype().size();
             let start = self.array.as_ptr().wrapping_add(later as usize * self.stride * size);
             prefetch_bytes(start, (self.first_row.cols.len * size).min(BYTES_AHEAD));
         }
+        self.row(named[entry] as usize)
     }
 }
 
@@ -129,53 +120,15 @@ fn add_rows<T: Float>(
     weights: Option<&[T]>,
     table: &mut Table<T>,
 ) -> Result<()> {
-    let weight = |entry: usize| weights.map_or(T::ONE, |weights| weights[entry]);
     vectorize!({
-        let mut done = 0;
-        if let Some(memory) = table.memory {
-            let memory = &memory[table.first_row.position..];
-            let row = |entry: usize, is_first: bool| {
-                if is_first {
-                    table.prefetch(named, entry);
-                }
-                (weight(entry), &memory[named[entry] as usize * table.stride..])
-            };
-            done = add_strips::<T, WIDE_STRIP>(sum, done, entries.clone(), row);
-            done = add_strips::<T, NARROW_STRIP>(sum, done, entries.clone(), row);
-        }
-        if done < sum.len() {
-            for entry in entries {
-                let weight = weight(entry);
-                for (sum, &x) in sum[done..].iter_mut().zip(&table.entry(named, entry)?[done..]) {
-                    *sum += weight * x;
-                }
+        for entry in entries {
+            let weight = weights.map_or(T::ONE, |weights| weights[entry]);
+            for (sum, &x) in sum.iter_mut().zip(table.entry(named, entry)?) {
+                *sum += weight * x;
             }
         }
         Ok(())
     })
-}
-
-/// Adds whole strips of columns from `first` on, with their sums in registers. Gives where those end.
-#[inline(always)]
-fn add_strips<'a, T: Float, const LEN: usize>(
-    sum: &mut [T],
-    first: usize,
-    entries: Range<usize>,
-    weighted_row: impl Fn(usize, bool) -> (T, &'a [T]),
-) -> usize {
-    let mut column = first;
-    for strip in sum[first..].as_chunks_mut::<LEN>().0 {
-        let mut sums = *strip;
-        for entry in entries.clone() {
-            let (weight, row) = weighted_row(entry, column == 0);
-            for (sum, &x) in sums.iter_mut().zip(&row[column..][..LEN]) {
-                *sum += weight * x;
-            }
-        }
-        *strip = sums;
-        column += LEN;
-    }
-    column
 }
 
 /// As [`add_rows`], by partial sums.

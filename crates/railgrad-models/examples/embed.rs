@@ -1,4 +1,4 @@
-//! Embeds sentences with BERT, and compares them.
+//! Embeds sentences with an encoder, and compares them.
 
 mod shared;
 
@@ -19,6 +19,9 @@ struct Arguments {
     /// The sentences.
     #[arg(required = true)]
     sentences: Vec<String>,
+    /// Puts the model's prompt of this name, such as `query`, before each sentence.
+    #[arg(long)]
+    prompt_name: Option<String>,
     /// Cuts off the end of a sentence that is too long, which is otherwise an error.
     #[arg(long)]
     truncate: bool,
@@ -30,9 +33,19 @@ struct Arguments {
     json: bool,
 }
 
-fn run(Arguments { model, sentences, truncate, runs, json }: Arguments) -> shared::Outcome {
+fn run(arguments: Arguments) -> shared::Outcome {
+    let Arguments { model, sentences, prompt_name, truncate, runs, json } = arguments;
     let encoder = SentenceEncoder::from_pretrained(model)?.truncate(truncate);
-    let (embeddings, seconds) = shared::timed(runs, || encoder.embed(&sentences));
+    let prompts = encoder.prompts();
+    let find = |name| {
+        let names = prompts.keys();
+        prompts.get(&name).ok_or(format!("the model has no prompt `{name}`, only {names:?}"))
+    };
+    let prompt = prompt_name.map(find).transpose()?;
+    let (embeddings, seconds) = shared::timed(runs, || match prompt {
+        Some(prompt) => encoder.embed_with_prompt(prompt, &sentences),
+        None => encoder.embed(&sentences),
+    });
     let (embeddings, mut out) = (embeddings?, stdout().lock());
     let width = embeddings.dim_size(1);
     if json {

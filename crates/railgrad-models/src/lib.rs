@@ -5,6 +5,10 @@
 //! | a conversation | [`Chat`] | [`Llama`], which is also Mistral, Qwen and Gemma |
 //! | continuing a text | [`TextGenerator`] | [`Gpt2`], [`Llama`] |
 //! | embedding sentences | [`SentenceEncoder`] | [`Bert`] |
+//! | ranking documents for a query | [`Reranker`] | [`BertWithHead`] |
+//! | classifying a text | [`TextClassifier`] | [`BertWithHead`] |
+//! | finding names in a text | [`Tagger`] | [`BertWithHead`] |
+//! | finding an answer in a text | [`QuestionAnswerer`] | [`BertWithHead`] |
 //! | classifying an image | [`ImageClassifier`] | [`ResNet`] |
 //!
 //! ```no_run
@@ -52,16 +56,22 @@ mod pretrained;
 mod text;
 
 pub use networks::bert::Bert;
+pub use networks::bert::heads::BertWithHead;
 pub use networks::gpt2::Gpt2;
 pub use networks::llama::Llama;
 pub use networks::resnet::ResNet;
+pub use pipelines::answer::{Answer, QuestionAnswerer};
 pub use pipelines::chat::{Chat, Reply};
 pub use pipelines::classify::{ImageClassifier, Prediction};
+pub use pipelines::classify_text::TextClassifier;
 pub use pipelines::embed::SentenceEncoder;
 pub use pipelines::generate::TextGenerator;
 pub use pipelines::generate::batch::Batch;
 pub use pipelines::generate::model::LanguageModel;
 pub use pipelines::generate::stream::{Generation, Stop, Token};
+pub use pipelines::rerank::{Ranked, Reranker};
+pub use pipelines::tag::{Entity, Tagger};
 pub use text::sampling::GenerateOptions;
 pub use text::template::{ChatTemplate, Message, Role};
 pub use text::tokenizer::Tokenizer;
+pub use text::tokenizer::encoding::{Encoding, Padded};

@@ -170,26 +170,29 @@ impl Client {
         self.ask(Method::HEAD, format!("{}/{model}/resolve/{revision}/{file}", self.endpoint), 0)
     }
 
-    /// Whether the hub gives its list of a commit's files, and `file` is not in it.
-    fn is_unlisted(&self, model: &str, commit: &str, file: &str) -> bool {
-        let url = format!("{}/api/models/{model}/revision/{commit}", self.endpoint);
-        let read = || {
-            let (_, response) = self.ask(Method::GET, url, 0).ok()?;
-            let info: Value =
-                serde_json::from_slice(&response.into_body().read_to_vec().ok()?).ok()?;
-            let files = info["siblings"].as_array().filter(|_| info["sha"] == commit)?;
-            Some(!files.is_empty() && files.iter().all(|entry| entry["rfilename"] != file))
-        };
-        read().unwrap_or(false)
+    /// What the hub tells of a revision of a model, if it does: its commit and its files, among others.
+    fn description(&self, model: &str, revision: &str) -> Option<Value> {
+        let revision = revision.replace('/', "%2F");
+        let url = format!("{}/api/models/{model}/revision/{revision}", self.endpoint);
+        let (_, response) = self.ask(Method::GET, url, 0).ok()?;
+        serde_json::from_slice(&response.into_body().read_to_vec().ok()?).ok()
     }
 
+    /// Whether the hub gives its list of a commit's files, and `file` is not in it.
+    fn is_unlisted(&self, model: &str, commit: &str, file: &str) -> bool {
+        let info = self.description(model, commit).unwrap_or_default();
+        let files = info["siblings"].as_array().filter(|_| info["sha"] == commit);
+        files.is_some_and(|all| !all.is_empty() && all.iter().all(|it| it["rfilename"] != file))
+    }
+
+    /// Checks the answer about something that is known to exist, or whose model is.
     fn check(&self, status: StatusCode, what: &str) -> Result<()> {
         let endpoint = &self.title;
         match status.as_u16() {
             200..=399 => Ok(()),
-            401 | 403 | 404 => Err(error!(
+            401 | 403 => Err(error!(
                 Io,
-                "{what} was not found at {endpoint} ({status}); check the name, or set HF_TOKEN if the model is private or gated"
+                "the model exists, but {endpoint} refuses to give {what} ({status}); if it is gated, accept its terms and set HF_TOKEN"
             )),
             _ => Err(error!(Io, "{endpoint} answers {status} for {what}; try again later")),
         }
@@ -211,12 +214,31 @@ impl Client {
     /// The commit that a revision of a model is at.
     pub fn commit(&self, model: &str, revision: &str) -> Result<String> {
         let (_, response) = self.head(model, revision, "config.json")?;
-        // The hub also tells the commit where it is only the file that is missing.
-        if response.status() != StatusCode::NOT_FOUND
-            || header(&response, "x-repo-commit").is_none()
-        {
-            self.check(response.status(), "a model of that name")?;
+        let status = response.status();
+        let is_missing = status == StatusCode::NOT_FOUND;
+        // The hub also tells the commit where it is only the file that is missing. Some mirrors tell
+        // it only in the model's description.
+        if is_missing && header(&response, "x-repo-commit").is_some() {
+            return self.word(&response, &["x-repo-commit"]);
         }
+        let described = is_missing.then(|| self.description(model, revision)).flatten();
+        if let Some(commit) = described.unwrap_or_default()["sha"].as_str().filter(|it| is_word(it))
+        {
+            return Ok(commit.into());
+        }
+        let code = header(&response, "x-error-code");
+        let endpoint = &self.title;
+        ensure!(
+            code != Some("RevisionNotFound"),
+            Io,
+            "the model exists at {endpoint}, but has no revision `{revision}`"
+        );
+        ensure!(
+            code == Some("GatedRepo") || ![401, 403, 404].contains(&status.as_u16()),
+            Io,
+            "a model of that name was not found at {endpoint} ({status}); check the name, or set HF_TOKEN if the model is private or gated"
+        );
+        self.check(status, model)?;
         self.word(&response, &["x-repo-commit"])
     }
 

@@ -70,8 +70,8 @@ impl State {
             .and_then(|range| range[6..range.len() - 1].parse().ok());
         self.requests_with_token += usize::from(headers.contains_key("authorization"));
         let fault = self.faults.iter().position(|(text, _)| lines[0].contains(text));
-        let is_listing =
-            self.is_mirror && path == format!("/api/models/owner/name/revision/{commit}");
+        let listed = path.strip_prefix("/api/models/owner/name/revision/");
+        let is_listing = self.is_mirror && listed.is_some_and(|it| it == commit || it == "main");
         let listing = json!({"sha": commit, "siblings": [{"rfilename": WEIGHTS}]}).to_string();
         let storage = &self.storage;
         let status = match (file, start) {
@@ -286,6 +286,21 @@ fn names_tokens_and_the_caches_place_are_honoured() {
     for name in ["", "./name", "/name", "a/b/c", "a b", "owner/name@../main"] {
         assert_fails(hub.fetch_with(name, &[WEIGHTS], &[]), "not a model's name");
     }
+}
+
+#[test]
+fn a_model_that_exists_is_not_said_to_be_missing() {
+    for (request, fault, words) in [
+        (WEIGHTS, "403 Forbidden", "the model exists, but"),
+        ("config.json", "401 Unauthorized\r\nx-error-code: GatedRepo", "the model exists, but"),
+        ("config.json", "404 Not Found\r\nx-error-code: RevisionNotFound", "no revision `main`"),
+    ] {
+        let hub = Mock::new(State { faults: vec![(request, fault.into())], ..State::default() });
+        assert_fails(hub.fetch(), words);
+    }
+    let faults = vec![("config.json", "404 Not Found".into())];
+    let without_config = Mock::new(State { faults, is_mirror: true, ..State::default() });
+    assert_eq!(without_config.fetch().unwrap(), weights(0));
 }
 
 #[test]

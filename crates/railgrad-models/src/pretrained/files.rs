@@ -19,6 +19,9 @@ const TOKENIZER_SETTINGS: [&str; 4] = [
     "chat_template.jinja",
 ];
 
+const SENTENCE_SETTINGS: [&str; 3] =
+    ["modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"];
+
 #[derive(Clone)]
 enum Kept {
     Bytes(Vec<u8>),
@@ -64,11 +67,7 @@ impl Files {
     /// Those of a tokenizer, and of what sentence-transformers puts after an encoder.
     pub fn of_encoder(source: &Source) -> Self {
         let mut files = Self::of_tokenizer(source);
-        for name in
-            ["modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"]
-        {
-            files.keep(source, name);
-        }
+        SENTENCE_SETTINGS.iter().for_each(|name| files.keep(source, name));
         let modules = source.optional_json("modules.json").ok().flatten().unwrap_or_default();
         for module in modules.as_array().into_iter().flatten() {
             let names: &[_] = match module["type"].as_str().and_then(|kind| kind.rsplit('.').next())
@@ -82,6 +81,13 @@ impl Files {
             }
         }
         files
+    }
+
+    /// Those of an encoder, without sentence-transformers' own.
+    pub fn without_modules(mut self) -> Self {
+        self.0.retain(|name, _| !name.contains('/'));
+        self.0.extend(SENTENCE_SETTINGS.map(|name| (name.into(), Kept::Absent)));
+        self
     }
 
     fn are_absent(&self) -> bool {

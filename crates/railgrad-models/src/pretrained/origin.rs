@@ -28,6 +28,20 @@ impl Origin {
         Object::clone(&self.config)
     }
 
+    /// The same, without what was said of the job that an encoder had before it got a new head.
+    pub fn for_new_head(&self) -> Self {
+        const OF_THE_JOB: [&str; 5] = [
+            "_num_labels",
+            "finetuning_task",
+            "problem_type",
+            "sbert_ce_default_activation_function",
+            "sentence_transformers",
+        ];
+        let mut config = self.config();
+        config.retain(|key, _| !OF_THE_JOB.contains(&key.as_str()));
+        Self::new(config, Files::clone(&self.files).without_modules())
+    }
+
     /// Saves the `weights`, the `config` that describes them, and the other files.
     pub fn save(&self, path: &Path, weights: &StateDict, mut config: Object) -> Result<()> {
         // The code that it names stays behind, and is not what these weights were run with.

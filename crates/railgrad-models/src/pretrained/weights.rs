@@ -27,11 +27,17 @@ pub(crate) fn is_superseded(name: &str) -> bool {
 
 pub(crate) struct Weights(StateDict);
 
+impl From<StateDict> for Weights {
+    fn from(tensors: StateDict) -> Self {
+        Self(tensors)
+    }
+}
+
 impl Weights {
     pub fn load(source: &Source) -> Result<Self> {
         let found = source.first_of(&FILES)?;
         let (name, path) =
-            found.ok_or_else(|| error!(Io, "it has none of {}", FILES.join(", ")))?;
+            found.ok_or_else(|| error!(Io, "it has none of {}, and weights in other formats, such as ONNX or TensorFlow's, do not load", FILES.join(", ")))?;
         if name.ends_with(".json") {
             let shards: BTreeMap<String, String> = source.config(name)?.required("weight_map")?;
             for shard in shards.values().collect::<BTreeSet<_>>() {

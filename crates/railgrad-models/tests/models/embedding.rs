@@ -84,15 +84,23 @@ fn pooling_is_what_the_modules_say() {
 }
 
 #[test]
+fn several_switches_join_their_poolings() {
+    let both = without_normalizing()
+        .with("1_Pooling/config.json", json!({"pooling_mode_max_tokens": true}));
+    let expected = expected("bert");
+    assert_near(&embed(both), &Tensor::cat(&[&expected["max"], &expected["mean"]], 1), "both");
+}
+
+#[test]
 fn other_modules_are_refused() {
     let pooled = |settings| Variant::of("bert").with("1_Pooling/config.json", settings);
     for (variant, words) in [
-        (pooled(json!({"pooling_mode_max_tokens": true})), "\"max and mean\" is not implemented"),
-        (pooled(json!({"pooling_mode_lasttoken": true})), "`pooling_mode_lasttoken` = true"),
+        (pooled(json!({"pooling_mode": ["max", "median"]})), "\"median\" is not implemented"),
+        (pooled(json!({"pooling_mode_median": true})), "`pooling_mode_median` is not"),
         (
             Variant::of("bert")
-                .with_text("modules.json", |text| text.replace("models.Normalize", "models.Dense")),
-            "Dense",
+                .with_text("modules.json", |text| text.replace("models.Normalize", "models.LSTM")),
+            "LSTM",
         ),
         (
             Variant::of("bert")

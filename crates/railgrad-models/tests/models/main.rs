@@ -3,6 +3,7 @@
 mod chatting;
 mod decoders;
 mod embedding;
+mod encoders;
 mod folding;
 mod generation;
 mod images;

@@ -42,7 +42,7 @@ fn what_would_give_other_ids_is_refused_by_name() {
         (Variant::of("bert_old").with("config.json", japanese()), "BertJapaneseTokenizer"),
         (Variant::of("gpt2").with("config.json", json!({"model_type": "granite"})), "granite"),
         (Variant::of("bert").with(SETTINGS, japanese()), "BertJapaneseTokenizer"),
-        (Variant::of("bert_old").with("config.json", json!({"model_type": "mpnet"})), "mpnet"),
+        (Variant::of("bert_old").with("config.json", json!({"model_type": "albert"})), "albert"),
         (
             Variant::of("gpt2").with(SETTINGS, json!({"tokenizer_class": "BertTokenizer"})),
             "WordPiece",

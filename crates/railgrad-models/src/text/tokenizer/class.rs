@@ -1,6 +1,9 @@
 //! transformers' tokenizer classes. Each builds its own pipeline around the files' vocabulary.
 
 use super::failed;
+use super::parts::{
+    byte_fallback, byte_level, single_digits, unigram, unsplit_byte_fallback, word_pieces,
+};
 use super::settings::Settings;
 use crate::failure::{ensure, error};
 use crate::pretrained::config::Config;
@@ -8,31 +11,37 @@ use crate::pretrained::json::Object;
 use crate::pretrained::source::{Source, read_text};
 use railgrad::Result;
 use serde_json::{Value, json};
+use tokenizers::processors::sequence::Sequence;
 use tokenizers::processors::template::{SpecialToken, TemplateProcessing};
+use tokenizers::{PostProcessorWrapper, PreTokenizerWrapper};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Class {
     /// The pipeline that `tokenizer.json` describes.
     AsSaved,
     Bert,
+    Camembert,
     Gemma,
     Gpt2,
     Llama,
+    MpNet,
     Qwen2,
     Roberta,
     XlmRoberta,
 }
 
 /// Each is also spelled with `Fast` at its end.
-const NAMES: [(&str, Class); 11] = [
+const NAMES: [(&str, Class); 13] = [
     ("PreTrainedTokenizer", Class::AsSaved),
     ("TokenizersBackend", Class::AsSaved),
     ("BertTokenizer", Class::Bert),
+    ("CamembertTokenizer", Class::Camembert),
     ("DistilBertTokenizer", Class::Bert),
     ("ElectraTokenizer", Class::Bert),
     ("GemmaTokenizer", Class::Gemma),
     ("GPT2Tokenizer", Class::Gpt2),
     ("LlamaTokenizer", Class::Llama),
+    ("MPNetTokenizer", Class::MpNet),
     ("Qwen2Tokenizer", Class::Qwen2),
     ("RobertaTokenizer", Class::Roberta),
     ("XLMRobertaTokenizer", Class::XlmRoberta),
@@ -41,9 +50,10 @@ const NAMES: [(&str, Class); 11] = [
 const AS_SAVED: &str = "PreTrainedTokenizerFast";
 
 /// The class that a `model_type` has where its files name none.
-const DEFAULTS: [(&str, &str); 14] = [
+const DEFAULTS: [(&str, &str); 16] = [
     ("bart", "RobertaTokenizer"),
     ("bert", "BertTokenizer"),
+    ("camembert", "CamembertTokenizer"),
     ("distilbert", "BertTokenizer"),
     ("electra", "BertTokenizer"),
     ("gemma3_text", "GemmaTokenizer"),
@@ -51,6 +61,7 @@ const DEFAULTS: [(&str, &str); 14] = [
     ("gpt_neo", "GPT2Tokenizer"),
     ("gptj", "GPT2Tokenizer"),
     ("llama", AS_SAVED),
+    ("mpnet", "MPNetTokenizer"),
     ("opt", "GPT2Tokenizer"),
     ("qwen2", "Qwen2Tokenizer"),
     ("qwen3", "Qwen2Tokenizer"),
@@ -92,6 +103,13 @@ pub(super) fn name(source: &Source, config: &mut Config, model: &mut Config) -> 
         }
     }
     Err(error!(Io, "it has no tokenizer.json, vocab.txt or merges.txt"))
+}
+
+/// Whether a tokenizer of the class `name` gives its model the token types, as its `config` may also say.
+pub(super) fn gives_types(name: &str, config: &mut Config) -> Result<bool> {
+    let inputs: Option<Vec<String>> = config.optional("model_input_names")?;
+    let by_default = ["BertTokenizer", "ElectraTokenizer"].contains(&name.trim_end_matches("Fast"));
+    Ok(inputs.map_or(by_default, |inputs| inputs.iter().any(|input| input == "token_type_ids")))
 }
 
 /// The step of that type in a part of `tokenizer.json`, which may be a sequence of steps.
@@ -143,7 +161,16 @@ impl Class {
             Self::Gpt2 => &[("bos_token", END), ("eos_token", END), ("unk_token", END)],
             Self::Qwen2 => &[("eos_token", END), ("unk_token", END), ("pad_token", END)],
             Self::Llama => &[("bos_token", "<s>"), ("eos_token", "</s>"), ("unk_token", "<unk>")],
-            Self::Roberta | Self::XlmRoberta => &[
+            Self::MpNet => &[
+                ("bos_token", "<s>"),
+                ("eos_token", "</s>"),
+                ("unk_token", "[UNK]"),
+                ("sep_token", "</s>"),
+                ("pad_token", "<pad>"),
+                ("cls_token", "<s>"),
+                ("mask_token", "<mask>"),
+            ],
+            Self::Camembert | Self::Roberta | Self::XlmRoberta => &[
                 ("bos_token", "<s>"),
                 ("eos_token", "</s>"),
                 ("unk_token", "<unk>"),
@@ -162,7 +189,7 @@ impl Class {
             None => Err(error!(Io, "it has no tokenizer.json, and no {name}")),
         };
         match self {
-            Self::Bert => {
+            Self::Bert | Self::MpNet => {
                 let list = text("vocab.txt")?;
                 let pieces = list.lines().map(|piece| piece.trim_end().to_owned());
                 let vocab: Object = pieces.zip((0..).map(Value::from)).collect();
@@ -182,7 +209,7 @@ impl Class {
                 let vocab = source.config("vocab.json")?.to_object();
                 Ok(json!({"model": {"vocab": vocab, "merges": merges}}))
             }
-            Self::AsSaved | Self::Gemma | Self::Llama | Self::XlmRoberta => {
+            Self::AsSaved | Self::Camembert | Self::Gemma | Self::Llama | Self::XlmRoberta => {
                 Err(error!(Io, "it has no tokenizer.json, which its `tokenizer_class` needs"))
             }
         }
@@ -195,15 +222,20 @@ impl Class {
         config: &mut Config,
         settings: &Settings,
     ) -> Result<Value> {
+        let normalizer = step(&saved["normalizer"], "Precompiled");
         let (expected, mut parts) = match self {
             Self::AsSaved => return Ok(saved),
-            Self::Bert => ("WordPiece", word_pieces(config, settings)?),
+            Self::Bert | Self::MpNet => ("WordPiece", word_pieces(config, settings)?),
             Self::Gpt2 | Self::Roberta => ("BPE", byte_level(config)?),
             Self::Gemma => ("BPE", unsplit_byte_fallback(settings)?),
             Self::Qwen2 => ("BPE", single_digits(config)?),
             Self::Llama => ("BPE", byte_fallback(config)?),
-            Self::XlmRoberta => {
-                ("Unigram", unigram(config, step(&saved["normalizer"], "Precompiled"))?)
+            Self::XlmRoberta => ("Unigram", unigram(config, normalizer, 3)?),
+            Self::Camembert => {
+                let unknown = json!(settings.text("unk_token")?);
+                let mut pieces = saved["model"]["vocab"].as_array().into_iter().flatten();
+                let id = pieces.position(|piece| piece[0] == unknown).unwrap_or(0);
+                ("Unigram", unigram(config, normalizer, id)?)
             }
         };
         let mut take = |path: &str| saved.pointer_mut(path).map(Value::take).unwrap_or_default();
@@ -233,8 +265,8 @@ impl Class {
         is_saved: bool,
     ) -> Result<Option<TemplateProcessing>> {
         let roles = match self {
-            Self::Bert | Self::Roberta => [Some("cls_token"), Some("sep_token")],
-            Self::XlmRoberta => [Some("bos_token"), Some("eos_token")],
+            Self::Bert | Self::MpNet | Self::Roberta => [Some("cls_token"), Some("sep_token")],
+            Self::Camembert | Self::XlmRoberta => [Some("bos_token"), Some("eos_token")],
             Self::AsSaved | Self::Gemma | Self::Gpt2 | Self::Llama | Self::Qwen2 if is_saved => {
                 return Ok(None);
             }
@@ -251,89 +283,32 @@ impl Class {
             tokens.push(SpecialToken::new(role.into(), vec![id], vec![text]).map_err(failed)?);
         }
         let pieces: Vec<_> = [roles[0], Some("$A"), roles[1]].into_iter().flatten().collect();
+        let (opening, kind) = match self {
+            Self::Bert => (None, 1),
+            Self::Camembert | Self::MpNet | Self::Roberta | Self::XlmRoberta => (roles[1], 0),
+            _ => (roles[0], 1),
+        };
+        let second = [opening, Some("$B"), roles[1]].into_iter().flatten();
+        let first = pieces.iter().map(|&piece| piece.to_owned());
+        let pair: Vec<_> = first.chain(second.map(|piece| format!("{piece}:{kind}"))).collect();
         let mut builder = TemplateProcessing::builder();
-        let builder = builder.try_single(pieces).map_err(failed)?;
+        let builder = builder.try_single(pieces).map_err(failed)?.try_pair(pair).map_err(failed)?;
         builder.special_tokens(tokens).build().map(Some).map_err(failed)
     }
-}
 
-fn word_pieces(config: &mut Config, settings: &Settings) -> Result<Value> {
-    Ok(json!({
-        "normalizer": {
-            "type": "BertNormalizer",
-            "clean_text": true,
-            "handle_chinese_chars": config.get("tokenize_chinese_chars", true)?,
-            "strip_accents": config.optional::<bool>("strip_accents")?,
-            "lowercase": config.get("do_lower_case", true)?,
-        },
-        "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "model": {
-            "unk_token": settings.text("unk_token")?,
-            "continuing_subword_prefix": "##",
-            "max_input_chars_per_word": 100,
-        },
-        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
-    }))
-}
-
-fn byte_level(config: &mut Config) -> Result<Value> {
-    let adds_space = config.get("add_prefix_space", false)?;
-    let bytes = json!({"type": "ByteLevel", "add_prefix_space": adds_space, "trim_offsets": true});
-    Ok(json!({"pre_tokenizer": bytes, "decoder": bytes}))
-}
-
-/// Byte-level BPE with Qwen 2's own split into words, in which each digit is one.
-fn single_digits(config: &mut Config) -> Result<Value> {
-    const WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-    let mut parts = byte_level(config)?;
-    let mut bytes = parts["pre_tokenizer"].take();
-    bytes["use_regex"] = false.into();
-    let words = json!({"type": "Split", "pattern": {"Regex": WORDS}, "behavior": "Isolated", "invert": false});
-    parts["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": [words, bytes]});
-    parts["normalizer"] = json!({"type": "NFC"});
-    Ok(parts)
-}
-
-/// SentencePiece's BPE, which spells an unknown character in bytes.
-fn byte_fallback(config: &mut Config) -> Result<Value> {
-    let adds_space = config.get("add_prefix_space", true)?;
-    let scheme = match (adds_space, config.get("legacy", false)?) {
-        (false, _) => "never",
-        (true, false) => "first",
-        (true, true) => "always",
-    };
-    Ok(json!({
-        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": false},
-        "model": {"fuse_unk": true, "byte_fallback": true},
-        "decoder": {"type": "Sequence", "decoders": [
-            {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
-            {"type": "ByteFallback"},
-            {"type": "Fuse"},
-            {"type": "Strip", "content": " ", "start": usize::from(adds_space), "stop": 0},
-        ]},
-    }))
-}
-
-/// Gemma's form of that, which puts no space before a text.
-fn unsplit_byte_fallback(settings: &Settings) -> Result<Value> {
-    Ok(json!({
-        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
-        "model": {"fuse_unk": true, "byte_fallback": true, "unk_token": settings.text("unk_token")?},
-        "decoder": {"type": "Sequence", "decoders": [
-            {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
-            {"type": "ByteFallback"},
-            {"type": "Fuse"},
-        ]},
-    }))
-}
-
-fn unigram(config: &mut Config, normalizer: Option<&Value>) -> Result<Value> {
-    let scheme = if config.get("add_prefix_space", true)? { "always" } else { "never" };
-    let spaces = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme});
-    Ok(json!({
-        "normalizer": normalizer,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, spaces]},
-        "model": {"unk_id": 3},
-        "decoder": spaces,
-    }))
+    /// The `template`, after what takes the space before a word out of its offsets, if the class does so.
+    pub fn trimming(
+        self,
+        tokenizer: &tokenizers::Tokenizer,
+        config: &mut Config,
+        template: TemplateProcessing,
+    ) -> Result<PostProcessorWrapper> {
+        Ok(match tokenizer.get_pre_tokenizer() {
+            Some(PreTokenizerWrapper::ByteLevel(bytes)) if self == Self::Roberta => {
+                let trimming = bytes.trim_offsets(config.get("trim_offsets", true)?);
+                Sequence::new(vec![trimming.into(), template.into()]).into()
+            }
+            _ => template.into(),
+        })
+    }
 }

@@ -2,6 +2,8 @@
 
 mod chat;
 mod class;
+pub(crate) mod encoding;
+mod parts;
 mod settings;
 
 pub(crate) use chat::Controls;
@@ -23,7 +25,7 @@ use tokenizers::{Encoding, ModelWrapper};
 /// What `clean_up_tokenization_spaces` joins to the word before.
 const CLITICS: [&str; 10] = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"];
 
-/// A model's tokenizer, with the ids that transformers gives. It never pads or truncates. Clones share it.
+/// A model's tokenizer, with the ids that transformers gives. It pads and truncates only when asked. Clones share it.
 #[derive(Clone)]
 pub struct Tokenizer {
     inner: Arc<tokenizers::Tokenizer>,
@@ -32,6 +34,9 @@ pub struct Tokenizer {
     cleans_spaces: bool,
     /// Whether Python would cut off a long text's start, and not its end.
     truncates_left: bool,
+    gives_types: bool,
+    /// The id of the padding, or 0 if it has none.
+    padding: i64,
 }
 
 fn failed(cause: impl fmt::Display) -> Error {
@@ -79,10 +84,14 @@ impl Tokenizer {
             .map_err(|error| if is_saved { error.context("tokenizer.json") } else { error })?;
         settings.add_tokens(&mut inner)?;
         if let Some(template) = class.template(&inner, &mut config, &settings, is_saved)? {
-            inner.with_post_processor(Some(template));
+            let processor = class.trimming(&inner, &mut config, template)?;
+            inner.with_post_processor(Some(processor));
         }
         inner.set_encode_special_tokens(config.get("split_special_tokens", false)?);
         inner.with_padding(None).with_truncation(None).map_err(failed)?;
+
+        let gives_types = class::gives_types(&name, &mut config)?;
+        let padding = settings.text("pad_token")?.and_then(|token| inner.token_to_id(&token));
 
         let mut files = Files::of_tokenizer(source);
         let chat = ChatSettings::read(&files, published.get("chat_template"), &settings)?;
@@ -99,6 +108,8 @@ impl Tokenizer {
             chat: Arc::new(chat),
             cleans_spaces: config.get("clean_up_tokenization_spaces", false)? && !is_bpe,
             truncates_left: config.choice("truncation_side", side, &sides)?,
+            gives_types,
+            padding: padding.map_or(0, i64::from),
         })
     }
 
@@ -132,17 +143,6 @@ impl Tokenizer {
         let ids = ids_of(&encoding);
         let (start, rest) = ids.split_at(margins(&encoding)[0]);
         Ok(if rest.starts_with(start) { rest.into() } else { ids })
-    }
-
-    /// The same, cut to at `most` so many with the special ones.
-    pub(crate) fn encode_truncated(&self, text: &str, most: usize) -> Result<Vec<i64>> {
-        let encoding = self.encoding(text, true)?;
-        let mut ids = ids_of(&encoding);
-        let [before, after] = margins(&encoding);
-        let excess = ids.len().saturating_sub(most.max(before + after));
-        let start = if self.truncates_left { before } else { ids.len() - after - excess };
-        ids.drain(start..start + excess);
-        Ok(ids)
     }
 
     fn encoding(&self, text: &str, adds_special: bool) -> Result<Encoding> {

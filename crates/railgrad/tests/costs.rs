@@ -244,6 +244,51 @@ fn lookups_in_a_table_pay_for_its_gradient_once() {
 }
 
 #[test]
+fn bags_and_later_passes_add_to_the_one_gradient_of_a_table() {
+    let _turn = turn();
+    let table = Tensor::ones([4096, WIDTH]).with_requires_grad();
+    let asked = bytes_asked(|| {
+        for _pass in 0..5 {
+            let bags = (0..12).map(|step| Tensor::from([[step % 2, 2]]).embedding_bag(&table));
+            bags.sum::<Tensor>().backward(None);
+        }
+    });
+    assert!(asked < 7 * table.numel() * size_of::<f32>(), "{asked} bytes");
+    assert_eq!(table.grad().unwrap().slice(s![..4, 0]).data(), [15.0, 15.0, 30.0, 0.0]);
+}
+
+#[test]
+fn a_step_on_a_sparse_gradient_costs_the_same_in_any_size_of_table() {
+    let _turn = turn();
+    type Kind = fn(Vec<nn::Param>) -> Box<dyn Optimizer>;
+    let kinds: [Kind; 3] = [
+        |table| Box::new(optim::SparseAdam::new(table, 0.1)),
+        |table| Box::new(optim::Sgd::new(table, 0.1)),
+        |table| Box::new(optim::Adagrad::new(table, 0.1)),
+    ];
+    let ids = Tensor::from([[7, 3], [7, 99]]);
+    for (kind, dtype) in kinds.into_iter().flat_map(|kind| [(kind, DType::F32), (kind, DType::F16)])
+    {
+        let [small, large] = [1000, 100_000].map(|rows| {
+            let table = nn::Param::new(Tensor::ones_with([rows, 8], dtype));
+            let singles = nn::Embedding::from_param(table.tied()).sparse(true);
+            let bags = nn::EmbeddingBag::from_param(table.tied()).sparse(true);
+            let mut optimizer = kind(vec![table]);
+            let mut step = || {
+                optimizer.zero_grad();
+                let loss = singles.forward(&ids).sum() + bags.forward(&ids).sum();
+                loss.backward(None);
+                optim::clip_grad_norm(optimizer.parameters(), 1.0);
+                optimizer.step();
+            };
+            step();
+            bytes_asked(step)
+        });
+        assert_eq!(small, large, "{dtype}");
+    }
+}
+
+#[test]
 fn training_through_a_kv_cache_pays_for_its_room_a_few_times_and_not_at_each_step() {
     let _turn = turn();
     let room = 1 << 14;

@@ -5,8 +5,10 @@
 
 mod rows;
 mod segments;
+mod sparse_rows;
 #[cfg(test)]
 mod tests;
 
 pub use rows::{largest_rows, row_products, weighted_sums};
 pub use segments::Segments;
+pub use sparse_rows::SparseRows;

@@ -166,10 +166,11 @@ pub(super) fn run_checked(call: Call) -> Result<()> {
         );
     }
     let send = &mut |input: usize, gradient: Gradient| {
-        let (Gradient::Whole(grad) | Gradient::Part(grad, _)) = &gradient else {
-            unreachable!("in this mode, rules compute their own products")
-        };
-        let sent = Health::of(grad.array());
+        let sent = Health::of(match &gradient {
+            Gradient::Whole(grad) | Gradient::Part(grad, _) => grad.array(),
+            Gradient::Rows { rows, .. } => &rows.values,
+            _ => unreachable!("in this mode, rules compute their own products"),
+        });
         ensure!(
             sent == Health::Finite,
             Value,

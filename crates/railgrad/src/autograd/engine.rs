@@ -6,7 +6,7 @@ use super::flow::{accumulate_unrounded, settle};
 use super::mode::with_grad_mode;
 use super::precision::no_autocast;
 use super::saved::freed;
-use super::{Call, Edge, Gradient, Node, accumulate, anomaly};
+use super::{Call, Edge, Gradient, Leaf, Node, RowSum, accumulate, anomaly};
 use crate::Tensor;
 use crate::backend::{Result, ensure};
 use std::collections::HashMap;
@@ -257,6 +257,15 @@ impl<'a> Graph<'a> {
         for task in order.iter().map(|&task| &self.tasks[task]) {
             let (node, inputs) = (task.node, &self.inputs[task.inputs.clone()]);
             let slots = &mut grads[task.first_slot..][..node.outputs.len()];
+            if accumulates
+                && !waiting.is_empty()
+                && slots[0].is_none()
+                && let Some(leaf) = node.backward.destination()
+                && let Some(rows) = take_rows(&mut waiting, task)
+            {
+                deliver_rows(rows, node, &leaf.backward)?;
+                continue;
+            }
             for (output, (total, of)) in slots.iter_mut().zip(&node.outputs).enumerate() {
                 if !waiting.is_empty() {
                     for part in waiting.remove(&(task.first_slot + output)).unwrap_or_default() {
@@ -285,10 +294,10 @@ impl<'a> Graph<'a> {
                     return Ok(());
                 };
                 let slot = self.slot(task, edge);
-                if gradient.is_small_part(edge.signature())
+                if (gradient.is_sparse() || gradient.is_small_part(edge.signature()))
                     && grads[slot].is_none()
                     && let parts = waiting.entry(slot).or_default()
-                    && parts.len() < MOST_WAITING
+                    && (gradient.is_sparse() || parts.len() < MOST_WAITING)
                 {
                     parts.push(gradient);
                     return Ok(());
@@ -302,6 +311,33 @@ impl<'a> Graph<'a> {
         }
         Ok(())
     }
+}
+
+/// The sum of what waits for a task of one output, if all of that is rows.
+fn take_rows(waiting: &mut Table<Vec<Gradient>>, task: &Task) -> Option<RowSum> {
+    let parts = waiting.get(&task.first_slot)?;
+    let rows_of = |part: &Gradient| match part {
+        Gradient::Rows { rows, .. } => Some((**rows).clone()),
+        _ => None,
+    };
+    let terms = parts.iter().map(rows_of).collect::<Option<_>>()?;
+    let is_sparse = parts.iter().all(Gradient::is_sparse);
+    waiting.remove(&task.first_slot);
+    Some(RowSum::new(terms, task.node.outputs[0].dims[0], is_sparse))
+}
+
+/// Takes the place of a `sink`'s own rule. Its hooks see every element.
+fn deliver_rows(mut rows: RowSum, sink: &Node, leaf: &Leaf) -> Result<()> {
+    if let Some(hooks) = sink.hooks.get().filter(|hooks| !hooks.is_empty()) {
+        let mut grads = [Some(rows.dense()?)];
+        hooks.run(sink, &mut grads, true)?;
+        let [Some(grad)] = grads else { unreachable!("a hook can only replace a gradient") };
+        if !rows.is_sparse {
+            return leaf.grad().add_whole(grad, &sink.outputs[0]);
+        }
+        rows = rows.replaced(&grad)?;
+    }
+    leaf.grad().add_rows(rows)
 }
 
 type Table<T> = HashMap<usize, T, BuildHasherDefault<AddressHasher>>;

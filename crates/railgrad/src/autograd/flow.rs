@@ -11,6 +11,7 @@ use crate::backend::complex::{self, Part};
 use crate::backend::dtype::is_half;
 use crate::backend::index::{self, Combine};
 use crate::backend::reduce::{self, Reduction};
+use crate::backend::sparse::SparseRows;
 use crate::backend::{Array, DType, Input, Layout, Result, Sizes, copy, ensure, shape, ternary};
 use crate::failure::Outcome;
 
@@ -28,6 +29,9 @@ pub(crate) enum Gradient {
     /// The untracked gradient of the elements that an index names along a dim; that of all others is
     /// zero. So n lookups in a table cost what they read, and not n tables.
     Taken(Tensor, Box<(usize, Array)>),
+    /// The untracked gradient of some rows of a table of floats. It reaches a leaf as it is, unless
+    /// that gets another kind too, or the lookup is not sparse and the rows are many.
+    Rows { rows: Box<SparseRows>, is_sparse: bool },
     /// The product of two arrays of one dtype, the second of which broadcasts to the first. It is
     /// added to the total in the same pass.
     Product([Array; 2]),
@@ -61,9 +65,18 @@ impl Gradient {
     /// Whether it is that of a part, and zeros for the rest of the `whole` would be most of its cost.
     #[inline]
     pub fn is_small_part(&self, whole: &Signature) -> bool {
-        let (Self::Part(grad, _) | Self::Taken(grad, _)) = self else { return false };
-        let rest = whole.dims.iter().product::<usize>().saturating_sub(grad.numel());
-        rest >= grad.numel().max(WORTH_SPARING)
+        let part = match self {
+            Self::Part(grad, _) | Self::Taken(grad, _) => grad.numel(),
+            Self::Rows { rows, .. } => rows.values.numel(),
+            Self::Whole(_) | Self::Product(_) => return false,
+        };
+        whole.dims.iter().product::<usize>().saturating_sub(part) >= part.max(WORTH_SPARING)
+    }
+
+    /// Whether it is that of a lookup that asked for a sparse gradient.
+    #[inline]
+    pub fn is_sparse(&self) -> bool {
+        matches!(self, Self::Rows { is_sparse: true, .. })
     }
 }
 
@@ -99,6 +112,11 @@ pub(crate) fn accumulate(
             let sum = total.take().map_or_else(zeros, Ok)?.into_array();
             let sum = index::scatter(sum, dim, &index, grad.array(), Combine::Add)?;
             *total = Some(Tensor::from_array(sum));
+            return Ok(());
+        }
+        Gradient::Rows { rows, .. } => {
+            let sum = total.take().map_or_else(zeros, Ok)?.into_array();
+            *total = Some(Tensor::from_array(rows.add_to(sum)?));
             return Ok(());
         }
         Gradient::Product([a, b]) => {
@@ -148,7 +166,7 @@ pub(super) fn accumulate_unrounded(
     let widens = match &gradient {
         Gradient::Whole(_) | Gradient::Product(_) => many && total.is_some(),
         Gradient::Part(_, region) => region.may_overlap() || many && total.is_none(),
-        Gradient::Taken(..) => true,
+        Gradient::Taken(..) | Gradient::Rows { .. } => true,
     };
     let wide = Signature { dims: of.dims.clone(), dtype: DType::F32 };
     if widens {

@@ -26,6 +26,11 @@ pub(super) struct Listeners {
 }
 
 impl Hooks {
+    /// Whether every hook has been removed.
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|listeners| lock(listeners).hooks.is_empty())
+    }
+
     /// Passes the finished gradients of `node` through their hooks. A pass that `accumulates` also
     /// adds them to the retained ones.
     #[cold]

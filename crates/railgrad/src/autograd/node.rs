@@ -1,7 +1,7 @@
 //! The graph: nodes, the edges between them, and the leaves where gradients come to rest.
 
-use super::Gradient;
 use super::hooks::Hooks;
+use super::{Gradient, Held};
 use crate::Tensor;
 use crate::backend::{Array, DType, Result, Sizes};
 use smallvec::{SmallVec, smallvec};
@@ -163,6 +163,11 @@ pub(crate) trait Backward: Send + Sync {
     fn as_leaf(&self) -> Option<&Leaf> {
         None
     }
+
+    /// For a [`Sink`], its leaf, while that lives.
+    fn destination(&self) -> Option<Arc<Node<Leaf>>> {
+        None
+    }
 }
 
 /// One visit of the engine to a node.
@@ -180,10 +185,10 @@ pub(crate) struct Call<'a> {
 
 /// The gradient that has accumulated on a leaf. Only tensors hold it, and graphs its [`Sink`].
 #[derive(Default)]
-pub(crate) struct Leaf(Mutex<Option<Tensor>>);
+pub(crate) struct Leaf(Mutex<Held>);
 
 impl Leaf {
-    pub fn grad(&self) -> MutexGuard<'_, Option<Tensor>> {
+    pub fn grad(&self) -> MutexGuard<'_, Held> {
         lock(&self.0)
     }
 }
@@ -208,6 +213,10 @@ impl Backward for Sink {
         let Some(leaf) = self.0.upgrade() else { return Ok(()) };
         // A seed can come through unchanged, and may be this very leaf.
         grad.set_edge(grad.graph_edge().cloned());
-        super::accumulate(&mut leaf.backward.grad(), Gradient::Whole(grad), &call.node.outputs[0])
+        leaf.backward.grad().add_whole(grad, &call.node.outputs[0])
+    }
+
+    fn destination(&self) -> Option<Arc<Node<Leaf>>> {
+        self.0.upgrade()
     }
 }

@@ -66,20 +66,20 @@ impl Tensor {
 
     /// The gradient that backward passes have accumulated, if any has reached this tensor. Only a
     /// leaf keeps one, unless [`retain_grad`](Self::retain_grad) was called.
+    #[track_caller]
     pub fn grad(&self) -> Option<Tensor> {
-        self.with_grad(|grad| grad.clone()).map(Tensor::into_lent_grad)
+        let grad = match self.leaf() {
+            Some(leaf) => leaf.grad().dense().or_panic_in("grad"),
+            None => self.edge()?.listeners()?.retained.clone(),
+        };
+        grad.map(Tensor::into_lent_grad)
     }
 
     /// Drops the accumulated gradient, so that [`grad`](Self::grad) is `None` again.
     pub fn zero_grad(&self) {
-        self.with_grad(Option::take);
-    }
-
-    fn with_grad(&self, access: fn(&mut Option<Tensor>) -> Option<Tensor>) -> Option<Tensor> {
-        match self.leaf() {
-            Some(leaf) => access(&mut leaf.grad()),
-            None => access(&mut self.edge()?.listeners()?.retained),
-        }
+        // Each is dropped after its lock is released.
+        let _held = self.leaf().map(|leaf| std::mem::take(&mut *leaf.grad()));
+        let _retained = self.edge().and_then(|edge| edge.listeners()?.retained.take());
     }
 
     /// Adds this tensor's gradient with respect to each leaf behind it to that leaf's

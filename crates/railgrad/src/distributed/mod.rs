@@ -34,6 +34,7 @@ mod cores;
 mod link;
 mod progress_thread;
 mod reduce;
+mod sparse;
 mod spread;
 
 pub use parallel::DataParallel;

@@ -2,13 +2,14 @@
 
 use super::buckets::Buckets;
 use super::roster::Roster;
+use super::sparse;
 use super::world::World;
-use crate::autograd::{HookHandle, Signature};
+use crate::autograd::{Held, HookHandle, Signature};
 use crate::backend::Result;
 use crate::failure::Outcome;
 use crate::nn::{self, Buffer, Module, Param};
 use crate::{Generator, Tensor, random};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
@@ -29,6 +30,8 @@ pub struct DataParallel {
     params: Vec<(String, Param)>,
     /// The numbers of the parameters, in the order in which rank 0's last pass finished them.
     order: Vec<usize>,
+    /// The numbers of those that some rank has had a sparse gradient for. They go in no bucket.
+    tables: BTreeSet<usize>,
     /// Each with the value that all ranks last had. Holding that makes any write show as a new address.
     buffers: Vec<(Buffer, Tensor)>,
     bucket_bytes: usize,
@@ -49,6 +52,7 @@ impl DataParallel {
             // Layers are mostly declared in the order of their use.
             order: (0..params.len()).rev().collect(),
             params,
+            tables: BTreeSet::new(),
             buffers: buffers
                 .into_iter()
                 .map(|(_, buffer)| (buffer.clone(), buffer.get()))
@@ -73,7 +77,8 @@ impl DataParallel {
     ///
     /// What earlier passes have accumulated is averaged too: to send once for several batches, call the
     /// loss's own `backward` for all but the last. A parameter that no rank has a gradient for gets
-    /// none, and a frozen one is left alone.
+    /// none, and a frozen one is left alone. A [sparse gradient](Param::sparse_grad) stays sparse, and from
+    /// the second step on only its rows travel, after the pass.
     ///
     /// # Panics
     /// As [`Tensor::backward`]; or if the ranks' models have come to differ, or a rank has left.
@@ -121,8 +126,12 @@ impl DataParallel {
     #[track_caller]
     fn step(&mut self, loss: Option<&Tensor>, samples: usize) -> Result<()> {
         let roster = Roster::of_params(&self.params);
-        let learned: Vec<usize> =
-            self.order.iter().copied().filter(|&at| self.params[at].1.requires_grad()).collect();
+        let is_bucketed =
+            |at: &usize| self.params[*at].1.requires_grad() && !self.tables.contains(at);
+        let learned: Vec<usize> = self.order.iter().copied().filter(is_bucketed).collect();
+        let holds = |is_so: fn(&Held) -> bool, param: &Param| {
+            samples > 0 && param.with_grad(|grad, _| is_so(grad))
+        };
         let params: Vec<Param> = learned.iter().map(|&at| self.params[at].1.clone()).collect();
         let mut buckets =
             Buckets::new(&self.world, roster, params.clone(), self.bucket_bytes, samples);
@@ -136,7 +145,8 @@ impl DataParallel {
         let own = Report {
             generator: Generator::current(),
             is_stale: buckets.is_stale,
-            has_grad: params.iter().map(|param| samples > 0 && param.grad().is_some()).collect(),
+            has_grad: params.iter().map(|param| holds(Held::is_some, param)).collect(),
+            is_sparse: params.iter().map(|param| holds(Held::is_sparse, param)).collect(),
             is_changed: self.buffers.iter().map(|(now, was)| !is_same(&now.get(), was)).collect(),
             arrivals: buckets
                 .arrivals()
@@ -149,8 +159,18 @@ impl DataParallel {
             return self.step(None, samples);
         }
 
-        for ((param, average), has_grad) in params.iter().zip(averages).zip(all.has_grad) {
-            param.with_grad(|grad, _| *grad = has_grad.then_some(average));
+        for (nth, (param, average)) in params.iter().zip(averages).enumerate() {
+            if all.is_sparse[nth] {
+                self.tables.insert(learned[nth]);
+            } else {
+                param.with_grad(|grad, _| *grad = all.has_grad[nth].then_some(average).into());
+            }
+        }
+        for table in self.tables.iter().map(|&at| &self.params[at].1) {
+            if table.requires_grad() {
+                let average = sparse::average(&self.world, table, samples)?;
+                table.with_grad(|grad, _| *grad = average);
+            }
         }
         random::follow(all.generator);
         let arrivals: HashMap<_, _> = learned.into_iter().zip(all.arrivals).collect();
@@ -209,6 +229,8 @@ struct Report {
     is_stale: bool,
     /// For each learned parameter.
     has_grad: Vec<bool>,
+    /// For each learned parameter.
+    is_sparse: Vec<bool>,
     /// For each buffer.
     is_changed: Vec<bool>,
     /// For each learned parameter, its place in the backward pass.
@@ -218,14 +240,23 @@ struct Report {
 impl Report {
     /// The flags that any rank has set, and the rest from rank 0.
     fn merged(mut self, world: &World) -> Result<Self> {
-        let flags = self.has_grad.iter().chain(&self.is_changed).chain([&self.is_stale]);
+        let flags = self
+            .has_grad
+            .iter()
+            .chain(&self.is_sparse)
+            .chain(&self.is_changed)
+            .chain([&self.is_stale]);
         let mut words: Vec<u64> = flags.map(|&flag| flag.into()).collect();
         if world.rank() == 0 {
             words.extend(self.generator.state().iter().chain(&self.arrivals));
         }
         let all = world.gather_words("the end of a training step", words)?;
-        let flags =
-            self.has_grad.iter_mut().chain(&mut self.is_changed).chain([&mut self.is_stale]);
+        let flags = self
+            .has_grad
+            .iter_mut()
+            .chain(&mut self.is_sparse)
+            .chain(&mut self.is_changed)
+            .chain([&mut self.is_stale]);
         let set = |(at, flag): (usize, &mut bool)| *flag = all.iter().any(|words| words[at] != 0);
         let rest = &all[0][flags.enumerate().map(set).count()..];
         let generator = Generator::from_state([rest[0], rest[1]]);

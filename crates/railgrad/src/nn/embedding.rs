@@ -2,6 +2,7 @@
 
 use super::{EmbeddingOptions, Layer, Module, Param};
 use crate::Tensor;
+use crate::failure::Outcome;
 
 /// A table with a learned row for each id: integers `[...]` give floats `[..., features]`.
 #[derive(Debug, Module)]
@@ -29,6 +30,13 @@ impl Embedding {
         Self { weight, options }
     }
 
+    /// Gives the table a [row-sparse gradient](Param::sparse_grad), so that a step can cost by the
+    /// rows that were read.
+    #[must_use]
+    pub fn sparse(self, sparse: bool) -> Self {
+        Self { options: self.options.sparse(sparse), ..self }
+    }
+
     /// Sets the row of `id` to zeros, and gives it no gradient.
     ///
     /// # Panics
@@ -38,6 +46,29 @@ impl Embedding {
     pub fn padding_idx(self, id: usize) -> Self {
         clear_row("Embedding", &self.weight, id);
         Self { options: self.options.padding_idx(id as i64), ..self }
+    }
+}
+
+impl Param {
+    /// The ids of the rows that have a gradient, rising, and those rows; if lookups that are
+    /// [`sparse`](Embedding::sparse) have given all of it.
+    ///
+    /// Any other use of the table makes its gradient dense, as does `create_graph`. A hook sees the
+    /// dense gradient, and what it leaves is sparse again.
+    ///
+    /// ```
+    /// # use railgrad::prelude::*;
+    /// let table = nn::Embedding::new(1000, 1).sparse(true);
+    /// table.forward(&Tensor::from([7, 3, 7])).sum().backward(None);
+    /// let (ids, rows) = table.weight.sparse_grad().unwrap();
+    /// assert_eq!(ids.to_vec::<i64>(), [3, 7]);
+    /// assert_eq!(rows.data(), [1.0, 2.0]);
+    /// ```
+    #[doc(alias("coalesce", "is_sparse"))]
+    #[track_caller]
+    pub fn sparse_grad(&self) -> Option<(Tensor, Tensor)> {
+        let rows = self.with_grad(|grad, _| grad.sparse()).or_panic_in("sparse_grad")?;
+        Some((Tensor::from_array(rows.ids), Tensor::from_array(rows.values).into_lent_grad()))
     }
 }
 

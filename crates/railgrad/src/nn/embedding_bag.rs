@@ -50,6 +50,13 @@ impl EmbeddingBag {
         Self { options: self.options.include_last_offset(include_last_offset), ..self }
     }
 
+    /// Gives the table a [row-sparse gradient](Param::sparse_grad), so that a step can cost by the
+    /// rows that were read.
+    #[must_use]
+    pub fn sparse(self, sparse: bool) -> Self {
+        Self { options: self.options.sparse(sparse), ..self }
+    }
+
     /// Sets the row of `id` to zeros, and leaves it out of every bag.
     ///
     /// # Panics

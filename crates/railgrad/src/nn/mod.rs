@@ -8,6 +8,7 @@ mod bilinear;
 mod cell;
 mod conv;
 mod dropout;
+pub(crate) mod ema;
 mod embedding;
 mod embedding_bag;
 mod epilogue;

@@ -3,8 +3,9 @@
 use super::cell::{Cell, Handle};
 use super::sequential::note_lone_param;
 use super::value::Value;
-use crate::autograd::{Edge, HookHandle, Signature};
+use crate::autograd::{Edge, Held, HookHandle, Signature};
 use crate::backend::dtype::is_half;
+use crate::failure::Outcome;
 use crate::{DType, Shape, Tensor};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -60,9 +61,9 @@ impl Param {
     #[track_caller]
     fn widen(&self) {
         if self.requires_grad() && self.0.state().widens {
-            let grad = self.grad();
+            let grad = self.with_grad(|grad, _| std::mem::take(grad)).cast(DType::F32).or_panic();
             self.update(|value| *value = value.to_dtype(DType::F32));
-            self.with_grad(|wide, _| *wide = grad.map(|grad| grad.to_dtype(DType::F32)));
+            self.with_grad(|wide, _| *wide = grad);
         }
     }
 
@@ -158,9 +159,11 @@ impl Param {
         self.0.current().state().frozen = !requires_grad;
     }
 
-    /// The gradient that backward passes have accumulated, if any has reached it.
+    /// The gradient that backward passes have accumulated, if any has reached it. It is dense, also
+    /// where it is held as a [`sparse_grad`](Self::sparse_grad).
+    #[track_caller]
     pub fn grad(&self) -> Option<Tensor> {
-        self.with_grad(|grad, _| grad.clone()).map(Tensor::into_lent_grad)
+        self.with_grad(|grad, _| grad.dense()).or_panic_in("grad").map(Tensor::into_lent_grad)
     }
 
     /// Replaces the gradient.
@@ -171,12 +174,12 @@ impl Param {
     pub fn set_grad(&self, grad: Tensor) {
         let (own, given) = (self.signature(), Signature::of(grad.array()));
         assert!(own == given, "set_grad: a gradient of {given} does not fit a parameter of {own}");
-        self.with_grad(|old, _| old.replace(grad.clone()));
+        self.with_grad(|old, _| std::mem::replace(old, Held::Whole(grad.clone())));
     }
 
     /// Drops the accumulated gradient.
     pub fn zero_grad(&self) {
-        self.with_grad(|grad, _| grad.take());
+        self.with_grad(|grad, _| std::mem::take(grad));
     }
 
     /// As [`Tensor::register_hook`]. The hook outlasts updates that keep the shape and the dtype.
@@ -192,7 +195,7 @@ impl Param {
     }
 
     /// Calls `access` with the gradient, and whether the parameter is learned.
-    pub(crate) fn with_grad<R>(&self, access: impl FnOnce(&mut Option<Tensor>, bool) -> R) -> R {
+    pub(crate) fn with_grad<R>(&self, access: impl FnOnce(&mut Held, bool) -> R) -> R {
         let state = self.0.state();
         let leaf = state.leaf.as_ref().and_then(|edge| edge.node.backward.as_leaf());
         access(&mut leaf.expect("a parameter has a leaf").grad(), !state.frozen)

@@ -14,7 +14,7 @@ const EPS: f64 = 1e-6;
 /// Scales the gradients of `params` alike, in place, so that their joint Euclidean norm is at most
 /// `max_norm`. Gives the norm that they had; if that is not finite, skip the step.
 ///
-/// A tied parameter counts once, and a frozen one not at all.
+/// A tied parameter counts once, and a frozen one not at all. A sparse gradient stays sparse.
 ///
 /// # Panics
 /// If `max_norm` is negative or NaN.
@@ -29,15 +29,37 @@ fn clip(mut params: Vec<Param>, max_norm: f64) -> f64 {
     span!("clip_grad_norm", Vec::from_iter(params.iter().map(Param::get))[..]);
     let mut seen = HashSet::new();
     params.retain(|param| param.requires_grad() && seen.insert(param.0.id()));
-    let grads = params.iter().filter_map(Param::grad);
+    let grads =
+        params.iter().filter_map(|param| param.with_grad(|grad, _| grad.stored()).or_panic());
     let norm = grads.fold(0.0, |norm: f64, grad| joined(norm, norm_of(&grad)));
     let scale = max_norm / (norm + EPS);
     if scale < 1.0 || scale.is_nan() {
         for param in params {
-            param.with_grad(|grad, _| grad.iter_mut().for_each(|grad| *grad *= scale));
+            param.with_grad(|grad, _| grad.change_stored(|grad| *grad *= scale)).or_panic();
         }
     }
     norm
+}
+
+/// Clamps each element of the gradients of `params` to `[-clip_value, clip_value]`. A frozen parameter is
+/// left alone, and a sparse gradient stays sparse.
+///
+/// # Panics
+/// If `clip_value` is negative or NaN.
+#[track_caller]
+pub fn clip_grad_value(params: impl IntoIterator<Item = impl Borrow<Param>>, clip_value: f64) {
+    assert!(
+        clip_value >= 0.0,
+        "clip_grad_value: clip_value must be at least 0, but is {clip_value}"
+    );
+    params.into_iter().for_each(|param| clamp(param.borrow(), clip_value));
+}
+
+fn clamp(param: &Param, bound: f64) {
+    let clamp = |grad: &mut Tensor| *grad = grad.detach().clamp(-bound, bound);
+    if param.requires_grad() {
+        param.with_grad(|grad, _| grad.change_stored(clamp)).or_panic();
+    }
 }
 
 /// The norm of two parts together. Unlike `hypot` alone, it keeps a NaN beside an infinity.

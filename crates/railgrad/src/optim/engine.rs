@@ -1,14 +1,12 @@
-//! The one implementation behind every built-in optimizer.
+//! The groups, settings and rates behind every built-in optimizer.
 
 use super::group::{ParamGroup, Setting, Settings};
 use super::method::Method;
+use super::muon;
 use super::schedule::Schedule;
 use super::slot::{History, Slot};
-use crate::Tensor;
-use crate::backend::optim::{Rule, Update, step};
-use crate::backend::{Array, Result, ensure};
+use crate::backend::{Result, ensure};
 use crate::failure::Outcome;
-use crate::nn::{Param, write_all};
 use std::collections::HashSet;
 use std::fmt;
 
@@ -41,22 +39,6 @@ pub(super) struct Rescaling {
     pub replaced: f64,
 }
 
-/// A parameter that is about to take a step.
-struct Active<'a> {
-    param: &'a Param,
-    history: &'a mut History,
-    /// Where the step needs another history, that one. It takes over only if all goes well.
-    next: Option<History>,
-    grad: Array,
-    plan: &'a Plan,
-}
-
-/// A group's next step.
-struct Plan {
-    settings: Settings,
-    state_in_use: [bool; 3],
-}
-
 impl Engine {
     #[track_caller]
     pub fn new(method: Method, params: ParamGroup, lr: f64) -> Self {
@@ -79,6 +61,9 @@ impl Engine {
         }
         for param in &params {
             ensure!(!self.ids.contains(&param.0.id()), Value, "{param:?} is in two groups");
+            if self.method == Method::Muon {
+                muon::check_matrix(&param.signature().dims)?;
+            }
         }
         let own: Vec<_> = overrides.into_iter().map(|(setting, _)| setting).collect();
         let rescaling =
@@ -160,7 +145,7 @@ impl Engine {
         Ok((Setting::Lr.checked(lr).in_op("the schedule")?, momentum))
     }
 
-    fn next_settings(&self, group: &Group) -> Result<Settings> {
+    pub fn next_settings(&self, group: &Group) -> Result<Settings> {
         let mut settings = group.settings;
         let (scheduled, momentum) = self.scheduled(settings[Setting::Lr])?;
         let rescaled = |Rescaling { lr, replaced }| lr * (scheduled / replaced);
@@ -168,70 +153,6 @@ impl Engine {
         let cycled = self.method.momentum();
         settings[cycled] = momentum.unwrap_or(settings[cycled]);
         Ok(settings)
-    }
-
-    /// Steps every parameter that has a gradient, or else none.
-    #[track_caller]
-    pub fn step(&mut self) -> Result<()> {
-        let method = self.method;
-        let plans = self.groups.iter().map(|group| {
-            let settings = self.next_settings(group)?;
-            Ok(Plan { state_in_use: method.state_in_use(&settings)?, settings })
-        });
-        let plans = plans.collect::<Result<smallvec::SmallVec<[_; 2]>>>()?;
-        let mut active = Vec::with_capacity(self.ids.len());
-        for (group, plan) in self.groups.iter_mut().zip(&plans) {
-            for Slot { param, history } in &mut group.slots {
-                let grad = param.with_grad(|grad, is_learned| {
-                    grad.as_ref().filter(|_| is_learned).map(|grad| grad.array().clone())
-                });
-                active.extend(grad.map(|grad| Active { param, history, next: None, grad, plan }));
-            }
-        }
-
-        let mut values = write_all(active.iter().map(|active| &*active.param.0));
-        let mut updates = Vec::with_capacity(active.len());
-        let mut rules = Rules { method, last: None };
-        for (Active { history, next, grad, plan, .. }, value) in active.iter_mut().zip(&mut values)
-        {
-            let value: &mut Tensor = value;
-            if !history.is_ready(plan.state_in_use, value) {
-                *next = Some(history.made_ready(plan.state_in_use, value)?);
-            }
-            let history = next.as_mut().unwrap_or(history);
-            let (rule, weight_decay) = rules.of(plan, history.next_step());
-            updates.push(Update {
-                param: value.array_mut(),
-                master: history.master.as_mut(),
-                grad: grad.clone(),
-                state: &mut history.state,
-                weight_decay,
-                rule,
-            });
-        }
-        step(&mut updates)?;
-
-        for Active { history, next, .. } in active {
-            if let Some(next) = next {
-                *history = next;
-            }
-            history.steps = history.next_step();
-        }
-        self.steps += 1;
-        Ok(())
-    }
-}
-
-/// Remembers the last rule, since the parameters of a group nearly always have the same.
-struct Rules<'a> {
-    method: Method,
-    last: Option<(&'a Plan, u64, (Rule, f64))>,
-}
-
-impl<'a> Rules<'a> {
-    fn of(&mut self, plan: &'a Plan, step: u64) -> (Rule, f64) {
-        self.last.take_if(|(known, at, _)| !std::ptr::eq(*known, plan) || *at != step);
-        self.last.get_or_insert_with(|| (plan, step, self.method.rule(&plan.settings, step))).2
     }
 }
 

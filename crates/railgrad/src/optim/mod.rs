@@ -21,15 +21,24 @@
 mod clip;
 mod engine;
 mod group;
+mod lbfgs;
 mod method;
+mod muon;
 mod optimizers;
+mod plateau;
 mod schedule;
 mod slot;
+mod sparse;
 mod state;
+mod step;
 
-pub use clip::clip_grad_norm;
+pub use crate::nn::ema::Ema;
+pub use clip::{clip_grad_norm, clip_grad_value};
 pub use group::ParamGroup;
-pub use optimizers::{Adam, AdamW, RmsProp, Sgd};
+pub use lbfgs::Lbfgs;
+pub use muon::MuonScaling;
+pub use optimizers::{Adagrad, Adam, AdamW, Muon, RAdam, RmsProp, Sgd, SparseAdam};
+pub use plateau::ReduceLrOnPlateau;
 pub use schedule::{OneCycleOptions, Schedule};
 
 use crate::Result;
@@ -65,6 +74,22 @@ pub trait Optimizer {
     /// If `lr` is negative or not finite, or the schedule's rate is 0 at this step and `lr` is not.
     fn set_lr(&mut self, lr: f64);
 
+    /// The learning rate that the next step will use for each group. By default there is one.
+    #[track_caller]
+    fn group_lrs(&self) -> Vec<f64> {
+        vec![self.lr()]
+    }
+
+    /// As [`set_lr`](Self::set_lr), with a rate for each group.
+    ///
+    /// # Panics
+    /// If the groups are more or fewer.
+    #[track_caller]
+    fn set_group_lrs(&mut self, lrs: &[f64]) {
+        check_rates(self.name(), 1, lrs);
+        self.set_lr(lrs[0]);
+    }
+
     /// A snapshot of the settings, and of all that earlier steps have left.
     fn state_dict(&self) -> StateDict;
 
@@ -73,6 +98,11 @@ pub trait Optimizer {
     /// # Errors
     /// If `state` does not fit this optimizer, which must then be left unchanged.
     fn load_state_dict(&mut self, state: &StateDict) -> Result<()>;
+}
+
+#[track_caller]
+fn check_rates(name: &str, groups: usize, lrs: &[f64]) {
+    assert!(lrs.len() == groups, "{name}: got {} rates for {groups} groups", lrs.len());
 }
 
 macro_rules! pointers {
@@ -103,6 +133,16 @@ macro_rules! pointers {
             #[track_caller]
             fn set_lr(&mut self, lr: f64) {
                 (**self).set_lr(lr);
+            }
+
+            #[track_caller]
+            fn group_lrs(&self) -> Vec<f64> {
+                (**self).group_lrs()
+            }
+
+            #[track_caller]
+            fn set_group_lrs(&mut self, lrs: &[f64]) {
+                (**self).set_group_lrs(lrs);
             }
 
             fn state_dict(&self) -> StateDict {

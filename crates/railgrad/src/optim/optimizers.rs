@@ -1,9 +1,9 @@
 //! The built-in optimizers, as users see them.
 
 use super::engine::Engine;
-use super::group::{ParamGroup, Setting};
+use super::group::{ParamGroup, Setting, Value};
 use super::method::Method;
-use super::{Optimizer, Schedule};
+use super::{MuonScaling, Optimizer, Schedule};
 use crate::Result;
 use crate::failure::Outcome;
 use crate::nn::{Param, StateDict};
@@ -18,7 +18,7 @@ macro_rules! optimizers {
     )+) => {$(
         $(#[$doc])*
         ///
-        /// A step is one fused pass over each parameter. A setting out of its range panics. An
+        /// A step changes each parameter in one fused pass. A setting out of its range panics. An
         /// `f16` or `bf16` parameter is rounded from `f32` master values, in which small steps add up.
         #[derive(Debug)]
         #[must_use]
@@ -39,7 +39,7 @@ macro_rules! optimizers {
                 $(#[$setter_doc])*
                 #[track_caller]
                 pub fn $setter(mut self, $($value: $type),+) -> Self {
-                    $(self.0.set(Setting::$setting, $value.into());)+
+                    $(self.0.set(Setting::$setting, $value.number());)+
                     self
                 }
             )+
@@ -108,6 +108,18 @@ macro_rules! optimizers {
                 self.0.set_lr(lr).or_panic_in(self.name());
             }
 
+            #[track_caller]
+            fn group_lrs(&self) -> Vec<f64> {
+                let rates: Result<_> = (0..self.0.groups.len()).map(|group| self.0.lr(group)).collect();
+                rates.or_panic_in(self.name())
+            }
+
+            #[track_caller]
+            fn set_group_lrs(&mut self, lrs: &[f64]) {
+                super::check_rates(self.name(), self.0.groups.len(), lrs);
+                self.0.set_rates(lrs.iter().copied().enumerate()).or_panic_in(self.name());
+            }
+
             fn state_dict(&self) -> StateDict {
                 self.0.state_dict()
             }
@@ -121,6 +133,9 @@ macro_rules! optimizers {
 
 optimizers! {
     /// Gradient descent, with or without momentum: PyTorch's `SGD`.
+    ///
+    /// Without a momentum and a decay, which move every row, a step on a
+    /// [sparse gradient](Param::sparse_grad) costs by its rows.
     Sgd {
         /// The share of the velocity that each step keeps; 0 by default.
         momentum(momentum: f64 => Momentum);
@@ -130,6 +145,8 @@ optimizers! {
         nesterov(nesterov: bool => Nesterov);
         /// The share of each parameter that is added to its gradient; 0 by default.
         weight_decay(weight_decay: f64 => WeightDecay);
+        /// Whether to go up the gradient instead.
+        maximize(maximize: bool => Maximize);
     }
 
     /// PyTorch's `Adam`, whose weight decay is part of the gradient.
@@ -140,6 +157,10 @@ optimizers! {
         eps(eps: f64 => Eps);
         /// The share of each parameter that is added to its gradient; 0 by default.
         weight_decay(weight_decay: f64 => WeightDecay);
+        /// Whether to divide by the largest mean square so far, as AMSGrad does.
+        amsgrad(amsgrad: bool => Amsgrad);
+        /// As [`Sgd::maximize`].
+        maximize(maximize: bool => Maximize);
     }
 
     /// PyTorch's `AdamW`: Adam with its weight decay apart from the gradient.
@@ -151,6 +172,72 @@ optimizers! {
         /// Each step first shrinks the parameters by `lr * weight_decay` of themselves; 0.01 by
         /// default.
         weight_decay(weight_decay: f64 => WeightDecay);
+        /// As [`Adam::amsgrad`].
+        amsgrad(amsgrad: bool => Amsgrad);
+        /// As [`Sgd::maximize`].
+        maximize(maximize: bool => Maximize);
+    }
+
+    /// PyTorch's `RAdam`: Adam that needs no warm-up, since it trusts the mean square only by degrees.
+    RAdam {
+        /// As [`Adam::betas`].
+        betas(beta1: f64 => Beta1, beta2: f64 => Beta2);
+        /// As [`Adam::eps`].
+        eps(eps: f64 => Eps);
+        /// As [`Adam::weight_decay`].
+        weight_decay(weight_decay: f64 => WeightDecay);
+        /// Whether the decay is apart from the gradient, as [`AdamW`]'s is.
+        decoupled_weight_decay(decoupled: bool => DecoupledWeightDecay);
+        /// As [`Sgd::maximize`].
+        maximize(maximize: bool => Maximize);
+    }
+
+    /// PyTorch's `SparseAdam`: Adam on just the rows of a [sparse gradient](Param::sparse_grad). The
+    /// others stay as they are, with their running means. A step on a dense gradient panics.
+    SparseAdam {
+        /// As [`Adam::betas`].
+        betas(beta1: f64 => Beta1, beta2: f64 => Beta2);
+        /// As [`Adam::eps`].
+        eps(eps: f64 => Eps);
+        /// As [`Sgd::maximize`].
+        maximize(maximize: bool => Maximize);
+    }
+
+    /// PyTorch's `Adagrad`, which divides the gradient by the root of the sum of all its squares so far.
+    ///
+    /// Without a weight decay, a step on a [sparse gradient](Param::sparse_grad) costs by its rows.
+    Adagrad {
+        /// The rate of a parameter that has taken `n` steps is `lr / (1 + n * lr_decay)`; 0 by default.
+        lr_decay(lr_decay: f64 => LrDecay);
+        /// What the sums start from; 0 by default.
+        initial_accumulator_value(value: f64 => InitialAccumulatorValue);
+        /// What is added to the root; 1e-10 by default.
+        eps(eps: f64 => Eps);
+        /// As [`Sgd::weight_decay`].
+        weight_decay(weight_decay: f64 => WeightDecay);
+        /// As [`Sgd::maximize`].
+        maximize(maximize: bool => Maximize);
+    }
+
+    /// PyTorch's `Muon`, which steps a matrix along its momentum, made nearly orthogonal.
+    ///
+    /// It is for the hidden layers, and refuses a parameter that is no matrix. Give the biases, the
+    /// embeddings and the head to an [`AdamW`].
+    Muon {
+        /// How slowly the gradient's running mean forgets; 0.95 by default.
+        momentum(momentum: f64 => Momentum);
+        /// Whether to look ahead along that mean, as it does by default.
+        nesterov(nesterov: bool => Nesterov);
+        /// As [`AdamW::weight_decay`], but 0.1 by default.
+        weight_decay(weight_decay: f64 => WeightDecay);
+        /// The number of Newton–Schulz iterations, below 100; 5 by default.
+        ns_steps(steps: usize => NsSteps);
+        /// Each takes a singular value `s` to `a s + b s³ + c s⁵`; 3.4445, -4.775 and 2.0315 by default.
+        ns_coefficients(a: f64 => NsA, b: f64 => NsB, c: f64 => NsC);
+        /// The least norm that the momentum is divided by beforehand; 1e-7 by default.
+        eps(eps: f64 => Eps);
+        /// How the rate depends on the matrix's shape.
+        adjust_lr_fn(scaling: MuonScaling => AdjustLrFn);
     }
 
     /// PyTorch's `RMSprop`, which divides the gradient by its running root mean square.
@@ -165,5 +252,7 @@ optimizers! {
         centered(centered: bool => Centered);
         /// As [`Sgd::weight_decay`].
         weight_decay(weight_decay: f64 => WeightDecay);
+        /// As [`Sgd::maximize`].
+        maximize(maximize: bool => Maximize);
     }
 }

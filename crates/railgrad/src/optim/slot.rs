@@ -24,21 +24,23 @@ pub(super) struct History {
 }
 
 impl History {
-    /// Whether a step of `value` can go on from this history as it is.
-    pub fn is_ready(&self, in_use: [bool; 3], value: &Tensor) -> bool {
+    /// Whether it has what a step of `value` needs, in that shape.
+    pub fn fits(&self, in_use: [bool; 3], value: &Tensor) -> bool {
         let fits = |(array, in_use): (&Option<Array>, bool)| match array {
             Some(array) => in_use && array.dims() == value.dims(),
             None => !in_use,
         };
-        let is_rounded_master = |master: &Array| rounded(master, value).equal(value);
-        self.state.iter().zip(in_use).all(fits)
-            && self.master.is_some() == is_half(value.dtype())
-            && self.master.as_ref().is_none_or(is_rounded_master)
+        self.state.iter().zip(in_use).all(fits) && fits((&self.master, is_half(value.dtype())))
     }
 
-    /// The history that a step of `value` goes on from.
+    /// Whether `value` is still what the master values round to.
+    pub fn has_current_master(&self, value: &Tensor) -> bool {
+        self.master.as_ref().is_none_or(|master| rounded(master, value).equal(value))
+    }
+
+    /// The history that a step of `value` goes on from. New state is `initial` everywhere.
     #[track_caller]
-    pub fn made_ready(&self, in_use: [bool; 3], value: &Tensor) -> Result<Self> {
+    pub fn made_ready(&self, in_use: [bool; 3], initial: f64, value: &Tensor) -> Result<Self> {
         let mut next = self.clone();
         for (array, in_use) in next.state.iter_mut().zip(in_use) {
             // A parameter that was given another shape starts afresh.
@@ -49,10 +51,17 @@ impl History {
         }
         for (array, in_use) in next.state.iter_mut().zip(in_use) {
             if in_use && array.is_none() {
-                *array = Some(copy::full(value.dims(), 0.into(), computing(value.dtype())?)?);
+                *array = Some(copy::full(value.dims(), initial.into(), computing(value.dtype())?)?);
             }
         }
-        next.master = match self.master.as_ref().filter(|master| master.dims() == value.dims()) {
+        next.master = self.current_master(value)?;
+        Ok(next)
+    }
+
+    /// The master values that a step of `value` goes on from, if that is a half.
+    #[track_caller]
+    pub fn current_master(&self, value: &Tensor) -> Result<Option<Array>> {
+        Ok(match self.master.as_ref().filter(|master| master.dims() == value.dims()) {
             _ if !is_half(value.dtype()) => None,
             None => Some(copy::cast(value.array(), DType::F32)?),
             // An element that something else has written goes on from what was written.
@@ -60,8 +69,12 @@ impl History {
                 let is_current = rounded(master, value).eq(value);
                 Some(is_current.where_cond(Tensor::from_array(master.clone()), value).into_array())
             }
-        };
-        Ok(next)
+        })
+    }
+
+    /// The state and the master values.
+    pub fn arrays_mut(&mut self) -> impl Iterator<Item = &mut Array> {
+        self.state.iter_mut().flatten().chain(&mut self.master)
     }
 
     /// The count of the step that comes next, from 1. Without state, each step is a first one.

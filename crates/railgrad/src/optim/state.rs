@@ -19,7 +19,9 @@ impl Engine {
         state.insert("steps".into(), count(self.steps));
         for (g, group) in self.groups.iter().enumerate() {
             state.insert(format!("groups.{g}.params"), count(group.slots.len() as u64));
-            for setting in self.method.settings() {
+            let is_stored =
+                |&setting: &Setting| !setting.is_optional() || group.settings.is_set(setting);
+            for setting in self.method.settings().filter(is_stored) {
                 let value = Tensor::full_with([], group.settings[setting], DType::F64);
                 state.insert(format!("groups.{g}.{}", setting.name()), value);
             }
@@ -59,7 +61,9 @@ impl Engine {
                 "group {g} has {stored} parameters in the state, but {own} in the optimizer"
             );
             for setting in self.method.settings() {
-                let value = unread.scalar(&format!("groups.{g}.{}", setting.name()))?.item();
+                let key = format!("groups.{g}.{}", setting.name());
+                let is_left_out = setting.is_optional() && !unread.0.contains_key(&key);
+                let value = if is_left_out { 0.0 } else { unread.scalar(&key)?.item() };
                 group.settings[setting] = setting.checked(value).in_op(&format!("group {g}"))?;
             }
             group.rescaling = unread.rescaling(g)?;
@@ -83,16 +87,16 @@ impl Engine {
 }
 
 /// The entries that have not been used yet.
-struct Unread(StateDict);
+pub(super) struct Unread(pub StateDict);
 
 impl Unread {
-    fn scalar(&mut self, key: &str) -> Result<Tensor> {
+    pub fn scalar(&mut self, key: &str) -> Result<Tensor> {
         let value = self.0.remove(key).ok_or_else(|| error!(Value, "missing key: {key}"))?;
         ensure!(value.rank() == 0, Shape, "{key} is {} but should be []", value.shape());
         Ok(value)
     }
 
-    fn array(&mut self, key: &str, dims: &[usize]) -> Result<Option<Array>> {
+    pub fn array(&mut self, key: &str, dims: &[usize]) -> Result<Option<Array>> {
         let Some(given) = self.0.remove(key) else { return Ok(None) };
         let (shape, dtype) = (given.shape(), given.dtype());
         ensure!(shape.dims() == dims, Shape, "{key} is {shape} but should be {dims:?}");

@@ -29,6 +29,9 @@ mod modules;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod norms;
+mod optimizer_kinds;
+#[cfg(feature = "io")]
+mod optimizer_twins;
 mod optimizers;
 mod packed_conv;
 mod packed_linear;
@@ -44,6 +47,7 @@ mod resuming;
 mod samplers;
 #[cfg(feature = "tracing")]
 mod spans;
+mod sparse_gradients;
 mod special;
 mod statistics;
 mod structured_losses;

@@ -274,3 +274,36 @@ fn shards_cover_each_sample_once_in_equal_steps_whatever_the_ranks_seeds() {
         assert_panics(&["samples is 5 on rank 0, but 6 on rank 3"], || loader.iter());
     });
 }
+
+#[test]
+fn a_sparse_gradient_stays_sparse_until_some_rank_has_a_dense_one() {
+    on_ranks(&[1, 3], |world| {
+        let [model, alone] = [(); 2].map(|()| {
+            let mut table = Generator::new(0).run(|| nn::Embedding::new(9, 2).sparse(true));
+            table.to_dtype(DType::F64);
+            table
+        });
+        let mut parallel = DataParallel::new(&world, &model).unwrap();
+        let mut optimizers =
+            [&model, &alone].map(|net| optim::SparseAdam::new(net.parameters(), 0.1));
+        // The last batch leaves some ranks without a sample.
+        let loader = || DataLoader::new(Tensor::from([4, 1, 4, 7, 0, 1, 8, 8, 2])).batch_size(4);
+        for ((share, samples), batch) in loader().shard(&world).iter().counted().zip(&loader()) {
+            parallel.backward(&model.forward(&share).sin().mean(), samples);
+            alone.forward(&batch).sin().mean().backward(None);
+            assert_same_grads(&model, &alone);
+            optimizers.iter_mut().for_each(Optimizer::step);
+            optimizers.iter_mut().for_each(Optimizer::zero_grad);
+            assert_close(&model.weight.get(), &alone.weight.get());
+        }
+        let read =
+            if world.rank() == 0 { model.weight.get() } else { model.forward(&Tensor::from([0])) };
+        parallel.backward(&read.sum(), 1);
+        let grad = model.weight.grad().unwrap();
+        assert!(model.weight.sparse_grad().is_none());
+        assert_eq!(
+            [0, 1].map(|row| grad.get_as::<f64>(&[row, 0])),
+            [1.0, 1.0 / world.size() as f64]
+        );
+    });
+}

@@ -2,7 +2,7 @@
 
 use super::Step;
 use super::data::{data, draw, init, ints};
-use super::parts::{descend_clipped, follow, mlp, param};
+use super::parts::{descend_clipped, mlp, param};
 use railgrad::distributions::{Distribution, Normal};
 use railgrad::nn::{Param, Sequential};
 use railgrad::prelude::*;
@@ -10,13 +10,11 @@ use railgrad::prelude::*;
 pub fn dqn() -> Step {
     const MOVES: usize = 100_000;
     let net = init(mlp(&[8, 128, 128, 4], Tensor::relu));
-    let target = net.deep_copy();
+    let mut target = optim::Ema::new(&net, 0.995);
     let states = data(1, &[MOVES + 1, 8]);
     let actions = ints(2, 4, &[MOVES]);
     let rewards = data(3, &[MOVES]);
     let done = data(4, &[MOVES]).gt(0.9).to_dtype(DType::F32);
-    let online = net.parameters();
-    let slow = target.parameters();
     let mut optimizer = optim::Adam::new(net.parameters(), 1e-4);
     Box::new(move || {
         let picks = draw(MOVES, 64);
@@ -30,7 +28,7 @@ pub fn dqn() -> Step {
         let values = net.forward(&pick(&states)).gather(1, &pick(&actions).unsqueeze(1));
         let loss = values.squeeze_dims(1).smooth_l1_loss(&goal);
         let loss = descend_clipped(&mut optimizer, loss, 10.0);
-        follow(&slow, &online, 0.005);
+        target.update();
         loss
     })
 }

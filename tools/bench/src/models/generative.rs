@@ -2,7 +2,7 @@
 
 use super::Step;
 use super::data::{data, draw, init, noise};
-use super::parts::{conv3x3, descend, follow, mlp};
+use super::parts::{conv3x3, descend, mlp};
 use railgrad::nn::{
     BatchNorm, Conv2d, ConvOptions, ConvTranspose2d, GroupNorm, Linear, MultiheadAttention,
     Sequential,
@@ -81,8 +81,7 @@ impl UNet {
 
 pub fn unet() -> Step {
     let net = init(UNet::new());
-    let current = net.parameters();
-    let average = net.deep_copy().parameters();
+    let mut average = optim::Ema::new(&net, 0.999);
     let mut optimizer = optim::AdamW::new(net.parameters(), 2e-4);
     let images = data(1, &[8, 3, 32, 32]);
     let alpha_bar = (1 - Tensor::linspace(1e-4, 0.02, 1000)).cumprod(0);
@@ -94,7 +93,7 @@ pub fn unet() -> Step {
         let noisy = kept.sqrt() * &images + (1 - kept).sqrt() * &noise;
         let guess = net.forward(&noisy, &(time.unsqueeze(1) * &frequencies));
         let loss = descend(&mut optimizer, guess.mse_loss(&noise));
-        follow(&average, &current, 0.001);
+        average.update();
         loss
     })
 }

@@ -1,15 +1,14 @@
-//! Networks on graphs, and a recommender with a large table.
+//! Networks on graphs.
 
 use super::Step;
-use super::data::{data, draw, init, ints};
-use super::parts::{descend, mlp, param};
-use railgrad::nn::{Embedding, Linear, Param};
+use super::data::{data, init, ints};
+use super::parts::{descend, param};
+use railgrad::nn::{Linear, Param};
 use railgrad::prelude::*;
 use railgrad::sparse::CsrMatrix;
 
 const NODES: usize = 20_000;
 const EDGES: usize = 200_000;
-const ROWS: usize = 1_000_000;
 
 struct Graph {
     features: Tensor,
@@ -101,24 +100,4 @@ pub fn gat() -> Step {
         let logits = model.head.forward(&mixed.flatten_dims(1, -1).elu(1.0));
         descend(&mut optimizer, logits.cross_entropy(labels))
     })
-}
-
-fn recommender(table: Embedding, mut for_table: impl Optimizer + 'static) -> Step {
-    let tower = init(mlp(&[64, 64, 1], Tensor::relu));
-    let mut for_tower = optim::Adam::new(tower.parameters(), 1e-3);
-    let clicks = data(1, &[1024]).gt(0).to_dtype(DType::F32);
-    Box::new(move || {
-        for_table.zero_grad();
-        let pairs = table.forward(&draw(ROWS, 2048)).reshape([1024, 64]);
-        let logits = tower.forward(&pairs).squeeze_dims(1);
-        let loss = descend(&mut for_tower, logits.binary_cross_entropy_with_logits(&clicks));
-        for_table.step();
-        loss
-    })
-}
-
-pub fn recsys_dense() -> Step {
-    let table = init(Embedding::new(ROWS, 32));
-    let optimizer = optim::Adam::new(table.parameters(), 1e-2);
-    recommender(table, optimizer)
 }

@@ -8,6 +8,7 @@ mod graphs;
 mod parts;
 mod science;
 mod sequences;
+mod tables;
 mod vision;
 
 pub use data::repeat_exactly;
@@ -36,8 +37,10 @@ pub const MODELS: &[Model] = &[
     ("model/gcn", graphs::gcn),
     ("model/gcn_spmm", graphs::gcn_spmm),
     ("model/gat", graphs::gat),
-    ("model/recsys_dense", graphs::recsys_dense),
+    ("model/recsys", tables::recsys),
+    ("model/recsys_dense", tables::recsys_dense),
     ("model/pinn", science::pinn),
+    ("model/pinn_lbfgs", science::pinn_lbfgs),
     ("model/keyword_spotter", audio::keyword_spotter),
     ("model/stft_loss", audio::stft_loss),
 ];

@@ -35,13 +35,6 @@ pub fn descend_clipped(optimizer: &mut impl Optimizer, loss: Tensor, max_norm: f
     loss.detach()
 }
 
-/// Moves each of `average` towards its twin in `current`.
-pub fn follow(average: &[Param], current: &[Param], weight: f64) {
-    for (average, current) in average.iter().zip(current) {
-        average.update(|value| *value = value.lerp(current.get(), weight));
-    }
-}
-
 /// Trains `net` to tell ten classes of inputs of shape `dims` apart.
 pub fn classify(net: Sequential, dims: &[usize]) -> Step {
     let net = init(net);

@@ -50,3 +50,10 @@ pub fn pinn() -> Step {
     let mut optimizer = optim::Adam::new(burgers.net.parameters(), 1e-3);
     Box::new(move || descend(&mut optimizer, burgers.loss()))
 }
+
+pub fn pinn_lbfgs() -> Step {
+    let burgers = Burgers::new(DType::F64);
+    let mut optimizer =
+        optim::Lbfgs::new(burgers.net.parameters(), 0.1).max_iter(1).history_size(10);
+    Box::new(move || optimizer.step_with(|| burgers.loss()))
+}

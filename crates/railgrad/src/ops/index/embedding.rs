@@ -1,10 +1,13 @@
 //! Looking up the rows of a table.
 
-use super::gather::take_slices;
+use super::gather::{put, spread};
 use crate::Tensor;
-use crate::args::wrap;
-use crate::autograd::{Save, record};
-use crate::backend::{Result, ensure, error};
+use crate::args::{arg, wrap};
+use crate::autograd::{Gradient, Save, is_grad_enabled, record};
+use crate::backend::dtype::computing;
+use crate::backend::index::{self, Combine};
+use crate::backend::sparse::SparseRows;
+use crate::backend::{Array, Result, ensure, error};
 use crate::failure::Outcome;
 use crate::ops::shape::view::reshape;
 
@@ -14,18 +17,55 @@ use crate::ops::shape::view::reshape;
 #[non_exhaustive]
 pub struct EmbeddingOptions {
     padding_idx: Option<i64>,
+    sparse: bool,
 }
 
 impl EmbeddingOptions {
-    /// PyTorch's default: no padding row.
+    /// PyTorch's defaults: no padding row, and a dense gradient.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// A row that is looked up as usual but gets no gradient. A negative one counts from the end.
     pub fn padding_idx(self, padding_idx: i64) -> Self {
-        Self { padding_idx: Some(padding_idx) }
+        Self { padding_idx: Some(padding_idx), ..self }
     }
+
+    /// Whether the weight's gradient is [row-sparse](crate::nn::Param::sparse_grad).
+    pub fn sparse(self, sparse: bool) -> Self {
+        Self { sparse, ..self }
+    }
+}
+
+/// The rows of `table` at the vector `ids`, of which the `padding` row gets no gradient.
+#[track_caller]
+pub(super) fn look_up(
+    name: &'static str,
+    table: &Tensor,
+    ids: &Array,
+    padding: Option<usize>,
+    is_sparse: bool,
+) -> Result<Tensor> {
+    let ids = index::widened(ids)?;
+    let found = index::gather(table.array(), 0, &spread(&ids, 0, table.dims())?)?;
+    let dims = table.shape().dims.clone();
+    Ok(record(name, table, found, [Save::Value(&ids)], move |mut grad, [mut ids]| {
+        if let Some(padding) = padding {
+            let kept = ids.ne(padding).nonzero().flatten();
+            ids = ids.index_select(0, &kept);
+            grad = grad.index_select(0, &kept);
+        }
+        if grad.dtype().is_float() && !is_grad_enabled() {
+            let rows = SparseRows { ids: ids.into_array(), values: grad.into_array() };
+            return Gradient::Rows { rows: Box::new(rows), is_sparse };
+        }
+        let index = spread(ids.array(), 0, &dims).or_panic_in(name);
+        Gradient::taken(grad, 0, &index, |grad| {
+            let dtype = grad.dtype();
+            let zeros = Tensor::zeros_with(&dims, computing(dtype).unwrap_or(dtype));
+            put(name, zeros, 0, &index, arg(grad), Combine::Add).or_panic_in(name)
+        })
+    }))
 }
 
 #[track_caller]
@@ -36,16 +76,12 @@ fn embedding(ids: &Tensor, weight: &Tensor, options: EmbeddingOptions) -> Result
     };
     ensure!(ids.dtype().is_integer(), DType, "ids must be integers, but are {}", ids.dtype());
     let list = reshape("embedding", ids, &[ids.numel()])?;
-    let mut found = take_slices("embedding", weight, 0, list.array())?;
-    if let Some(padding) = options.padding_idx {
-        let padding = wrap(padding, rows).ok_or_else(|| {
-            error!(Index, "padding row {padding} is out of range for shape {shape}")
-        })?;
-        let saves = [Save::Value(list.array())];
-        found = record("embedding", &found, found.array().clone(), saves, move |grad, [list]| {
-            list.to_dtype(crate::DType::I64).eq(padding).unsqueeze(1).where_cond(0, grad)
-        });
-    }
+    let row_of = |padding| {
+        let missing = || error!(Index, "padding row {padding} is out of range for shape {shape}");
+        wrap(padding, rows).ok_or_else(missing)
+    };
+    let padding = options.padding_idx.map(row_of).transpose()?;
+    let found = look_up("embedding", weight, list.array(), padding, options.sparse)?;
     reshape("embedding", &found, &[ids.dims(), &[features]].concat())
 }
 

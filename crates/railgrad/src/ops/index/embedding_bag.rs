@@ -1,15 +1,19 @@
 //! Sums, means and maxima of bags of a table's rows.
 
+use super::embedding::look_up;
 use super::segments::weighted_sums;
-use crate::Tensor;
 use crate::args::wrap;
 use crate::backend::dtype::computing;
 use crate::backend::sparse::{Segments, largest_rows};
 use crate::backend::{DType, Result, copy, ensure, error};
 use crate::failure::Outcome;
 use crate::ops::floats::check_floats;
+use crate::{Tensor, UniqueOptions};
 
 const NAME: &str = "embedding_bag";
+
+/// From so many rows of a table for each id, sorting the ids costs less than a gradient for each row.
+const ROWS_PER_ID: usize = 4;
 
 /// How the rows of a bag are combined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,10 +38,11 @@ pub struct EmbeddingBagOptions {
     per_sample_weights: Option<Tensor>,
     include_last_offset: bool,
     padding_idx: Option<i64>,
+    sparse: bool,
 }
 
 impl EmbeddingBagOptions {
-    /// PyTorch's defaults: the mean of each row of 2-d ids, and no padding row.
+    /// PyTorch's defaults: the mean of each row of 2-d ids, no padding row, and a dense gradient.
     pub fn new() -> Self {
         Self::default()
     }
@@ -65,6 +70,11 @@ impl EmbeddingBagOptions {
     /// A row that is left out of every bag, and of a mean's count. A negative one counts from the end.
     pub fn padding_idx(self, padding_idx: i64) -> Self {
         Self { padding_idx: Some(padding_idx), ..self }
+    }
+
+    /// Whether the weight's gradient is [row-sparse](crate::nn::Param::sparse_grad).
+    pub fn sparse(self, sparse: bool) -> Self {
+        Self { sparse, ..self }
     }
 
     /// The start of each bag among the flattened `ids`, and then the end of the last.
@@ -140,17 +150,31 @@ fn sizes(bags: &Segments) -> Tensor {
     (bounds.narrow(0, 1, bags.count()) - bounds.narrow(0, 0, bags.count())).unsqueeze(1)
 }
 
+/// The same bags in a table of just the rows that they name, so that its gradient has no others.
+#[track_caller]
+fn compacted(bags: &Segments, table: &Tensor, is_sparse: bool) -> Result<(Segments, Tensor)> {
+    let named = Tensor::from_array(bags.rows().clone());
+    let (distinct, places, _) = named.unique_with(UniqueOptions::new());
+    let bags = Segments::new(bags.offsets(), places.array(), distinct.numel())?;
+    Ok((bags, look_up(NAME, table, distinct.array(), None, is_sparse)?))
+}
+
 #[track_caller]
 fn embedding_bag(ids: &Tensor, table: &Tensor, options: &EmbeddingBagOptions) -> Result<Tensor> {
     ensure!(table.rank() == 2, Shape, "needs a 2-d weight, but its shape is {}", table.shape());
     check_floats([table])?;
-    let (bags, weights) = options.bags(ids, table.dims()[0])?;
+    let (mut bags, weights) = options.bags(ids, table.dims()[0])?;
+    let mut table = table.clone();
+    let names_few = bags.rows().numel() < bags.row_count() / ROWS_PER_ID;
+    if table.is_recorded() && (options.sparse || names_few) {
+        (bags, table) = compacted(&bags, &table, options.sparse)?;
+    }
     // An empty table has no row to stand in for the largest of an empty bag.
     if options.mode == BagMode::Max && table.numel() > 0 {
         let winners = Tensor::from_array(largest_rows(&bags, table.array())?);
         return Ok(sizes(&bags).gt(0).where_cond(table.try_gather(0, &winners)?, 0));
     }
-    let mut sums = weighted_sums(NAME, &bags, weights.as_ref(), table, computing(table.dtype())?)?;
+    let mut sums = weighted_sums(NAME, &bags, weights.as_ref(), &table, computing(table.dtype())?)?;
     if options.mode == BagMode::Mean {
         let counts = sizes(&bags).clamp_min(1).to_dtype(sums.dtype());
         sums /= counts;
@@ -162,7 +186,7 @@ fn embedding_bag(ids: &Tensor, table: &Tensor, options: &EmbeddingBagOptions) ->
 impl Tensor {
     /// For each row of these 2-d integers, the mean of the rows of the matrix `weight` that it names.
     ///
-    /// It is [`embedding`](Self::embedding) and a mean, but does not store the rows, forward or
+    /// It is [`embedding`](Self::embedding) and a mean, but stores no row for each id, forward or
     /// backward. An empty bag gives zeros.
     #[track_caller]
     pub fn embedding_bag(&self, weight: &Tensor) -> Tensor {

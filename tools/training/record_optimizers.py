@@ -122,7 +122,7 @@ def lbfgs_run(settings: dict[str, Any]) -> Tensor:
     states = []
     for _ in range(STEPS):
         losses.clear()
-        optimizer.step(closure)  # type: ignore[no-untyped-call]
+        optimizer.step(closure)
         states.append(torch.cat([x, y, torch.tensor([losses[0], len(losses)], dtype=x.dtype)]))
     return torch.stack(states)
 
@@ -142,7 +142,7 @@ def ema_run(use_buffers: bool, batches: Tensor) -> Tensor:
     """The floats of a batch norm's average, in the order of their names."""
     model = nn.BatchNorm1d(5)
     optimizer = optim.SGD(model.parameters(), 0.5)
-    decay = get_ema_multi_avg_fn(0.8)  # type: ignore[no-untyped-call]
+    decay = get_ema_multi_avg_fn(0.8)
     average = AveragedModel(model, multi_avg_fn=decay, use_buffers=use_buffers)
     average.update_parameters(model)
     states = []

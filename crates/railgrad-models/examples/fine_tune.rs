@@ -5,7 +5,7 @@ mod shared;
 use clap::{Parser, Subcommand};
 use railgrad::Result;
 use railgrad::prelude::*;
-use railgrad_models::{ImageClassifier, SentenceEncoder, TextGenerator};
+use railgrad_models::{ImageClassifier, SentenceEncoder, TextClassifier, TextGenerator};
 use serde_json::json;
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -42,6 +42,12 @@ enum Task {
     Text { text: String },
     /// Brings the embeddings of two sentences together.
     Pair { first: String, second: String },
+    /// Gives an encoder a new head for these labels, and teaches it that a text has the first.
+    Label {
+        text: String,
+        #[arg(num_args = 2.., required = true)]
+        labels: Vec<String>,
+    },
     /// Gives a ResNet a new head of so many classes, and teaches it the class of an image.
     Image {
         file: PathBuf,
@@ -101,6 +107,14 @@ fn run(arguments: Arguments) -> shared::Outcome {
                 Ok(1.0 - pair.select(0, 0).cosine_similarity(&pair.select(0, 1), 0))
             })?;
             save.iter().try_for_each(|folder| encoder.save_pretrained(folder))?;
+            losses
+        }
+        Task::Label { text, labels } => {
+            let mut classifier = TextClassifier::with_new_head(model, labels)?;
+            let losses = arguments.tune(&mut classifier, |classifier| {
+                Ok(classifier.logits(&[text])?.cross_entropy(&Tensor::from([0])))
+            })?;
+            save.iter().try_for_each(|folder| classifier.save_pretrained(folder))?;
             losses
         }
         Task::Image { file, class, classes } => {

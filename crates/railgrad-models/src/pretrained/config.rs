@@ -215,7 +215,8 @@ impl Config {
         let family = found.ok_or_else(|| {
             self.invalid("`model_type` is missing, so the architecture is unknown")
         })?;
-        let (place, names) = (&self.place, able.join(" and "));
+        let place = &self.place;
+        let names = able.join(" and ").replacen(" and ", ", ", able.len().saturating_sub(2));
         let advice = Job::of(&self.entries).map(|job| format!("; {}", job.advice()));
         let advice = advice.unwrap_or_default();
         ensure!(

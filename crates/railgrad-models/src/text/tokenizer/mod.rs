@@ -47,14 +47,6 @@ fn ids_of(encoding: &Encoding) -> Vec<i64> {
     encoding.get_ids().iter().map(|&id| id.into()).collect()
 }
 
-/// How many tokens the template has put before the text's own, and how many after.
-fn margins(encoding: &Encoding) -> [usize; 2] {
-    let mask = encoding.get_special_tokens_mask();
-    let is_added = |&&flag: &&u32| flag != 0;
-    let before = mask.iter().take_while(is_added).count();
-    [before, mask[before..].iter().rev().take_while(is_added).count()]
-}
-
 impl Tokenizer {
     /// The tokenizer in a folder, or of a model's name; see [Loading](crate#loading). Its vocabulary is
     /// that of `tokenizer.json`, or else BERT's `vocab.txt` or GPT-2's `vocab.json` and `merges.txt`.
@@ -141,7 +133,8 @@ impl Tokenizer {
     pub(crate) fn encode_prompt(&self, text: &str) -> Result<Vec<i64>> {
         let encoding = self.encoding(text, true)?;
         let ids = ids_of(&encoding);
-        let (start, rest) = ids.split_at(margins(&encoding)[0]);
+        let added = encoding.get_special_tokens_mask().iter().take_while(|&&flag| flag != 0);
+        let (start, rest) = ids.split_at(added.count());
         Ok(if rest.starts_with(start) { rest.into() } else { ids })
     }
 

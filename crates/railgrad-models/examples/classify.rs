@@ -1,4 +1,4 @@
-//! Classifies an image with a ResNet.
+//! Classifies an image with a ResNet or a ViT.
 
 mod shared;
 

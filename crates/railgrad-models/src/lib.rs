@@ -9,7 +9,9 @@
 //! | classifying a text | [`TextClassifier`] | [`BertWithHead`] |
 //! | finding names in a text | [`Tagger`] | [`BertWithHead`] |
 //! | finding an answer in a text | [`QuestionAnswerer`] | [`BertWithHead`] |
-//! | classifying an image | [`ImageClassifier`] | [`ResNet`] |
+//! | classifying an image | [`ImageClassifier`] | [`ResNet`], [`Vit`] |
+//! | embedding images | [`ImageEncoder`] | [`Vit`], [`ResNet`] |
+//! | transcribing speech | [`Transcriber`] | [`Whisper`] |
 //!
 //! ```no_run
 //! use railgrad_models::{GenerateOptions, TextGenerator};
@@ -55,22 +57,30 @@ mod pipelines;
 mod pretrained;
 mod text;
 
+#[cfg(feature = "audio")]
+pub use media::audio::Audio;
 pub use networks::bert::Bert;
 pub use networks::bert::heads::BertWithHead;
 pub use networks::gpt2::Gpt2;
+pub use networks::image::{ClassifierNetwork, ImageNetwork};
 pub use networks::llama::Llama;
 pub use networks::resnet::ResNet;
+pub use networks::vit::Vit;
+pub use networks::whisper::Whisper;
 pub use pipelines::answer::{Answer, QuestionAnswerer};
 pub use pipelines::chat::{Chat, Reply};
 pub use pipelines::classify::{ImageClassifier, Prediction};
 pub use pipelines::classify_text::TextClassifier;
 pub use pipelines::embed::SentenceEncoder;
+pub use pipelines::embed_image::ImageEncoder;
 pub use pipelines::generate::TextGenerator;
 pub use pipelines::generate::batch::Batch;
 pub use pipelines::generate::model::LanguageModel;
 pub use pipelines::generate::stream::{Generation, Stop, Token};
 pub use pipelines::rerank::{Ranked, Reranker};
 pub use pipelines::tag::{Entity, Tagger};
+#[cfg(feature = "audio")]
+pub use pipelines::transcribe::{Segment, TranscribeOptions, Transcriber, Transcript};
 pub use text::sampling::GenerateOptions;
 pub use text::template::{ChatTemplate, Message, Role};
 pub use text::tokenizer::Tokenizer;

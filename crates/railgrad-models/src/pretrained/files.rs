@@ -90,6 +90,19 @@ impl Files {
         self
     }
 
+    /// Those that tell how transformers prepares an image.
+    pub fn of_images(source: &Source) -> Self {
+        let mut files = Self::default();
+        files.keep_processor(source);
+        files
+    }
+
+    /// Keeps the two files that [`Source::processor`] reads.
+    pub fn keep_processor(&mut self, source: &Source) {
+        self.keep(source, "preprocessor_config.json");
+        self.keep(source, "processor_config.json");
+    }
+
     fn are_absent(&self) -> bool {
         self.0.values().all(|kept| matches!(kept, Kept::Absent))
     }

@@ -15,7 +15,8 @@ pub(crate) const ENCODERS: [&str; 6] =
 
 const DECODERS: [&str; 6] = ["gemma3_text", "gpt2", "llama", "mistral", "qwen2", "qwen3"];
 
-const VISION: [&str; 3] = ["dinov2", "resnet", "vit"];
+/// The `model_type`s of the networks for images.
+pub(crate) const VISION: [&str; 4] = ["dinov2", "dinov2_with_registers", "resnet", "vit"];
 
 /// What a pipeline does.
 #[derive(Clone, Copy, Debug, PartialEq)]

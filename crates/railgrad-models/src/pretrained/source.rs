@@ -75,6 +75,13 @@ impl Source {
         Config::new(name, self.optional_json(name)?.unwrap_or(Value::Object(Default::default())))
     }
 
+    /// The settings of that `part` of a processor: a section of transformers 5's file for the whole, or
+    /// else the older file of their own.
+    pub fn processor(&self, part: &str) -> Result<Config> {
+        let section = self.config_or_empty("processor_config.json")?.section(part)?;
+        section.map_or_else(|| self.config("preprocessor_config.json"), Ok)
+    }
+
     pub fn config(&self, name: &str) -> Result<Config> {
         Config::new(name, read_json(name, &self.file(name)?)?)
     }

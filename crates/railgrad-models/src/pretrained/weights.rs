@@ -3,7 +3,7 @@
 use crate::failure::{ensure, error};
 use crate::pretrained::source::Source;
 use railgrad::nn::{self, Buffer, EmbeddingOptions, Module, Param};
-use railgrad::{DType, Result, StateDict, Tensor, io};
+use railgrad::{DType, Result, SimdLevel, StateDict, Tensor, io, simd_level};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The files that may hold the weights, in the order in which they are looked for.
@@ -57,6 +57,23 @@ impl Weights {
             }
         }
         Ok(Self(tensors))
+    }
+
+    /// Keeps in `f16` each matrix of `f32` that loses nothing by it: that halves the memory, and the
+    /// time to read it, and changes no result.
+    pub fn halve_exact_matrices(&mut self) {
+        /// The elements that are compared at once.
+        const BLOCK: usize = 1 << 18;
+        // Older CPUs take longer to widen `f16` than to read twice as much.
+        if !matches!(simd_level(), SimdLevel::Neon | SimdLevel::Avx2 | SimdLevel::Avx512) {
+            return;
+        }
+        let is_exact = |part: &Tensor| part.to_dtype(DType::F16).to_dtype(DType::F32).equal(part);
+        for matrix in self.0.values_mut().filter(|x| x.rank() == 2 && x.dtype() == DType::F32) {
+            if matrix.flatten().split(BLOCK, 0).iter().all(is_exact) {
+                *matrix = matrix.to_dtype(DType::F16);
+            }
+        }
     }
 
     pub fn has(&self, name: &str) -> bool {

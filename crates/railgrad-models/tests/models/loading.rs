@@ -82,7 +82,7 @@ fn a_model_for_another_task_is_refused() {
     );
     assert_refused(
         ImageClassifier::from_pretrained(data("gpt2")),
-        "only resnet can classify images",
+        "resnet and vit can classify images",
     );
     assert_refused(Gpt2::from_pretrained(data("llama")), "\"llama\" is not supported");
 }

@@ -9,6 +9,11 @@ mod generation;
 mod images;
 mod loading;
 mod saving;
+#[cfg(feature = "audio")]
+mod sounds;
+#[cfg(feature = "audio")]
+mod speech;
 mod streams;
 mod support;
 mod tokenizing;
+mod vision;

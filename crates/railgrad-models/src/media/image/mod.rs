@@ -1,13 +1,17 @@
 //! From an image file to the tensor that a model was trained on.
 
 mod decode;
+mod processor;
 mod resample;
 
+use crate::failure::in_file;
 use crate::pretrained::config::Config;
+use crate::pretrained::source::Source;
 use railgrad::{DType, Result, Tensor};
 use resample::{Axis, BICUBIC, BILINEAR, Filter, LANCZOS};
-use serde_json::Value;
-use std::io::{BufRead, Seek};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Cursor, Seek};
+use std::path::Path;
 
 /// The longest side that a config may ask for.
 const MAX_SIDE: usize = 1 << 13;
@@ -44,8 +48,20 @@ fn crop_share(config: &mut Config) -> Result<f64> {
 }
 
 impl Preparation {
+    /// That of the model whose `config` this is: timm has it in there, and transformers beside it.
+    pub fn load(source: &Source, mut config: Config) -> Result<Self> {
+        if config.has("architecture") {
+            config.check(config.has("pretrained_cfg"), "`pretrained_cfg` is missing")?;
+            return Self::of_timm(config.section_or_empty("pretrained_cfg")?);
+        }
+        processor::preparation(
+            source.processor("image_processor")?,
+            &config.text("model_type", "")?,
+        )
+    }
+
     /// From timm's `pretrained_cfg`.
-    pub fn of_timm(mut config: Config) -> Result<Self> {
+    fn of_timm(mut config: Config) -> Result<Self> {
         let [_, rows, cols] = config.get("input_size", [3, 224, 224])?;
         let (share, crop) = (crop_share(&mut config)?, [rows, cols]);
         let scaled = crop.map(|side| (side as f64 / share) as usize);
@@ -54,7 +70,7 @@ impl Preparation {
         if !squashes && rows != cols {
             return Err(config.unimplemented("input_size", format_args!("{crop:?}"), "squares"));
         }
-        config.refuse("crop_border_pixels custom_load label_offset")?;
+        config.refuse("crop_border_pixels label_offset")?;
         let filters = [("bicubic", BICUBIC), ("bilinear", BILINEAR), ("lanczos", LANCZOS)];
         Self {
             resize: if squashes { Resize::Exactly(scaled) } else { Resize::ShorterSide(scaled[0]) },
@@ -68,59 +84,44 @@ impl Preparation {
         .checked(&config)
     }
 
-    /// From transformers' `preprocessor_config.json`. Its ResNets use the processor of ConvNeXt.
-    pub fn of_transformers(mut config: Config) -> Result<Self> {
-        let older = config.text("feature_extractor_type", "ConvNextImageProcessor")?;
-        let names =
-            ["ConvNextImageProcessor", "ConvNextImageProcessorFast", "ConvNextFeatureExtractor"];
-        config.choice("image_processor_type", &older, &names.map(|name| (name, ())))?;
-        config.only("do_resize", true)?;
-        config.refuse("default_to_square do_center_crop do_pad")?;
-        let size = config.get("size", Value::from(384))?;
-        let side = size.get("shortest_edge").unwrap_or(&size).as_u64();
-        let side =
-            side.ok_or_else(|| config.unimplemented("size", &size, "shortest_edge"))? as usize;
-        let scaled = (side as f64 / crop_share(&mut config)?) as usize;
-        let filter = match config.get("resample", 3)? {
-            1 => LANCZOS,
-            2 => BILINEAR,
-            3 => BICUBIC,
-            other => return Err(config.unimplemented("resample", other, "1, 2, 3")),
-        };
-        let range = config.positive("rescale_factor", 1.0 / 255.0)?.recip();
-        let moments = [config.get("image_mean", [0.5; 3])?, config.get("image_std", [0.5; 3])?];
-        let [mean, std] =
-            if config.get("do_normalize", true)? { moments } else { [[0.0; 3], [1.0; 3]] };
-        let preparation = Self {
-            resize: if side < 384 {
-                Resize::ShorterSide(scaled)
-            } else {
-                Resize::Exactly([side; 2])
-            },
-            filter,
-            crop: [side; 2],
-            rounds_margin: false,
-            range: if config.get("do_rescale", true)? { range } else { 1.0 },
-            mean,
-            std,
-        }
-        .checked(&config);
-        config.skip("crop_size data_format do_convert_rgb processor_class");
-        config.warn_of_the_rest();
-        preparation
-    }
-
     fn checked(self, config: &Config) -> Result<Self> {
         let fits = self.crop.iter().all(|side| (1..=MAX_SIDE).contains(side));
         config.check(
             fits,
             format_args!("an image's sides must be from 1 to {MAX_SIDE}, but are {:?}", self.crop),
         )?;
+        let resized = match self.resize {
+            Resize::ShorterSide(side) => [side; 2],
+            Resize::Exactly(size) => size,
+        };
+        // The smallest `crop_pct` asks for so much.
+        let holds = |dim: usize| (self.crop[dim]..=100 * MAX_SIDE).contains(&resized[dim]);
+        config.check(
+            holds(0) && holds(1),
+            format_args!("a crop of {:?} cannot be cut from a size of {resized:?}", self.crop),
+        )?;
         config.check(!self.std.contains(&0.0), "a standard deviation is 0").map(|()| self)
     }
 
+    /// The rows and columns of a prepared image.
+    pub fn size(&self) -> [usize; 2] {
+        self.crop
+    }
+
     /// The `[3, rows, columns]` of `f32` for a JPEG or PNG file.
-    pub fn apply(&self, file: impl BufRead + Seek) -> Result<Tensor> {
+    pub fn of_file(&self, path: &Path) -> Result<Tensor> {
+        let image = File::open(path).map_err(in_file(path)).and_then(|file| {
+            self.apply(BufReader::new(file)).map_err(|error| error.context(path.display()))
+        });
+        image.map_err(|error| error.context("cannot read the image"))
+    }
+
+    /// The same for the bytes of such a file.
+    pub fn of_bytes(&self, bytes: &[u8]) -> Result<Tensor> {
+        self.apply(Cursor::new(bytes)).map_err(|error| error.context("cannot read the image"))
+    }
+
+    fn apply(&self, file: impl BufRead + Seek) -> Result<Tensor> {
         let pixels = decode::upright_rgb(file)?;
         let own = [pixels.dim_size(0), pixels.dim_size(1)];
         let resized = match self.resize {

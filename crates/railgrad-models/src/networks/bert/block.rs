@@ -3,12 +3,14 @@
 //! It takes several batches at once, end to end. Only attention has to keep them apart, so sequences
 //! of unlike lengths share each projection and need no padding.
 
-use super::family::{Named, Settings};
+use super::family::Settings;
 use crate::networks::activation::Activation;
+use crate::networks::named::Named;
+use crate::networks::residual::added;
 use crate::networks::transformer::{join_heads, split_heads};
 use crate::pretrained::weights::Weights;
 use railgrad::Result;
-use railgrad::nn::{AttentionOptions, Epilogue};
+use railgrad::nn::AttentionOptions;
 use railgrad::prelude::*;
 
 /// A batch's place among the joined states, and what its tokens may attend to.
@@ -72,11 +74,7 @@ struct Output {
 
 impl Output {
     fn forward(&self, x: Tensor, residual: Tensor) -> Tensor {
-        let sum = match self.dropout.probability() {
-            0.0 => self.dense.forward_with(&x, Epilogue::new().residual(&residual)),
-            _ => residual + self.dropout.forward(&self.dense.forward(&x)),
-        };
-        self.norm.forward(&sum)
+        self.norm.forward(&added(&self.dense, &x, &residual, self.dropout.probability()))
     }
 }
 

@@ -4,8 +4,6 @@ use crate::networks::activation::Activation;
 use crate::pretrained::config::Config;
 use crate::pretrained::job::ENCODERS;
 use railgrad::Result;
-use railgrad::nn::{Module, Share, Visitor};
-use std::ops::Deref;
 
 /// The networks that differ. XLM-R and CamemBERT are RoBERTa with other vocabularies.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -117,33 +115,6 @@ impl Variant {
             Self::MpNet => &MPNET,
             Self::Roberta => &ROBERTA,
         }
-    }
-}
-
-/// A part whose name depends on the variant. Its parent flattens it.
-#[derive(Debug)]
-pub(super) struct Named<M> {
-    pub name: &'static str,
-    pub part: M,
-}
-
-impl<M> Deref for Named<M> {
-    type Target = M;
-
-    fn deref(&self) -> &M {
-        &self.part
-    }
-}
-
-impl<M: Module> Module for Named<M> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        visitor.child(self.name, &self.part);
-    }
-}
-
-impl<M: Share> Share for Named<M> {
-    fn share_fields(&self) -> Self {
-        Self { name: self.name, part: self.part.share_fields() }
     }
 }
 

@@ -1,8 +1,9 @@
 //! An encoder with a head for a task: logits for each sequence, for each token, or for the ends of a span.
 
 use super::Bert;
-use super::family::{Named, PRETRAINING_HEADS, Variant};
+use super::family::{PRETRAINING_HEADS, Variant};
 use crate::failure::{ensure, error};
+use crate::networks::named::Named;
 use crate::pretrained::config::Config;
 use crate::pretrained::json::Object;
 use crate::pretrained::source::Source;

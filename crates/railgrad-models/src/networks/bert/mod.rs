@@ -5,6 +5,7 @@ mod distances;
 mod family;
 pub(crate) mod heads;
 
+use crate::networks::named::Named;
 use crate::networks::transformer::{computing_dtype, look_up, positions};
 use crate::pretrained::config::Config;
 use crate::pretrained::files::Files;
@@ -12,7 +13,7 @@ use crate::pretrained::origin::Origin;
 use crate::pretrained::source::Source;
 use crate::pretrained::weights::Weights;
 use block::{Block, Segment};
-use family::{Named, PRETRAINING_HEADS, Settings, TASK_HEADS, Variant};
+use family::{PRETRAINING_HEADS, Settings, TASK_HEADS, Variant};
 use railgrad::nn::AttentionOptions;
 use railgrad::prelude::*;
 use railgrad::{Result, StateDict};

@@ -1,7 +1,5 @@
 //! How timm and transformers each name the parts of a ResNet.
 
-use crate::pretrained::json::Object;
-
 /// The full names of a convolution and its batch norm.
 #[derive(Clone, Debug)]
 pub(super) struct Names {
@@ -22,26 +20,6 @@ impl Family {
             Self::Timm => "fc",
             Self::Transformers => "classifier.1",
         }
-    }
-
-    /// Makes a `config` describe a new head of so many `classes`, which have no names.
-    pub fn relabel(self, config: &mut Object, classes: usize) {
-        let of_old_head = "_num_labels id2label label2id label_descriptions label_names \
-            label_offset num_labels problem_type";
-        let (key, sections): (_, &[_]) = match self {
-            Self::Timm => ("num_classes", &["model_args", "pretrained_cfg"]),
-            Self::Transformers => ("num_labels", &[]),
-        };
-        let forget =
-            |object: &mut Object| of_old_head.split(' ').for_each(|key| _ = object.remove(key));
-        for &name in sections {
-            if let Some(section) = config.get_mut(name).and_then(|it| it.as_object_mut()) {
-                forget(section);
-                section.entry(key).and_modify(|old| *old = classes.into());
-            }
-        }
-        forget(config);
-        config.insert(key.into(), classes.into());
     }
 
     fn of_transformers(name: &str) -> Names {

@@ -6,6 +6,7 @@ mod folded;
 mod plan;
 mod unit;
 
+use crate::networks::classes::{OwnHead, relabel};
 use crate::pretrained::config::Config;
 use crate::pretrained::files::Files;
 use crate::pretrained::origin::Origin;
@@ -37,8 +38,7 @@ pub struct ResNet {
     folded: Arc<Cache>,
     /// The last layer. Replace it to learn other classes.
     pub head: nn::Linear,
-    /// The weight of the head that the config's labels are for, and its classes.
-    labelled: (Param, usize),
+    pub(crate) own_head: OwnHead,
     family: Family,
     mode: nn::Mode,
     origin: Origin,
@@ -59,15 +59,15 @@ impl ResNet {
         let backbone = plan.load(&mut weights)?;
         let head = weights.linear(family.head(), [plan.features(), plan.classes], true)?;
         weights.finish()?;
-        let mut files = Files::default();
-        if matches!(family, Family::Transformers) {
-            files.keep(source, "preprocessor_config.json");
-        }
-        let labelled = (head.weight.tied(), plan.classes);
+        let files = match family {
+            Family::Timm => Files::default(),
+            Family::Transformers => Files::of_images(source),
+        };
+        let own_head = OwnHead::new(&head);
         let origin = Origin::new(published, files);
         let folded = Arc::default();
         let mut model =
-            Self { backbone, folded, head, labelled, family, mode: nn::Mode::new(), origin };
+            Self { backbone, folded, head, own_head, family, mode: nn::Mode::new(), origin };
         model.eval();
         Ok(model)
     }
@@ -79,8 +79,8 @@ impl ResNet {
         let mut weights = self.state_dict();
         let head = self.head.weight.get();
         let classes = head.dim_size(0);
-        if !self.has_its_own_head() {
-            self.family.relabel(&mut config, classes);
+        if !self.own_head.is(&self.head) {
+            relabel(&mut config, classes);
         }
         if matches!(self.family, Family::Transformers) {
             config.insert("architectures".into(), ["ResNetForImageClassification"].into());
@@ -91,10 +91,14 @@ impl ResNet {
         self.origin.save(folder.as_ref(), &weights, config)
     }
 
-    /// Whether the head is the one that was loaded, tuned or not.
-    pub(crate) fn has_its_own_head(&self) -> bool {
-        let (weight, classes) = &self.labelled;
-        self.head.weight.is_tied_to(weight) && weight.get().dim_size(0) == *classes
+    /// Visits it as if that were its `head`.
+    pub(crate) fn visit_with(&self, head: &nn::Linear, visitor: &mut Visitor<'_>) {
+        for Unit { names, conv, norm, .. } in self.backbone.units() {
+            visitor.child(&names.conv, conv);
+            visitor.child(&names.norm, norm);
+        }
+        visitor.child(self.family.head(), head);
+        visitor.child("mode", &self.mode);
     }
 
     /// The channels of the images that it takes.
@@ -135,12 +139,7 @@ fn check_rank(images: &Tensor) {
 
 impl Module for ResNet {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        for Unit { names, conv, norm, .. } in self.backbone.units() {
-            visitor.child(&names.conv, conv);
-            visitor.child(&names.norm, norm);
-        }
-        visitor.child(self.family.head(), &self.head);
-        visitor.child("mode", &self.mode);
+        self.visit_with(&self.head, visitor);
     }
 }
 
@@ -153,7 +152,7 @@ impl Share for ResNet {
             backbone,
             folded: if is_shared { self.folded.clone() } else { Arc::default() },
             head: self.head.share(),
-            labelled: self.labelled.clone(),
+            own_head: self.own_head.clone(),
             family: self.family,
             mode: self.mode.clone(),
             origin: self.origin.clone(),

@@ -80,7 +80,7 @@ impl Plan {
             .find(|((depth, _), ([before, after], ..))| name == format!("{before}{depth}{after}"));
         let Some((&(depth, layers), &(_, stem, width, averages, groups, group_width))) = found
         else {
-            let known = "resnet10t to resnet200d, wide_resnet and resnext";
+            let known = "resnet10t to resnet200d, wide_resnet and resnext; and plain ViTs";
             return Err(config.unimplemented("architecture", format_args!("{name:?}"), known));
         };
         let mut pretrained = config.section_or_empty("pretrained_cfg")?;
@@ -132,7 +132,7 @@ impl Plan {
     }
 
     fn of_transformers(mut config: Config) -> Result<Self> {
-        config.family(&["resnet"], "classify images")?;
+        config.family(&["resnet"], "be loaded as this network")?;
         config.expect_model("resnet", &["ResNetForImageClassification"])?;
         let is_bottleneck =
             config.choice("layer_type", "bottleneck", &[("basic", false), ("bottleneck", true)])?;

@@ -27,11 +27,12 @@ pub(super) enum Class {
     MpNet,
     Qwen2,
     Roberta,
+    Whisper,
     XlmRoberta,
 }
 
 /// Each is also spelled with `Fast` at its end.
-const NAMES: [(&str, Class); 13] = [
+const NAMES: [(&str, Class); 14] = [
     ("PreTrainedTokenizer", Class::AsSaved),
     ("TokenizersBackend", Class::AsSaved),
     ("BertTokenizer", Class::Bert),
@@ -44,13 +45,14 @@ const NAMES: [(&str, Class); 13] = [
     ("MPNetTokenizer", Class::MpNet),
     ("Qwen2Tokenizer", Class::Qwen2),
     ("RobertaTokenizer", Class::Roberta),
+    ("WhisperTokenizer", Class::Whisper),
     ("XLMRobertaTokenizer", Class::XlmRoberta),
 ];
 
 const AS_SAVED: &str = "PreTrainedTokenizerFast";
 
 /// The class that a `model_type` has where its files name none.
-const DEFAULTS: [(&str, &str); 16] = [
+const DEFAULTS: [(&str, &str); 17] = [
     ("bart", "RobertaTokenizer"),
     ("bert", "BertTokenizer"),
     ("camembert", "CamembertTokenizer"),
@@ -66,6 +68,7 @@ const DEFAULTS: [(&str, &str); 16] = [
     ("qwen2", "Qwen2Tokenizer"),
     ("qwen3", "Qwen2Tokenizer"),
     ("roberta", "RobertaTokenizer"),
+    ("whisper", "WhisperTokenizer"),
     ("xlm-roberta", "XLMRobertaTokenizer"),
 ];
 
@@ -158,7 +161,9 @@ impl Class {
                 ("pad_token", "<pad>"),
                 ("mask_token", "<mask>"),
             ],
-            Self::Gpt2 => &[("bos_token", END), ("eos_token", END), ("unk_token", END)],
+            Self::Gpt2 | Self::Whisper => {
+                &[("bos_token", END), ("eos_token", END), ("unk_token", END)]
+            }
             Self::Qwen2 => &[("eos_token", END), ("unk_token", END), ("pad_token", END)],
             Self::Llama => &[("bos_token", "<s>"), ("eos_token", "</s>"), ("unk_token", "<unk>")],
             Self::MpNet => &[
@@ -196,7 +201,7 @@ impl Class {
                 ensure!(!vocab.is_empty(), Format, "vocab.txt is empty");
                 Ok(json!({"model": {"vocab": vocab}}))
             }
-            Self::Gpt2 | Self::Qwen2 | Self::Roberta => {
+            Self::Gpt2 | Self::Qwen2 | Self::Roberta | Self::Whisper => {
                 let list = text("merges.txt")?;
                 let merges: Vec<_> = (list.lines())
                     .filter(|line| !line.is_empty() && !line.starts_with("#version"))
@@ -226,7 +231,7 @@ impl Class {
         let (expected, mut parts) = match self {
             Self::AsSaved => return Ok(saved),
             Self::Bert | Self::MpNet => ("WordPiece", word_pieces(config, settings)?),
-            Self::Gpt2 | Self::Roberta => ("BPE", byte_level(config)?),
+            Self::Gpt2 | Self::Roberta | Self::Whisper => ("BPE", byte_level(config)?),
             Self::Gemma => ("BPE", unsplit_byte_fallback(settings)?),
             Self::Qwen2 => ("BPE", single_digits(config)?),
             Self::Llama => ("BPE", byte_fallback(config)?),
@@ -265,6 +270,10 @@ impl Class {
         is_saved: bool,
     ) -> Result<Option<TemplateProcessing>> {
         let roles = match self {
+            Self::Whisper => {
+                let end = settings.text("eos_token")?.unwrap_or_default();
+                return super::whisper::template(tokenizer, config, end).map(Some);
+            }
             Self::Bert | Self::MpNet | Self::Roberta => [Some("cls_token"), Some("sep_token")],
             Self::Camembert | Self::XlmRoberta => [Some("bos_token"), Some("eos_token")],
             Self::AsSaved | Self::Gemma | Self::Gpt2 | Self::Llama | Self::Qwen2 if is_saved => {

@@ -5,6 +5,7 @@ mod class;
 pub(crate) mod encoding;
 mod parts;
 mod settings;
+pub(crate) mod whisper;
 
 pub(crate) use chat::Controls;
 

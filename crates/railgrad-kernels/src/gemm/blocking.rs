@@ -2,7 +2,7 @@
 
 use super::gemv::ONE_PASS_M;
 use super::microkernel::{MAX_KC, MR};
-use super::panel_gemv::MAX_PANELS;
+use super::panel_gemv::{MAX_PANELS, TALL_M};
 use super::product::{Format, Product};
 use crate::memory::ALIGN as LINE;
 use crate::number::Float;
@@ -97,15 +97,15 @@ impl Blocking {
         let Product { m, n, k, a, .. } = *product;
         let kc = match product.b_format {
             Format::Strided => k.min(GEMV_KC_PER_LANE * registers.lanes),
-            Format::Panels if m <= ONE_PASS_M => k.min(PANEL_GEMV_KC),
-            Format::Panels => even_step(k, MAX_KC, 16),
+            Format::Panels => k.min(PANEL_GEMV_KC),
         };
         // Rows that one pass does not cover must find B still in cache.
         let room = registers.l2_block() / 2;
         let nc = match product.b_format {
             _ if m <= ONE_PASS_M || n * kc <= room => n,
+            Format::Panels if m.is_multiple_of(TALL_M) => n,
             Format::Strided => (room / kc).next_power_of_two(),
-            Format::Panels => (room / kc).next_multiple_of(MAX_PANELS * registers.nr),
+            Format::Panels => room.div_ceil(kc).next_multiple_of(MAX_PANELS * registers.nr),
         };
         let batch = matrices_per_call::<T>(product);
         Self { batch, mc: m, nc, kc, pack_a: !a.has_rows_of::<T>(k), ..Self::default() }

@@ -1,7 +1,8 @@
 //! GEMV on a prepacked B: a few rows times several panels side by side, each read once.
 //!
-//! One panel alone would give too few sums to hide the latency of an addition, and memory too few
-//! streams. Halves are widened in registers.
+//! With up to three rows, one panel alone would give too few sums to hide the latency of an addition,
+//! and memory too few streams. Halves are widened in registers, and a row's sums of them have the same
+//! order whatever rows are beside it.
 
 use super::gemv::ONE_PASS_M;
 use super::microkernel::{MAX_KC, nr, tile_vectors};
@@ -23,6 +24,12 @@ const MAX_VECTORS: usize = 4;
 /// How far ahead each panel is prefetched into L1.
 const PREFETCH_BYTES: usize = 512;
 
+/// The same for a panel that is read alone, which must keep as many lines in flight as several do.
+const LONE_PREFETCH_BYTES: usize = MAX_PANELS * PREFETCH_BYTES;
+
+/// The rows that one pass over halves serves, a panel at a time. They share the widening.
+pub(super) const TALL_M: usize = 4;
+
 /// The parts of K that are read side by side, so that fewer `panels` still make enough streams.
 /// Halves are not bound by memory.
 const fn k_parts<T, S>(panels: usize) -> usize {
@@ -33,12 +40,13 @@ const fn k_parts<T, S>(panels: usize) -> usize {
 /// As for [`Kernels::gemv`](super::kernels::Kernels::gemv), and B holds `S` in whole panels.
 pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Product) {
     let Product { batch, m, n, .. } = *product;
-    let full = m - m % ONE_PASS_M;
+    let full = m - m % if size_of::<S>() < size_of::<T>() { TALL_M } else { ONE_PASS_M };
     for rows in [0..full, full..m].into_iter().filter(|rows| !rows.is_empty()) {
         let kernel = match rows.len() {
             1 => cover::<I, T, S, 1, MAX_PANELS>,
             2 if const { I::FMA } => cover::<I, T, S, 2, { MAX_PANELS / 2 }>,
             2 => cover::<I, T, S, 1, MAX_PANELS>,
+            TALL_M.. if const { size_of::<S>() < size_of::<T>() } => cover::<I, T, S, TALL_M, 1>,
             _ => cover::<I, T, S, ONE_PASS_M, { MAX_PANELS / 2 }>,
         };
         // SAFETY: a part of a valid product, whose rows are a multiple of the kernel's.
@@ -94,6 +102,7 @@ unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize, const PANELS: us
     let addend = if steps.start == 0 { addend } else { Some(c) };
     let parts = const { k_parts::<T, S>(PANELS) };
     let part_k = k.div_ceil(parts);
+    let ahead = if PANELS == 1 { LONE_PREFETCH_BYTES } else { PREFETCH_BYTES };
     let lanes = T::Vector::<I>::LANES;
     let zero = T::Vector::<I>::splat(isa, T::ZERO);
     let mut sums = [[[zero; MAX_VECTORS]; PANELS]; ROWS];
@@ -113,7 +122,7 @@ unsafe fn tile<I: Isa, T: Float, S: Element, const ROWS: usize, const PANELS: us
                 for p in 0..PANELS {
                     let row = panels[p].add(step * nr::<I, T>());
                     for line in 0..(nr::<I, T>() * size_of::<S>()).div_ceil(LINE) {
-                        prefetch::<1>(row.wrapping_byte_add(PREFETCH_BYTES + line * LINE).cast());
+                        prefetch::<1>(row.wrapping_byte_add(ahead + line * LINE).cast());
                     }
                     let mut factors = [zero; MAX_VECTORS];
                     for j in 0..tile_vectors::<I>() {

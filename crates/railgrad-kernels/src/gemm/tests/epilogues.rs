@@ -8,12 +8,14 @@ use crate::gemm::{Rhs, matmul_transposed, matmul_with, prepack};
 use crate::testing::{Rng, at_every_level, at_every_thread_count, values};
 
 /// M, K and N that take a prepacked B through each kernel, block and split of K.
-const PREPACKED: [[usize; 3]; 12] = [
+const PREPACKED: [[usize; 3]; 14] = [
     [1, 1, 256],
     [1, 531, 321],
     [2, 40, 257],
     [3, 600, 290],
     [4, 520, 600],
+    [5, 4200, 270],
+    [8, 70, 259],
     [11, 33, 270],
     [17, 530, 277],
     [150, 70, 1100],

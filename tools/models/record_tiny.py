@@ -286,7 +286,10 @@ def classifiers() -> None:
 
 
 def main() -> None:
-    shutil.rmtree(DATA, ignore_errors=True)
+    # The other recorders have their folders beside these.
+    for pattern in ["bert", "bert_old", "gpt2*", "images", "llama*", "resnet*"]:
+        for folder in DATA.glob(pattern):
+            shutil.rmtree(folder)
     for record in [language_models, encoders, classifiers]:
         torch.manual_seed(0)
         record()

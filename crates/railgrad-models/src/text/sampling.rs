@@ -224,8 +224,9 @@ impl Sampler {
         if self.temperature == 0.0 {
             return Ok(id.item());
         }
-        let count = self.top_k.min(logits.numel());
-        let (logits, candidates) = match count < logits.numel() || self.top_p < 1.0 {
+        let vocabulary = logits.numel();
+        let count = self.top_k.min(vocabulary);
+        let (logits, candidates) = match count < vocabulary || self.top_p < 1.0 {
             true => logits.topk(count),
             false => (logits, Tensor::arange(0, count as i64, 1)),
         };
@@ -237,8 +238,12 @@ impl Sampler {
         if self.min_p > 0.0 {
             odds = odds.masked_fill(&odds.lt(odds.max() * self.min_p), 0.0);
         }
-        let draw = || candidates.gather(0, &odds.multinomial(1, true)).item();
-        Ok(self.generator.as_mut().map_or_else(draw, |generator| generator.run(draw)))
+        // The Gumbel-max trick, with noise for each id. A batch may round its logits differently, which
+        // here matters only in a near tie. A draw from their running sum would often hit a neighbour.
+        let draw = || Tensor::rand_with([vocabulary], DType::F64);
+        let uniform = self.generator.as_mut().map_or_else(draw, |generator| generator.run(draw));
+        let waits = -uniform.gather(0, &candidates).clamp_min(f64::MIN_POSITIVE).log();
+        Ok(candidates.gather(0, &(odds / waits).argmax_dim(0, true)).item())
     }
 
     fn penalized(&self, logits: Tensor, ids: &[i64]) -> Result<Tensor> {
@@ -307,6 +312,21 @@ mod tests {
                     );
                 }
             }
+        }
+    }
+
+    #[test]
+    fn the_rounding_of_the_logits_does_not_change_a_draw() {
+        let (logits, errors) =
+            Generator::new(4).run(|| (Tensor::randn([20_000]), Tensor::randn([20_000])));
+        let rounded = &logits + errors * 1e-4;
+        let options = GenerateOptions::new().top_p(0.99).seed(5);
+        let [mut one, mut other] = [(); 2].map(|()| Sampler::new(&options, 1.0).unwrap());
+        for _ in 0..50 {
+            assert_eq!(
+                one.choose(&logits, &[0], 1).unwrap(),
+                other.choose(&rounded, &[0], 1).unwrap()
+            );
         }
     }
 

@@ -62,6 +62,7 @@ pub enum Stop {
 pub struct Generation<'a> {
     generator: Arc<TextGenerator>,
     sampler: Sampler,
+    /// They are made for the first step, since a batch may have very many texts that wait.
     caches: Vec<KvCache>,
     pieces: Pieces,
     stop_strings: StopStrings,
@@ -93,11 +94,10 @@ impl Generation<'_> {
         );
         check_ids(prompt, generator.model.vocabulary())?;
         let max_tokens = options.max_tokens.unwrap_or(usize::MAX);
-        let capacity = context.min(len + max_tokens.min(RESERVED_TOKENS));
         let stop_strings = options.stop_strings.as_ref().unwrap_or(&generator.stop_strings);
         Ok(Self {
             sampler: Sampler::new(options, generator.repetition_penalty)?,
-            caches: vec![KvCache::with_capacity(capacity); generator.model.layers()],
+            caches: Vec::new(),
             pieces: Pieces::after(prompt),
             stop_strings: StopStrings::new(stop_strings, &generator.tokenizer)?,
             ids: prompt.into(),
@@ -182,13 +182,20 @@ impl Generation<'_> {
         let ids = rows.iter().flat_map(|row| &row.ids[row.read..][..len]).copied().collect();
         let ids = Tensor::from_vec(ids, [rows.len(), len]).expect("as many for each row");
         let contenders = rows.iter().map(|row| row.sampler.contenders(row.ids.len())).max();
-        let mut caches = Vec::from_iter(rows.iter_mut().map(|row| &mut row.caches[..]));
+        let mut caches = Vec::from_iter(rows.iter_mut().map(|row| row.caches()));
         let logits = match generator.model.next_factors(&ids, &mut caches) {
             Some(factors) => generator.screen.logits(&factors, contenders.unwrap_or(1)),
             None => generator.model.next_logits_of_each(&ids, &mut caches),
         };
         rows.iter_mut().for_each(|row| row.read += len);
         logits
+    }
+
+    fn caches(&mut self) -> &mut [KvCache] {
+        let model = &self.generator.model;
+        let capacity = model.context().min(self.prompt_len + self.max_tokens.min(RESERVED_TOKENS));
+        self.caches.resize_with(model.layers(), || KvCache::with_capacity(capacity));
+        &mut self.caches
     }
 
     fn advance(&mut self, logits: &Tensor) -> Result<Token> {

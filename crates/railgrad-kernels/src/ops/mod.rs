@@ -7,6 +7,7 @@ pub mod activation;
 pub mod append;
 pub mod attention;
 pub mod binary;
+pub mod border;
 pub mod bytes;
 pub mod compact;
 pub mod complex;

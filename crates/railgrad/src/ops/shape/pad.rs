@@ -1,9 +1,11 @@
 //! Growing and cropping a tensor at its edges.
 
 use crate::args::admit;
-use crate::autograd::{expand, part, record};
-use crate::backend::{Layout, Result, Scalar, Sizes, copy, ensure, error, shape};
+use crate::autograd::{part, record};
+use crate::backend::border::{Border, Growth, extend};
+use crate::backend::{Layout, Result, Scalar, Sizes, copy, ensure, error};
 use crate::failure::Outcome;
+use crate::ops::widen::widen;
 use crate::{Dims, Tensor};
 
 /// What [`Tensor::pad_with`] puts beyond the edges.
@@ -114,50 +116,63 @@ fn constant(x: &Tensor, margins: &[Margins], value: Scalar) -> Result<Tensor> {
     })
 }
 
+/// `x` with the margins that are not negative, filled with its own elements.
+#[track_caller]
+fn extended(x: &Tensor, margins: &[Margins], border: Border) -> Result<Tensor> {
+    let mut growths =
+        Vec::from_iter(x.dims().iter().map(|&size| Growth { front: 0, size, back: 0 }));
+    for &Margins { dim, before, after } in margins {
+        growths[dim].front = before.max(0) as usize;
+        growths[dim].back = after.max(0) as usize;
+    }
+    let output = extend(x.array(), &growths, border)?;
+    Ok(record("pad", x, output, [], move |grad, []| {
+        let fold = |grad, (dim, &growth)| fold_margins(grad, dim, growth, border);
+        growths.iter().enumerate().fold(widen(grad), fold)
+    }))
+}
+
+/// `grad` without its margins along `dim`, each step of which is added to the one that it copies.
+fn fold_margins(grad: Tensor, dim: usize, growth: Growth, border: Border) -> Tensor {
+    let Growth { front, size, back } = growth;
+    if front + back == 0 {
+        return grad;
+    }
+    let sources = Vec::from_iter(growth.margins().map(|at| growth.source(border, at) as i64));
+    let sources = Tensor::from_data(sources, [front + back]).or_panic_in("pad");
+    let margins =
+        Tensor::cat(&[grad.narrow(dim, 0, front), grad.narrow(dim, front + size, back)], dim);
+    grad.narrow(dim, front, size).index_add(dim, &sources, &margins)
+}
+
 /// As in PyTorch, it crops first and wraps what is left.
 #[track_caller]
 fn circular(x: &Tensor, margins: &[Margins]) -> Result<Tensor> {
-    let mut padded = x.clone();
+    let mut kept = x.clone();
     for &margin @ Margins { dim, before, after } in margins {
-        let kept = margin.crop(&padded)?;
-        let size = kept.dims()[dim];
-        if before.max(after) > size as i64 {
+        kept = margin.crop(&kept)?;
+        if before.max(after) > kept.dims()[dim] as i64 {
             return Err(margin.misfit(x, "that wraps around more than once"));
         }
-        let front = before.max(0) as usize;
-        let first = kept.narrow(dim, size - front, front);
-        let last = kept.narrow(dim, 0, after.max(0) as usize);
-        padded = Tensor::try_cat(&[first, kept, last], dim)?;
     }
-    Ok(padded)
+    extended(&kept, margins, Border::Circular)
 }
 
+/// As in PyTorch, it crops last.
 #[track_caller]
 fn from_edges(x: &Tensor, margins: &[Margins], mode: PadMode) -> Result<Tensor> {
-    let mut padded = x.clone();
     for &margin @ Margins { dim, before, after } in margins {
         let size = x.dims()[dim];
-        let len = margin.padded_size(x)?;
-        if size == 0 || len == 0 {
+        if margin.padded_size(x)? == 0 || size == 0 {
             return Err(margin.misfit(x, "it is empty before or after"));
         } else if mode == PadMode::Reflect && before.max(after) >= size as i64 {
             return Err(margin.misfit(x, "a reflection must be shorter than the dim"));
         }
-        let front = before.max(0) as usize;
-        let back = after.max(0) as usize;
-        let first;
-        let last;
-        if mode == PadMode::Reflect {
-            first = padded.narrow(dim, 1, front).flip(dim);
-            last = padded.narrow(dim, size - 1 - back, back).flip(dim);
-        } else {
-            first = expand(&padded.narrow(dim, 0, 1), &shape::replaced(padded.dims(), dim, front))?;
-            last = expand(&padded.narrow(dim, -1, 1), &shape::replaced(padded.dims(), dim, back))?;
-        }
-        padded = Tensor::try_cat(&[first, padded, last], dim)?;
-        if len < padded.dims()[dim] {
-            padded = padded.narrow(dim, -before.min(0), len);
-        }
+    }
+    let border = if mode == PadMode::Reflect { Border::Reflect } else { Border::Replicate };
+    let mut padded = extended(x, margins, border)?;
+    for margin in margins {
+        padded = margin.crop(&padded)?;
     }
     Ok(padded)
 }

@@ -3,18 +3,20 @@
 use super::coefficients::{ERF, EXP2, LOG2_ERFC, LOG2_TAIL, TAIL_DENOMINATOR, TAIL_NUMERATOR};
 use super::exponential::Reduced;
 use super::parts::{Wide, either, is_single, rounder, select};
-use crate::number::{Float, Real};
+use crate::number::Real;
 use crate::simd::Isa;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 /// The error function. Within 1.5 ULP.
 #[inline(always)]
-pub fn erf<T: Float>(isa: impl Isa, x: T) -> T {
-    let a = x.abs().at_most(either(4.0, 6.0));
+pub fn erf<T: Real>(isa: impl Isa, x: T) -> T {
+    let one = T::of(1.0);
+    let a = x.magnitude().at_most(either(4.0, 6.0));
     let near = ERF.at(isa, a * a).fma(isa, a, a);
-    let complement = Reduced::exp2(LOG2_ERFC.at(isa, a - T::ONE));
-    let far = (-complement.significand(isa)).fma(isa, complement.power(0), T::ONE);
-    select(a < T::ONE, near, far).copysign(x)
+    let complement = Reduced::exp2(LOG2_ERFC.at(isa, a - one));
+    let far = (-complement.significand(isa)).fma(isa, complement.power(0), one);
+    // The size has no sign bit, unless it is NaN.
+    T::from_word(a.if_below(one, near, far).to_word() + (x.to_word() & T::of(-0.0).to_word()))
 }
 
 /// The probability that a standard normal value is below `x`: `erfc(-x / √2) / 2`.

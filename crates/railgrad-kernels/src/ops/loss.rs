@@ -1,5 +1,6 @@
 //! The terms of element-wise losses, each in one pass.
 
+use super::unary::sign;
 use crate::array::Array;
 use crate::dtype::{DType, computing};
 use crate::number::Real;
@@ -50,6 +51,22 @@ pub fn distance(curve: Curve, x: Input, target: Input, dtype: DType) -> Result<A
                 select_unpredictable(size >= bend, line, size * size * curvature)
             })
         }
+    })
+}
+
+/// The gradient of the [`distance`] for `x`, from the operands `grad`, `x` and `target`.
+pub fn distance_backward(curve: Curve, operands: [Input; 3], dtype: DType) -> Result<Array> {
+    let map = Map::new(operands, dtype);
+    with_float!(dtype, T => {
+        let (bend, slope, divisor) = match curve {
+            Curve::Square => return map!(map, |g: T, x: T, y: T| (x - y) * 2.0 * g),
+            Curve::Absolute => return map!(map, |g: T, x: T, y: T| sign(x - y) * g),
+            Curve::Huber(huber) => (huber.bend as T, huber.slope() as T, huber.divisor as T),
+        };
+        // NaN counts as near, where it passes on to the gradient.
+        map!(map, |g: T, x: T, y: T| {
+            select_unpredictable((x - y).abs() >= bend, slope.copysign(x - y), (x - y) / divisor) * g
+        })
     })
 }
 

@@ -64,6 +64,7 @@ pub enum Class {
 
 formulas! {
     Exp: 1 => |isa, [x]| math::exp(isa, x);
+    Erf: 1 => |isa, [x]| math::erf(isa, x);
     Sigmoid: 1 => |isa, [x]| math::sigmoid(isa, x);
 }
 
@@ -130,7 +131,7 @@ fn relu<T: Number>(x: T) -> T {
 }
 
 #[inline(always)]
-fn sign<T: Number>(x: T) -> T {
+pub(super) fn sign<T: Number>(x: T) -> T {
     let unit = |holds: bool| if holds { T::ONE } else { T::ZERO };
     unit(x > T::ZERO).minus(unit(x < T::ZERO))
 }
@@ -170,7 +171,7 @@ pub fn elementary(op: Elementary, input: Input) -> Result<Array> {
         Elementary::Asinh => map!(map, isa, |x: T| math::asinh(isa, x)),
         Elementary::Acosh => map!(map, isa, |x: T| math::acosh(isa, x)),
         Elementary::Atanh => map!(map, isa, |x: T| math::atanh(isa, x)),
-        Elementary::Erf => map!(map, isa, |x: T| math::erf(isa, x)),
+        Elementary::Erf => map.apply_in_lockstep::<T>(Erf),
         Elementary::Sin => map.apply::<T>(Sin),
         Elementary::Cos => map.apply::<T>(Cos),
         Elementary::Tan => map.apply::<T>(Tan),

@@ -4,8 +4,9 @@ use super::{Reduction, check_target, loss_dtype};
 use crate::Tensor;
 use crate::args::{arg, common_dtype};
 use crate::autograd::Save::Input;
+use crate::autograd::is_grad_enabled;
 use crate::backend::dtype::computing;
-use crate::backend::loss::{Curve, Huber, distance};
+use crate::backend::loss::{Curve, Huber, distance, distance_backward};
 use crate::backend::statistics::{HEADROOM, any};
 use crate::backend::{self, DType, Result};
 use crate::failure::Outcome;
@@ -70,6 +71,12 @@ impl HuberOptions {
 fn terms(name: &'static str, curve: Curve, x: &Tensor, target: &Tensor) -> Tensor {
     let kernel = |[x, target]: [backend::Input; 2], dtype| distance(curve, x, target, dtype);
     let rule = move |grad: Tensor, [x, target]: [Tensor; 2], needs| {
+        if !is_grad_enabled() {
+            let dtype = grad.dtype();
+            let operands = [grad, x, target].map(|x| backend::Input::Owned(x.into_array()));
+            let grad = distance_backward(curve, operands, dtype).or_panic_in(name);
+            return each(Tensor::from_array(grad), needs, |grad| grad, |grad| -grad);
+        }
         let difference = x.to_dtype(grad.dtype()) - target.to_dtype(grad.dtype());
         let slope = match curve {
             Curve::Square => difference * 2,

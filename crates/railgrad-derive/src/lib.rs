@@ -1,5 +1,6 @@
-//! `#[derive(Module)]` for [railgrad](https://docs.rs/railgrad), which re-exports it.
+//! `#[derive(Module)]` and `fuse!` for [railgrad](https://docs.rs/railgrad), which re-exports them.
 
+mod fuse;
 #[cfg(feature = "tracing")]
 mod trace;
 
@@ -25,6 +26,18 @@ use syn::{
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Compiles an element-wise formula, written as a closure, into one pass and its gradient into another.
+///
+/// `fuse!(|x, a| x + (a * x).sin().square() / a)` gives a `Fused`, whose `call` takes tensors and
+/// numbers. The module `railgrad::fused` says what a formula may hold.
+#[proc_macro]
+pub fn fuse(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    let refuse = |fuse::Refusal { culprit, message }| {
+        Error::new_spanned(culprit, message).into_compile_error()
+    };
+    fuse::expand(&parse_macro_input!(input)).unwrap_or_else(refuse).into()
 }
 
 /// Opens a span in a public function, or in each of an `impl`. It works inside railgrad only.

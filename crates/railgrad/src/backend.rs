@@ -22,7 +22,7 @@ pub(crate) use railgrad_kernels::math::special::i0e;
 pub(crate) use railgrad_kernels::ops::*;
 pub(crate) use railgrad_kernels::rnn;
 pub(crate) use railgrad_kernels::sparse;
-pub(crate) use railgrad_kernels::strided::Input;
+pub(crate) use railgrad_kernels::strided::{Input, fused};
 pub(crate) use railgrad_kernels::threads::in_current_pool;
 #[cfg(feature = "mpi")]
 pub(crate) use railgrad_kernels::threads::{Cores, suggest_num_threads};

@@ -35,6 +35,7 @@ pub mod distributed;
 pub mod distributions;
 #[cfg(feature = "fft")]
 pub mod fft;
+pub mod fused;
 #[cfg(feature = "io")]
 pub mod io;
 pub mod iter;
@@ -67,6 +68,7 @@ pub use backend::{SimdLevel, ThreadPool, bf16, f16, num_threads, set_num_threads
 #[cfg(feature = "io")]
 pub use checkpoint::Checkpoint;
 pub use compat::{TensorCollectExt, ValuesCollectExt, gradtrack};
+pub use fused::fuse;
 pub use iter::CollectShape;
 pub use ops::{
     AddmmOptions, CloseOptions, NanToNumOptions, PadMode, PadOptions, SortOptions, TopkOptions,
@@ -90,5 +92,5 @@ pub mod prelude {
     pub use crate::nn::{self, Layer, Module};
     pub use crate::optim::{self, Optimizer};
     pub use crate::s;
-    pub use crate::{CollectShape, DType, Shape, Tensor, no_grad};
+    pub use crate::{CollectShape, DType, Shape, Tensor, fuse, no_grad};
 }

@@ -13,7 +13,7 @@ const FLOORS: [&[&str]; 11] = [
     &["failure", "random"],
     &["args", "autograd", "s", "tensor", "trace"],
     &["ops"],
-    &["fft", "io", "iter", "kernel", "linalg", "pytorch_names", "sparse", "special"],
+    &["fft", "fused", "io", "iter", "kernel", "linalg", "pytorch_names", "sparse", "special"],
     &["compat", "data", "distributions"],
     &["nn"],
     &["optim"],

@@ -175,3 +175,17 @@ fn the_gradient_of_a_linear_input_takes_the_place_of_that_input() {
     loss.backward(None);
     assert!(memory::stats().peak < before + 4 * MB, "the input has 8 MB");
 }
+
+#[test]
+fn a_fused_expression_keeps_no_temporary_and_sums_a_broadcast_gradient_in_its_pass() {
+    let _turn = turn();
+    let x = Tensor::ones([4, 64, MB / 256]);
+    let a = Tensor::ones([64, 1]).with_requires_grad();
+    let snake = railgrad::fuse!(|x, a| x + (a * x).sin().square() / (a + 1e-9));
+    memory::reset_peak();
+    let before = memory::stats().peak;
+    let y = snake.call(&x, &a);
+    y.sum().backward(None);
+    // The result alone takes 4 MB.
+    assert!(memory::stats().peak - before < 5 * MB);
+}

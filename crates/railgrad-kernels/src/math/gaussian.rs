@@ -2,7 +2,7 @@
 
 use super::coefficients::{ERF, EXP2, LOG2_ERFC, LOG2_TAIL, TAIL_DENOMINATOR, TAIL_NUMERATOR};
 use super::exponential::Reduced;
-use super::parts::{Wide, either, is_single, rounder, select};
+use super::parts::{Wide, either, is_single, rounder};
 use crate::number::Real;
 use crate::simd::Isa;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};

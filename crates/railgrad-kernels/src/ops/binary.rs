@@ -250,7 +250,7 @@ fn integer_power(mut base: i64, mut exponent: i64) -> i64 {
 /// While the quotient is small enough to keep its units digit, it truncates to the right whole
 /// number or to one more, and a fused multiply-add gives the rest without rounding.
 #[derive(Clone, Copy)]
-struct FromFmod<F>(F);
+pub(crate) struct FromFmod<F>(pub F);
 
 impl<T: Float, F: Fn(T, T, T) -> T + Copy + Sync> Formula<T, 2> for FromFmod<F> {
     #[inline(always)]
@@ -279,13 +279,13 @@ fn overshoots<T: Number>(rest: T, y: T) -> bool {
 
 /// Python's `x % y`, from the `rest` of a truncating division.
 #[inline(always)]
-fn remainder<T: Number>(_x: T, y: T, rest: T) -> T {
+pub(crate) fn remainder<T: Number>(_x: T, y: T, rest: T) -> T {
     if overshoots(rest, y) { rest.plus(y) } else { rest }
 }
 
 /// Python's `x // y`. Flooring the rounded quotient would give 10 for `1 // 0.1`, not 9.
 #[inline(always)]
-fn floor_divide<T: Float>(x: T, y: T, rest: T) -> T {
+pub(crate) fn floor_divide<T: Float>(x: T, y: T, rest: T) -> T {
     if y == T::ZERO {
         return x / y;
     }

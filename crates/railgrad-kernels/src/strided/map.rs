@@ -324,6 +324,6 @@ unsafe fn fill(to: *mut u8, len: usize, value: Scalar, dtype: DType) {
 
 /// Whether some element of the storage stands for several of the array.
 #[inline]
-fn repeats(array: &Array) -> bool {
+pub(super) fn repeats(array: &Array) -> bool {
     !array.is_contiguous() && array.layout().axes().any(|(size, stride)| size > 1 && stride == 0)
 }

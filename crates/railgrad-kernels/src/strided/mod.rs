@@ -5,6 +5,7 @@
 
 mod driver;
 mod formula;
+pub mod fused;
 mod group;
 pub(crate) mod lines;
 mod map;

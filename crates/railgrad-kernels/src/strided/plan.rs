@@ -19,7 +19,7 @@ pub(crate) const COSTLY_GRAIN: usize = 1 << 13;
 pub(super) const SCRATCH: usize = 64 << 10;
 
 /// Rows shorter than this are joined into longer runs.
-const SHORT_RUN: usize = 48;
+pub(super) const SHORT_RUN: usize = 48;
 
 /// So are rows shorter than this, if many of them need nothing staged but a row that repeats.
 const SHORT_REPEATED_RUN: usize = 96;

@@ -12,6 +12,7 @@ mod einsum;
 #[cfg(feature = "fft")]
 mod fft;
 mod functions;
+mod fused;
 mod graph;
 mod higher_order;
 mod hooks;

@@ -8,6 +8,7 @@ mod distributions;
 #[cfg(feature = "fft")]
 mod fft;
 mod flat;
+mod fused;
 mod harness;
 mod image;
 mod index;

@@ -3,6 +3,7 @@
 mod audio;
 mod control;
 mod data;
+mod formulas;
 mod generative;
 mod graphs;
 mod parts;
@@ -43,4 +44,8 @@ pub const MODELS: &[Model] = &[
     ("model/pinn_lbfgs", science::pinn_lbfgs),
     ("model/keyword_spotter", audio::keyword_spotter),
     ("model/stft_loss", audio::stft_loss),
+    ("model/heat_inverse", formulas::heat_inverse),
+    ("model/gray_scott", formulas::gray_scott),
+    ("model/snake", formulas::snake),
+    ("model/black_scholes", formulas::black_scholes),
 ];

@@ -53,7 +53,7 @@ pub use precision::{autocast, no_autocast};
 pub(crate) use precision::{autocast_gain, with_gain};
 pub use products::{hvp, hvp_with, jvp, jvp_with, vjp, vjp_with};
 pub use replay::checkpoint;
-pub(crate) use snapshots::current_cell;
+pub(crate) use snapshots::{current_cell, substitute_cells};
 pub use tracking::{grad, grad_with};
 pub(crate) use twinned::{Twinned, record_twinned};
 pub(crate) use {flow::*, node::*, record::*};

@@ -1,7 +1,8 @@
 //! Parameters, buffers and modes as a checkpoint's first run found them, kept for its replays.
 //!
 //! A replay works on copies of these. So it computes what the first run did, whatever has been
-//! stepped or switched since, and its own updates change nothing.
+//! stepped or switched since, and its own updates change nothing. A functional call substitutes cells in
+//! the same way, so a checkpoint inside it keeps the substitutes.
 
 use super::lock;
 use std::any::Any;
@@ -13,7 +14,7 @@ use std::sync::{Arc, Mutex};
 type Shared = Arc<dyn Any + Send + Sync>;
 
 thread_local! {
-    /// The runs of checkpoints that this thread is in, the innermost last.
+    /// The runs of checkpoints and the functional calls that this thread is in, the innermost last.
     static SCOPES: RefCell<Vec<Scope>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -21,28 +22,35 @@ thread_local! {
 #[derive(Clone, Default)]
 pub(super) struct Snapshots(Arc<Mutex<HashMap<usize, (Shared, Shared)>>>);
 
-struct Scope {
-    snapshots: Snapshots,
-    /// Only a replay has these.
-    working_copies: Option<HashMap<usize, Shared>>,
+enum Scope {
+    FirstRun(Snapshots),
+    /// With the working copies that it has made so far.
+    Replay(Snapshots, HashMap<usize, Shared>),
+    /// What stands in for the cell at each address.
+    Substitutes(HashMap<usize, Shared>),
 }
 
-/// Ends a run when it is dropped.
-pub(super) struct Entered(());
+/// Ends a scope when it is dropped.
+pub(crate) struct Entered(());
 
 impl Snapshots {
     pub fn record(&self) -> Entered {
-        self.enter(None)
+        enter(Scope::FirstRun(self.clone()))
     }
 
     pub fn replay(&self) -> Entered {
-        self.enter(Some(HashMap::new()))
+        enter(Scope::Replay(self.clone(), HashMap::new()))
     }
+}
 
-    fn enter(&self, working_copies: Option<HashMap<usize, Shared>>) -> Entered {
-        SCOPES.with_borrow_mut(|all| all.push(Scope { snapshots: self.clone(), working_copies }));
-        Entered(())
-    }
+/// Has this thread take each of the `substitutes` for the cell at its address, which must stay taken.
+pub(crate) fn substitute_cells(substitutes: HashMap<usize, Shared>) -> Entered {
+    enter(Scope::Substitutes(substitutes))
+}
+
+fn enter(scope: Scope) -> Entered {
+    SCOPES.with_borrow_mut(|all| all.push(scope));
+    Entered(())
 }
 
 impl Drop for Entered {
@@ -51,7 +59,7 @@ impl Drop for Entered {
     }
 }
 
-/// What this thread is to read and write for `cell`: the cell itself, unless this is a replay.
+/// What this thread is to read and write for `cell`: the cell itself, unless a scope has another.
 #[inline]
 pub(crate) fn current_cell<T: Any + Send + Sync>(
     cell: &Arc<T>,
@@ -65,7 +73,7 @@ pub(crate) fn current_cell<T: Any + Send + Sync>(
     working_copy.ok().flatten().map_or(Cow::Borrowed(cell), Cow::Owned)
 }
 
-/// The innermost replay's copy of `cell`, if any. The first runs inside that replay take note of it.
+/// The innermost copy of `cell` or substitute for it, if any. Each first run takes note of what it sees.
 fn visit<T: Any + Send + Sync>(
     scopes: &mut [Scope],
     cell: &Arc<T>,
@@ -73,18 +81,25 @@ fn visit<T: Any + Send + Sync>(
 ) -> Option<Arc<T>> {
     let typed = |any: &Shared| any.clone().downcast::<T>().expect("a copy has its cell's type");
     let address = Arc::as_ptr(cell).addr();
-    let innermost_replay = scopes.iter().rposition(|scope| scope.working_copies.is_some());
-    let mut working_copy = None;
-    for Scope { snapshots, working_copies } in &mut scopes[innermost_replay.unwrap_or(0)..] {
-        let mut snapshots = lock(&snapshots.0);
-        if let Some(copies) = working_copies {
-            working_copy = snapshots.get(&address).map(|(_, snapshot)| {
-                typed(copies.entry(address).or_insert_with(|| Arc::new(copy(&typed(snapshot)))))
-            });
-        } else {
-            let seen = working_copy.as_ref().unwrap_or(cell);
-            snapshots.entry(address).or_insert_with(|| (cell.clone(), Arc::new(copy(seen))));
+    // A replay sees nothing of the scopes in which the backward pass happens to run.
+    let innermost_replay = scopes.iter().rposition(|scope| matches!(scope, Scope::Replay(..)));
+    let mut current = None;
+    for scope in &mut scopes[innermost_replay.unwrap_or(0)..] {
+        match scope {
+            Scope::FirstRun(snapshots) => {
+                let seen = current.as_ref().unwrap_or(cell);
+                let mut snapshots = lock(&snapshots.0);
+                snapshots.entry(address).or_insert_with(|| (cell.clone(), Arc::new(copy(seen))));
+            }
+            Scope::Replay(snapshots, copies) => {
+                current = lock(&snapshots.0).get(&address).map(|(_, snapshot)| {
+                    typed(copies.entry(address).or_insert_with(|| Arc::new(copy(&typed(snapshot)))))
+                });
+            }
+            Scope::Substitutes(substitutes) => {
+                current = substitutes.get(&address).map(typed).or(current)
+            }
         }
     }
-    working_copy
+    current
 }

@@ -1,6 +1,6 @@
 //! Multi-head attention.
 
-use super::{AttentionOptions, Dropout, Layer, Linear, MaskOptions, Module, Param};
+use super::{AttentionOptions, Dropout, HookPoint, Layer, Linear, MaskOptions, Module, Param};
 use super::{Share, Visitor, init};
 use crate::Tensor;
 use crate::backend::{Result, ensure, error};
@@ -39,6 +39,7 @@ pub struct MultiheadAttention {
     dropout: Dropout,
     heads: usize,
     batch_first: bool,
+    hooks: HookPoint,
 }
 
 impl MultiheadAttention {
@@ -66,6 +67,7 @@ impl MultiheadAttention {
             dropout: Dropout::new(0.0),
             heads,
             batch_first: false,
+            hooks: HookPoint::new(),
         }
     }
 
@@ -100,7 +102,7 @@ impl MultiheadAttention {
     /// The features of a query, a key and a value.
     fn widths(&self) -> [usize; 3] {
         [None, self.k_proj_weight.as_ref(), self.v_proj_weight.as_ref()]
-            .map(|own| own.unwrap_or(&self.in_proj_weight).get().dim_size(1))
+            .map(|own| own.unwrap_or(&self.in_proj_weight).shape()[1])
     }
 
     /// Sets the probability of dropping an attention weight while training.
@@ -195,7 +197,8 @@ impl MultiheadAttention {
 
     #[track_caller]
     fn join_heads(&self, mixed: &Tensor, query: &Tensor) -> Tensor {
-        self.out_proj.forward(&mixed.movedim(2, self.time_dim(query)).reshape(query.dims()))
+        let joined = mixed.movedim(2, self.time_dim(query)).reshape(query.dims());
+        self.hooks.apply(query, self.out_proj.forward(&joined))
     }
 
     fn time_dim(&self, x: &Tensor) -> usize {
@@ -204,7 +207,7 @@ impl MultiheadAttention {
 
     /// `[batch, heads, queries, keys]`, if the inputs fit each other and the layer.
     fn scores_shape(&self, inputs @ [query, key, value]: [&Tensor; 3]) -> Result<[usize; 4]> {
-        let dtype = self.in_proj_weight.get().dtype();
+        let dtype = self.in_proj_weight.dtype();
         for given in inputs.map(Tensor::dtype) {
             ensure!(given == dtype, DType, "the layer is {dtype}, but an input is {given}");
         }
@@ -284,6 +287,7 @@ impl Module for MultiheadAttention {
         visitor.child("in_proj_bias", &self.in_proj_bias);
         visitor.child("out_proj", &self.out_proj);
         visitor.child("dropout", &self.dropout);
+        self.hooks.visit(visitor);
     }
 }
 
@@ -296,6 +300,7 @@ impl Share for MultiheadAttention {
             in_proj_bias: self.in_proj_bias.share(),
             out_proj: self.out_proj.share(),
             dropout: self.dropout.share(),
+            hooks: self.hooks.share(),
             ..*self
         }
     }

@@ -1,7 +1,7 @@
 //! The bilinear layer.
 
 use super::init::by_fan;
-use super::{Module, Param};
+use super::{HookPoint, Module, Param};
 use crate::Tensor;
 
 /// [`Tensor::bilinear`], with a learned weight and bias.
@@ -13,13 +13,19 @@ pub struct Bilinear {
     pub weight: Param,
     /// Of shape `[outputs]`.
     pub bias: Option<Param>,
+    #[module(flatten)]
+    hooks: HookPoint,
 }
 
 impl Bilinear {
     /// A layer whose weight and bias start uniform in `±1 / sqrt(left)`, as PyTorch's do.
     #[track_caller]
     pub fn new(left: usize, right: usize, outputs: usize) -> Self {
-        Self { weight: by_fan([outputs, left, right], left), bias: Some(by_fan([outputs], left)) }
+        Self {
+            weight: by_fan([outputs, left, right], left),
+            bias: Some(by_fan([outputs], left)),
+            hooks: HookPoint::new(),
+        }
     }
 
     /// The same layer without a bias.
@@ -30,6 +36,7 @@ impl Bilinear {
     /// The forms of the vectors in `x`, of `[..., left]`, and in `y`, of `[..., right]`.
     #[track_caller]
     pub fn forward(&self, x: &Tensor, y: &Tensor) -> Tensor {
-        x.bilinear(y, &self.weight.get(), self.bias.as_ref().map(Param::get).as_ref())
+        let bias = self.bias.as_ref().map(Param::get);
+        self.hooks.apply(x, x.bilinear(y, &self.weight.get(), bias.as_ref()))
     }
 }

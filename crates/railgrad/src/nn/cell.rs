@@ -3,6 +3,7 @@
 use super::Share;
 use super::locks::acquired;
 use super::packed_weight::PackedWeight;
+use super::parametrization::Parametrization;
 use super::value::{Value, WriteGuard};
 use crate::autograd::{Edge, Signature, current_cell, is_grad_enabled};
 use crate::backend::{Result, copy, ensure};
@@ -28,14 +29,16 @@ thread_local! {
 /// A second `value`, in which each handle to a listed cell points to its replacement.
 ///
 /// It is `Share` that rebuilds the value, so a module needs no second, mutable way to be visited.
-pub(super) fn share_replacing<T: Share>(value: &T, replacements: Replacements) -> T {
-    struct Outer(Replacements);
-    impl Drop for Outer {
+pub(super) fn share_replacing<T: Share>(value: &T, replacements: &mut Replacements) -> T {
+    /// Holds the outer replacements meanwhile.
+    struct Swapped<'a>(&'a mut Replacements);
+    impl Drop for Swapped<'_> {
         fn drop(&mut self) {
-            REPLACEMENTS.set(std::mem::take(&mut self.0));
+            REPLACEMENTS.with_borrow_mut(|current| std::mem::swap(current, self.0));
         }
     }
-    let _outer = Outer(REPLACEMENTS.replace(replacements));
+    REPLACEMENTS.with_borrow_mut(|current| std::mem::swap(current, replacements));
+    let _swapped = Swapped(replacements);
     value.share_fields()
 }
 
@@ -58,10 +61,18 @@ impl<T> Handle<T> {
     }
 }
 
+impl<T: Any + Send + Sync> Handle<T> {
+    /// The cell, or its `copy` while a checkpoint runs its function again.
+    pub(super) fn current_by(&self, copy: fn(&T) -> T) -> Cow<'_, Arc<T>> {
+        current_cell(&self.0, copy)
+    }
+}
+
 impl Handle<Cell> {
-    /// The cell, or its copy while a checkpoint runs its function again.
+    /// The cell, or its copy while a checkpoint runs its function again, or its substitute in a
+    /// functional call.
     pub(super) fn current(&self) -> Cow<'_, Arc<Cell>> {
-        current_cell(&self.0, |cell| {
+        self.current_by(|cell| {
             let version = cell.version().into();
             let value = RwLock::new(cell.form());
             Cell {
@@ -82,7 +93,7 @@ impl Handle<Cell> {
 impl Handle<AtomicBool> {
     /// The flag, or its copy while a checkpoint runs its function again.
     pub(super) fn current(&self) -> Cow<'_, Arc<AtomicBool>> {
-        current_cell(&self.0, |flag| flag.load(Ordering::Relaxed).into())
+        self.current_by(|flag| flag.load(Ordering::Relaxed).into())
     }
 }
 
@@ -117,7 +128,7 @@ pub(crate) struct Cell {
 
 #[derive(Clone)]
 pub(super) struct State {
-    /// Where a parameter's gradient goes. A buffer has none.
+    /// Where a parameter's gradient goes. A buffer has none, and nor has a parameter that is computed.
     pub leaf: Option<Edge>,
     pub frozen: bool,
     /// Whether the value is a half only until it is trained.
@@ -147,6 +158,36 @@ impl Cell {
             version: new_version().into(),
             state: Mutex::new(State { leaf, updater: None, ..state }),
         }
+    }
+
+    /// A cell that stands in for this one, and whose gradient is that of `tensor`.
+    pub(super) fn substitute(&self, tensor: &Tensor) -> Self {
+        let cell = self.duplicate(Value::Tensor(tensor.detach()));
+        let mut state = cell.state();
+        state.widens = false;
+        state.frozen = !tensor.requires_grad();
+        state.leaf = state.leaf.take().map(|unused| tensor.edge().cloned().unwrap_or(unused));
+        drop(state);
+        cell
+    }
+
+    /// Gives a parameter a new `value` of any form, and no gradient.
+    #[track_caller]
+    pub(super) fn reset(&self, value: Value, frozen: bool) {
+        self.check_not_updating();
+        let leaf = (!matches!(value, Value::Computed(_))).then(|| leaf_for(&value.stand_in()));
+        let mut own = self.value.write().unwrap_or_else(PoisonError::into_inner);
+        self.version.store(new_version(), Ordering::Release);
+        *self.state() = State { leaf, frozen, widens: false, updater: None };
+        *own = value;
+    }
+
+    /// What a parameter is computed from, if it is. Any other is asked without the lock of its value.
+    pub(super) fn parametrization(&self) -> Option<Arc<Parametrization>> {
+        if self.state().leaf.is_some() {
+            return None;
+        }
+        if let Value::Computed(parts) = self.form() { Some(parts) } else { None }
     }
 
     pub(super) fn version(&self) -> u64 {

@@ -1,7 +1,8 @@
 //! Convolutional layers.
 
 use super::init::by_fan;
-use super::{ConvOptions, Layer, Module, Param};
+use super::visit::InputsFirst;
+use super::{ConvOptions, HookPoint, Layer, Module, Param};
 use crate::failure::Outcome;
 use crate::{PerAxis, Tensor};
 
@@ -18,6 +19,10 @@ macro_rules! convolutions {
             pub bias: Option<Param>,
             #[module(skip)]
             options: ConvOptions,
+            #[module(flatten)]
+            mark: Option<InputsFirst>,
+            #[module(flatten)]
+            hooks: HookPoint,
         }
 
         impl $name {
@@ -41,7 +46,9 @@ macro_rules! convolutions {
             ) -> Self {
                 let channels = if $transposed { [inputs, outputs] } else { [outputs, inputs] };
                 let (weight, fan) = weight(stringify!($name), channels, kernel, $axes, options);
-                Self { weight, bias: Some(by_fan([outputs], fan)), options }
+                let bias = Some(by_fan([outputs], fan));
+                let mark = $transposed.then_some(InputsFirst);
+                Self { weight, bias, options, mark, hooks: HookPoint::new() }
             }
 
             /// The same layer without a bias.
@@ -53,7 +60,8 @@ macro_rules! convolutions {
         impl Layer for $name {
             #[track_caller]
             fn forward(&self, x: &Tensor) -> Tensor {
-                x.$op(&self.weight.get(), self.bias.as_ref().map(Param::get).as_ref(), self.options)
+                let bias = self.bias.as_ref().map(Param::get);
+                self.hooks.apply(x, x.$op(&self.weight.get(), bias.as_ref(), self.options))
             }
         }
     )+};

@@ -1,6 +1,6 @@
 //! The layer that looks up a vector for each id.
 
-use super::{EmbeddingOptions, Layer, Module, Param};
+use super::{EmbeddingOptions, HookPoint, Layer, Module, Param};
 use crate::Tensor;
 use crate::failure::Outcome;
 
@@ -11,6 +11,8 @@ pub struct Embedding {
     pub weight: Param,
     #[module(skip)]
     options: EmbeddingOptions,
+    #[module(flatten)]
+    hooks: HookPoint,
 }
 
 impl Embedding {
@@ -27,7 +29,7 @@ impl Embedding {
 
     /// As [`from_param`](Self::from_param), with options. A padding row keeps its values.
     pub fn from_param_with(weight: Param, options: EmbeddingOptions) -> Self {
-        Self { weight, options }
+        Self { weight, options, hooks: HookPoint::new() }
     }
 
     /// Gives the table a [row-sparse gradient](Param::sparse_grad), so that a step can cost by the
@@ -84,6 +86,6 @@ pub(super) fn clear_row(layer: &str, weight: &Param, id: usize) {
 impl Layer for Embedding {
     #[track_caller]
     fn forward(&self, ids: &Tensor) -> Tensor {
-        ids.embedding_with(&self.weight.get(), self.options)
+        self.hooks.apply(ids, ids.embedding_with(&self.weight.get(), self.options))
     }
 }

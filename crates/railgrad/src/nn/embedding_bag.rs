@@ -1,7 +1,7 @@
 //! The layer that combines the vectors of each bag of ids.
 
 use super::embedding::clear_row;
-use super::{BagMode, EmbeddingBagOptions, Layer, Module, Param};
+use super::{BagMode, EmbeddingBagOptions, HookPoint, Layer, Module, Param};
 use crate::Tensor;
 
 /// A table with a learned row for each id: integers `[bags, len]` give floats `[bags, features]`.
@@ -18,6 +18,8 @@ pub struct EmbeddingBag {
     pub weight: Param,
     #[module(skip)]
     options: EmbeddingBagOptions,
+    #[module(flatten)]
+    hooks: HookPoint,
 }
 
 impl EmbeddingBag {
@@ -35,7 +37,7 @@ impl EmbeddingBag {
 
     /// As [`from_param`](Self::from_param), with options. A padding row keeps its values.
     pub fn from_param_with(weight: Param, options: EmbeddingBagOptions) -> Self {
-        Self { weight, options }
+        Self { weight, options, hooks: HookPoint::new() }
     }
 
     /// How the rows of a bag are combined.
@@ -83,7 +85,7 @@ impl EmbeddingBag {
         if let Some(weights) = per_sample_weights {
             options = options.per_sample_weights(weights);
         }
-        ids.embedding_bag_with(&self.weight.get(), options)
+        self.hooks.apply(ids, ids.embedding_bag_with(&self.weight.get(), options))
     }
 }
 

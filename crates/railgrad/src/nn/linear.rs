@@ -1,10 +1,12 @@
 //! The fully connected layer.
 
 use super::init::by_fan;
+use super::lora::Adapter;
 use super::packed_weight::{fused, is_one_product, swapped};
+use super::slot::Slot;
 use super::value::Value;
 use super::visit::{Member, walk};
-use super::{Epilogue, Layer, Module, Param, Share, Visitor};
+use super::{Epilogue, HookPoint, Layer, Module, Param, Share, Visitor};
 use crate::backend::gemm::Rhs;
 use crate::failure::Outcome;
 use crate::ops::check_linear_dtype;
@@ -19,7 +21,9 @@ pub struct Linear {
     pub weight: Param,
     /// Of shape `[outputs]`.
     pub bias: Option<Param>,
-    is_transposed: bool,
+    pub(super) is_transposed: bool,
+    pub(super) adapter: Slot<Adapter>,
+    hooks: HookPoint,
 }
 
 impl Linear {
@@ -31,7 +35,13 @@ impl Linear {
 
     /// A layer around parameters that exist already, such as a [`tied`](Param::tied) weight.
     pub fn from_params(weight: Param, bias: Option<Param>) -> Self {
-        Self { weight, bias, is_transposed: false }
+        Self {
+            weight,
+            bias,
+            is_transposed: false,
+            adapter: Slot::default(),
+            hooks: HookPoint::new(),
+        }
     }
 
     /// As [`from_params`](Self::from_params), for a weight of shape `[inputs, outputs]`, as GPT-2's
@@ -48,8 +58,27 @@ impl Linear {
     }
 
     /// As [`forward`](Layer::forward), and then the `epilogue`, in the same pass if no gradient is recorded.
+    /// A hook sees the output before the epilogue.
     #[track_caller]
     pub fn forward_with(&self, x: &Tensor, epilogue: Epilogue) -> Tensor {
+        if !self.hooks.is_hooked() {
+            return self.adapted(x, epilogue);
+        }
+        let output = self.hooks.apply(x, self.adapted(x, Epilogue::new()));
+        epilogue.composed(output).or_panic_in("Linear")
+    }
+
+    /// The product, with an adapter's update as a part of the residual.
+    #[track_caller]
+    fn adapted(&self, x: &Tensor, epilogue: Epilogue) -> Tensor {
+        let Some(adapter) = self.adapter.get() else { return self.multiply(x, epilogue) };
+        let Epilogue { residual, activation } = epilogue;
+        let update = Epilogue { residual, activation: None }.composed(adapter.forward(x));
+        self.multiply(x, Epilogue { residual: Some(update.or_panic_in("Linear")), activation })
+    }
+
+    #[track_caller]
+    fn multiply(&self, x: &Tensor, epilogue: Epilogue) -> Tensor {
         let (weight, edge) = self.weight.form();
         let bias = self.bias.as_ref().map(Param::get);
         let bias = bias.as_ref();
@@ -94,12 +123,20 @@ impl Module for Linear {
         visitor.report(Member::Linear(self));
         visitor.child("weight", &self.weight);
         visitor.child("bias", &self.bias);
+        self.adapter.get().visit(visitor);
+        self.hooks.visit(visitor);
     }
 }
 
 impl Share for Linear {
     fn share_fields(&self) -> Self {
-        Self { weight: self.weight.share(), bias: self.bias.share(), ..*self }
+        Self {
+            weight: self.weight.share(),
+            bias: self.bias.share(),
+            is_transposed: self.is_transposed,
+            adapter: self.adapter.clone(),
+            hooks: self.hooks.share(),
+        }
     }
 }
 
@@ -118,7 +155,7 @@ pub(super) fn pack_weights(module: &(impl Module + ?Sized)) -> Result<()> {
         _ => {}
     });
     for (weight, is_transposed) in weights {
-        if uses[&weight.0.id()] == linear_uses[&(weight.0.id(), is_transposed)] {
+        if uses.get(&weight.0.id()) == linear_uses.get(&(weight.0.id(), is_transposed)) {
             weight.0.pack(is_transposed)?;
         }
     }

@@ -3,7 +3,9 @@
 use super::locks::read_all;
 use super::state::{self, LoadOptions, Unmatched};
 use super::visit::{Member, Visitor, distinct, walk};
-use super::{Buffer, Param, Share, linear, share, summary};
+use super::{
+    Buffer, ForwardHookHandle, LoraOptions, Param, Share, hooks, linear, lora, share, summary,
+};
 use crate::failure::Outcome;
 use crate::{DType, Result, StateDict, Tensor};
 use std::sync::Arc;
@@ -131,10 +133,11 @@ pub trait Module {
     fn to_dtype(&mut self, dtype: DType) {
         assert!(dtype.is_float(), "to_dtype: a module's dtype must be a float, but is {dtype}");
         for cell in distinct(self, |_, member| member.cell().cloned()) {
-            if cell.signature().dtype.is_float() {
+            let own = cell.signature().dtype;
+            if own.is_float() && own != dtype {
                 cell.update(|value| *value = value.to_dtype(dtype));
-                cell.state().widens = false;
             }
+            cell.state().widens = false;
         }
     }
 
@@ -168,7 +171,8 @@ pub trait Module {
     }
 
     /// A copy with parameters, buffers and modes of its own, and no gradients. Weights that are
-    /// tied here are tied there. Memory is copied only when either side changes a value.
+    /// tied here are tied there. Memory is copied only when either side changes a value. It starts
+    /// with the same forward hooks, which their handles remove from the original alone.
     ///
     /// # Panics
     /// If a cell is behind an `Arc` or a reference, where it cannot be replaced.
@@ -236,6 +240,118 @@ pub trait Module {
         let staged = state::stage(self, &state, LoadOptions::new());
         staged.in_op(&format!("cannot load {path}"))?.commit();
         Ok(())
+    }
+
+    /// Has the layer of that dotted `name` call `hook` with its input and its output, in each forward
+    /// pass. If `hook` gives a tensor, that takes the output's place. The module itself is `""`.
+    ///
+    /// Hooks run in the order of their registration. Of several inputs or outputs, they see the first.
+    ///
+    /// ```
+    /// # use railgrad::prelude::*;
+    /// let model = nn::Sequential::new().then(nn::Linear::new(2, 3)).then_fn(Tensor::relu);
+    /// let hook = model.register_forward_hook("0", |_, output| Some(output.ones_like()))?;
+    /// assert_eq!(model.forward(&Tensor::randn([2])).data(), [1.0; 3]);
+    /// hook.remove();
+    /// # Ok::<(), railgrad::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the name is not among the [`hook_names`](Self::hook_names). The error lists the nearest.
+    fn register_forward_hook(
+        &self,
+        name: &str,
+        hook: impl Fn(&Tensor, &Tensor) -> Option<Tensor> + Send + Sync + 'static,
+    ) -> Result<ForwardHookHandle>
+    where
+        Self: Sized,
+    {
+        hooks::register(self, name, Arc::new(hook)).in_op("register_forward_hook")
+    }
+
+    /// The names that take a forward hook: those with a [`HookPoint`](super::HookPoint).
+    #[doc(alias = "named_modules")]
+    fn hook_names(&self) -> Vec<String> {
+        hooks::points(&self).into_iter().map(|(name, _)| name).collect()
+    }
+
+    /// Whether any layer has a forward hook. A fast path that bypasses its layers asks first.
+    fn has_forward_hooks(&self) -> bool {
+        let mut found = false;
+        walk(self, |_, member| {
+            found |= matches!(member, Member::Hooks(point) if point.is_hooked())
+        });
+        found
+    }
+
+    /// Removes the forward hooks of every layer.
+    fn remove_forward_hooks(&self) {
+        walk(self, |_, member| {
+            if let Member::Hooks(point) = member {
+                point.0.update(|_| None);
+            }
+        });
+    }
+
+    /// Gives each targeted [`Linear`](super::Linear) a low-rank adapter, as Python's `peft` does, and
+    /// freezes all else. The output stays as it is until the adapters are trained. They are among the
+    /// [`parameters`](Self::parameters), as each layer's `lora_A.weight` and `lora_B.weight`.
+    ///
+    /// ```
+    /// # use railgrad::prelude::*;
+    /// let mut model = nn::TransformerEncoderLayer::new(16, 2);
+    /// model.add_lora(nn::LoraOptions::new(["linear1", "linear2"]).rank(4))?;
+    /// assert_eq!(model.parameters().iter().filter(|param| param.requires_grad()).count(), 4);
+    /// # Ok::<(), railgrad::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a target matches no layer, one of another kind, or one with an adapter. Nothing is changed then.
+    #[doc(alias("get_peft_model", "add_adapter"))]
+    #[track_caller]
+    fn add_lora(&mut self, options: LoraOptions) -> Result<()> {
+        lora::add(&&*self, options).in_op("add_lora")
+    }
+
+    /// Adds each adapter to its layer's weight, and removes it. A [widening](Param::widening) weight
+    /// becomes `f32`, since halves would round much of the update away. What is frozen stays so.
+    ///
+    /// # Errors
+    /// If there is no adapter, or such a weight is normed or has another use. Nothing is changed then.
+    #[doc(alias = "merge_and_unload")]
+    #[track_caller]
+    fn merge_lora(&mut self) -> Result<()> {
+        lora::merge(&&*self).in_op("merge_lora")
+    }
+
+    /// Drops the adapters unmerged. What is frozen stays so.
+    #[doc(alias = "unload")]
+    fn remove_lora(&mut self) {
+        lora::remove(&&*self);
+    }
+
+    /// Writes the adapters, and any other parameter that is not frozen, as a folder that Python's
+    /// `peft` loads. Needs the feature `io`.
+    #[cfg(feature = "io")]
+    fn save_lora(&self, folder: impl AsRef<std::path::Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        lora::folder::save(self, folder.as_ref()).in_op("save_lora")
+    }
+
+    /// As [`add_lora`](Self::add_lora), with the adapters in a folder of `peft`'s. What else was
+    /// learned and saved there, such as a head, is loaded and not frozen. Needs the feature `io`.
+    ///
+    /// # Errors
+    /// If a tensor does not fit, or a setting such as `use_dora` is not implemented. Nothing is changed then.
+    #[cfg(feature = "io")]
+    #[doc(alias = "load_adapter")]
+    fn load_lora(&mut self, folder: impl AsRef<std::path::Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        lora::folder::load(self, folder.as_ref()).in_op("load_lora")
     }
 
     /// A table of the parameters and buffers, with their shapes and totals, ready to print.

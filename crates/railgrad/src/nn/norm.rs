@@ -3,7 +3,8 @@
 use super::locks::{read_all, write_all};
 use super::param::Saving;
 use super::{
-    BatchNormOptions, Buffer, InstanceNormOptions, Layer, Mode, Module, NormOptions, Param,
+    BatchNormOptions, Buffer, HookPoint, InstanceNormOptions, Layer, Mode, Module, NormOptions,
+    Param,
 };
 use crate::{Shape, Tensor};
 
@@ -21,6 +22,8 @@ macro_rules! norms {
             $($fields)*
             #[module(skip)]
             eps: Option<f64>,
+            #[module(flatten)]
+            hooks: HookPoint,
         }
 
         impl $name {
@@ -135,7 +138,7 @@ impl LayerNorm {
     pub fn with_shape(shape: impl Into<Shape>) -> Self {
         let shape = shape.into();
         let (weight, bias) = identity(shape.dims());
-        Self { weight, bias, shape, eps: None }
+        Self { weight, bias, shape, eps: None, hooks: HookPoint::new() }
     }
 
     /// The same layer without a bias.
@@ -147,7 +150,7 @@ impl LayerNorm {
 impl Layer for LayerNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        x.layer_norm_with(&self.shape, self.options())
+        self.hooks.apply(x, x.layer_norm_with(&self.shape, self.options()))
     }
 }
 
@@ -161,15 +164,15 @@ impl RmsNorm {
     /// A layer over the last dims, whose sizes are `shape`.
     #[track_caller]
     pub fn with_shape(shape: impl Into<Shape>) -> Self {
-        let LayerNorm { weight, shape, eps, .. } = LayerNorm::with_shape(shape);
-        Self { weight, bias: None, shape, eps }
+        let LayerNorm { weight, shape, eps, hooks, .. } = LayerNorm::with_shape(shape);
+        Self { weight, bias: None, shape, eps, hooks }
     }
 }
 
 impl Layer for RmsNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        x.rms_norm_with(&self.shape, self.options())
+        self.hooks.apply(x, x.rms_norm_with(&self.shape, self.options()))
     }
 }
 
@@ -183,14 +186,14 @@ impl GroupNorm {
         let divides = groups > 0 && channels.is_multiple_of(groups);
         assert!(divides, "GroupNorm: {channels} channels do not divide into {groups} groups");
         let (weight, bias) = identity(&[channels]);
-        Self { weight, bias, groups, eps: None }
+        Self { weight, bias, groups, eps: None, hooks: HookPoint::new() }
     }
 }
 
 impl Layer for GroupNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        x.group_norm_with(self.groups, self.options())
+        self.hooks.apply(x, x.group_norm_with(self.groups, self.options()))
     }
 }
 
@@ -211,6 +214,7 @@ impl BatchNorm {
             mode: Mode::new(),
             momentum: Some(0.1),
             eps: None,
+            hooks: HookPoint::new(),
         }
     }
 
@@ -250,7 +254,7 @@ impl Layer for BatchNorm {
             }
             **count = next_count;
         }
-        output
+        self.hooks.apply(x, output)
     }
 }
 
@@ -267,6 +271,7 @@ impl InstanceNorm {
             channels,
             momentum: 0.1,
             eps: None,
+            hooks: HookPoint::new(),
         }
     }
 
@@ -314,7 +319,7 @@ impl Layer for InstanceNorm {
         );
         let options = InstanceNormOptions::from_norm(self.options());
         let (Some(mean), Some(var)) = (&self.running_mean, &self.running_var) else {
-            return x.instance_norm_with(options).0;
+            return self.hooks.apply(x, x.instance_norm_with(options).0);
         };
         let cells = [mean, var].map(|buffer| buffer.cell.current());
         let running = read_all(cells.iter().map(|cell| &***cell));
@@ -327,6 +332,6 @@ impl Layer for InstanceNorm {
             let [mean, var] = &mut guards[..] else { unreachable!("two cells") };
             [**mean, **var] = batch.blend_into([mean, var], self.momentum);
         }
-        output
+        self.hooks.apply(x, output)
     }
 }

@@ -1,13 +1,16 @@
 //! What a module's state is made of: parameters, buffers and the training mode.
 
+use super::Module;
 use super::cell::{Cell, Handle};
+use super::parametrization::Parametrization;
 use super::sequential::note_lone_param;
-use super::value::Value;
+use super::value::{COMPUTED, Value};
 use crate::autograd::{Edge, Held, HookHandle, Signature};
 use crate::backend::dtype::is_half;
 use crate::failure::Outcome;
 use crate::{DType, Shape, Tensor};
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A shared cell around a tensor that is learned.
@@ -71,7 +74,8 @@ impl Param {
     /// frozen. It shares the memory. A write to it would not reach the parameter, and is refused: use
     /// [`update`](Self::update), or write to a clone.
     ///
-    /// A [packed](Self::is_packed) weight is unpacked into a copy on each call.
+    /// A [packed](Self::is_packed) weight is unpacked into a copy on each call, and a
+    /// [normed](super::weight_norm) one is computed.
     #[track_caller]
     pub fn get(&self) -> Tensor {
         let (value, edge) = self.form();
@@ -84,13 +88,17 @@ impl Param {
         let cell = self.0.current();
         let value = cell.form();
         let state = cell.state();
-        if state.frozen {
+        if state.frozen || state.leaf.is_none() {
             return (value, None);
         }
         if self.0.is_unique() {
             note_lone_param();
         }
         (value, state.leaf.clone())
+    }
+
+    pub(super) fn parametrization(&self) -> Option<Arc<Parametrization>> {
+        self.0.parametrization()
     }
 
     /// The shape of the value. Unlike [`get`](Self::get), it unpacks nothing.
@@ -135,7 +143,8 @@ impl Param {
     /// assert_ne!(weight.version(), before);
     /// ```
     pub fn version(&self) -> u64 {
-        self.0.current().version()
+        let own = self.0.current().version();
+        self.parametrization().map_or(own, |parts| own.max(parts.version()))
     }
 
     /// Another handle to this parameter, for a second layer to hold: the same as `clone`.
@@ -151,12 +160,20 @@ impl Param {
 
     /// Whether the parameter is learned, and not frozen.
     pub fn requires_grad(&self) -> bool {
-        !self.0.current().state().frozen
+        match self.parametrization() {
+            Some(parts) => parts.parameters().iter().any(Self::requires_grad),
+            None => !self.0.current().state().frozen,
+        }
     }
 
     /// Freezes the parameter, given `false`: no op tracks it, and no optimizer steps it.
     pub fn set_requires_grad(&self, requires_grad: bool) {
-        self.0.current().state().frozen = !requires_grad;
+        match self.parametrization() {
+            Some(parts) => {
+                parts.parameters().iter().for_each(|part| part.set_requires_grad(requires_grad))
+            }
+            None => self.0.current().state().frozen = !requires_grad,
+        }
     }
 
     /// The gradient that backward passes have accumulated, if any has reached it. It is dense, also
@@ -195,14 +212,17 @@ impl Param {
     }
 
     /// Calls `access` with the gradient, and whether the parameter is learned.
+    #[track_caller]
     pub(crate) fn with_grad<R>(&self, access: impl FnOnce(&mut Held, bool) -> R) -> R {
         let state = self.0.state();
         let leaf = state.leaf.as_ref().and_then(|edge| edge.node.backward.as_leaf());
-        access(&mut leaf.expect("a parameter has a leaf").grad(), !state.frozen)
+        let Some(leaf) = leaf else { panic!("grad: {COMPUTED}") };
+        access(&mut leaf.grad(), !state.frozen)
     }
 
     pub(crate) fn signature(&self) -> Signature {
-        self.0.state().leaf.as_ref().expect("a parameter has a leaf").signature().clone()
+        let of_leaf = self.0.state().leaf.as_ref().map(|leaf| leaf.signature().clone());
+        of_leaf.unwrap_or_else(|| self.0.signature())
     }
 }
 

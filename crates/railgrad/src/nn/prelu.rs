@@ -1,6 +1,6 @@
 //! The rectifier whose slopes are learned.
 
-use super::{Layer, Module, Param};
+use super::{HookPoint, Layer, Module, Param};
 use crate::Tensor;
 
 /// [`Tensor::prelu`], with learned slopes.
@@ -10,6 +10,8 @@ use crate::Tensor;
 pub struct PRelu {
     /// The slopes below 0, of shape `[slopes]`.
     pub weight: Param,
+    #[module(flatten)]
+    hooks: HookPoint,
 }
 
 impl PRelu {
@@ -22,13 +24,13 @@ impl PRelu {
     /// As [`new`](Self::new), with slopes that start at `slope`.
     #[track_caller]
     pub fn with_slope(slopes: usize, slope: f64) -> Self {
-        Self { weight: Param::new(Tensor::full([slopes], slope)) }
+        Self { weight: Param::new(Tensor::full([slopes], slope)), hooks: HookPoint::new() }
     }
 }
 
 impl Layer for PRelu {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        x.prelu(&self.weight.get())
+        self.hooks.apply(x, x.prelu(&self.weight.get()))
     }
 }

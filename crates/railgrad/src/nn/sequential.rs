@@ -1,6 +1,6 @@
 //! Layers that run one after another.
 
-use super::{Layer, Module, Share};
+use super::{HookPoint, Layer, Module, Share};
 use crate::Tensor;
 use crate::autograd::is_grad_enabled;
 use std::any::type_name;
@@ -22,7 +22,7 @@ use std::sync::Arc;
 /// ```
 #[derive(Debug, Default, Module)]
 #[must_use]
-pub struct Sequential(#[module(flatten)] Vec<Box<dyn Step>>);
+pub struct Sequential(#[module(flatten)] Vec<Box<dyn Step>>, #[module(flatten)] HookPoint);
 
 impl Sequential {
     /// A chain of no steps, which gives back its input.
@@ -32,7 +32,7 @@ impl Sequential {
 
     /// Adds a layer at the end. It must be [`Share`] so that the chain can be shared and copied.
     pub fn then(mut self, layer: impl Layer + Share + Send + Sync + 'static) -> Self {
-        self.0.push(Box::new(layer));
+        self.0.push(Box::new(Hooked { hooks: HookPoint::new(), layer }));
         self
     }
 
@@ -68,12 +68,28 @@ impl Sequential {
 
 impl Layer for Sequential {
     #[track_caller]
-    fn forward(&self, x: &Tensor) -> Tensor {
-        let mut x = x.clone();
+    fn forward(&self, input: &Tensor) -> Tensor {
+        let mut x = input.clone();
         for step in &self.0 {
             x = (**step).run(&x);
         }
-        x
+        self.1.apply(input, x)
+    }
+}
+
+/// A step, which can be hooked whether or not its layer can.
+#[derive(Module)]
+struct Hooked<L> {
+    #[module(flatten)]
+    hooks: HookPoint,
+    #[module(flatten)]
+    layer: L,
+}
+
+impl<L: Layer> Layer for Hooked<L> {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        self.hooks.apply(x, self.layer.forward(x))
     }
 }
 
@@ -88,7 +104,7 @@ trait Step: Layer + Send + Sync {
     fn name(&self) -> &'static str;
 }
 
-impl<L: Layer + Share + Send + Sync + 'static> Step for L {
+impl<L: Layer + Share + Send + Sync + 'static> Step for Hooked<L> {
     fn boxed_share(&self) -> Box<dyn Step> {
         Box::new(self.share_fields())
     }

@@ -2,7 +2,9 @@
 
 use super::cell::{Replacements, share_replacing};
 use super::locks::read_forms;
-use super::visit::distinct;
+use super::slot::Slot;
+use super::value::Value;
+use super::visit::{InputsFirst, Member, distinct};
 use super::{Buffer, Mode, Module, Param};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -39,11 +41,36 @@ pub(super) fn deep_copy<M: Module + Share>(module: &M) -> M {
         replacements.insert(mode.0.id(), Arc::new(AtomicBool::new(mode.is_training())));
     }
     let old: HashSet<usize> = replacements.keys().copied().collect();
-    let copy = share_replacing(module, replacements);
+    replace_holders(module, &mut replacements);
+    let copy = share_replacing(module, &mut replacements);
     let shared =
         distinct(&copy, |name, member| old.contains(&member.id()).then(|| name.to_owned()));
     assert!(shared.is_empty(), "deep_copy: cannot copy {shared:?}, behind an `Arc` or a reference");
     copy
+}
+
+/// Adds the cells that hold other cells, given the replacements of those, and the cells of the hooks.
+fn replace_holders(module: &dyn Module, replacements: &mut Replacements) {
+    distinct(module, |_, member| {
+        let Member::Computed(param) = member else { return None };
+        let parts = share_replacing(&*param.parametrization()?, replacements);
+        let cell = param.0.duplicate(Value::Computed(Arc::new(parts)));
+        replacements.insert(member.id(), Arc::new(cell))
+    });
+    // These come second, since a factor of an adapter may be computed.
+    distinct(module, |_, member| {
+        let cell = match member {
+            Member::Hooks(point) => Slot::replacement(point.0.get()),
+            Member::Linear(linear) => {
+                let adapter = linear.adapter.get();
+                Slot::replacement(
+                    adapter.map(|adapter| Arc::new(share_replacing(&*adapter, replacements))),
+                )
+            }
+            _ => return None,
+        };
+        replacements.insert(member.id(), cell)
+    });
 }
 
 macro_rules! handles {
@@ -56,7 +83,7 @@ macro_rules! handles {
     )+};
 }
 
-handles!(for Param, for Buffer, for Mode, <M> for Arc<M>, <M> for &M);
+handles!(for Param, for Buffer, for Mode, for InputsFirst, <M> for Arc<M>, <M> for &M);
 
 impl<M: Share> Share for Option<M> {
     fn share_fields(&self) -> Self {

@@ -3,10 +3,11 @@
 use super::cell::{Cell, Handle, check_untracked};
 use super::param::Saving;
 use super::visit::{Member, walk};
-use super::{Buffer, Module, write_all};
+use super::{Buffer, Module, names, write_all};
 use crate::backend::dtype::{is_integral, real_of};
 use crate::backend::ensure;
 use crate::{CloseOptions, DType, Error, ErrorKind, Result, Shape, StateDict, Tensor};
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 /// How many keys of each kind an error spells out: enough to see the pattern, on one screen.
@@ -103,6 +104,7 @@ pub(crate) fn stage(
     options: LoadOptions,
 ) -> Result<Staged> {
     let cells = cells(module)?;
+    let state = &*with_current_names(state, &cells);
     let mut sources = HashMap::new();
     let [mut misshapen, mut conflicting, mut tracked, mut unfit] = [const { Vec::new() }; 4];
     for (name, Saved { cell, .. }) in &cells {
@@ -148,6 +150,25 @@ pub(crate) fn stage(
     Ok(staged)
 }
 
+/// The `state`, with the parts of a weight norm renamed if they have PyTorch's older names.
+fn with_current_names<'a>(
+    state: &'a StateDict,
+    cells: &BTreeMap<String, Saved>,
+) -> Cow<'a, StateDict> {
+    let mut renamed = Cow::Borrowed(state);
+    for old in state.keys().filter(|name| !cells.contains_key(*name)) {
+        for (suffix, part) in [("_g", "original0"), ("_v", "original1")] {
+            let Some((layer, own)) = old.strip_suffix(suffix).map(names::split) else { continue };
+            let new = names::join(layer, &format!("parametrizations.{own}.{part}"));
+            if cells.contains_key(&new) && !state.contains_key(&new) {
+                renamed.to_mut().remove(old);
+                renamed.to_mut().insert(new, state[old].clone());
+            }
+        }
+    }
+    renamed
+}
+
 /// Whether `x` keeps its values as `dtype`. Unless they must be `exact`, a float may be rounded, but
 /// not to an infinity.
 fn survives_cast(x: &Tensor, dtype: DType, exact: bool) -> bool {
@@ -166,7 +187,7 @@ fn survives_cast(x: &Tensor, dtype: DType, exact: bool) -> bool {
     }
 }
 
-fn same_values(a: &Tensor, b: &Tensor) -> bool {
+pub(super) fn same_values(a: &Tensor, b: &Tensor) -> bool {
     let exactly = CloseOptions::new().rtol(0.0).atol(0.0).equal_nan(true);
     a.dims() == b.dims()
         && a.dtype() == b.dtype()

@@ -1,17 +1,25 @@
-//! The forms in which a cell can hold its value. They differ in speed, and never in meaning.
+//! The forms in which a cell can hold its value.
 
 use super::packed_weight::PackedWeight;
+use super::parametrization::Parametrization;
 use crate::Tensor;
 use crate::autograd::{Edge, Signature};
 use std::ops::{Deref, DerefMut};
-use std::sync::RwLockWriteGuard;
+use std::sync::{Arc, RwLockWriteGuard};
 
-/// A cell's value, untracked. Clones share their memory.
+/// Why a computed parameter can neither be written nor have a gradient.
+pub(super) const COMPUTED: &str = "a normed weight is computed from other parameters; use those, \
+    from the module's `parameters()` as they are after the norm was added";
+
+/// A cell's value. Clones share their memory.
 #[derive(Clone)]
 pub(super) enum Value {
+    /// Untracked.
     Tensor(Tensor),
     /// The weight of a linear layer, as GEMM's packed right operand.
     Packed(PackedWeight),
+    /// A function of other parameters, which a walk finds in this one's place.
+    Computed(Arc<Parametrization>),
 }
 
 impl Value {
@@ -21,14 +29,18 @@ impl Value {
         match self {
             Self::Tensor(tensor) => tensor,
             Self::Packed(weight) => weight.unpacked(),
+            Self::Computed(parts) => parts.compute(),
         }
     }
 
     /// The value as a parameter lends it: on the `edge`, and refusing writes.
     #[track_caller]
     pub fn into_tracked(self, edge: Option<Edge>) -> Tensor {
+        let has_own_edge = matches!(self, Self::Computed(_));
         let mut tensor = self.into_tensor();
-        tensor.set_edge(edge);
+        if !has_own_edge {
+            tensor.set_edge(edge);
+        }
         tensor.into_read_only()
     }
 
@@ -38,6 +50,7 @@ impl Value {
         match self {
             Self::Tensor(tensor) => tensor.clone(),
             Self::Packed(weight) => weight.stand_in(None),
+            Self::Computed(parts) => parts.original().0.form().stand_in(),
         }
     }
 
@@ -45,6 +58,7 @@ impl Value {
         match self {
             Self::Tensor(tensor) => Signature::of(tensor.array()),
             Self::Packed(weight) => weight.signature(),
+            Self::Computed(parts) => parts.original().0.signature(),
         }
     }
 }
@@ -55,6 +69,7 @@ pub(crate) struct WriteGuard<'a>(RwLockWriteGuard<'a, Value>);
 impl<'a> WriteGuard<'a> {
     #[track_caller]
     pub(super) fn new(mut value: RwLockWriteGuard<'a, Value>) -> Self {
+        assert!(!matches!(*value, Value::Computed(_)), "update: {COMPUTED}");
         if !matches!(*value, Value::Tensor(_)) {
             *value = Value::Tensor(value.clone().into_tensor());
         }

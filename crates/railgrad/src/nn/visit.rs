@@ -2,7 +2,7 @@
 
 use super::cell::{Cell, Handle};
 use super::param::Saving;
-use super::{Buffer, Linear, Mode, Module, Param};
+use super::{Buffer, HookPoint, Linear, Mode, Module, Param, names};
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Display, Write};
 use std::sync::Arc;
@@ -43,16 +43,23 @@ pub(super) enum Member<'a> {
     Mode(&'a Mode),
     /// A linear layer, which shows itself before its parameters.
     Linear(&'a Linear),
+    /// A parameter that is computed, which shows itself before its parts.
+    Computed(&'a Param),
+    Hooks(&'a HookPoint),
+    /// The mark of a layer whose weight has the inputs along dim 0.
+    InputsFirst,
 }
 
 impl<'a> Member<'a> {
-    /// The same for tied members.
+    /// The same for tied members, and 0 for all marks.
     pub fn id(self) -> usize {
         match self {
-            Self::Param(param) => param.0.id(),
+            Self::Param(param) | Self::Computed(param) => param.0.id(),
             Self::Buffer(buffer) => buffer.cell.id(),
             Self::Mode(mode) => mode.0.id(),
-            Self::Linear(linear) => std::ptr::from_ref(linear).addr(),
+            Self::Linear(linear) => linear.adapter.id(),
+            Self::Hooks(point) => point.0.id(),
+            Self::InputsFirst => 0,
         }
     }
 
@@ -60,7 +67,7 @@ impl<'a> Member<'a> {
         match self {
             Self::Param(param) => Some(&param.0),
             Self::Buffer(buffer) => Some(&buffer.cell),
-            Self::Mode(_) | Self::Linear(_) => None,
+            _ => None,
         }
     }
 
@@ -93,6 +100,11 @@ pub(super) fn distinct<T>(
     picked
 }
 
+/// Whether `module` is training, if it has a layer that knows.
+pub(super) fn is_training(module: &dyn Module) -> Option<bool> {
+    distinct(module, |_, member| member.mode().map(Mode::is_training)).first().copied()
+}
+
 /// Each further name of a tied cell in `module`, with its first one.
 #[cfg(feature = "mpi")]
 pub(crate) fn ties(module: &(impl Module + ?Sized)) -> Vec<(String, String)> {
@@ -108,7 +120,24 @@ pub(crate) fn ties(module: &(impl Module + ?Sized)) -> Vec<(String, String)> {
 
 impl Module for Param {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        visitor.report(Member::Param(self));
+        let Some(parts) = self.parametrization() else {
+            return visitor.report(Member::Param(self));
+        };
+        visitor.report(Member::Computed(self));
+        // PyTorch keeps the parts of `layer.weight` under `layer.parametrizations.weight`.
+        let (parent, own) = names::split(&visitor.path);
+        let path = names::join(parent, &format!("parametrizations.{own}"));
+        parts.visit(&mut Visitor { path, found: visitor.found });
+    }
+}
+
+/// What a transposed convolution holds, so that a spectral norm finds the dim of its outputs.
+#[derive(Clone, Debug)]
+pub(super) struct InputsFirst;
+
+impl Module for InputsFirst {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.report(Member::InputsFirst);
     }
 }
 

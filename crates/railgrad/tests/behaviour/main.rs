@@ -11,6 +11,8 @@ mod distributions;
 mod einsum;
 #[cfg(feature = "fft")]
 mod fft;
+mod forward_hooks;
+mod functional_calls;
 mod functions;
 mod fused;
 mod graph;
@@ -24,6 +26,7 @@ mod layers;
 #[cfg(feature = "linalg")]
 mod linalg;
 mod loaders;
+mod lora;
 mod losses;
 mod math;
 mod modules;
@@ -37,6 +40,7 @@ mod optimizers;
 mod packed_conv;
 mod packed_linear;
 mod packed_weights;
+mod parametrizations;
 mod printing;
 mod random;
 mod rectifiers;

@@ -81,3 +81,28 @@ pub fn assert_close(got: &Tensor, expected: &Tensor) {
         assert!(error <= tolerance, "off by {error} for {} {:?}", got.dtype(), got.dims());
     }
 }
+
+/// Values in `f64` that PyTorch can be given too: `sin(0.37 (i + seed)²)`.
+pub fn wave(seed: usize, dims: &[usize]) -> Tensor {
+    let values = (seed..).map(|i| ((i * i) as f64 * 0.37).sin()).take(dims.iter().product());
+    Tensor::from_data(values.collect::<Vec<_>>(), dims).unwrap().to_dtype(DType::F64)
+}
+
+/// The `module` in `f64`, with a [`wave`] in each tensor. In the order of their names, the seeds are 1, 11, 21...
+pub fn with_waves<M: railgrad::nn::Module>(mut module: M) -> M {
+    module.to_dtype(DType::F64);
+    let state = module.state_dict().into_iter().enumerate();
+    let state = state.map(|(nth, (name, old))| (name, wave(10 * nth + 1, old.dims())));
+    module.load_state_dict(&state.collect()).unwrap();
+    module
+}
+
+/// Checks `got` against numbers that PyTorch printed to twelve digits.
+#[track_caller]
+pub fn assert_recorded(got: &[f64], recorded: &[f64]) {
+    let is_near = |(a, b): (&f64, &f64)| (a - b).abs() <= 1e-10 * b.abs().max(1.0);
+    assert!(
+        got.len() == recorded.len() && got.iter().zip(recorded).all(is_near),
+        "{got:?} for {recorded:?}"
+    );
+}

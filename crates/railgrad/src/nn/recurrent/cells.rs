@@ -6,7 +6,7 @@ use crate::Tensor;
 use crate::backend::rnn::{Cell, Steps, Sweep};
 use crate::backend::{copy, shape};
 use crate::failure::Outcome;
-use crate::nn::Module;
+use crate::nn::{HookPoint, Module};
 use crate::ops::recurrent::sweep::sweep;
 use crate::ops::widen::widened;
 use std::sync::Arc;
@@ -109,13 +109,20 @@ struct Step {
     cell: Cell,
     #[module(flatten)]
     weights: Weights,
+    #[module(flatten)]
+    hooks: HookPoint,
 }
 
 impl Step {
     #[track_caller]
     fn new(name: &'static str, cell: Cell, inputs: usize, hidden: usize) -> Self {
         assert!(hidden > 0, "{name}: needs at least one unit");
-        Self { name, cell, weights: Weights::new(cell, inputs, hidden, true) }
+        Self {
+            name,
+            cell,
+            weights: Weights::new(cell, inputs, hidden, true),
+            hooks: HookPoint::new(),
+        }
     }
 
     fn without_bias(self) -> Self {
@@ -148,6 +155,9 @@ impl Step {
         self.weights.append_to(&mut inputs);
         let call = Sweep { cell, steps: Arc::new(Steps::new(vec![1; batch])), directions: 1 };
         let outputs = sweep(name, call, &inputs).or_panic_in(name);
-        std::array::from_fn(|part| outputs[1 + part].to_dtype(dtype).reshape(&dims[..]))
+        let mut next: [_; N] =
+            std::array::from_fn(|part| outputs[1 + part].to_dtype(dtype).reshape(&dims[..]));
+        next[0] = self.hooks.apply(x, next[0].clone());
+        next
     }
 }

@@ -6,7 +6,7 @@ use crate::Tensor;
 use crate::backend::rnn::{Cell, Sweep};
 use crate::backend::{Sizes, copy};
 use crate::failure::Outcome;
-use crate::nn::{Dropout, Layer, Module, Share, Visitor};
+use crate::nn::{Dropout, HookPoint, Layer, Module, Share, Visitor};
 use crate::ops::recurrent::packing::Packing;
 use crate::ops::recurrent::sweep::sweep;
 use crate::ops::widen::{widen, widened};
@@ -19,6 +19,7 @@ pub(super) struct Stack {
     layers: Vec<Vec<Weights>>,
     dropout: Dropout,
     batch_first: bool,
+    hooks: HookPoint,
 }
 
 impl Stack {
@@ -44,7 +45,14 @@ impl Stack {
             }
             layers.push(layer);
         }
-        Self { name, cell, layers, dropout: Dropout::new(dropout), batch_first }
+        Self {
+            name,
+            cell,
+            layers,
+            dropout: Dropout::new(dropout),
+            batch_first,
+            hooks: HookPoint::new(),
+        }
     }
 
     /// The output and the last state, which has `N` parts. Halves are rounded only there.
@@ -67,13 +75,13 @@ impl Stack {
             x.dtype(),
             x.shape()
         );
-        let x = if is_batched { x.clone() } else { x.unsqueeze(1) };
+        let batch = if is_batched { x.clone() } else { x.unsqueeze(1) };
         let directions = self.layers[0].len();
-        let leading = [x.dim_size(0), x.dim_size(1)];
+        let leading = [batch.dim_size(0), batch.dim_size(1)];
         // A broadcast input may have more steps than memory could list.
         copy::check_room(&[leading[0], leading[1], hidden], dtype).or_panic_in(name);
         let packing = Packing::new(leading, time, lengths).or_panic_in(name);
-        let mut rows = widen(packing.pack(&x));
+        let mut rows = widen(packing.pack(&batch));
 
         let dims = [self.layers.len() * directions, leading[1 - time], hidden];
         let given_dims: Sizes =
@@ -104,13 +112,18 @@ impl Stack {
             packing.unsort(end).to_dtype(dtype).reshape(&given_dims[..])
         });
         let output = packing.unpack(&rows.to_dtype(dtype));
-        (if is_batched { output } else { output.squeeze_dims(1) }, end)
+        (self.hooks.apply(x, if is_batched { output } else { output.squeeze_dims(1) }), end)
     }
 }
 
 impl Share for Stack {
     fn share_fields(&self) -> Self {
-        Self { layers: self.layers.share(), dropout: self.dropout.share(), ..*self }
+        Self {
+            layers: self.layers.share(),
+            dropout: self.dropout.share(),
+            hooks: self.hooks.share(),
+            ..*self
+        }
     }
 }
 
@@ -125,5 +138,6 @@ impl Module for Stack {
             }
         }
         visitor.child("dropout", &self.dropout);
+        self.hooks.visit(visitor);
     }
 }

@@ -34,9 +34,9 @@ impl Weights {
 
     #[track_caller]
     pub fn expected(&self) -> Expected {
-        let input = self.weight_ih.get();
-        let hidden = self.weight_hh.get().dim_size(-1);
-        Expected { inputs: input.dim_size(-1), hidden, dtype: input.dtype() }
+        let width = |weight: &Param| weight.shape().last().copied().unwrap_or(0);
+        let dtype = self.weight_ih.dtype();
+        Expected { inputs: width(&self.weight_ih), hidden: width(&self.weight_hh), dtype }
     }
 
     /// Appends the parameters to the `inputs` of a sweep, which widens matrices as it reads them.

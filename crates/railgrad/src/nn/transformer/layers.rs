@@ -2,7 +2,9 @@
 
 use super::TransformerOptions;
 use crate::Tensor;
-use crate::nn::{Dropout, Layer, LayerNorm, Linear, MaskOptions, Module, MultiheadAttention};
+use crate::nn::{
+    Dropout, HookPoint, Layer, LayerNorm, Linear, MaskOptions, Module, MultiheadAttention,
+};
 
 /// PyTorch's `TransformerEncoderLayer`: self-attention and then a feed-forward network, each with a
 /// residual connection and a norm. Its shapes are those of a [`MultiheadAttention`].
@@ -57,8 +59,10 @@ impl TransformerEncoderLayer {
     /// As [`forward`](Layer::forward), with masks.
     #[track_caller]
     pub fn forward_with(&self, x: &Tensor, masks: MaskOptions) -> Tensor {
-        let x = self.wiring.attend(x, None, &self.self_attn, &self.norm1, masks);
-        self.wiring.feed_forward(&x, [&self.linear1, &self.linear2], &self.norm2)
+        let wiring = &self.wiring;
+        let mixed = wiring.attend(x, None, &self.self_attn, &self.norm1, masks);
+        let output = wiring.feed_forward(&mixed, [&self.linear1, &self.linear2], &self.norm2);
+        wiring.hooks.apply(x, output)
     }
 }
 
@@ -144,7 +148,8 @@ impl TransformerDecoderLayer {
         let wiring = &self.wiring;
         let x = wiring.attend(target, None, &self.self_attn, &self.norm1, target_masks);
         let x = wiring.attend(&x, Some(memory), &self.multihead_attn, &self.norm2, memory_masks);
-        wiring.feed_forward(&x, [&self.linear1, &self.linear2], &self.norm3)
+        let output = wiring.feed_forward(&x, [&self.linear1, &self.linear2], &self.norm3);
+        wiring.hooks.apply(target, output)
     }
 }
 
@@ -154,12 +159,14 @@ struct Wiring {
     dropout: Dropout,
     #[module(skip)]
     options: TransformerOptions,
+    #[module(flatten)]
+    hooks: HookPoint,
 }
 
 impl Wiring {
     #[track_caller]
     fn new(options: TransformerOptions) -> Self {
-        Self { dropout: Dropout::new(options.dropout), options }
+        Self { dropout: Dropout::new(options.dropout), options, hooks: HookPoint::new() }
     }
 
     /// Attention to `memory`, or else to `x` itself.

@@ -2,7 +2,7 @@
 
 use super::{TransformerDecoderLayer, TransformerEncoderLayer, TransformerOptions};
 use crate::Tensor;
-use crate::nn::{Layer, LayerNorm, MaskOptions, Module, init};
+use crate::nn::{HookPoint, Layer, LayerNorm, MaskOptions, Module, init};
 
 /// PyTorch's `TransformerEncoder`: layers, and perhaps a last norm.
 #[derive(Debug, Module)]
@@ -13,12 +13,14 @@ pub struct TransformerEncoder {
     pub layers: Vec<TransformerEncoderLayer>,
     /// What the last layer's output goes through.
     pub norm: Option<LayerNorm>,
+    #[module(flatten)]
+    hooks: HookPoint,
 }
 
 impl TransformerEncoder {
     /// A stack of `layers`. Each keeps its own weights, where PyTorch starts all from copies of one.
     pub fn new(layers: impl IntoIterator<Item = TransformerEncoderLayer>) -> Self {
-        Self { layers: layers.into_iter().collect(), norm: None }
+        Self { layers: layers.into_iter().collect(), norm: None, hooks: HookPoint::new() }
     }
 
     /// Sets the last norm.
@@ -28,12 +30,12 @@ impl TransformerEncoder {
 
     /// As [`forward`](Layer::forward), with masks for every layer.
     #[track_caller]
-    pub fn forward_with(&self, x: &Tensor, masks: MaskOptions) -> Tensor {
-        let mut x = x.clone();
+    pub fn forward_with(&self, source: &Tensor, masks: MaskOptions) -> Tensor {
+        let mut x = source.clone();
         for layer in &self.layers {
             x = layer.forward_with(&x, masks.clone());
         }
-        normed(x, self.norm.as_ref())
+        self.hooks.apply(source, normed(x, self.norm.as_ref()))
     }
 }
 
@@ -53,12 +55,14 @@ pub struct TransformerDecoder {
     pub layers: Vec<TransformerDecoderLayer>,
     /// What the last layer's output goes through.
     pub norm: Option<LayerNorm>,
+    #[module(flatten)]
+    hooks: HookPoint,
 }
 
 impl TransformerDecoder {
     /// A stack of `layers`. Each keeps its own weights, where PyTorch starts all from copies of one.
     pub fn new(layers: impl IntoIterator<Item = TransformerDecoderLayer>) -> Self {
-        Self { layers: layers.into_iter().collect(), norm: None }
+        Self { layers: layers.into_iter().collect(), norm: None, hooks: HookPoint::new() }
     }
 
     /// Sets the last norm.
@@ -85,7 +89,7 @@ impl TransformerDecoder {
         for layer in &self.layers {
             x = layer.forward_with(&x, memory, target_masks.clone(), memory_masks.clone());
         }
-        normed(x, self.norm.as_ref())
+        self.hooks.apply(target, normed(x, self.norm.as_ref()))
     }
 }
 
@@ -148,6 +152,8 @@ pub struct Transformer {
     pub encoder: TransformerEncoder,
     /// What reads the target and the memory.
     pub decoder: TransformerDecoder,
+    #[module(flatten)]
+    hooks: HookPoint,
 }
 
 impl Transformer {
@@ -183,7 +189,7 @@ impl Transformer {
         for _ in 0..decoder_layers {
             decoder.layers.push(TransformerDecoderLayer::with_options(features, heads, options));
         }
-        let model = Self { encoder, decoder };
+        let model = Self { encoder, decoder, hooks: HookPoint::new() };
         for matrix in model.parameters().iter().filter(|param| param.get().rank() > 1) {
             init::xavier_uniform(matrix, 1.0);
         }
@@ -206,6 +212,7 @@ impl Transformer {
         masks: TransformerMasks,
     ) -> Tensor {
         let memory = self.encoder.forward_with(source, masks.source);
-        self.decoder.forward_with(target, &memory, masks.target, masks.memory)
+        let output = self.decoder.forward_with(target, &memory, masks.target, masks.memory);
+        self.hooks.apply(source, output)
     }
 }

@@ -12,7 +12,7 @@ use crate::pretrained::origin::Origin;
 use crate::pretrained::source::Source;
 use crate::pretrained::weights::Weights;
 use railgrad::Result;
-use railgrad::nn::{AttentionOptions, Epilogue, KvCache};
+use railgrad::nn::{AttentionOptions, Epilogue, HookPoint, KvCache};
 use railgrad::prelude::*;
 use std::path::Path;
 
@@ -54,24 +54,26 @@ struct Block {
     scale: f64,
     #[module(skip)]
     activation: Activation,
+    #[module(flatten)]
+    hooks: HookPoint,
 }
 
 impl Block {
-    fn forward(&self, x: Tensor, caches: Vec<&mut KvCache>) -> Tensor {
-        let qkv = split_heads(&self.qkv.forward(&self.ln_1.forward(&x)), self.head_size);
+    fn forward(&self, x: &Tensor, caches: Vec<&mut KvCache>) -> Tensor {
+        let qkv = split_heads(&self.qkv.forward(&self.ln_1.forward(x)), self.head_size);
         let qkv = qkv.chunk(3, 1).try_into().expect("three times the heads");
         let is_decoding = !caches.is_empty();
-        let add_branch = |x: Tensor, last: &nn::Linear, input: Tensor| {
+        let add_branch = |x: &Tensor, last: &nn::Linear, input: Tensor| {
             if is_decoding || self.dropout.probability() == 0.0 {
-                return last.forward_with(&input, Epilogue::new().residual(&x));
+                return last.forward_with(&input, Epilogue::new().residual(x));
             }
             x + self.dropout.forward(&last.forward(&input))
         };
         let options = AttentionOptions::new().scale(self.scale);
         let attended = attend_causally(qkv, caches, options, &self.attention_dropout);
-        let x = add_branch(x, &self.attended, attended);
-        let inner = (self.activation)(&self.up.forward(&self.ln_2.forward(&x)));
-        add_branch(x, &self.down, inner)
+        let mixed = add_branch(x, &self.attended, attended);
+        let inner = (self.activation)(&self.up.forward(&self.ln_2.forward(&mixed)));
+        self.hooks.apply(x, add_branch(&mixed, &self.down, inner))
     }
 }
 
@@ -132,6 +134,7 @@ impl Gpt2 {
                 head_size,
                 scale: if by_layer { scale / (layer + 1) as f64 } else { scale },
                 activation,
+                hooks: HookPoint::new(),
             })
         };
         let blocks = (0..layers).map(block).collect::<Result<_>>()?;
@@ -166,7 +169,7 @@ impl Gpt2 {
         let x = look_up(&self.tokens, ids, dtype) + look_up(&self.positions, &at, dtype);
         let mut x = if caches.is_empty() { self.dropout.forward(&x) } else { x };
         for (layer, block) in self.blocks.iter().enumerate() {
-            x = block.forward(x, caches_of_layer(caches, layer));
+            x = block.forward(&x, caches_of_layer(caches, layer));
         }
         self.norm.forward(&x)
     }
@@ -211,7 +214,6 @@ impl LanguageModel for Gpt2 {
     }
 
     fn next_factors(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Option<Factors> {
-        let state = self.run(ids, caches).select(1, -1);
-        Some(Factors { state, weight: self.lm_head.weight.get() })
+        Factors::of(&self.lm_head, || self.run(ids, caches).select(1, -1))
     }
 }

@@ -4,6 +4,7 @@
 //! logits are estimated from a copy in `f16`, and only those that might be among the largest are
 //! computed from the weight itself. The estimates' error is bounded, so the same tokens win.
 
+use railgrad::nn::{Linear, Module};
 use railgrad::{DType, SimdLevel, Tensor, f16, simd_level};
 use std::sync::{Mutex, PoisonError};
 
@@ -19,6 +20,16 @@ pub struct Factors {
     pub(crate) state: Tensor,
     /// `[vocabulary, width]`
     pub(crate) weight: Tensor,
+}
+
+impl Factors {
+    /// Those of a `head` on the `state`, which is computed only if the head does no more than multiply
+    /// by a tensor: it has no bias, adapter, norm or hook, and is not packed.
+    pub(crate) fn of(head: &Linear, state: impl FnOnce() -> Tensor) -> Option<Self> {
+        let is_bare = matches!(&head.parameters()[..], [only] if only.is_tied_to(&head.weight));
+        (is_bare && !head.has_forward_hooks() && !head.weight.is_packed())
+            .then(|| Self { state: state(), weight: head.weight.get() })
+    }
 }
 
 /// The copy of a head's weight, which is made when it is first needed and after each change.

@@ -1,6 +1,6 @@
 //! What a network keeps of the checkpoint that it came from, to be saved as one again.
 
-use crate::failure::in_file;
+use crate::failure::{ensure, in_file};
 use crate::pretrained::files::Files;
 use crate::pretrained::folder::Folder;
 use crate::pretrained::json::Object;
@@ -44,6 +44,7 @@ impl Origin {
 
     /// Saves the `weights`, the `config` that describes them, and the other files.
     pub fn save(&self, path: &Path, weights: &StateDict, mut config: Object) -> Result<()> {
+        check_is_plain(weights)?;
         // The code that it names stays behind, and is not what these weights were run with.
         config.remove("auto_map");
         if config.contains_key("model_type") {
@@ -86,6 +87,23 @@ impl fmt::Debug for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Origin").finish_non_exhaustive()
     }
+}
+
+/// Refuses weights with parts that a loader would pass over or has no place for.
+fn check_is_plain(weights: &StateDict) -> Result<()> {
+    for name in weights.keys() {
+        ensure!(
+            !name.ends_with(".lora_A.weight"),
+            Unsupported,
+            "`{name}` belongs to an adapter; call `merge_lora` first, or save it with `save_lora`"
+        );
+        ensure!(
+            !name.contains(".parametrizations."),
+            Unsupported,
+            "`{name}` belongs to a normed weight; call `nn::remove_parametrizations` first"
+        );
+    }
+    Ok(())
 }
 
 fn save_weights(folder: &Folder, weights: &StateDict) -> Result<()> {

@@ -7,6 +7,7 @@ mod encoders;
 mod folding;
 mod generation;
 mod images;
+mod inside;
 mod loading;
 mod saving;
 #[cfg(feature = "audio")]

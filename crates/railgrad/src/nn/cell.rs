@@ -247,10 +247,12 @@ impl Cell {
         self.renewed(self.value.write().unwrap_or_else(PoisonError::into_inner))
     }
 
+    #[track_caller]
     pub(super) fn try_write(&self) -> Option<WriteGuard<'_>> {
-        acquired(self.value.try_write()).map(|value| self.renewed(value))
+        Some(self.renewed(acquired(self.value.try_write())?))
     }
 
+    #[track_caller]
     fn renewed<'a>(&self, value: RwLockWriteGuard<'a, Value>) -> WriteGuard<'a> {
         self.version.store(new_version(), Ordering::Release);
         WriteGuard::new(value)

@@ -1,7 +1,7 @@
 //! Running a module with other tensors in place of its parameters and buffers.
 
 use super::cell::Replacements;
-use super::visit::{Member, walk};
+use super::visit::{AnyModule, Member, walk};
 use super::{Module, names};
 use crate::autograd::substitute_cells;
 use crate::backend::{ensure, error};
@@ -43,7 +43,7 @@ pub fn functional_call<M: Module + ?Sized, R>(
 }
 
 /// A cell around each of the `tensors`, by the id of the one that it stands in for.
-fn substitutes(module: &dyn Module, tensors: &StateDict) -> Result<Replacements> {
+fn substitutes(module: &dyn AnyModule, tensors: &StateDict) -> Result<Replacements> {
     let mut cells = BTreeMap::new();
     walk(module, |name, member| {
         let is_param = matches!(member, Member::Param(_));

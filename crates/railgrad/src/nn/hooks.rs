@@ -1,7 +1,7 @@
 //! Forward hooks, which see a layer's input and output, and may replace the output.
 
 use super::slot::Slot;
-use super::visit::{Member, walk};
+use super::visit::{AnyModule, Member, walk};
 use super::{Module, Share, Visitor, names};
 use crate::backend::error;
 use crate::{Result, Tensor};
@@ -99,7 +99,7 @@ impl fmt::Debug for ForwardHookHandle {
 
 /// Each name in `module` that can be hooked, with its place. Where a step of a chain and its layer
 /// share a name, it is the step's, which is met first.
-pub(super) fn points(module: &dyn Module) -> Vec<(String, HookPoint)> {
+pub(super) fn points(module: &dyn AnyModule) -> Vec<(String, HookPoint)> {
     let mut points: Vec<(String, HookPoint)> = Vec::new();
     let mut seen = std::collections::HashSet::new();
     walk(module, |name, member| {
@@ -113,7 +113,7 @@ pub(super) fn points(module: &dyn Module) -> Vec<(String, HookPoint)> {
 }
 
 pub(super) fn register(
-    module: &dyn Module,
+    module: &dyn AnyModule,
     name: &str,
     hook: Arc<Hook>,
 ) -> Result<ForwardHookHandle> {

@@ -7,10 +7,12 @@ use super::slot::Slot;
 use super::value::Value;
 use super::visit::{Member, walk};
 use super::{Epilogue, HookPoint, Layer, Module, Param, Share, Visitor};
+use crate::autograd::autocast_gain;
 use crate::backend::gemm::Rhs;
+use crate::backend::gemm::mixed::Gain;
 use crate::failure::Outcome;
 use crate::ops::check_linear_dtype;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 use std::collections::HashMap;
 
 /// `x @ weightᵀ + bias` over the last dim of `x`.
@@ -82,7 +84,9 @@ impl Linear {
         let (weight, edge) = self.weight.form();
         let bias = self.bias.as_ref().map(Param::get);
         let bias = bias.as_ref();
+        let is_mixed = is_autocast(x, &weight);
         if let Value::Packed(packed) = &weight
+            && !is_mixed
             && packed.is_transposed == self.is_transposed
             && bias.is_none_or(|bias| bias.dims() == [packed.outputs()])
         {
@@ -90,12 +94,22 @@ impl Linear {
         }
         let weight = weight.into_tracked(edge);
         let weight = if self.is_transposed { weight.t() } else { weight };
-        if can_fuse(x, &weight, bias, &epilogue) {
+        if !is_mixed && can_fuse(x, &weight, bias, &epilogue) {
             let rhs = Rhs::Strided(&swapped(weight.array()));
             return fused(x, rhs, bias, &epilogue).or_panic_in("Linear");
         }
         epilogue.composed(x.linear(&weight, bias)).or_panic_in("Linear")
     }
+}
+
+/// Whether [`autocast`](crate::autocast) takes the product, which gains more than packing or fusing.
+fn is_autocast(x: &Tensor, weight: &Value) -> bool {
+    let gain = autocast_gain();
+    if gain == Gain::None || x.dtype() != DType::F32 {
+        return false;
+    }
+    let rows = x.dims().iter().rev().skip(1).product();
+    matches!(weight.signature().dims[..], [down, across] if gain.repays([rows, down, across]))
 }
 
 /// Whether there is an epilogue, nothing is recorded, and GEMM takes the operands as they are.

@@ -2,7 +2,7 @@
 
 use super::parametrization::{Parametrization, SpectralNorm, WeightNorm};
 use super::value::Value;
-use super::visit::{Member, is_training, walk};
+use super::visit::{AnyModule, Member, is_training, walk};
 use super::{Module, Param, names};
 use crate::backend::{ensure, error};
 use crate::failure::Outcome;
@@ -151,7 +151,7 @@ pub fn remove_parametrizations(module: &mut (impl Module + ?Sized)) {
 }
 
 #[track_caller]
-fn add_weight_norm(module: &dyn Module, options: WeightNormOptions) -> Result<()> {
+fn add_weight_norm(module: &dyn AnyModule, options: WeightNormOptions) -> Result<()> {
     let param = find(module, &options.name)?;
     let weight = value_of(&param);
     let dim = options.dim.map(|dim| dim_of(&weight, dim)).transpose()?;
@@ -160,7 +160,7 @@ fn add_weight_norm(module: &dyn Module, options: WeightNormOptions) -> Result<()
 }
 
 #[track_caller]
-fn add_spectral_norm(module: &dyn Module, options: SpectralNormOptions) -> Result<()> {
+fn add_spectral_norm(module: &dyn AnyModule, options: SpectralNormOptions) -> Result<()> {
     let SpectralNormOptions { name, n_power_iterations, eps, dim } = options;
     ensure!(n_power_iterations > 0, Value, "n_power_iterations must be at least 1");
     ensure!(
@@ -184,7 +184,7 @@ fn add_spectral_norm(module: &dyn Module, options: SpectralNormOptions) -> Resul
 }
 
 /// The plain parameter of that `name`.
-fn find(module: &dyn Module, name: &str) -> Result<Param> {
+fn find(module: &dyn AnyModule, name: &str) -> Result<Param> {
     let mut params = Vec::new();
     walk(module, |name, member| {
         if let Member::Param(param) | Member::Computed(param) = member {

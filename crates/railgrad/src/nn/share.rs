@@ -4,7 +4,7 @@ use super::cell::{Replacements, share_replacing};
 use super::locks::read_forms;
 use super::slot::Slot;
 use super::value::Value;
-use super::visit::{InputsFirst, Member, distinct};
+use super::visit::{AnyModule, InputsFirst, Member, distinct};
 use super::{Buffer, Mode, Module, Param};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -50,7 +50,7 @@ pub(super) fn deep_copy<M: Module + Share>(module: &M) -> M {
 }
 
 /// Adds the cells that hold other cells, given the replacements of those, and the cells of the hooks.
-fn replace_holders(module: &dyn Module, replacements: &mut Replacements) {
+fn replace_holders(module: &dyn AnyModule, replacements: &mut Replacements) {
     distinct(module, |_, member| {
         let Member::Computed(param) = member else { return None };
         let parts = share_replacing(&*param.parametrization()?, replacements);

@@ -35,6 +35,24 @@ impl fmt::Debug for Visitor<'_> {
     }
 }
 
+/// A module of any type, so that what works on it is compiled once. Unlike `dyn Module`, it does not
+/// have all of that trait's methods compiled for each type.
+pub(super) trait AnyModule {
+    fn visit_any(&self, visitor: &mut Visitor<'_>);
+}
+
+impl<M: Module> AnyModule for M {
+    fn visit_any(&self, visitor: &mut Visitor<'_>) {
+        self.visit(visitor);
+    }
+}
+
+impl Module for dyn AnyModule + '_ {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.visit_any(visitor);
+    }
+}
+
 /// Where a walk ends.
 #[derive(Clone, Copy)]
 pub(super) enum Member<'a> {
@@ -101,7 +119,7 @@ pub(super) fn distinct<T>(
 }
 
 /// Whether `module` is training, if it has a layer that knows.
-pub(super) fn is_training(module: &dyn Module) -> Option<bool> {
+pub(super) fn is_training(module: &dyn AnyModule) -> Option<bool> {
     distinct(module, |_, member| member.mode().map(Mode::is_training)).first().copied()
 }
 

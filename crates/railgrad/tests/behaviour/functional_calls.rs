@@ -104,7 +104,7 @@ fn a_call_inside_a_checkpoint_is_replayed() {
 fn a_replaced_buffer_is_read_and_its_updates_are_dropped() {
     let mut norm = nn::BatchNorm::new(1);
     let tensors = named("running_mean", Tensor::from([3.0]));
-    functional_call(&norm, &tensors, |norm| norm.forward(&Tensor::from([[4.0], [4.0]])));
+    let _ = functional_call(&norm, &tensors, |norm| norm.forward(&Tensor::from([[4.0], [4.0]])));
     assert_eq!(norm.running_mean.get().data(), [0.0]);
     norm.eval();
     assert_eq!(

@@ -6,6 +6,7 @@ mod data;
 mod formulas;
 mod generative;
 mod graphs;
+mod lora;
 mod parts;
 mod science;
 mod sequences;
@@ -35,6 +36,7 @@ pub const MODELS: &[Model] = &[
     ("model/mobilenet", vision::mobilenet),
     ("model/resnet18", vision::resnet18),
     ("model/vit", vision::vit),
+    ("model/lora", lora::lora),
     ("model/gcn", graphs::gcn),
     ("model/gcn_spmm", graphs::gcn_spmm),
     ("model/gat", graphs::gat),

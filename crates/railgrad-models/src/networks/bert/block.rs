@@ -60,6 +60,8 @@ pub(super) struct Block {
     head_size: usize,
     #[module(skip)]
     activation: Activation,
+    #[module(flatten)]
+    pub hooks: nn::HookPoint,
 }
 
 /// What ends each half of a block.
@@ -119,6 +121,7 @@ impl Block {
             down: output(weights, names.down, inner, dropouts.states)?,
             head_size: width / settings.heads,
             activation: settings.activation,
+            hooks: nn::HookPoint::new(),
         })
     }
 }

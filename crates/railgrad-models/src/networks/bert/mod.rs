@@ -89,7 +89,9 @@ impl Bert {
             segments.push(self.segment(inputs));
         }
         let x = self.dropout.forward(&self.norm.forward(&block::join(embedded)));
-        let x = self.blocks.iter().fold(x, |x, block| block.forward(x, &segments));
+        let through =
+            |x: Tensor, block: &Block| block.hooks.apply(&x, block.forward(x.clone(), &segments));
+        let x = self.blocks.iter().fold(x, through);
         block::split(x, &segments)
     }
 

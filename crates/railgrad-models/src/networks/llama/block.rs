@@ -1,7 +1,7 @@
 //! One layer of the decoder: rotary attention with grouped heads and a gated MLP, each behind an RMS norm.
 
 use crate::networks::transformer::{Activation, attend_within, split_heads};
-use railgrad::nn::{AttentionOptions, KvCache, NormOptions, Param, RotaryEmbedding};
+use railgrad::nn::{AttentionOptions, HookPoint, KvCache, NormOptions, Param, RotaryEmbedding};
 use railgrad::prelude::*;
 
 #[derive(Debug, Module)]
@@ -12,6 +12,8 @@ pub(super) struct Block {
     pub mlp: Mlp,
     #[module(flatten)]
     pub sandwich: Option<Sandwich>,
+    #[module(flatten)]
+    pub hooks: HookPoint,
 }
 
 /// Gemma's norms around the MLP. With them, what leaves a branch is normalised too.
@@ -22,8 +24,8 @@ pub(super) struct Sandwich {
 }
 
 impl Block {
-    pub fn forward(&self, x: Tensor, angles: &Angles, caches: Vec<&mut KvCache>) -> Tensor {
-        let attended = self.self_attn.forward(&self.input_layernorm.forward(&x), angles, caches);
+    pub fn forward(&self, x: &Tensor, angles: &Angles, caches: Vec<&mut KvCache>) -> Tensor {
+        let attended = self.self_attn.forward(&self.input_layernorm.forward(x), angles, caches);
         let Some(sandwich) = &self.sandwich else {
             let x = attended + x;
             return self.mlp.forward(&self.post_attention_layernorm.forward(&x)) + x;
@@ -49,6 +51,8 @@ pub(super) struct Attention {
     pub scale: f64,
     #[module(skip)]
     pub window: Option<usize>,
+    #[module(flatten)]
+    pub hooks: HookPoint,
 }
 
 impl Attention {
@@ -62,7 +66,8 @@ impl Attention {
         let k = turned(heads(&self.k_proj), &self.k_norm);
         let v = heads(&self.v_proj);
         let options = AttentionOptions::new().enable_gqa(true).scale(self.scale);
-        self.o_proj.forward(&attend_within(self.window, [q, k, v], caches, options, &self.dropout))
+        let attended = attend_within(self.window, [q, k, v], caches, options, &self.dropout);
+        self.hooks.apply(x, self.o_proj.forward(&attended))
     }
 }
 
@@ -73,12 +78,14 @@ pub(super) struct Mlp {
     pub down_proj: nn::Linear,
     #[module(skip)]
     pub activation: Activation,
+    #[module(flatten)]
+    pub hooks: HookPoint,
 }
 
 impl Mlp {
     fn forward(&self, x: &Tensor) -> Tensor {
         let gate = (self.activation)(&self.gate_proj.forward(x));
-        self.down_proj.forward(&(gate * self.up_proj.forward(x)))
+        self.hooks.apply(x, self.down_proj.forward(&(gate * self.up_proj.forward(x))))
     }
 }
 
@@ -91,12 +98,15 @@ pub(super) struct Norm {
     pub adds_one: bool,
     #[module(skip)]
     pub eps: f64,
+    #[module(flatten)]
+    pub hooks: HookPoint,
 }
 
 impl Layer for Norm {
     fn forward(&self, x: &Tensor) -> Tensor {
         let gain = if self.adds_one { self.weight.get() + 1.0 } else { self.weight.get() };
-        x.rms_norm_with([gain.numel()], NormOptions::new().weight(&gain).eps(self.eps))
+        let options = NormOptions::new().weight(&gain).eps(self.eps);
+        self.hooks.apply(x, x.rms_norm_with([gain.numel()], options))
     }
 }
 

@@ -57,6 +57,7 @@ impl Loader<'_> {
             post_attention_layernorm: self.norm("post_attention_layernorm", width)?,
             mlp: self.mlp()?,
             sandwich: variant.has_sandwich_norms().then(|| self.sandwich()).transpose()?,
+            hooks: nn::HookPoint::new(),
         })
     }
 
@@ -76,6 +77,7 @@ impl Loader<'_> {
             head_size,
             scale: self.settings.scale,
             window: self.settings.window.filter(|_| slides),
+            hooks: nn::HookPoint::new(),
         })
     }
 
@@ -86,6 +88,7 @@ impl Loader<'_> {
             up_proj: self.linear("mlp.up_proj", [width, inner], mlp_bias)?,
             down_proj: self.linear("mlp.down_proj", [inner, width], mlp_bias)?,
             activation,
+            hooks: nn::HookPoint::new(),
         })
     }
 
@@ -106,6 +109,7 @@ impl Loader<'_> {
             weight: self.weights.vector(&format!("{}{name}.weight", self.prefix), width)?,
             adds_one: self.settings.variant.adds_one_to_gains(),
             eps: self.settings.eps,
+            hooks: nn::HookPoint::new(),
         })
     }
 }

@@ -83,7 +83,7 @@ impl Llama {
         }
         for (layer, block) in self.blocks.iter().enumerate() {
             let angles = local.as_ref().filter(|_| self.settings.slides[layer]).unwrap_or(&global);
-            x = block.forward(x, angles, caches_of_layer(caches, layer));
+            x = block.hooks.apply(&x, block.forward(&x, angles, caches_of_layer(caches, layer)));
         }
         self.norm.forward(&x)
     }
@@ -136,9 +136,9 @@ impl LanguageModel for Llama {
     }
 
     fn next_factors(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Option<Factors> {
-        self.settings.logit_cap.is_none().then(|| Factors {
-            state: self.run(ids, caches).select(1, -1),
-            weight: self.lm_head.weight.get(),
-        })
+        if self.settings.logit_cap.is_some() {
+            return None;
+        }
+        Factors::of(&self.lm_head, || self.run(ids, caches).select(1, -1))
     }
 }

@@ -30,7 +30,8 @@ use unit::Unit;
 /// While it evaluates with no gradient to record, under [`no_grad`] or with all but its head frozen,
 /// it runs on [prepacked](nn::PackedConv2d) convolutions with the batch norms folded in. The first
 /// such call makes those, and so does the first after any change of a weight or a buffer. They take
-/// up to three times the memory of the weights, until training leaves them behind.
+/// up to three times the memory of the weights, until training leaves them behind. With a forward hook
+/// on a convolution or a batch norm, it runs its own layers.
 #[derive(Debug)]
 pub struct ResNet {
     backbone: Backbone<Unit>,
@@ -112,7 +113,7 @@ impl ResNet {
         let mut parameters = self.backbone.units().flat_map(Unit::parameters);
         let is_recorded =
             is_grad_enabled() && (images.requires_grad() || parameters.any(Param::requires_grad));
-        if !(self.mode.is_training() || is_recorded) {
+        if !(self.mode.is_training() || is_recorded || self.is_hooked()) {
             return self.inferred_features(images);
         }
         check_rank(images);
@@ -124,7 +125,17 @@ impl ResNet {
     #[track_caller]
     pub(crate) fn inferred_features(&self, images: &Tensor) -> Tensor {
         check_rank(images);
+        if self.is_hooked() {
+            return no_grad(|| self.backbone.map(Unit::evaluating).features(images));
+        }
         self.folded.get(&self.backbone).features(images)
+    }
+
+    /// Whether a hook waits for the output of a layer that folding would bypass.
+    fn is_hooked(&self) -> bool {
+        self.backbone
+            .units()
+            .any(|unit| unit.conv.has_forward_hooks() || unit.norm.has_forward_hooks())
     }
 }
 

@@ -51,6 +51,13 @@ impl Unit {
         [&self.conv.weight].into_iter().chain(&self.norm.weight).chain(&self.norm.bias)
     }
 
+    /// The same unit in evaluation mode, whatever this one's is.
+    pub fn evaluating(&self) -> Self {
+        let mut norm = self.norm.deep_copy();
+        norm.eval();
+        Self { norm, ..self.share() }
+    }
+
     pub fn share(&self) -> Self {
         Self {
             names: self.names.clone(),

@@ -72,6 +72,8 @@ pub(super) struct Block {
     /// None for a SwiGLU, whose gates and values `up` gives side by side.
     #[module(skip)]
     pub activation: Option<Activation>,
+    #[module(flatten)]
+    pub hooks: nn::HookPoint,
 }
 
 /// What ends a branch: a projection, and DINOv2's LayerScale.
@@ -121,10 +123,11 @@ impl Block {
         both.narrow(2, 0, half).silu() * both.narrow(2, half, half)
     }
 
-    fn forward(&self, x: Tensor, dropouts: Dropouts) -> Tensor {
-        let attended = self.attend(&self.attention_norm.forward(&x), dropouts.attention);
-        let x = self.output.forward(&attended, &x, dropouts);
-        self.down.forward(&self.expand(&self.mlp_norm.forward(&x)), &x, dropouts)
+    fn forward(&self, x: &Tensor, dropouts: Dropouts) -> Tensor {
+        let attended = self.attend(&self.attention_norm.forward(x), dropouts.attention);
+        let mixed = self.output.forward(&attended, x, dropouts);
+        let inner = self.expand(&self.mlp_norm.forward(&mixed));
+        self.hooks.apply(x, self.down.forward(&inner, &mixed, dropouts))
     }
 }
 
@@ -179,6 +182,6 @@ impl Backbone {
     pub fn states(&self, images: &Tensor, is_training: bool) -> Tensor {
         let dropouts = if is_training { self.dropouts } else { Dropouts::default() };
         let x = self.tokens(images).dropout(dropouts.tokens);
-        self.norm.forward(&self.blocks.iter().fold(x, |x, block| block.forward(x, dropouts)))
+        self.norm.forward(&self.blocks.iter().fold(x, |x, block| block.forward(&x, dropouts)))
     }
 }

@@ -141,6 +141,7 @@ impl Plan {
             down: exit(&mut scope, down, inner, names.scales[1])?,
             head_size,
             activation,
+            hooks: nn::HookPoint::new(),
         })
     }
 }

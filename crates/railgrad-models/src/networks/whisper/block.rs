@@ -27,6 +27,8 @@ pub(super) struct Block {
     pub fc2: nn::Linear,
     #[module(skip)]
     pub activation: Activation,
+    #[module(flatten)]
+    pub hooks: nn::HookPoint,
 }
 
 #[derive(Debug, Module)]

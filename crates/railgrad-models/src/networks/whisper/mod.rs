@@ -76,7 +76,9 @@ impl Stack {
         let mut x = x.dropout(dropouts.residual);
         for (nth, block) in self.blocks.iter().enumerate() {
             if dropouts.layer == 0.0 || Tensor::rand([1]).item::<f64>() >= dropouts.layer {
-                x = block.forward(x, memories.get_mut(nth), dropouts);
+                x = block
+                    .hooks
+                    .apply(&x, block.forward(x.clone(), memories.get_mut(nth), dropouts));
             }
         }
         self.norm.forward(&x)

@@ -168,6 +168,7 @@ impl Plan {
             fc1: weights.linear(&name("fc1"), [width, side.inner], true)?,
             fc2: weights.linear(&name("fc2"), [side.inner, width], true)?,
             activation: self.activation,
+            hooks: nn::HookPoint::new(),
         })
     }
 

@@ -24,6 +24,7 @@ pub(super) struct Settings {
     pub alpha: f64,
     pub dropout: f64,
     pub base_model: Option<Arc<str>>,
+    pub task_type: Option<Arc<str>>,
 }
 
 impl Adapter {

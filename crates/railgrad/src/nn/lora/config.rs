@@ -55,6 +55,7 @@ impl Config {
             alpha: if self.has("use_rslora") { alpha * (rank as f64).sqrt() } else { alpha },
             dropout: number("lora_dropout", self.get("lora_dropout"), 0.0)?,
             base_model: self.get("base_model_name_or_path").as_str().map(Into::into),
+            task_type: self.get("task_type").as_str().map(Into::into),
         };
         settings.check().map(|()| settings)
     }
@@ -100,6 +101,7 @@ pub(super) fn describe(adapters: &[(&str, &Adapter)], is_transposed: bool) -> Va
     json!({
         "peft_type": "LORA",
         "base_model_name_or_path": first.settings.base_model.as_deref(),
+        "task_type": first.settings.task_type.as_deref(),
         "target_modules": adapters.iter().map(|(name, _)| *name).collect::<Vec<_>>(),
         "r": first.rank(),
         "rank_pattern": pattern(|adapter| adapter.rank().into()),

@@ -5,7 +5,7 @@ use super::{Adapter, Survey, install, sizes};
 use crate::backend::{ensure, error};
 use crate::io::{self, file};
 use crate::nn::state::{cells, same_values, stage};
-use crate::nn::visit::is_training;
+use crate::nn::visit::{AnyModule, is_training};
 use crate::nn::{Linear, LoadOptions, Module, names};
 use crate::{Result, StateDict, Tensor};
 use std::collections::HashSet;
@@ -25,7 +25,7 @@ const BASE_LAYER: &str = "base_layer";
 
 const FACTORS: [&str; 2] = ["lora_A.weight", "lora_B.weight"];
 
-pub(in crate::nn) fn save(module: &dyn Module, folder: &Path) -> Result<()> {
+pub(in crate::nn) fn save(module: &dyn AnyModule, folder: &Path) -> Result<()> {
     let survey = Survey::of(module);
     let adapted =
         survey.layers.iter().filter_map(|(name, layer)| Some((name, layer, layer.adapter.get()?)));
@@ -61,7 +61,7 @@ pub(in crate::nn) fn save(module: &dyn Module, folder: &Path) -> Result<()> {
     file::save(&folder.join(CONFIG), |writer| Ok(writeln!(writer, "{config:#}")?))
 }
 
-pub(in crate::nn) fn load(module: &dyn Module, folder: &Path) -> Result<()> {
+pub(in crate::nn) fn load(module: &dyn AnyModule, folder: &Path) -> Result<()> {
     let config = file::load(&folder.join(CONFIG), |mut file| {
         let mut text = Vec::new();
         file.read_to_end(&mut text)?;
@@ -96,19 +96,17 @@ pub(in crate::nn) fn load(module: &dyn Module, folder: &Path) -> Result<()> {
     }
     ensure!(!adapters.is_empty(), Format, "the folder holds no adapter");
 
-    // peft also saves a head or a table that is unchanged.
+    let names_of = |name: &str| survey.params.get(&cells[name].cell.id()).into_iter().flatten();
+    let saves_modules = config.has("modules_to_save");
+    // peft also saves a table or a head that it has not learned.
     tensors.retain(|name, tensor| {
-        !same_values(&cells[name].cell.value().to_dtype(tensor.dtype()), tensor)
+        saves_modules && names_of(name).count() == 1
+            || !same_values(&cells[name].cell.value().to_dtype(tensor.dtype()), tensor)
     });
-    if config.has("modules_to_save") {
-        for name in tensors.keys() {
-            let mut ties = survey.params.get(&cells[name].cell.id()).into_iter().flatten();
-            if let Some(other) = ties.find(|other| !tensors.contains_key(*other)) {
-                return Err(error!(
-                    Unsupported,
-                    "`modules_to_save` unties {name} from {other}, which is not implemented"
-                ));
-            }
+    for name in tensors.keys().filter(|_| saves_modules) {
+        if let Some(other) = names_of(name).find(|other| !tensors.contains_key(*other)) {
+            let cause = format!("`modules_to_save` unties {name} from {other}");
+            return Err(error!(Unsupported, "{cause}, which is not implemented"));
         }
     }
     stage(module, &tensors, LoadOptions::new().strict(false))?.commit();

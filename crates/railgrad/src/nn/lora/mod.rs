@@ -9,7 +9,7 @@ pub(super) mod folder;
 pub(super) use adapter::Adapter;
 
 use super::init::by_fan;
-use super::visit::{Member, is_training, walk};
+use super::visit::{AnyModule, Member, is_training, walk};
 use super::{Linear, Module, names};
 use crate::backend::{ensure, error};
 use crate::ops::check_probability;
@@ -38,7 +38,11 @@ impl LoraOptions {
     #[doc(alias = "target_modules")]
     pub fn new(targets: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let targets = targets.into_iter().map(|target| target.as_ref().into()).collect();
-        Self { targets, rank: 8, settings: Settings { alpha: 8.0, dropout: 0.0, base_model: None } }
+        Self {
+            targets,
+            rank: 8,
+            settings: Settings { alpha: 8.0, dropout: 0.0, base_model: None, task_type: None },
+        }
     }
 
     /// The rank of each update.
@@ -67,6 +71,12 @@ impl LoraOptions {
         self.settings.base_model = Some(name.into());
         self
     }
+
+    /// peft's name of the model's job, such as `"CAUSAL_LM"`. It too is only saved, for `AutoPeftModel`.
+    pub fn task_type(mut self, task_type: &str) -> Self {
+        self.settings.task_type = Some(task_type.into());
+        self
+    }
 }
 
 /// The linear layers of a module, and what else there is.
@@ -78,7 +88,7 @@ struct Survey {
 }
 
 impl Survey {
-    fn of(module: &dyn Module) -> Self {
+    fn of(module: &dyn AnyModule) -> Self {
         let mut layers = Vec::new();
         let mut params = HashMap::<_, Vec<_>>::new();
         walk(module, |name, member| match member {
@@ -158,7 +168,7 @@ fn sizes(name: &str, layer: &Linear) -> Result<[usize; 2]> {
 }
 
 #[track_caller]
-pub(super) fn add(module: &dyn Module, options: LoraOptions) -> Result<()> {
+pub(super) fn add(module: &dyn AnyModule, options: LoraOptions) -> Result<()> {
     let LoraOptions { targets, rank, settings } = options;
     ensure!(!targets.is_empty(), Value, "needs at least one target");
     ensure!(rank > 0, Value, "the rank must be at least 1");
@@ -183,7 +193,7 @@ pub(super) fn add(module: &dyn Module, options: LoraOptions) -> Result<()> {
 
 /// Freezes all of `module` but the adapters that it has, and gives it the new `adapters`.
 fn install(
-    module: &dyn Module,
+    module: &dyn AnyModule,
     survey: &Survey,
     adapters: Vec<(&Linear, Adapter)>,
     training: bool,
@@ -201,7 +211,7 @@ fn install(
 }
 
 #[track_caller]
-pub(super) fn merge(module: &dyn Module) -> Result<()> {
+pub(super) fn merge(module: &dyn AnyModule) -> Result<()> {
     let survey = Survey::of(module);
     let adapted: Vec<_> =
         survey.layers.iter().filter(|(_, layer)| layer.adapter.get().is_some()).collect();
@@ -235,6 +245,6 @@ pub(super) fn merge(module: &dyn Module) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn remove(module: &dyn Module) {
+pub(super) fn remove(module: &dyn AnyModule) {
     Survey::of(module).layers.iter().for_each(|(_, layer)| layer.adapter.update(|_| None));
 }

@@ -37,14 +37,13 @@ pub(crate) unsafe fn drive(operands: &[Operand], grain: usize, streamed: bool, b
     // A task takes a while to set up, and a streamed one ends with a fence.
     let helpers = if streamed { 0 } else { num_threads() - 1 };
     let share = output.dims.iter().product::<usize>().checked_div(TASKS_PER_HELPER * helpers);
-    let grain = share.unwrap_or(usize::MAX).clamp(grain, 4 * grain);
-    let plan = Plan::new(operands, grain);
+    let plan = Plan::new(operands, share.unwrap_or(usize::MAX).clamp(grain, 4 * grain));
     let streams = streamed
         && matches!(output.transfer, Transfer::Numbers)
         && plan.staging[0] == Staging::None;
     let task = Task { operands, plan: &plan, streams, body };
     // SAFETY: the caller's promise; different tasks get different tiles.
-    plan.for_each_task(grain, |tiles| unsafe { task.run(tiles) });
+    plan.for_each_task(|tiles| unsafe { task.run(tiles) });
 }
 
 /// Copies numbers from `input` to `output` tile by tile, with no stage between them.
@@ -57,7 +56,7 @@ pub(crate) unsafe fn drive_copy(output: Operand, input: Operand, grain: usize) {
     }
     let operands = [output, input];
     let plan = Plan::new(&operands, grain);
-    plan.for_each_task(grain, |tiles| {
+    plan.for_each_task(|tiles| {
         for index in tiles {
             let Tile { rows, cols, places: [to, from, ..] } = Tile::new(&plan, &operands, index);
             // SAFETY: the caller's promise; different tasks get different tiles.

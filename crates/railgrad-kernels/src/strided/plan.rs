@@ -4,7 +4,8 @@ use super::operand::{MAX_OPERANDS, Operand};
 use super::tile::{Place, Transfer};
 use crate::memory::ALIGN;
 use crate::shape::sort_dims;
-use crate::threads;
+use crate::threads::ranges::{even_parts, part};
+use crate::threads::{for_each, num_threads};
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -100,15 +101,21 @@ pub(super) struct Plan {
     /// Whether a whole tile is one run. Otherwise each of its rows is.
     pub joined: bool,
     pub staging: [Staging; MAX_OPERANDS],
+    /// Into how many equal parts the tiles are dealt, if there are that many.
+    tasks: usize,
 }
 
 impl Plan {
-    /// `operands` are not empty, and the inputs broadcast to the output.
+    /// `operands` are not empty, and the inputs broadcast to the output. A task has about `grain`
+    /// elements.
     #[inline]
     pub fn new(operands: &[Operand], grain: usize) -> Self {
         let mut axes = merged_axes(operands);
+        let numel: usize = operands[0].dims.iter().product();
+        let tasks = if numel < 2 * grain { 1 } else { even_parts(numel, grain, num_threads()) };
+        let grain = if tasks == 1 { numel } else { numel.div_ceil(tasks).next_multiple_of(ALIGN) };
         if !operands.iter().all(|operand| STAGED_SIZES.contains(&operand.size)) {
-            return Self::unstaged(axes, operands.len(), grain);
+            return Self::unstaged(axes, operands.len(), grain, tasks);
         }
         let transposed = choose_rows(&mut axes, operands);
         let inner = axes[0];
@@ -157,32 +164,38 @@ impl Plan {
                 let rows = REPEATED_ROWS.min(SCRATCH / (group * staged_bytes));
                 cut(&axes, grain.min(inner.size.saturating_mul(rows)))
             }
+            // With whole rows, a tile is no smaller than a task, so that no task gets two.
+            _ if inner.size < grain => cut(&axes, grain.next_multiple_of(inner.size)),
             _ => cut(&axes, grain),
         };
-        Self { axes, rows, cols, joined, staging }
+        Self { axes, rows, cols, joined, staging, tasks }
     }
 
     /// Uses every operand where it lies, in runs of one element unless all are contiguous.
     #[cold]
-    fn unstaged(mut axes: SmallVec<[Axis; 8]>, operands: usize, grain: usize) -> Self {
+    fn unstaged(
+        mut axes: SmallVec<[Axis; 8]>,
+        operands: usize,
+        grain: usize,
+        tasks: usize,
+    ) -> Self {
         if axes[0].strides[..operands].iter().any(|&stride| stride != 1) {
             axes.insert(0, UNIT);
         }
         let Extent { rows, cols } = cut(&axes, grain);
-        Self { axes, rows, cols, joined: false, staging: [Staging::None; MAX_OPERANDS] }
+        Self { axes, rows, cols, joined: false, staging: [Staging::None; MAX_OPERANDS], tasks }
     }
 
-    /// Shares out the tiles among the threads, about `grain` elements at a time.
+    /// Shares out the tiles among the threads.
     #[inline]
-    pub fn for_each_task(&self, grain: usize, task: impl Fn(Range<usize>) + Sync) {
+    pub fn for_each_task(&self, task: impl Fn(Range<usize>) + Sync) {
         let grid = self.grid();
-        let (tiled, outer) = self.axes.split_at(2);
-        let planes: usize = outer.iter().map(|axis| axis.size).product();
+        let planes: usize = self.axes[2..].iter().map(|axis| axis.size).product();
         let tiles = grid.rows * grid.cols * planes;
-        let numel = tiled[0].size * tiled[1].size * planes;
-        let per_task =
-            if numel < 2 * grain { tiles } else { grain.div_ceil(self.rows * self.cols) };
-        threads::for_each_range(tiles, per_task, task);
+        match self.tasks.min(tiles) {
+            1 => task(0..tiles),
+            tasks => for_each(tasks, |nth| task(part(tiles, 1, tasks, nth))),
+        }
     }
 
     /// The number of tiles along the two innermost axes.

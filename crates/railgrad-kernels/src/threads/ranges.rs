@@ -11,6 +11,16 @@ pub(crate) fn part(len: usize, grain: usize, parts: usize, nth: usize) -> Range<
     start(nth)..start(nth + 1)
 }
 
+/// Into how many parts of at least `grain` a `len` is cut: a multiple of the `threads`, if there is enough.
+/// Each thread then has the same stretch of an array in every op, and finds it in its own cache.
+#[inline]
+pub(crate) fn even_parts(len: usize, grain: usize, threads: usize) -> usize {
+    match len / grain {
+        few if few <= threads => few.max(1),
+        many => many - many % threads,
+    }
+}
+
 /// Consecutive ranges of at most `step` that cover `0..len`; one empty range if `len` is 0.
 #[inline(always)]
 pub(crate) fn spans(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
@@ -22,7 +32,13 @@ pub(crate) fn spans(len: usize, step: usize) -> impl Iterator<Item = Range<usize
 
 #[cfg(test)]
 mod tests {
-    use super::part;
+    use super::{even_parts, part};
+
+    #[test]
+    fn parts_are_a_multiple_of_the_threads_wherever_each_gets_a_grain() {
+        let lens = [0, 99, 250, 300, 599, 600, 1199];
+        assert_eq!(lens.map(|len| even_parts(len, 100, 3)), [1, 1, 2, 3, 3, 6, 9]);
+    }
 
     #[test]
     fn both_halves_of_the_parts_are_equally_long_and_the_first_is_a_longest() {

@@ -15,7 +15,7 @@ pub use crate::math::GELU_CUBIC;
 pub const GELU_FLAT_FROM: f64 = 30.0;
 
 /// A sixth. PyTorch rounds it to `f32` for gradients of every dtype.
-pub const HARDSIGMOID_SLOPE: f32 = 1.0 / 6.0;
+const HARDSIGMOID_SLOPE: f32 = 1.0 / 6.0;
 
 /// An activation whose derivative has a kernel too.
 #[derive(Clone, Copy, Debug)]

@@ -37,6 +37,24 @@ pub fn add_product(operands: [Input; 3], scale: Scalar, dtype: DType) -> Result<
     })
 }
 
+/// The function `level + slope * x`.
+#[derive(Clone, Copy, Debug)]
+pub struct Line {
+    /// Its value at 0.
+    pub level: f64,
+    /// Its derivative.
+    pub slope: f64,
+}
+
+/// `a * b * line(x)` as floats of `dtype`.
+pub fn product_with_line(operands: [Input; 3], line: Line, dtype: DType) -> Result<Array> {
+    with_float!(dtype, T => {
+        let level = line.level as T;
+        let slope = line.slope as T;
+        map!(Map::new(operands, dtype), |a: T, b: T, x: T| a * b * (level + slope * x))
+    })
+}
+
 /// `start + weight * (end - start)` as floats of `dtype`. It counts from the nearer end, so that
 /// both ends are exact.
 pub fn lerp(operands: [Input; 3], dtype: DType) -> Result<Array> {

@@ -1,13 +1,14 @@
 //! Activation functions.
 
+use super::squash::times_slope;
 use crate::args::dim_of;
 use crate::autograd::Save::{self, Output};
 use crate::autograd::{is_grad_enabled, record, record_many};
-use crate::backend::Input;
+use crate::backend::Array;
 use crate::backend::activation::{
-    Activation, GELU_CUBIC, GELU_FLAT_FROM, HARDSIGMOID_SLOPE, activate, activate_backward, gated,
+    Activation, GELU_CUBIC, GELU_FLAT_FROM, activate, activate_backward, gated,
 };
-use crate::backend::binary::{Derivative, derivative};
+use crate::backend::binary::Derivative;
 use crate::backend::dtype::is_half;
 use crate::backend::unary::{Elementary, Unary, elementary};
 use crate::failure::Outcome;
@@ -59,9 +60,11 @@ impl SoftplusOptions {
     }
 }
 
-/// The derivative of `op` at `x`, in ops that can be differentiated again.
-fn slope(op: Activation, x: &Tensor) -> Tensor {
-    match op {
+/// The derivative of `op` at `x`, in ops that can be differentiated again. It is `None` if it is
+/// constant between its steps.
+fn slope(op: Activation, x: &Tensor) -> Option<Tensor> {
+    let x = &widened(x);
+    Some(match op {
         Activation::Gelu => {
             ((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5 + x * (x.square() * -0.5).exp() / TAU.sqrt()
         }
@@ -78,8 +81,6 @@ fn slope(op: Activation, x: &Tensor) -> Tensor {
             x * x.sigmoid() * (1.0 - gate.square()) + gate
         }
         Activation::Hardswish => x.le(-3).where_cond(0, x.ge(3).where_cond(1, x / 3.0 + 0.5)),
-        Activation::Hardsigmoid => x.abs().lt(3).to_dtype(x.dtype()) * HARDSIGMOID_SLOPE,
-        Activation::LeakyRelu { slope } => x.gt(0).where_cond(x.ones_like(), slope),
         Activation::Elu { alpha, scale } => {
             let is_above = x.gt(0);
             is_above.where_cond(1, is_above.where_cond(0, x).exp() * alpha) * scale
@@ -90,10 +91,20 @@ fn slope(op: Activation, x: &Tensor) -> Tensor {
         }
         Activation::Celu { alpha } => (x.gt(0).where_cond(0, x) / alpha).exp(),
         Activation::Softsign => (x.abs() + 1.0).reciprocal().square(),
-        Activation::Hardtanh { low, high } => (x.le(low) | x.ge(high)).where_cond(0, x.ones_like()),
-        Activation::Threshold { threshold, .. } => x.le(threshold).where_cond(0, x.ones_like()),
-        Activation::Shrink { lambd, .. } => x.abs().le(lambd).where_cond(0, x.ones_like()),
-    }
+        Activation::Hardsigmoid
+        | Activation::LeakyRelu { .. }
+        | Activation::Hardtanh { .. }
+        | Activation::Threshold { .. }
+        | Activation::Shrink { .. } => return None,
+    })
+}
+
+/// `grad` times the slope of a piecewise linear `op` at `x`, which is its own derivative.
+fn along_piece(name: &'static str, op: Activation, grad: &Tensor, x: &Array) -> Tensor {
+    let output = activate_backward(op, grad.array().clone(), x.clone()).or_panic_in(name);
+    record(name, grad, output, [Save::Value(x)], move |grad, [x]| {
+        along_piece(name, op, &grad, x.array())
+    })
 }
 
 #[track_caller]
@@ -104,41 +115,25 @@ pub(super) fn activation(name: &'static str, op: Activation, x: &Tensor) -> Tens
     let save = if is_told { Output } else { Save::Input(0) };
     let output = check_floats([x]).and_then(|()| activate(op, x.array())).or_panic_in(name);
     record(name, x, output, [save], move |grad, [x]| {
-        if is_grad_enabled() {
-            return widen(grad) * slope(op, &widen(x));
+        if !is_grad_enabled() {
+            let grad = activate_backward(op, grad.into_array(), x.into_array());
+            return Tensor::from_array(grad.or_panic_in(name));
         }
-        let grad = activate_backward(op, grad.into_array(), x.into_array());
-        Tensor::from_array(grad.or_panic_in(name))
+        match slope(op, &x) {
+            Some(slope) => widen(grad) * slope,
+            None => along_piece(name, op, &grad, x.array()),
+        }
     })
 }
 
-/// A function whose derivative is a [`fused`] function of its result.
+/// A function whose derivative follows from its result.
 #[track_caller]
-fn squash(
-    name: &'static str,
-    op: Elementary,
-    x: &Tensor,
-    rule: impl Fn(Tensor, [Tensor; 1]) -> Tensor + Send + Sync + 'static,
-) -> Tensor {
+fn squash(name: &'static str, op: Elementary, slope: Derivative, x: &Tensor) -> Tensor {
     if records_a_half(x) {
-        return squash(name, op, &widened(x), rule).to_dtype(x.dtype());
+        return squash(name, op, slope, &widened(x)).to_dtype(x.dtype());
     }
-    record(name, x, elementary(op, x.array().into()).or_panic_in(name), [Output], rule)
-}
-
-/// A backward rule that is one fused pass, or its `composed` twin when the pass is being recorded.
-fn fused(
-    op: Derivative,
-    composed: fn(Tensor, Tensor) -> Tensor,
-) -> impl Fn(Tensor, [Tensor; 1]) -> Tensor {
-    move |grad, [saved]| {
-        if is_grad_enabled() {
-            return composed(widen(grad), widen(saved));
-        }
-        let dtype = grad.dtype();
-        let [grad, saved] = [grad, saved].map(|tensor| Input::Owned(tensor.into_array()));
-        Tensor::from_array(derivative(op, grad, saved, dtype).or_panic_in("backward"))
-    }
+    let output = elementary(op, x.array().into()).or_panic_in(name);
+    record(name, x, output, [Output], move |grad, [y]| times_slope(slope, grad, y))
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
@@ -146,8 +141,9 @@ impl Tensor {
     /// Each element, or 0 where it is negative. NaN stays NaN, and the gradient at 0 is 0.
     #[track_caller]
     pub fn relu(&self) -> Tensor {
-        let rule = fused(Derivative::Relu, |grad, y| y.le(0).where_cond(0, grad));
-        self.unary("relu", Unary::Relu, [Output], rule)
+        self.unary("relu", Unary::Relu, [Output], |grad, [y]| {
+            times_slope(Derivative::Relu, grad, y)
+        })
     }
 
     /// The hyperbolic tangent of each element; integers give `f32`. Within 2.5 ULP.
@@ -162,15 +158,13 @@ impl Tensor {
             let rule = |grad: Tensor, [y]: [Tensor; 1]| (1.0 - y.square()) * grad;
             return self.elementary("tanh", Elementary::Tanh, [Output], rule);
         }
-        let rule = fused(Derivative::Tanh, |grad, y| grad * (1.0 - &y * &y));
-        squash("tanh", Elementary::Tanh, self, rule)
+        squash("tanh", Elementary::Tanh, Derivative::Tanh, self)
     }
 
     /// `1 / (1 + exp(-x))` of each element; integers give `f32`. Within 2.5 ULP.
     #[track_caller]
     pub fn sigmoid(&self) -> Tensor {
-        let rule = fused(Derivative::Sigmoid, |grad, y| grad * (1.0 - &y) * y);
-        squash("sigmoid", Elementary::Sigmoid, self, rule)
+        squash("sigmoid", Elementary::Sigmoid, Derivative::Sigmoid, self)
     }
 
     /// Each float times the standard normal probability of a smaller one.

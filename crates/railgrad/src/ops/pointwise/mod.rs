@@ -9,5 +9,6 @@ mod numeric;
 mod operators;
 mod piecewise;
 pub(crate) mod special;
+mod squash;
 mod transcendental;
 pub(crate) mod unary;

@@ -13,6 +13,7 @@ pub mod compact;
 pub mod complex;
 pub mod conv;
 pub mod copy;
+pub mod cross_entropy;
 pub mod ctc;
 pub mod distance;
 pub mod domain;

@@ -1,4 +1,4 @@
-//! Softmax, log-softmax and cross-entropy along one dim, with their gradients.
+//! Softmax and log-softmax along one dim, with their gradients.
 //!
 //! Each works on a block of lines at a time. The exponentials of a whole block are one loop, so
 //! that lines of ten classes fill the vectors as well as long ones do.
@@ -14,13 +14,13 @@ use crate::memory::ALIGN;
 use crate::number::Float;
 use crate::simd::Isa;
 use crate::simd::access::prefetch;
-use crate::strided::lines::{Lines, build, map_lines};
+use crate::strided::lines::{Lines, Room, build, map_lines, write_lines};
 use crate::strided::{GRAIN, Input, Map, map};
 use crate::{error::Result, math, shape, vectorize, with_float};
 use smallvec::{SmallVec, smallvec};
 
 /// The elements in a block, which passes over it should find in L1.
-const LINE_GRAIN: usize = 4096;
+pub(super) const LINE_GRAIN: usize = 4096;
 
 /// The fewest elements in a row of memory that make it worth following.
 const LONG_ROW: usize = 64;
@@ -32,29 +32,37 @@ const PIECE: usize = 64;
 type PerLine<T> = SmallVec<[T; 64]>;
 
 /// For each line of a block, its maximum and the sum of `exp(x - max)`.
-struct Normalizers<T> {
-    maxima: PerLine<T>,
-    sums: PerLine<T>,
+pub(super) struct Normalizers<T> {
+    pub maxima: PerLine<T>,
+    pub sums: PerLine<T>,
 }
 
-/// Writes `exp(x - max)` for each line of `len`.
-fn shifted_exp<T: Float>(x: &[T], len: usize, out: &mut [T]) -> Normalizers<T> {
+/// Writes `exp(x - max)` to all of `out`, for each line of `len`.
+pub(super) fn shifted_exp<'a, T: Float>(
+    x: &[T],
+    len: usize,
+    out: &'a mut Room<T>,
+) -> (&'a mut [T], Normalizers<T>) {
+    assert!(out.len() == x.len() && x.len().is_multiple_of(len));
     let zeros = || smallvec![T::ZERO; x.len() / len];
     let mut per_line = Normalizers { maxima: zeros(), sums: zeros() };
     let maxima = &mut per_line.maxima[..];
-    let exps = &mut *out;
-    vectorize!(isa => {
+    let exps = vectorize!(isa => {
+        let out = out;
         for (line, max) in maxima.iter_mut().enumerate() {
             let x = &x[line * len..][..len];
             *max = largest(x);
-            for (out, &x) in exps[line * len..].iter_mut().zip(x) {
-                *out = x - *max;
+            for (out, &x) in out[line * len..].iter_mut().zip(x) {
+                out.write(x - *max);
             }
         }
+        // SAFETY: the lines cover it.
+        let exps = unsafe { out.assume_init_mut() };
         exp_in_place(isa, exps, x.as_ptr_range().end);
+        exps
     });
-    sum_lines(out, &mut per_line.sums);
-    per_line
+    sum_lines(exps, &mut per_line.sums);
+    (exps, per_line)
 }
 
 /// The next block arrives meanwhile: `next_input`, and the memory behind `out`.
@@ -79,21 +87,21 @@ fn exp_in_place<T: Float>(isa: impl Isa, out: &mut [T], next_input: *const T) {
 
 /// Whether the lines along `dim` run across long rows of memory, as the channels of row-major
 /// images do. Passes along those rows then beat gathering each line.
-fn lies_across(x: &Array, dim: usize) -> bool {
+pub(super) fn lies_across(x: &Array, dim: usize) -> bool {
     let is_wide = x.layout().strides()[dim] >= LONG_ROW && x.dims()[dim] > 1;
     is_wide && x.numel() > 0 && x.layout().is_dense()
 }
 
 /// What a softmax is made of. The maximum and the sum keep the dim, with size 1.
-struct Shifted {
-    max: Array,
+pub(super) struct Shifted {
+    pub max: Array,
     /// `exp(x - max)`
-    exps: Array,
-    sum: Array,
+    pub exps: Array,
+    pub sum: Array,
 }
 
 /// For an `x` that [`lies_across`].
-fn shifted_exp_across<T: Float>(x: &Array, dim: usize) -> Result<Shifted> {
+pub(super) fn shifted_exp_across<T: Float>(x: &Array, dim: usize) -> Result<Shifted> {
     let along = |op, x: &Array| {
         reduce(op, x, &[dim], T::DTYPE)
             .map(|result| result.with_layout(result.layout().unsqueeze(dim)))
@@ -112,13 +120,17 @@ pub fn softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
         return binary(Binary::Div, Input::Owned(exps), (&sum).into(), dtype);
     }
     let len = x.dims()[dim];
-    with_float!(dtype, T => map_lines::<T, 1>([x], dim, dtype, LINE_GRAIN, &|_, [x], out| {
-        let Normalizers { sums, .. } = &shifted_exp(x, len, out);
-        vectorize!(for (line, sum) in sums.iter().enumerate() {
-            let scale = 1.0 / sum;
-            out[line * len..][..len].iter_mut().for_each(|out| *out *= scale);
-        })
-    }))
+    with_float!(dtype, T => {
+        let block = |_, [x]: [&[T]; 1], out: &mut Room<T>| {
+            let (out, Normalizers { ref sums, .. }) = shifted_exp(x, len, out);
+            vectorize!(for (line, sum) in sums.iter().enumerate() {
+                let scale = 1.0 / sum;
+                out[line * len..][..len].iter_mut().for_each(|out| *out *= scale);
+            })
+        };
+        // SAFETY: `shifted_exp` writes all of a block.
+        unsafe { write_lines([x], dim, dtype, LINE_GRAIN, &block) }
+    })
 }
 
 /// The logarithm of the softmax along `dim`, as `dtype`.
@@ -132,22 +144,26 @@ pub fn log_softmax(x: &Array, dim: usize, dtype: DType) -> Result<Array> {
         });
     }
     let len = x.dims()[dim];
-    with_float!(dtype, T => map_lines::<T, 1>([x], dim, dtype, LINE_GRAIN, &|_, [x], out| {
-        let Normalizers { maxima, sums: log_sums } = &mut shifted_exp(x, len, out);
-        let maxima = &maxima[..];
-        let log_sums = &mut log_sums[..];
-        vectorize!(isa => {
-            for sum in &mut *log_sums {
-                *sum = math::ln(isa, *sum);
-            }
-            for (line, (x, out)) in x.chunks(len).zip(out.chunks_mut(len)).enumerate() {
-                // Adding the two first would lose the small one beside a large maximum.
-                let max = maxima[line];
-                let log_sum = log_sums[line];
-                out.iter_mut().zip(x).for_each(|(out, &x)| *out = x - max - log_sum);
-            }
-        })
-    }))
+    with_float!(dtype, T => {
+        let block = |_, [x]: [&[T]; 1], out: &mut Room<T>| {
+            let (out, mut per_line) = shifted_exp(x, len, out);
+            let maxima = &per_line.maxima[..];
+            let log_sums = &mut per_line.sums[..];
+            vectorize!(isa => {
+                for sum in &mut *log_sums {
+                    *sum = math::ln(isa, *sum);
+                }
+                for (line, (x, out)) in x.chunks(len).zip(out.chunks_mut(len)).enumerate() {
+                    // Adding the two first would lose the small one beside a large maximum.
+                    let max = maxima[line];
+                    let log_sum = log_sums[line];
+                    out.iter_mut().zip(x).for_each(|(out, &x)| *out = x - max - log_sum);
+                }
+            })
+        };
+        // SAFETY: `shifted_exp` writes all of a block.
+        unsafe { write_lines([x], dim, dtype, LINE_GRAIN, &block) }
+    })
 }
 
 /// The gradient of the input of a [`softmax`] that gave `y`.
@@ -198,35 +214,6 @@ pub fn pick(x: &Array, dim: usize, classes: &[i64], ignored: i64, scale: f64) ->
         }
         Ok(())
     }))
-}
-
-/// The gradient of the logits, as `dtype`, from that of each line's `-log_probs[class]`.
-pub fn cross_entropy_backward(
-    grad: &Array,
-    log_probs: &Array,
-    dim: usize,
-    classes: &[i64],
-    ignored: i64,
-    dtype: DType,
-) -> Result<Array> {
-    let len = log_probs.dims()[dim];
-    with_float!(dtype, T => {
-        let grad = &super::copy::to_vec::<T>(grad)?[..];
-        map_lines::<T, 1>([log_probs], dim, dtype, LINE_GRAIN, &|first, [log_probs], out| {
-            exp_into(log_probs, out);
-            vectorize!(for (line, out) in (first..).zip(out.chunks_mut(len)) {
-                if classes[line] == ignored {
-                    out.fill(0.0);
-                } else {
-                    let grad = grad[line];
-                    let class = classes[line] as usize;
-                    let at_class = (out[class] - 1.0) * grad;
-                    out.iter_mut().for_each(|out| *out *= grad);
-                    out[class] = at_class;
-                }
-            })
-        })
-    })
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use super::{Reduction, total_over, weighted};
 use crate::Tensor;
 use crate::autograd::Save::{Input, Value};
 use crate::autograd::{is_grad_enabled, record};
+use crate::backend::cross_entropy::{Compared, Targets};
 use crate::backend::dtype::{check_real, computing};
 use crate::backend::{Array, DType, Result, Sizes, ensure, shape, softmax as kernels};
 use crate::failure::Outcome;
@@ -120,39 +121,26 @@ impl Classes {
         Ok(Self { target, dim, ignored })
     }
 
-    /// `-log_softmax(logits)` at each class, fused, in the dtype that `logits` computes in.
+    /// The cross-entropy of each line and its class, fused, in the dtype that `logits` computes in.
     #[track_caller]
-    fn surprise(&self, logits: &Tensor) -> Result<Tensor> {
+    fn surprise(&self, logits: &Tensor, smoothing: f64) -> Result<Tensor> {
         let Self { ref target, dim, ignored } = *self;
-        let log_probs = kernels::log_softmax(logits.array(), dim, computing(logits.dtype())?)?;
-        let losses = kernels::pick(&log_probs, dim, indices(target), ignored, -1.0)?;
-        let saves = [Input(0), Value(&log_probs), Value(target)];
-        Ok(record(
-            "cross_entropy",
-            logits,
-            losses,
-            saves,
-            move |grad, [logits, log_probs, target]| {
-                if is_grad_enabled() {
-                    let target = target.unsqueeze(dim);
-                    let grad = grad.unsqueeze(dim);
-                    let is_class = class_numbers(&logits, dim).eq(&target).to_dtype(grad.dtype());
-                    return target
-                        .eq(ignored)
-                        .where_cond(0, (widened(&logits).softmax(dim) - is_class) * grad);
-                }
-                let classes = indices(target.array());
-                let grad = kernels::cross_entropy_backward(
-                    grad.array(),
-                    log_probs.array(),
-                    dim,
-                    classes,
-                    ignored,
-                    logits.dtype(),
-                );
-                Tensor::from_array(grad.or_panic_in("cross_entropy"))
-            },
-        ))
+        let targets = Targets { dim, classes: indices(target), ignored, smoothing };
+        let Compared { losses, probabilities } = targets.forward(logits.array())?;
+        let saves = [Input(0), Value(&probabilities), Value(target)];
+        let rule = move |grad: Tensor, [logits, probabilities, target]: [Tensor; 3]| {
+            if is_grad_enabled() {
+                let target = target.unsqueeze(dim);
+                let is_class = class_numbers(&logits, dim).eq(&target).to_dtype(grad.dtype());
+                let even = smoothing / logits.dims()[dim].max(1) as f64;
+                let excess = widened(&logits).softmax(dim) - (is_class * (1.0 - smoothing) + even);
+                return target.eq(ignored).where_cond(0, excess * grad.unsqueeze(dim));
+            }
+            let targets = Targets { dim, classes: indices(target.array()), ignored, smoothing };
+            let grad = targets.backward(grad.array(), probabilities.into_array());
+            Tensor::from_array(grad.or_panic_in("cross_entropy"))
+        };
+        Ok(record("cross_entropy", logits, losses, saves, rule))
     }
 
     /// `-log_probs` at each class, and 0 where that is ignored.
@@ -269,8 +257,10 @@ fn cross_entropy(
 
     let classes = Classes::new(logits, dim, target, ignore_index)?;
     let weights = classes.weights(class_weights.as_ref(), logits)?;
-    let mut losses = weighted(classes.surprise(logits)?, weights.as_ref());
-    if smoothing > 0.0 {
+    // The kernel spreads a target evenly, and not by the weights of the classes.
+    let fused = if weights.is_some() { 0.0 } else { smoothing };
+    let mut losses = weighted(classes.surprise(logits, fused)?, weights.as_ref());
+    if smoothing > fused {
         let is_ignored = Tensor::from_array(classes.target.clone()).eq(ignore_index);
         let spread = is_ignored.where_cond(0, weighted_log_probs().mean_dims(dim, false));
         losses = losses * (1.0 - smoothing) - spread * smoothing;

@@ -156,12 +156,16 @@ impl Stream {
         self.drawn = self.drawn.wrapping_add(len.div_ceil(2));
     }
 
-    /// What [`dropout`](Self::dropout) would multiply the element of each number by.
-    pub(crate) fn dropout_factors<T: Element>(mut self, p: f64) -> impl Fn(u64) -> T + Copy {
+    /// The function from `i` to what [`dropout`](Self::dropout) would multiply the elements `2 i` and
+    /// `2 i + 1` by.
+    pub(crate) fn dropout_pairs<T: Element>(mut self, p: f64) -> impl Fn(u64) -> [T; 2] + Copy {
         let word = self.draw(0);
         let factor = dropout_factor(p);
         #[inline(always)]
-        move |i| factor((word((i / 2) as usize) >> (i % 2 * 32)) as u32)
+        move |i| {
+            let word = word(i as usize);
+            [factor(word as u32), factor((word >> 32) as u32)]
+        }
     }
 
     fn dropout_as<T: Element + Mul<Output = T>>(&mut self, x: &Array, p: f64) -> Result<Array> {

@@ -12,6 +12,7 @@ use super::span::{Gemm, Update};
 use super::tile::{Lanes, Statistics, Tile, scale, scale_rows};
 use crate::array::Array;
 use crate::element::Element;
+use crate::gemm::product::Matrix;
 use crate::layout::Layout;
 use crate::number::Float;
 use crate::ops::copy;
@@ -58,8 +59,9 @@ struct Backward<'a, T> {
     grad_k: Array,
     grad_v: Array,
     grad_mask: Option<Array>,
-    /// They are overwritten if one block meets each key exactly once, and else start as zeros.
-    update: Update,
+    /// If there is one, a task has all of a head, and its first visit to each row of the first three
+    /// gradients overwrites that. Otherwise they start as zeros.
+    groups: usize,
 }
 
 /// A task's scratch memory, besides that of its tile. All but the first are for one block of queries.
@@ -82,29 +84,26 @@ impl<'a, T: Float> Backward<'a, T> {
         statistics: &'a [[T; 2]],
         mask_rows: Option<usize>,
     ) -> Result<Self> {
-        let Attention { queries, keys, .. } = *attention;
-        let meets_once = attention.blocks() == 1
-            && attention.mask.is_none()
-            && !(attention.settings.causal && keys > queries);
+        let Attention { heads, keys, tile_keys, .. } = *attention;
+        let most = attention.blocks().min(keys.div_ceil(MIN_GROUP_TILES * tile_keys));
+        let groups = 1 << TASKS_PER_ROUND.div_ceil(heads).min(most).ilog2();
         let zeros = |layout: Layout| -> Result<Array> {
             Ok(copy::full(layout.dims(), 0.into(), T::DTYPE)?.with_layout(layout))
         };
         // SAFETY: the pass overwrites each row before it reads it, or fails and is dropped.
         let blank = |layout| unsafe { Array::uninit(T::DTYPE, layout) };
         let [grad_q, grad_k, grad_v] =
-            gradients(attention, if meets_once { &blank } else { &zeros })?;
+            gradients(attention, if groups == 1 { &blank } else { &zeros })?;
         let grad_mask = mask_rows
             .map(|rows| zeros(Layout::contiguous(&attention.shape(rows, keys))?))
             .transpose()?;
-        let update = if meets_once { Update::Overwrite } else { Update::Accumulate };
-        Ok(Self { attention, grad, output, statistics, grad_q, grad_k, grad_v, grad_mask, update })
+        Ok(Self { attention, grad, output, statistics, grad_q, grad_k, grad_v, grad_mask, groups })
     }
 
     fn run(&self) -> Result<()> {
         let attention = self.attention;
-        let Attention { heads, queries, keys, head_dim, value_dim, tile_keys, .. } = *attention;
-        let most = attention.blocks().min(keys.div_ceil(MIN_GROUP_TILES * tile_keys));
-        let groups = 1 << TASKS_PER_ROUND.div_ceil(heads).min(most).ilog2();
+        let Attention { heads, queries, head_dim, value_dim, .. } = *attention;
+        let groups = self.groups;
         let per_task = attention.per_task(heads * groups);
         let tile = attention.scores_len();
         let narrow = tile_width(queries) * head_dim;
@@ -177,9 +176,23 @@ impl<'a, T: Float> Backward<'a, T> {
         let deltas = column_dots(&grad_columns[..value_dim * width], output_columns, width);
 
         let factor = T::of(settings.scale);
-        let mut update_q = self.update;
+        let first_if = |is_first| if is_first { Update::Overwrite } else { Update::Accumulate };
+        let mut update_q = first_if(self.groups == 1);
+        let update_keys = first_if(self.groups == 1 && block.start == 0);
+        let clear_keys = |keys: Range<usize>| {
+            if update_keys == Update::Overwrite {
+                // SAFETY: those keys are there, and the caller's promise.
+                unsafe {
+                    clear::<T>(grad_k, keys.clone(), head_dim);
+                    clear::<T>(grad_v, keys, value_dim);
+                }
+            }
+        };
+        let mut reached = 0;
         for keys in tiles {
+            reached = keys.end;
             if !tile.score(keys.clone())? {
+                clear_keys(keys);
                 continue;
             }
             tile.exponentiate(&shifts);
@@ -194,6 +207,7 @@ impl<'a, T: Float> Backward<'a, T> {
             };
             // SAFETY: `score` has checked the keys, and `grad_scores` is as large as the tile.
             unsafe { tile.span.multiply::<T>(to_weights)? };
+            tile.draw_dropout();
             tile.drop_out(Some(grad_scores));
             // The gradient of the mask is that of the scores before they are scaled.
             let early = if self.grad_mask.is_some() { T::ONE } else { factor };
@@ -218,7 +232,7 @@ impl<'a, T: Float> Backward<'a, T> {
                 a: tile.matrix(),
                 b: rows_of(grad_rows, value_dim),
                 c: below(grad_v, &keys),
-                update: self.update,
+                update: update_keys,
             };
             let to_k = Gemm {
                 n: Features(head_dim),
@@ -242,8 +256,20 @@ impl<'a, T: Float> Backward<'a, T> {
             }
             update_q = Update::Accumulate;
         }
+        clear_keys(reached..self.attention.keys);
+        if update_q == Update::Overwrite {
+            // SAFETY: those queries are there, and the caller's promise.
+            unsafe { clear::<T>(grad_q, 0..count, head_dim) };
+        }
         Ok(())
     }
+}
+
+/// # Safety
+/// The matrix has those contiguous `rows` of `len` `T`s, which nothing else uses.
+unsafe fn clear<T>(matrix: Matrix, rows: Range<usize>, len: usize) {
+    // SAFETY: the caller's promise, and zero bytes are a float.
+    rows.for_each(|row| unsafe { matrix.at::<T>(0, row, 0).write_bytes(0, len) });
 }
 
 /// Arrays from `new` that lie like the queries, keys and values. Where those are the thirds of one

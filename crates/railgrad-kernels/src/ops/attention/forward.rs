@@ -83,6 +83,7 @@ fn attend<T: Float>(mut tile: Tile<T>, sums: &mut [T], statistics: &mut [[T; 2]]
         if update == Update::Accumulate {
             scale_rows(sums, value_dim, &corrections[..count]);
         }
+        tile.draw_dropout();
         tile.drop_out(None);
         let weighted_values = Gemm {
             m: Queries,

@@ -59,6 +59,8 @@ pub struct Tile<'a, T> {
     packed_queries: &'a mut [T],
     scores: &'a mut [T],
     mask: Vec<T>,
+    /// Dropout's factors, which lie like the scores.
+    factors: Vec<T>,
 }
 
 impl<'a, T: Float> Tile<'a, T> {
@@ -78,7 +80,16 @@ impl<'a, T: Float> Tile<'a, T> {
         unsafe { pack(head_dim, queries.len(), q.transposed(), packed_queries, width) };
         scale(&mut packed_queries[..head_dim * width], T::of(settings.scale));
         let span = Span { keys: 0..0, queries, causal: settings.causal };
-        Self { attention, head, span, width, packed_queries, scores, mask: Vec::new() }
+        Self {
+            attention,
+            head,
+            span,
+            width,
+            packed_queries,
+            scores,
+            mask: Vec::new(),
+            factors: Vec::new(),
+        }
     }
 
     /// The scores or weights, with a row for each key.
@@ -180,22 +191,47 @@ impl<'a, T: Float> Tile<'a, T> {
         })
     }
 
-    /// Multiplies `values`, which lie like the scores, or else the scores, by dropout's factors.
-    pub fn drop_out(&mut self, values: Option<&mut [T]>) {
+    /// Draws dropout's factors for the present keys.
+    pub fn draw_dropout(&mut self) {
         let Attention { settings, queries, keys: all_keys, .. } = *self.attention;
         let Some((p, stream)) = settings.dropout else { return };
-        let factor = stream.dropout_factors::<T>(p);
+        let pair = stream.dropout_pairs::<T>(p);
         let width = self.width;
-        let keys = self.span.keys.clone();
+        let all_keys = all_keys as u64;
         let first_query = (self.head * queries + self.span.queries.start) as u64;
-        let first = first_query.wrapping_mul(all_keys as u64).wrapping_add(keys.start as u64);
-        let values = &mut values.unwrap_or(self.scores)[..keys.len() * width];
+        let first = first_query.wrapping_mul(all_keys).wrapping_add(self.span.keys.start as u64);
+        self.factors.resize((self.span.keys.len() * width).next_multiple_of(2 * QUERIES), T::ZERO);
+        let factors = &mut self.factors[..];
+        if (first | all_keys).is_multiple_of(2) {
+            // For every query, the same two keys share a word.
+            return vectorize!(
+                for (nth, rows) in factors.chunks_exact_mut(2 * width).enumerate() {
+                    let (even, odd) = rows.split_at_mut(width);
+                    let mut word = first / 2 + nth as u64;
+                    for (even, odd) in even.iter_mut().zip(odd) {
+                        [*even, *odd] = pair(word);
+                        word = word.wrapping_add(all_keys / 2);
+                    }
+                }
+            );
+        }
         let shift = width.ilog2();
-        vectorize!(for (i, value) in values.iter_mut().enumerate() {
+        vectorize!(for (i, factor) in factors.iter_mut().enumerate() {
             let key = (i >> shift) as u64;
             let query = (i & (width - 1)) as u64;
-            *value *= factor(first.wrapping_add(query.wrapping_mul(all_keys as u64) + key));
+            let number = first.wrapping_add(query.wrapping_mul(all_keys) + key);
+            let [even, odd] = pair(number / 2);
+            *factor = if number.is_multiple_of(2) { even } else { odd };
         });
+    }
+
+    /// Multiplies `values`, which lie like the scores, or else the scores, by the factors that were
+    /// drawn last, if any were.
+    pub fn drop_out(&mut self, values: Option<&mut [T]>) {
+        let len = self.factors.len().min(self.span.keys.len() * self.width);
+        let values = &mut values.unwrap_or(self.scores)[..len];
+        let factors = &self.factors[..len];
+        vectorize!(values.iter_mut().zip(factors).for_each(|(value, &factor)| *value *= factor));
     }
 }
 

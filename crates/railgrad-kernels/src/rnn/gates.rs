@@ -3,7 +3,9 @@
 use super::Cell;
 use crate::gemm::product::Matrix;
 use crate::math::{sigmoid, tanh};
+use crate::memory::ALIGN;
 use crate::number::Float;
+use crate::simd::access::prefetch;
 use crate::simd::lanewise;
 use crate::vectorize;
 
@@ -28,20 +30,36 @@ pub(super) struct Block {
     pub(super) output: Matrix,
     /// The hidden and the cell state after the step, or the gradients that are carried back.
     pub(super) state: [Matrix; 2],
+    /// The rows from these to those that the same sequences have at the next turn, wrapping. Those are
+    /// prefetched: the runs of a step are too short for the CPU to notice, and may go backwards.
+    pub(super) ahead: usize,
 }
 
-/// Applies a formula to the elements of the matrices on the left, and writes those on the right.
+/// Applies a formula to the elements of the matrices on the left, and writes those on the right. The
+/// matrices after `fetching` have other rows at each turn.
 macro_rules! pass {
-    ($block:expr, $inputs:expr => $outputs:expr, |$isa:pat_param, $x:pat_param| $body:expr) => {{
+    (
+        $block:expr, $inputs:expr => $outputs:expr, fetching $moving:expr,
+        |$isa:pat_param, $x:pat_param| $body:expr
+    ) => {{
         let size = [$block.rows, $block.units];
         let inputs = $inputs;
         let outputs = $outputs;
+        let later = $moving.map(|matrix| later::<T>(matrix, $block.ahead));
         vectorize!(isa => {
             let $isa = isa;
             // SAFETY: the caller's promise.
-            unsafe { map::<T, _, _>(size, inputs, outputs, #[inline(always)] move |$x| $body) }
+            unsafe {
+                map::<T, _, _, _>(size, inputs, outputs, later, #[inline(always)] move |$x| $body)
+            }
         })
     }};
+}
+
+/// The matrix so many `rows` further on, wrapping.
+fn later<T>(matrix: Matrix, rows: usize) -> Matrix {
+    let start = matrix.start.cast::<T>().wrapping_add(rows.wrapping_mul(matrix.row_stride));
+    Matrix { start: start.cast(), ..matrix }
 }
 
 /// Computes the state and the output of a step.
@@ -54,7 +72,8 @@ pub(super) unsafe fn forward<T: Float>(cell: Cell, block: &Block) {
     match cell {
         Cell::Lstm => {
             let [i, f, g, o] = each(gates);
-            pass!(block, [i, f, g, o, extra] => [i, f, g, o, next_c, next_h, output], |isa, x| {
+            let written = [i, f, g, o, next_c, next_h, output];
+            pass!(block, [i, f, g, o, extra] => written, fetching written, |isa, x| {
                 let [i, f, g, o, c] = x;
                 let i = sigmoid(isa, i);
                 let f = sigmoid(isa, f);
@@ -68,7 +87,8 @@ pub(super) unsafe fn forward<T: Float>(cell: Cell, block: &Block) {
         Cell::Gru => {
             let [r, z, n] = each(gates);
             let [h_r, h_z, h_n] = each(extra);
-            pass!(block, [r, z, n, h_r, h_z, h_n, hidden] => [r, z, n, next_h, output], |isa, x| {
+            let written = [r, z, n, next_h, output];
+            pass!(block, [r, z, n, h_r, h_z, h_n, hidden] => written, fetching written, |isa, x| {
                 let [r, z, n, h_r, h_z, h_n, h] = x;
                 let r = sigmoid(isa, r + h_r);
                 let z = sigmoid(isa, z + h_z);
@@ -78,10 +98,12 @@ pub(super) unsafe fn forward<T: Float>(cell: Cell, block: &Block) {
             })
         }
         Cell::Tanh => {
-            pass!(block, [gates] => [gates, next_h, output], |isa, [x]| [tanh(isa, x); 3])
+            let written = [gates, next_h, output];
+            pass!(block, [gates] => written, fetching written, |isa, [x]| [tanh(isa, x); 3])
         }
         Cell::Relu => {
-            pass!(block, [gates] => [gates, next_h, output], |_, [x]| [x.at_least(T::ZERO); 3])
+            let written = [gates, next_h, output];
+            pass!(block, [gates] => written, fetching written, |_, [x]| [x.at_least(T::ZERO); 3])
         }
     }
 }
@@ -96,7 +118,8 @@ pub(super) unsafe fn backward<T: Float>(cell: Cell, block: &Block) {
     match cell {
         Cell::Lstm => {
             let [i, f, g, o] = each(gates);
-            pass!(block, [i, f, g, o, extra, dy, dh, dc] => [i, f, g, o, dc], |isa, x| {
+            let read = [i, f, g, o, extra, dy, dh, dc];
+            pass!(block, read => [i, f, g, o, dc], fetching [i, f, g, o, extra, dy], |isa, x| {
                 let [i, f, g, o, c, dy, dh, dc] = x;
                 let squashed = tanh(isa, f.fma(isa, c, i * g));
                 let dh = dh + dy;
@@ -113,7 +136,9 @@ pub(super) unsafe fn backward<T: Float>(cell: Cell, block: &Block) {
         Cell::Gru => {
             let [r, z, n] = each(gates);
             let [h_r, h_z, h_n] = each(extra);
-            pass!(block, [r, z, n, h_n, hidden, dy, dh] => [r, z, n, h_r, h_z, h_n, dh], |_, x| {
+            let read = [r, z, n, h_n, hidden, dy, dh];
+            let moving = [r, z, n, h_r, h_z, h_n, hidden, dy];
+            pass!(block, read => [r, z, n, h_r, h_z, h_n, dh], fetching moving, |_, x| {
                 let [r, z, n, h_n, h, dy, dh] = x;
                 let dh = dh + dy;
                 let dn = dh * (T::ONE - z) * tanh_slope(n);
@@ -123,11 +148,15 @@ pub(super) unsafe fn backward<T: Float>(cell: Cell, block: &Block) {
             })
         }
         Cell::Tanh => {
-            pass!(block, [gates, dy, dh] => [gates], |_, [y, dy, dh]| [(dh + dy) * tanh_slope(y)])
+            pass!(block, [gates, dy, dh] => [gates], fetching [gates, dy], |_, [y, dy, dh]| {
+                [(dh + dy) * tanh_slope(y)]
+            })
         }
-        Cell::Relu => pass!(block, [gates, dy, dh] => [gates], |_, [y, dy, dh]| {
-            [if y == T::ZERO { T::ZERO } else { dh + dy }]
-        }),
+        Cell::Relu => {
+            pass!(block, [gates, dy, dh] => [gates], fetching [gates, dy], |_, [y, dy, dh]| {
+                [if y == T::ZERO { T::ZERO } else { dh + dy }]
+            })
+        }
     }
 }
 
@@ -153,10 +182,11 @@ fn tanh_slope<T: Float>(y: T) -> T {
 /// # Safety
 /// All have so many contiguous rows of `T`. The inputs can be read, and the outputs written.
 #[inline(always)]
-unsafe fn map<T: Float, const IN: usize, const OUT: usize>(
+unsafe fn map<T: Float, const IN: usize, const OUT: usize, const LATER: usize>(
     [rows, cols]: [usize; 2],
     inputs: [Matrix; IN],
     outputs: [Matrix; OUT],
+    later: [Matrix; LATER],
     formula: impl Fn([T; IN]) -> [T; OUT],
 ) {
     let mut arguments = [[T::ZERO; GROUP]; IN];
@@ -169,6 +199,12 @@ unsafe fn map<T: Float, const IN: usize, const OUT: usize>(
             for i in 0..IN {
                 // SAFETY: a part of a row, which a group has room for.
                 unsafe { copy_group(sources[i].add(col), arguments[i].as_mut_ptr(), len) };
+            }
+            for matrix in &later {
+                for line in 0..GROUP * size_of::<T>() / ALIGN {
+                    let group = matrix.at::<T>(0, row, 0).wrapping_add(col);
+                    prefetch::<2>(group.wrapping_byte_add(line * ALIGN).cast());
+                }
             }
             for lane in 0..GROUP {
                 let values = formula(lanewise(T::ZERO, |i| arguments[i][lane]));

@@ -89,7 +89,8 @@ impl Recurrence<'_> {
                 Block { state, ..*all }.part(now.start, task.among(sequences), &task.units)
             };
             let onward = [all.hidden, all.extra].map(|part| part.starting_at(0, next.start, 0));
-            let going_on = part(onward, 0..now.len().min(next.len()));
+            let ahead = next.start.wrapping_sub(now.start);
+            let going_on = Block { ahead, ..part(onward, 0..now.len().min(next.len())) };
             let ending = part(all.state, next.len()..now.len());
             // SAFETY: the turn before, or `enter`, wrote all units of these rows' state. Only this
             // task touches its units of the rest, and of the rows that the next state goes to.
@@ -143,7 +144,9 @@ impl Recurrence<'_> {
             let before = task.turn.checked_sub(1).map_or(0..0, undone);
             let now = undone(task.turn);
             let ran = task.among(0..before.len());
-            let block = all.part(now.start, task.among(0..now.len()), &task.units);
+            let ahead = undone(task.turn + 1).start.wrapping_sub(now.start);
+            let block =
+                Block { ahead, ..all.part(now.start, task.among(0..now.len()), &task.units) };
             // SAFETY: the turn before wrote all units of its rows. Only this task touches its units
             // of this turn's rows and of the carried gradients.
             unsafe {
@@ -195,6 +198,7 @@ impl Recurrence<'_> {
             extra: dense(extra),
             output: output.starting_at(direction, 0, 0),
             state: [state(&self.state[0]), state(&self.state[self.state.len() - 1])],
+            ahead: 0,
         }
     }
 
@@ -236,6 +240,7 @@ impl Block {
             extra: of_step(self.extra),
             output: of_step(self.output),
             state: self.state.map(|part| part.starting_at(0, sequences.start, units.start)),
+            ahead: self.ahead,
         }
     }
 }

@@ -15,6 +15,7 @@ mod blocking;
 mod gemv;
 mod integer;
 pub(crate) mod kernels;
+mod live_rows;
 mod loops;
 pub(crate) mod microkernel;
 pub mod mixed;
@@ -33,6 +34,7 @@ mod strategy;
 #[cfg(test)]
 mod tests;
 
+pub use live_rows::LiveRows;
 pub use prepacked::PackedMatrix;
 pub use prepacked_transposed::matmul_transposed;
 

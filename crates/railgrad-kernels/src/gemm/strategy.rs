@@ -17,6 +17,9 @@ const GEMV_N: usize = 12;
 /// The K for each row from which dot products repay adding up their lanes.
 const GEMV_K_PER_ROW: usize = 8;
 
+/// The same for each column, where there are more than two. Unlike few rows, they leave little to pack.
+const GEMV_K_PER_COL: usize = 24;
+
 /// The least M, and the least N and K, that fill enough of AMX's tiles to beat vectors.
 const AMX_M: usize = 8;
 const AMX_N_AND_K: usize = 16;
@@ -86,7 +89,8 @@ pub(super) fn choose<T: Float>(product: &Product, cpu: Cpu) -> Strategy {
         few <= most.min(4 * many) && k >= cpu.registers.lanes.max(GEMV_K_PER_ROW * few)
     };
     let has_few_rows = b.row_stride == 1 && suits_dots(m, GEMV_M, n);
-    let has_few_cols = a.col_stride == 1 && suits_dots(n, GEMV_N, m);
+    let has_few_cols =
+        a.col_stride == 1 && suits_dots(n, GEMV_N, m) && (n <= 2 || k >= GEMV_K_PER_COL * n);
     if has_few_cols && (!has_few_rows || n < m) {
         let blocking = Blocking::gemv::<T>(&product.transposed(), cpu.registers);
         return Strategy::Gemv(blocking.of_transpose());

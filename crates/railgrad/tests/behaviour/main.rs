@@ -58,6 +58,7 @@ mod statistics;
 mod structured_losses;
 mod support;
 mod tensors;
+mod training_paths;
 #[cfg(feature = "io")]
 mod twins;
 mod views;

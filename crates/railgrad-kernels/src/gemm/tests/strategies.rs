@@ -65,6 +65,7 @@ fn each_shape_gets_its_strategy() {
         (AVX2, F32, "NT", [1, 16, 4096, 4096], "Gemv"),
         (AVX2, F32, "NT", [1, 17, 4096, 4096], "Packed B"),
         (AVX2, F32, "NT", [1, 4096, 512, 10], "Gemvᵀ"),
+        (AVX2, F32, "NT", [1, 4096, 64, 6], "Packed B"),
         (AVX2, F32, "NN", [1, 1, 4096, 4096], "Streamed"),
         (AVX2, F32, "TN", [1, 4096, 4096, 1], "Streamedᵀ"),
         (AVX2, F32, "NP", [1, 1, 4096, 4096], "Gemv"),

@@ -3,7 +3,8 @@
 use crate::Tensor;
 use crate::args::{Arg, arg};
 use crate::autograd::Save::InputFor;
-use crate::autograd::{Recording, autocast_gain, record_many, with_gain};
+use crate::autograd::{Recording, autocast_gain, is_grad_enabled, record_many, with_gain};
+use crate::backend::gemm::LiveRows;
 use crate::backend::gemm::mixed::{self, Gain};
 use crate::backend::{Array, DType, Result, Sizes, complex, ensure, gemm, shape};
 use crate::failure::Outcome;
@@ -163,6 +164,10 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
     let recording = Recording::begin(&inputs, [InputFor(0, 1), InputFor(1, 0)]);
     Ok(recording.finish("linear", output, move |grad, [x, weight], needs| {
         with_gain(gain, || {
+            let shortcut = without_zero_rows(&grad, [&x, &weight], needs);
+            if let Some(grads) = shortcut.or_panic_in("linear") {
+                return grads;
+            }
             let rows = |x: &Tensor| as_rows(x).or_panic_in("linear");
             let of_weight = needs[1].then(|| match x.rank() {
                 2 => grad.t().matmul(&x),
@@ -173,6 +178,30 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
             [needs[0].then(|| grad.linear(&weight.t(), None)), of_weight, Some(grad)]
         })
     }))
+}
+
+/// The gradients of [`linear`] from just the rows of `grad` that are not all zeros, if that is quicker.
+fn without_zero_rows(
+    grad: &Tensor,
+    [x, weight]: [&Tensor; 2],
+    needs: [bool; 3],
+) -> Result<Option<[Option<Tensor>; 3]>> {
+    // A zero may have a derivative of its own.
+    if is_grad_enabled() {
+        return Ok(None);
+    }
+    let x = needs[1].then(|| x.array());
+    let weight = needs[0].then(|| weight.array());
+    let Some(rows) = LiveRows::of(grad.array(), x, weight)? else { return Ok(None) };
+    let live = rows.gather(grad.array())?;
+    let columns = live.with_layout(live.layout().transpose(0, 1));
+    let times = |a: &Array, b: &Array| multiply(a, b, None).map(|(product, _)| product);
+    let of_weight = x.map(|x| times(&columns, &rows.gather(x)?)).transpose()?;
+    let of_x = weight.map(|weight| {
+        let dims = shape::replaced(grad.dims(), grad.rank() - 1, weight.dims()[1]);
+        rows.spread(&times(&live, weight)?, &dims)
+    });
+    Ok(Some([of_x.transpose()?, of_weight, Some(live)].map(|grad| grad.map(Tensor::from_array))))
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]

@@ -50,7 +50,7 @@ pub use hooks::HookHandle;
 pub(crate) use mode::with_grad_mode;
 pub use mode::{NoGradTrack, enable_grad, is_grad_enabled, no_grad};
 pub use precision::{autocast, no_autocast};
-pub(crate) use precision::{autocast_gain, with_gain};
+pub(crate) use precision::{autocast_gain, full_precision, with_gain};
 pub use products::{hvp, hvp_with, jvp, jvp_with, vjp, vjp_with};
 pub use replay::checkpoint;
 pub(crate) use snapshots::{current_cell, substitute_cells};

@@ -38,12 +38,21 @@ pub(crate) fn autocast_gain() -> Gain {
 /// Runs `body` as under [`autocast`] on a CPU with that gain.
 #[inline]
 pub(crate) fn with_gain<R>(gain: Gain, body: impl FnOnce() -> R) -> R {
-    struct Restore(Gain);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            GAIN.set(self.0);
-        }
-    }
     let _restore = Restore(GAIN.replace(gain));
     body()
+}
+
+/// As [`no_autocast`], until the result is dropped. A closure would hide the caller's line from ops.
+#[must_use]
+pub(crate) fn full_precision() -> impl Sized {
+    Restore(GAIN.replace(Gain::None))
+}
+
+/// Puts an earlier gain back when it is dropped.
+struct Restore(Gain);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        GAIN.set(self.0);
+    }
 }

@@ -8,7 +8,7 @@ use crate::args::arg;
 use crate::backend::{Result, ensure};
 use crate::failure::Outcome;
 use crate::linalg::{cholesky, solve_triangular};
-use crate::{Operand, Shape, Tensor};
+use crate::{Operand, Shape, Tensor, no_autocast};
 
 const FAMILY: &str = "MultivariateNormal";
 
@@ -91,7 +91,7 @@ impl MultivariateNormal {
     /// The covariance of each two elements of a draw.
     pub fn covariance_matrix(&self) -> Tensor {
         let [_, lower] = &self.parameters.tensors;
-        self.per_pair(lower.matmul(&lower.transpose(-2, -1)))
+        self.per_pair(exact_product(lower, &lower.transpose(-2, -1)))
     }
 
     fn per_pair(&self, matrix: Tensor) -> Tensor {
@@ -127,6 +127,11 @@ fn on_columns(matrices: &Tensor, vectors: Tensor, op: fn(&Tensor, &Tensor) -> Te
     let results =
         op(&matrices.reshape([count, size, size]), &sorted.reshape([count, size, columns]));
     results.reshape(sorted.dims()).movedim(Vec::from_iter(0..=last), order)
+}
+
+/// `a @ b` of factors that `autocast` must not round, since `log_prob` solves with the unrounded ones.
+fn exact_product(a: &Tensor, b: &Tensor) -> Tensor {
+    no_autocast(|| a.matmul(b))
 }
 
 /// `lower⁻¹ @ columns`. The diagonal is above 0, so only a lack of memory can fail it.
@@ -175,7 +180,7 @@ impl Reparameterized for MultivariateNormal {
     fn rsample(&self, shape: impl Into<Shape>) -> Tensor {
         let [loc, lower] = &self.parameters.tensors;
         let noise = Tensor::randn_with(self.parameters.draws(shape.into()), loc.dtype());
-        (on_columns(lower, noise, |a, b| a.matmul(b)) + loc).to_dtype(self.parameters.dtype)
+        (on_columns(lower, noise, exact_product) + loc).to_dtype(self.parameters.dtype)
     }
 }
 

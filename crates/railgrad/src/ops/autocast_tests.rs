@@ -2,7 +2,8 @@
 
 use crate::autograd::{checkpoint, grad, with_gain};
 use crate::backend::gemm::mixed::Gain;
-use crate::ops::ConvOptions;
+use crate::ops::attention::scaled_dot_product::attention_weights;
+use crate::ops::{AttentionOptions, ConvOptions};
 use crate::{CloseOptions, DType, Tensor, manual_seed, no_autocast};
 
 fn rounded(x: &Tensor) -> Tensor {
@@ -50,6 +51,27 @@ fn large_products_round_their_factors_and_nothing_else() {
     check([&[2, 50, 64], &[1, 64, 49]], [true; 3], |a, b| a.matmul(&b.expand([2, -1, -1])));
     check([&[4, 64], &[64, 64]], [false; 3], Tensor::matmul);
     check([&[64, 64], &[64, 64]], [false; 3], |a, b| no_autocast(|| a.matmul(b)));
+}
+
+#[test]
+fn covariances_and_attention_weights_keep_their_digits() {
+    check([&[64, 64], &[64, 64]], [false; 3], |a, b| (a * b).cov());
+    check([&[1, 1, 64, 64], &[1, 1, 64, 64]], [false; 3], |q, k| {
+        attention_weights([q, k, k], &AttentionOptions::new()).unwrap()
+    });
+}
+
+#[cfg(feature = "linalg")]
+#[test]
+fn a_multivariate_normal_keeps_its_digits() {
+    use crate::distributions::{MultivariateNormal, Reparameterized};
+    let lower = Tensor::rand([64, 64]).tril(0) + Tensor::eye(64);
+    let normal = MultivariateNormal::from_scale_tril(&Tensor::zeros([64]), &lower);
+    let results = || {
+        manual_seed(0);
+        Tensor::cat(&[normal.rsample([64]), normal.covariance_matrix()], 0)
+    };
+    assert!(with_gain(Gain::Manifold, results).equal(&results()));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::args::{Arg, arg};
 use crate::autograd::Save::{Input, Value};
-use crate::autograd::{Recording, is_grad_enabled};
+use crate::autograd::{Recording, full_precision, is_grad_enabled};
 use crate::backend::attention::{Attention, Settings};
 use crate::backend::{DType, Result, Sizes, copy, ensure, error, shape};
 use crate::failure::Outcome;
@@ -215,6 +215,8 @@ fn weights(
     mask: Option<&Tensor>,
     settings: Settings,
 ) -> Tensor {
+    // The kernel does not round its scores under `autocast` either.
+    let _precision = full_precision();
     let mut scores =
         (widened(q) * settings.scale).matmul(&widened(k).transpose(-2, -1)).expand(dims);
     if let Some(mask) = mask {

@@ -1,6 +1,7 @@
 //! Covariance and correlation matrices.
 
 use crate::Tensor;
+use crate::autograd::full_precision;
 use crate::backend::dtype::{computing, floating};
 use crate::backend::{DType, Result, ensure};
 use crate::failure::Outcome;
@@ -68,6 +69,8 @@ fn covariance(x: &Tensor, options: &CovOptions) -> Result<Tensor> {
     let rows = if x.rank() == 2 { x.clone() } else { reshape("cov", x, &[1, x.numel()])? };
     let rows = rows.to_dtype(dtype);
     let count = rows.dims()[1];
+    // Under `autocast`, a variance would keep only three digits.
+    let _precision = full_precision();
 
     let mut weights = None;
     if let Some(fweights) = &options.fweights {

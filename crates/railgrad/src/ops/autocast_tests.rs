@@ -1,7 +1,9 @@
 //! The paths of `autocast`, which these tests take on any CPU. Without a unit, `bf16` is widened.
 
 use crate::autograd::{checkpoint, grad, with_gain};
+use crate::backend::conv::Convolution;
 use crate::backend::gemm::mixed::Gain;
+use crate::backend::window::Window;
 use crate::ops::attention::scaled_dot_product::attention_weights;
 use crate::ops::{AttentionOptions, ConvOptions};
 use crate::{CloseOptions, DType, Tensor, manual_seed, no_autocast};
@@ -101,4 +103,15 @@ fn convolutions_round_their_factors() {
     });
     check([&[1, 4, 5, 6, 7], &[48, 4, 2, 3, 3]], [true; 3], Tensor::conv3d);
     check([&[2, 48, 5, 6], &[48, 8, 3, 3]], [true; 3], Tensor::conv_transpose2d);
+}
+
+#[test]
+fn a_volume_whose_windows_would_fill_the_memory_stays_in_f32() {
+    let weight = Tensor::ones([48, 48, 3, 3, 3]);
+    let suits = |side: usize, padding: usize| {
+        let slide = Window { taps: 3, stride: 1, padding, dilation: 1 }.over(side, false).unwrap();
+        let convolution = Convolution::new([slide; 3], 1, weight.array());
+        convolution.suits_mixed(Gain::Manifold, 1, weight.dims())
+    };
+    assert_eq!([suits(16, 1), suits(128, 1), suits(16, 1 << 28)], [true, false, false]);
 }

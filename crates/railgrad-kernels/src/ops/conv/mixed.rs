@@ -19,6 +19,10 @@ const CHUNK: usize = 1 << 20;
 /// The fewest pixels of a product, for each of which the filters are packed again.
 const MIN_PIXELS: usize = 1024;
 
+/// The most elements in the im2col matrix of one image, which is never cut. A larger bound lets more
+/// convolutions use the unit, for memory that is many times the image's.
+const MOST_UNFOLDED: usize = 1 << 26;
+
 fn permuted(x: &Array, order: &[usize]) -> Array {
     x.with_layout(x.layout().permute(order))
 }
@@ -41,7 +45,13 @@ impl Convolution {
     /// than Winograd's, and does not pay for im2col.
     pub fn suits_mixed(&self, gain: Gain, images: usize, weight: &[usize]) -> bool {
         let taps: usize = weight[2..].iter().product();
-        let pixels = self.output_dims(images, weight)[2..].iter().fold(images, |n, &size| n * size);
+        let dims = self.output_dims(images, weight);
+        let per_image =
+            dims[2..].iter().fold(1, |pixels: usize, &size| pixels.saturating_mul(size));
+        let pixels = per_image.saturating_mul(images);
+        // The transpose unfolds the output's channels.
+        let width = weight[0].max(weight[1]) * taps;
+        let fits = per_image.saturating_mul(width) <= MOST_UNFOLDED;
         // Such padding is all read, so it is no larger than the job.
         let is_plain = self.slides.all(|Slide { window, input, .. }| {
             input > 0 && window.dilation == 1 && window.padding < window.taps
@@ -49,7 +59,7 @@ impl Convolution {
         self.groups == 1
             && is_plain
             && gain.repays([pixels, weight[0], weight[1] * taps])
-            && (taps == 1 || gain == Gain::Manifold)
+            && (taps == 1 || (gain == Gain::Manifold && fits))
     }
 
     /// As [`forward`](Self::forward) for `f32`, where [`suits_mixed`](Self::suits_mixed) holds.

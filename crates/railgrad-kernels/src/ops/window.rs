@@ -140,6 +140,13 @@ impl Slide {
     }
 }
 
+/// The first of `input` positions that the `nth` of so many equal `parts` touches, and how many it does.
+pub(crate) fn touched(input: usize, parts: usize, nth: usize) -> (usize, usize) {
+    let edge = |nth: usize| nth as u128 * input as u128;
+    let first = (edge(nth) / parts as u128) as usize;
+    (first, edge(nth + 1).div_ceil(parts as u128) as usize - first)
+}
+
 /// Which of `count` positions, `step` apart from `start` on, lie in `0..size`.
 #[inline]
 pub(crate) fn steps_inside(

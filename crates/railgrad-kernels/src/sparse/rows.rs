@@ -11,7 +11,7 @@ use crate::number::Float;
 use crate::ops::copy;
 use crate::ops::fold::sum_of;
 use crate::simd::prefetch::prefetch_bytes;
-use crate::strided::lines::{Rectangle, build, reserve};
+use crate::strided::lines::{Rectangle, build, filled};
 use crate::threads::ranges::spans;
 use crate::{error::Result, vectorize, with_float};
 use std::ops::Range;
@@ -79,13 +79,6 @@ fn chunk_of(segments: &Segments, width: usize) -> usize {
     (GRAIN / rows.saturating_mul(width).max(1)).max(1) * width
 }
 
-fn zeros<T: Float>(len: usize) -> Result<Vec<T>> {
-    let mut zeros = Vec::new();
-    reserve(&mut zeros, len)?;
-    zeros.resize(len, T::ZERO);
-    Ok(zeros)
-}
-
 /// For each segment, the sum of its rows of `table`, each times its entry's weight if there are any.
 /// The sums are found in the type that the float `dtype` computes in.
 pub fn weighted_sums(
@@ -139,7 +132,7 @@ fn add_blocks<T: Float>(
     weights: Option<&[T]>,
     table: &mut Table<T>,
 ) -> Result<()> {
-    let mut partial = zeros(sum.len())?;
+    let mut partial = filled(sum.len(), T::ZERO)?;
     for block in spans(entries.len(), BLOCK) {
         let block = entries.start + block.start..entries.start + block.end;
         add_rows(&mut partial, named, block, weights, table)?;
@@ -204,7 +197,7 @@ fn find_largest<T: Float>(
     let width = table.dims()[1];
     let named = segments.named();
     let mut table = Table::<T>::new(table);
-    let mut largest = zeros(width)?;
+    let mut largest = filled(width, T::ZERO)?;
     vectorize!({
         for (winners, mut entries) in out.chunks_exact_mut(width).zip(segments.entries_from(first))
         {

@@ -122,6 +122,14 @@ pub(crate) fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
         .map_err(|_| error!(Memory, "cannot allocate a line of {more} elements"))
 }
 
+/// A scratch vector of `len` copies of `value`, if there is room for it.
+pub(crate) fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    reserve(&mut values, len)?;
+    values.resize(len, value);
+    Ok(values)
+}
+
 /// The lines of an array along one dim, numbered in the row-major order of the other dims.
 pub(crate) struct Lines<'a> {
     array: &'a Array,

@@ -5,7 +5,7 @@
 
 use crate::number::Real;
 use crate::simd::Isa;
-use crate::strided::lines::reserve;
+use crate::strided::lines::{filled, reserve};
 use crate::{error::Result, math, vectorize};
 
 const NEVER: f64 = f64::NEG_INFINITY;
@@ -15,13 +15,6 @@ pub type Emissions<'a> = &'a dyn Fn(usize, &mut [f64]) -> f64;
 
 /// Takes a frame, and the probabilities that an alignment has a blank there, or each of the labels.
 pub type Posteriors<'a> = &'a mut dyn FnMut(usize, f64, &[f64]);
-
-fn filled(len: usize, value: f64) -> Result<Vec<f64>> {
-    let mut values = Vec::new();
-    reserve(&mut values, len)?;
-    values.resize(len, value);
-    Ok(values)
-}
 
 /// `ln(e^a + e^b)`. Only its absolute error matters here, which spares it the double-length steps of
 /// [`math::logaddexp`].

@@ -8,7 +8,7 @@ use crate::number::Float;
 use crate::ops::copy;
 use crate::ops::planes::{SHORT_RUN, for_runs, lanes};
 use crate::strided::GRAIN;
-use crate::strided::lines::{build, reserve};
+use crate::strided::lines::{build, filled};
 use crate::threads::{self, Disjoint};
 use crate::{error::Result, vectorize};
 use std::mem::MaybeUninit;
@@ -50,12 +50,7 @@ impl<T: Float> Source<T> {
         } else {
             input.clone()
         };
-        let mut padding = None;
-        if by_pixels {
-            let zeros = padding.insert(Vec::new());
-            reserve(zeros, channels)?;
-            zeros.resize(channels, T::ZERO);
-        }
+        let padding = by_pixels.then(|| filled(channels, T::ZERO)).transpose()?;
         let grain = (2 * GRAIN / channels / BLOCK).max(BLOCKS_IN_TASK) * BLOCK;
         Ok(Self { input, channels, points, padding, grain })
     }

@@ -1,7 +1,7 @@
 //! Where the windows of a max pooling lie.
 
 use crate::ops::planes::{Planes, rows_in_task};
-use crate::ops::window::Slide;
+use crate::ops::window::{Slide, touched};
 use crate::strided::lines::reserve;
 use crate::{ensure, error::Result};
 use std::ops::Range;
@@ -35,17 +35,11 @@ impl Pooling {
     }
 
     fn span(self, nth: usize) -> Span {
-        match self {
-            Self::Sliding(slide) => {
-                let (first, taps) = slide.inside(nth);
-                Span { first, taps }
-            }
-            Self::Adaptive { input, output } => {
-                let edge = |nth: usize| nth as u128 * input as u128;
-                let first = (edge(nth) / output as u128) as usize;
-                Span { first, taps: edge(nth + 1).div_ceil(output as u128) as usize - first }
-            }
-        }
+        let (first, taps) = match self {
+            Self::Sliding(slide) => slide.inside(nth),
+            Self::Adaptive { input, output } => touched(input, output, nth),
+        };
+        Span { first, taps }
     }
 
     /// The windows that may read some of `positions`. None of the others does.

@@ -5,7 +5,7 @@ use crate::array::Array;
 use crate::element::Cast;
 use crate::number::Number;
 use crate::ops::planes::{Planes, for_lanes, lanes, rows_in_task};
-use crate::strided::lines::{build, reserve};
+use crate::strided::lines::{build, filled};
 use crate::{error::Result, vectorize};
 
 pub(super) fn average<T: Number>(
@@ -29,9 +29,7 @@ pub(super) fn average<T: Number>(
     let headroom = down.largest_divisor().saturating_mul(across.largest_divisor());
     let headroom = headroom.checked_next_power_of_two().unwrap_or(1);
     build(images.dtype(), layout, rows_in_task(output_row, work), &|start, out: &mut [T]| {
-        let mut blend = Vec::new();
-        reserve(&mut blend, input_row)?;
-        blend.resize(input_row, T::ZERO);
+        let mut blend = filled(input_row, T::ZERO)?;
         vectorize!(for (out, row) in out.chunks_mut(output_row).zip(start / output_row..) {
             let line = &down.lines[row % height];
             // A row whose sums overflow is done again, with terms that are too small to.

@@ -12,7 +12,7 @@ use crate::number::Float;
 use crate::ops::copy;
 use crate::ops::planes::{LANES, LONG_RUN, Planes, for_runs, lanes, rows_in_task};
 use crate::simd::Isa;
-use crate::strided::lines::{build, reserve, transpose};
+use crate::strided::lines::{build, filled, reserve, transpose};
 use crate::{error::Result, vectorize, with_float};
 
 /// The columns go first, in a pass of their own, if the image between the passes would otherwise be
@@ -165,7 +165,7 @@ impl<'a, T: Float> Passes<'a, T> {
             (_, 1) => self.input_row,
             _ => self.input_row + self.input_row.max(self.output_row),
         };
-        zeros(row * self.band_rows.min(len / self.output_row))
+        filled(row * self.band_rows.min(len / self.output_row), T::ZERO)
     }
 
     /// Fills `out` with the rows of the result from element `start` on, which are a band at most.
@@ -199,7 +199,7 @@ impl<'a, T: Float> Passes<'a, T> {
     /// A task whose results are bytes.
     fn to_bytes(&self, input: &Array, start: usize, out: &mut [u8]) -> Result<()> {
         let mut scratch = self.scratch(out.len())?;
-        let mut exact = zeros::<T>(self.band_len().min(out.len()))?;
+        let mut exact = filled(self.band_len().min(out.len()), T::ZERO)?;
         for (nth, band) in out.chunks_mut(self.band_len()).enumerate() {
             let exact = &mut exact[..band.len()];
             self.band(input, start + nth * self.band_len(), &mut scratch, exact);
@@ -207,13 +207,6 @@ impl<'a, T: Float> Passes<'a, T> {
         }
         Ok(())
     }
-}
-
-fn zeros<T: Float>(len: usize) -> Result<Vec<T>> {
-    let mut zeros = Vec::new();
-    reserve(&mut zeros, len)?;
-    zeros.resize(len, T::ZERO);
-    Ok(zeros)
 }
 
 /// Halves go up.

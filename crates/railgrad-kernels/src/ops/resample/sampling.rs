@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::ops::interpolant::{BICUBIC, Filter};
-use crate::ops::window::Slide;
+use crate::ops::window::{Slide, touched};
 use crate::strided::lines::reserve;
 
 /// One output along an axis: a weighted sum of neighbouring inputs, over a divisor.
@@ -43,9 +43,7 @@ impl Sampling {
     pub fn average(slide: &Slide, counts_padding: bool, divisor: Option<usize>) -> Result<Self> {
         Self::new(slide.input, slide.output, |output| {
             let (first, inside) = slide.inside(output);
-            let to_the_end = (slide.input + slide.window.padding) as i64 - slide.start(output);
-            let counted =
-                if counts_padding { slide.window.taps.min(to_the_end as usize) } else { inside };
+            let counted = slide.counted(output, counts_padding);
             (first, std::iter::repeat_n(1.0, inside), divisor.unwrap_or(counted))
         })
     }
@@ -53,10 +51,8 @@ impl Sampling {
     /// The mean of all inputs that each of `output` equal parts touches.
     pub fn adaptive(input: usize, output: usize) -> Result<Self> {
         Self::new(input, output, |nth| {
-            let edge = |nth: usize| nth as u128 * input as u128;
-            let first = (edge(nth) / output as u128) as usize;
-            let end = edge(nth + 1).div_ceil(output as u128) as usize;
-            (first, std::iter::repeat_n(1.0, end - first), end - first)
+            let (first, count) = touched(input, output, nth);
+            (first, std::iter::repeat_n(1.0, count), count)
         })
     }
 

@@ -189,3 +189,20 @@ fn a_fused_expression_keeps_no_temporary_and_sums_a_broadcast_gradient_in_its_pa
     // The result alone takes 4 MB.
     assert!(memory::stats().peak - before < 5 * MB);
 }
+
+#[test]
+fn a_bilinear_form_holds_the_partial_sums_of_few_rows() {
+    let _turn = turn();
+    let [a, b] = [[8192, 32]; 2].map(|dims| Tensor::rand(dims).with_requires_grad());
+    let weight = Tensor::rand([64, 32, 32]).with_requires_grad();
+    memory::reset_peak();
+    let before = memory::stats().allocated;
+    let forms = a.bilinear(&b, &weight, None);
+    forms.sum().backward(None);
+    // All rows' partial sums would take 64 MB.
+    assert!(memory::stats().peak - before < 32 * MB);
+    let [last_a, last_b] = [&a, &b].map(|x| x.detach().select(0, -1));
+    let expected = weight.detach().matmul(&last_b).matmul(&last_a);
+    assert!(forms.select(0, -1).allclose(&expected));
+    assert!(weight.grad().unwrap().select(0, 0).allclose(&a.t().matmul(&b)));
+}

@@ -1,10 +1,16 @@
 //! Bilinear forms of two batches of vectors.
 
 use crate::Tensor;
-use crate::backend::{Result, ensure};
+use crate::autograd::checkpoint;
+use crate::backend::{Result, ensure, shape};
 use crate::failure::Outcome;
 use crate::ops::floats::check_floats;
 use crate::ops::widen::widened;
+
+const EQUATION: &str = "ni,oij,nj->no";
+
+/// The most partial sums that are held at once, unless the weight is larger. Fewer make more products.
+const PARTIAL_SUMS: usize = 1 << 20;
 
 #[track_caller]
 fn bilinear(a: &Tensor, b: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
@@ -32,8 +38,22 @@ fn bilinear(a: &Tensor, b: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> R
             "needs a bias of shape [{outputs}], but got {bias}"
         );
     }
-    let mut forms =
-        Tensor::try_einsum("...i,oij,...j->...o", &[widened(a), widened(weight), widened(b)])?;
+    let rows = shape::count(batch)?;
+    let [a, b] = [(a, left), (b, right)].map(|(x, width)| widened(x).reshape([rows, width]));
+    let weight = widened(weight);
+    let step = PARTIAL_SUMS.max(weight.numel()) / outputs.saturating_mul(left.max(right)).max(1);
+    let forms = if rows <= step.max(1) {
+        Tensor::try_einsum(EQUATION, &[a, weight, b])?
+    } else {
+        // The backward pass finds each part's partial sums again, so only one part's are ever held.
+        let pairs = a.split(step.max(1), 0).into_iter().zip(b.split(step.max(1), 0));
+        let mut parts = Vec::new();
+        for (a, b) in pairs {
+            parts.push(checkpoint(|inputs| Tensor::einsum(EQUATION, inputs), &[&a, &weight, &b]));
+        }
+        Tensor::cat(&parts, 0)
+    };
+    let mut forms = forms.try_reshape([batch, &[outputs]].concat())?;
     if let Some(bias) = bias {
         forms += bias;
     }

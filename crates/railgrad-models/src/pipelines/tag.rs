@@ -4,15 +4,27 @@ use super::batching::{self, Limit, Parts, Windows, numbered};
 use crate::networks::bert::heads::Target;
 use crate::pretrained::job::Job;
 use crate::pretrained::source::Source;
-use crate::text::tokenizer::encoding::tidy_span;
+use crate::text::tokenizer::encoding::{is_mark, tidy_span};
 use crate::{BertWithHead, Encoding, Tokenizer};
 use railgrad::Result;
 use railgrad::prelude::*;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 
 /// The label of what is in no entity.
 const OUTSIDE: &str = "O";
+
+/// What a word may have between two of its letters, as `Stratford-upon-Avon` and `AT&T` do.
+const JOINERS: [char; 8] = ['-', '.', '&', '@', '_', '\u{ad}', '\u{200c}', '\u{200d}'];
+
+/// The scripts that put no space between words: Thai and Lao, kana, and Chinese characters.
+const UNSPACED: [RangeInclusive<char>; 5] = [
+    '\u{e00}'..='\u{eff}',
+    '\u{3040}'..='\u{30ff}',
+    '\u{3400}'..='\u{9fff}',
+    '\u{f900}'..='\u{faff}',
+    '\u{20000}'..='\u{3ffff}',
+];
 
 /// A [`BertWithHead`] for tokens, with its tokenizer. It is a [`Module`] with the network's weights.
 ///
@@ -108,8 +120,9 @@ impl Tagger {
     /// Whether a word takes the label of its first token, which is the default, and transformers'
     /// `aggregation_strategy="first"`. Otherwise each token keeps its own, as with `"simple"`.
     ///
-    /// Only WordPiece marks its words. With other tokenizers a word runs to the next white space, and
-    /// so takes in punctuation, or a whole sentence of Chinese.
+    /// Only WordPiece marks its words. With other tokenizers a word ends at white space, at punctuation,
+    /// and after each token of a script without spaces. In transformers it ends only at a space, so that
+    /// `(Paris),` is one word, with the label of its bracket.
     #[must_use]
     pub fn whole_words(mut self, whole_words: bool) -> Self {
         self.whole_words = whole_words;
@@ -179,13 +192,24 @@ impl Tagger {
             // The two share a character.
             return true;
         }
-        let is_spaced = text[..start].ends_with(char::is_whitespace)
-            || text[start..].starts_with(char::is_whitespace);
         match self.tokenizer.has_word_pieces() {
             true => self.whole_words && encoding.words[token] == encoding.words[token - 1],
-            false => self.whole_words && !is_spaced,
+            false => self.whole_words && is_within_word(text, start),
         }
     }
+}
+
+/// Whether there is a letter on each side of the byte `at`, next to it or past one joiner.
+fn is_within_word(text: &str, at: usize) -> bool {
+    let before = text[..at].chars().rev().take(2).find(|c| !JOINERS.contains(c));
+    let after = text[at..].chars().take(2).find(|c| !JOINERS.contains(c));
+    before.is_some_and(is_letter) && after.is_some_and(is_letter)
+}
+
+/// Whether a character makes one word with others like it, as digits and accents do too.
+fn is_letter(character: char) -> bool {
+    let is_unspaced = UNSPACED.iter().any(|script| script.contains(&character));
+    (character.is_alphanumeric() && !is_unspaced) || is_mark(character)
 }
 
 fn entities(text: &str, words: &[Word]) -> Vec<Entity> {
@@ -207,6 +231,23 @@ fn entities(text: &str, words: &[Word]) -> Vec<Entity> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_word_ends_at_punctuation_but_for_a_joiner_inside_it() {
+        for marked in
+            ["(|Paris|)|,", "AT&T| |U.S|.", "l|'|Aix-en-Provence", "東|京|。", "cafe\u{301}|!"]
+        {
+            let text = marked.replace('|', "");
+            let mut found = String::new();
+            for (at, character) in text.char_indices() {
+                if at > 0 && !is_within_word(&text, at) {
+                    found.push('|');
+                }
+                found.push(character);
+            }
+            assert_eq!(found, marked);
+        }
+    }
 
     #[test]
     fn each_scheme_of_labels_groups_its_words() {

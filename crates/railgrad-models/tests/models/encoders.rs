@@ -183,8 +183,14 @@ fn entities_and_answers_are_transformers() {
         let recorded = recorded(family);
         let tagger = Tagger::from_pretrained(with_head(family, "tokens")).unwrap();
         let mut each = tagger.tag_each(&["", AWKWARD, " \r\n", PLAIN]).unwrap();
-        let entities = each.pop().unwrap();
-        let wanted = recorded["entities"].as_array().unwrap();
+        let mut entities = each.pop().unwrap();
+        let mut wanted = recorded["entities"].as_array().unwrap().clone();
+        // Without WordPiece, transformers takes punctuation into a word, so the two agree only before it.
+        if family.contains("roberta") || family == "camembert" {
+            let comma = PLAIN.find(',').unwrap();
+            entities.retain(|entity| entity.end < comma);
+            wanted.retain(|entity| entity[1][1].as_u64().unwrap() < comma as u64);
+        }
         assert!(entities.len() == wanted.len() && wanted.len() > 1, "{family}: {entities:?}");
         for (entity, wanted) in entities.iter().zip(wanted) {
             assert_eq!(json!([entity.start, entity.end]), wanted[1], "{family}");
@@ -216,6 +222,9 @@ fn entities_are_whole_words_with_their_accents_in_a_text_of_any_length() {
         // WordPiece takes each Chinese character for a word.
         let expected = text.split_whitespace().collect::<Vec<_>>().join(" ");
         assert_eq!(words.join(" ").replace("東 京", "東京"), expected, "{family}");
+        let entities = tagger.tag("a ?the train, at night.").unwrap();
+        let words: Vec<_> = entities.iter().map(|entity| entity.text.as_str()).collect();
+        assert_eq!(words, ["a", "?", "the", "train", ",", "at", "night", "."], "{family}");
         let tokens = tagger.whole_words(false).tag("train").unwrap();
         assert_eq!(
             tokens.iter().map(|it| it.text.as_str()).collect::<Vec<_>>(),

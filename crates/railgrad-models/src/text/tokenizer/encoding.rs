@@ -136,7 +136,8 @@ pub(crate) fn tidy_span(text: &str, offsets: Range<usize>) -> Range<usize> {
     start..end + marks.map(char::len_utf8).sum::<usize>()
 }
 
-fn is_mark(character: char) -> bool {
+/// Whether it is an accent or the like, which belongs to the character before it.
+pub(crate) fn is_mark(character: char) -> bool {
     let mut text = NormalizedString::from(character.to_string());
     StripAccents.normalize(&mut text).is_ok() && text.is_empty()
 }

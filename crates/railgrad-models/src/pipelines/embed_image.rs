@@ -72,7 +72,9 @@ impl ImageEncoder {
         }
         let batch = |paths: &[&Path]| {
             let images = paths.iter().map(|path| self.prepare(path)).collect::<Result<Vec<_>>>()?;
-            Ok(self.embed_prepared(&Tensor::stack(&images, 0)))
+            let pooled = self.embed_prepared(&Tensor::stack(&images, 0));
+            // A lone image's is a view, which would keep the states of all its patches alive.
+            Ok(pooled.copy())
         };
         let batches = paths.chunks((BATCH_PIXELS / (rows * cols)).max(1)).map(batch);
         Ok(Tensor::cat(&batches.collect::<Result<Vec<_>>>()?, 0))

@@ -1,5 +1,7 @@
 //! Embeds sentences with an encoder, and compares them.
 
+#[path = "shared/cosines.rs"]
+mod cosines;
 mod shared;
 
 use clap::Parser;
@@ -46,18 +48,12 @@ fn run(arguments: Arguments) -> shared::Outcome {
         Some(prompt) => encoder.embed_with_prompt(prompt, &sentences),
         None => encoder.embed(&sentences),
     });
-    let (embeddings, mut out) = (embeddings?, stdout().lock());
-    let width = embeddings.dim_size(1);
+    let embeddings = embeddings?;
     if json {
-        let rows: Vec<_> = embeddings.data().chunks(width).collect();
-        return Ok(writeln!(out, "{}", json!({"embeddings": rows, "seconds": seconds}))?);
+        let rows: Vec<_> = embeddings.data().chunks(embeddings.dim_size(1)).collect();
+        return Ok(writeln!(stdout(), "{}", json!({"embeddings": rows, "seconds": seconds}))?);
     }
-    let cosines = embeddings.cosine_similarity(&embeddings.narrow(0, 0, 1), 1);
-    for (cosine, sentence) in cosines.data().iter().zip(&sentences) {
-        writeln!(out, "{cosine:6.3}  {sentence}")?;
-    }
-    eprintln!("cosines to the first, of embeddings of {width} numbers, in {:.1} ms", 1e3 * seconds);
-    Ok(())
+    Ok(cosines::print(&embeddings, sentences.iter(), seconds)?)
 }
 
 fn main() -> ExitCode {

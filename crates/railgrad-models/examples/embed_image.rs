@@ -1,5 +1,7 @@
 //! Embeds images with DINOv2, and compares them.
 
+#[path = "shared/cosines.rs"]
+mod cosines;
 mod shared;
 
 use clap::Parser;
@@ -31,19 +33,12 @@ fn run(Arguments { model, images, runs, json }: Arguments) -> shared::Outcome {
     let encoder = ImageEncoder::from_pretrained(model)?;
     let (embeddings, seconds) = shared::timed(runs, || encoder.embed(&images));
     let embeddings = embeddings?;
-    let width = embeddings.dim_size(1);
-    let mut out = stdout().lock();
     if json {
-        let rows: Vec<_> = embeddings.data().chunks(width).collect();
+        let rows: Vec<_> = embeddings.data().chunks(embeddings.dim_size(1)).collect();
         let answer = json!({"embedding": rows[0], "embeddings": rows, "seconds": seconds});
-        return Ok(writeln!(out, "{answer}")?);
+        return Ok(writeln!(stdout(), "{answer}")?);
     }
-    let cosines = embeddings.cosine_similarity(&embeddings.narrow(0, 0, 1), 1);
-    for (cosine, image) in cosines.data().iter().zip(&images) {
-        writeln!(out, "{cosine:6.3}  {}", image.display())?;
-    }
-    eprintln!("cosines to the first, of embeddings of {width} numbers, in {:.1} ms", 1e3 * seconds);
-    Ok(())
+    Ok(cosines::print(&embeddings, images.iter().map(|image| image.display()), seconds)?)
 }
 
 fn main() -> ExitCode {

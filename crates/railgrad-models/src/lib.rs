@@ -55,6 +55,8 @@ mod media;
 mod networks;
 mod pipelines;
 mod pretrained;
+#[cfg(any(feature = "audio", feature = "hub"))]
+mod progress;
 mod text;
 
 #[cfg(feature = "audio")]

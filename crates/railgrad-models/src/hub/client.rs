@@ -27,7 +27,7 @@ pub(super) struct Client {
     token: Option<String>,
     /// For a question about a file, and for each read of a download.
     timeouts: [Duration; 2],
-    shows_progress: bool,
+    pub shows_progress: bool,
     pub makes_symlinks: bool,
 }
 

@@ -4,10 +4,11 @@ use super::client::{Client, Remote};
 use super::{make_parent, retry};
 use crate::failure::{ensure, error, in_file};
 use crate::pretrained::folder::replace;
+use crate::progress::Progress;
 use railgrad::Result;
 use sha2::{Digest, Sha256};
 use std::fs::{self, File, TryLockError};
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, Read, Write};
 #[cfg(unix)]
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -111,10 +112,11 @@ fn append(
         file.set_len(done)?;
     }
     let (mut reader, mut buffer) = (reader.take(remote.size - done), vec![0; BUFFER_BYTES]);
-    let mut progress =
-        Progress { client, remote, is_terminal: io::stderr().is_terminal(), shown: None };
+    let mut progress = Progress::default();
     loop {
-        progress.update(done);
+        if client.shows_progress {
+            show(&mut progress, remote, done);
+        }
         match reader
             .read(&mut buffer)
             .map_err(|cause| error!(Io, "the connection broke ({cause})"))?
@@ -137,39 +139,13 @@ fn sha256(path: &Path) -> io::Result<String> {
     Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-/// One line that is rewritten on a terminal, and a line for each quarter in a log.
-struct Progress<'a> {
-    client: &'a Client,
-    remote: &'a Remote,
-    is_terminal: bool,
-    shown: Option<u64>,
-}
-
-impl Progress<'_> {
-    fn update(&mut self, done: u64) {
-        let Remote { title, size, .. } = self.remote;
+/// A log gets a line for each quarter of a large file, and one for the whole of a small one.
+fn show(progress: &mut Progress, remote: &Remote, done: u64) {
+    let Remote { title, size, .. } = remote;
+    if *size >= SHOWN_BYTES || done == *size {
         let percent = (done as f64 / *size as f64 * 100.0) as u64;
-        let step = if *size < SHOWN_BYTES {
-            percent / 100
-        } else if self.is_terminal {
-            percent
-        } else {
-            percent / 25
-        };
-        if self.shown.replace(step) != Some(step) && (*size >= SHOWN_BYTES || done == *size) {
-            let [before, after] = if self.is_terminal { ["\r", ""] } else { ["", "\n"] };
-            let megabytes = *size as f64 / 1e6;
-            self.client.show(format_args!(
-                "{before}downloading {title}: {percent}% of {megabytes:.1} MB{after}"
-            ));
-        }
-    }
-}
-
-impl Drop for Progress<'_> {
-    fn drop(&mut self) {
-        if self.is_terminal {
-            self.client.show(format_args!("\n"));
-        }
+        let megabytes = *size as f64 / 1e6;
+        let message = format!("downloading {title}: {percent}% of {megabytes:.1} MB");
+        progress.update(done, Some(*size), percent / 25, message);
     }
 }

@@ -64,6 +64,14 @@ impl Config {
         Ok(self.optional(key)?.unwrap_or(default))
     }
 
+    /// A list, which may be given as its only item.
+    pub fn one_or_more<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<Vec<T>>> {
+        match self.clone().optional::<Vec<T>>(key) {
+            Ok(_) => self.optional(key),
+            Err(_) => self.required(key).map(|one| Some(vec![one])),
+        }
+    }
+
     pub fn text(&mut self, key: &str, default: &str) -> Result<String> {
         self.get(key, default.to_owned())
     }

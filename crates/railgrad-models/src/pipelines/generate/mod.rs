@@ -14,7 +14,6 @@ use crate::pretrained::source::Source;
 use crate::{Batch, GenerateOptions, Generation, Gpt2, LanguageModel, Llama, Tokenizer};
 use model::Shared;
 use railgrad::Result;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::fmt;
 use std::path::Path;
@@ -59,13 +58,6 @@ fn check_settings(settings: &mut Config) -> Result<()> {
     )
 }
 
-fn one_or_more<T: DeserializeOwned>(settings: &mut Config, key: &str) -> Result<Option<Vec<T>>> {
-    match settings.clone().optional::<Vec<T>>(key) {
-        Ok(_) => settings.optional(key),
-        Err(_) => settings.required(key).map(|one| Some(vec![one])),
-    }
-}
-
 impl TextGenerator {
     /// A generator for a model of your own.
     pub fn new(
@@ -101,10 +93,9 @@ impl TextGenerator {
         published.retain(|key, _| has_own || key.ends_with("_token_id"));
         check_settings(&mut settings)?;
         let repetition_penalty = settings.positive("repetition_penalty", 1.0)?;
-        let stop_strings = one_or_more(&mut settings, "stop_strings")?.unwrap_or_default();
-        let fallback = one_or_more(&mut config, "eos_token_id")?;
-        let end_tokens =
-            one_or_more(&mut settings, "eos_token_id")?.or(fallback).unwrap_or_default();
+        let stop_strings = settings.one_or_more("stop_strings")?.unwrap_or_default();
+        let fallback = config.one_or_more("eos_token_id")?;
+        let end_tokens = settings.one_or_more("eos_token_id")?.or(fallback).unwrap_or_default();
         if has_own {
             settings.skip(CALLERS_SETTINGS);
             settings.finish()?;

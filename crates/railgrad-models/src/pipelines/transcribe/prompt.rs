@@ -7,7 +7,6 @@ use crate::text::tokenizer::check_ids;
 use crate::text::tokenizer::whisper::{language_code, language_codes};
 use crate::{Tokenizer, Whisper};
 use railgrad::{Result, Tensor};
-use serde_json::Value;
 use std::collections::BTreeMap;
 
 /// The vocabulary of the English-only models, which is one token short of the others'.
@@ -116,10 +115,7 @@ impl Prompt {
             return Err(settings.unimplemented("task", task, "transcribe, translate"));
         }
 
-        let ends = match settings.get("eos_token_id", Value::Null)? {
-            Value::Array(ids) => ids.iter().filter_map(Value::as_i64).collect(),
-            id => Vec::from_iter(id.as_i64()),
-        };
+        let ends: Vec<i64> = settings.one_or_more("eos_token_id")?.unwrap_or_default();
         let suppressed: Vec<i64> = settings.get("suppress_tokens", Vec::new())?;
         let suppressed_first: Vec<i64> = settings.get("begin_suppress_tokens", Vec::new())?;
         let prompt = Self {

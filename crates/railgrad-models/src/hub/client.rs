@@ -249,7 +249,8 @@ impl Client {
             Unsupported,
             "cannot download a file with the name {file:?}"
         );
-        let ((url, response), title) = (self.head(model, commit, file)?, format!("{model}/{file}"));
+        let (url, response) = self.head(model, commit, file)?;
+        let title = format!("{model}/{file}");
         if response.status() == StatusCode::NOT_FOUND {
             // Any proxy can answer 404, and the cache remembers an absence for good. Some mirrors drop
             // the hub's code, and then its list of files has to say so.

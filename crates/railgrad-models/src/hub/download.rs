@@ -65,7 +65,8 @@ fn complete(client: &Client, remote: &Remote, partial: &Path) -> Result<()> {
         File::options().create(true).append(true).open(partial).map_err(in_file(partial))?;
     let len =
         |file: &File| file.metadata().map(|metadata| metadata.len()).map_err(in_file(partial));
-    let (mut furthest, mut attempts) = (len(&file)?, 0);
+    let mut furthest = len(&file)?;
+    let mut attempts = 0;
     while let start = len(&file)?
         && start < remote.size
     {
@@ -111,7 +112,8 @@ fn append(
     if done < file.metadata()?.len() {
         file.set_len(done)?;
     }
-    let (mut reader, mut buffer) = (reader.take(remote.size - done), vec![0; BUFFER_BYTES]);
+    let mut reader = reader.take(remote.size - done);
+    let mut buffer = vec![0; BUFFER_BYTES];
     let mut progress = Progress::default();
     loop {
         if client.shows_progress {
@@ -131,8 +133,9 @@ fn append(
 }
 
 fn sha256(path: &Path) -> io::Result<String> {
-    let (mut file, mut hash, mut buffer) =
-        (File::open(path)?, Sha256::new(), vec![0; BUFFER_BYTES]);
+    let mut file = File::open(path)?;
+    let mut hash = Sha256::new();
+    let mut buffer = vec![0; BUFFER_BYTES];
     while let len @ 1.. = file.read(&mut buffer)? {
         hash.update(&buffer[..len]);
     }

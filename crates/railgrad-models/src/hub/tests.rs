@@ -58,7 +58,8 @@ impl State {
         let (method, path) = lines.first()?.strip_suffix(" HTTP/1.1")?.split_once(' ')?;
         self.requests += 1;
         (!self.is_down).then_some(())?;
-        let (mut body, commit) = (weights(self.version), commit(self.version));
+        let mut body = weights(self.version);
+        let commit = commit(self.version);
         let hash: String = Sha256::digest(&body).iter().map(|byte| format!("{byte:02x}")).collect();
         let file = path.strip_prefix("/owner/name/resolve/").and_then(|rest| rest.split_once('/'));
         let is_allowed = self
@@ -122,10 +123,10 @@ struct Mock {
 
 impl Mock {
     fn new(state: State) -> Self {
-        let (listener, state) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(state)));
-        let (endpoint, shared) =
-            (format!("http://{}", listener.local_addr().unwrap()), state.clone());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let state = Arc::new(Mutex::new(state));
+        let endpoint = format!("http://{}", listener.local_addr().unwrap());
+        let shared = state.clone();
         thread::spawn(move || {
             listener
                 .incoming()
@@ -186,8 +187,8 @@ fn a_download_lands_in_pythons_layout_and_is_not_repeated() {
 
 #[test]
 fn the_cache_serves_offline_but_guesses_nothing() {
-    let (hub, offline) =
-        (Mock::new(State { is_down: true, ..State::default() }), [("HF_HUB_OFFLINE", "1")]);
+    let hub = Mock::new(State { is_down: true, ..State::default() });
+    let offline = [("HF_HUB_OFFLINE", "1")];
     assert_fails(hub.fetch(), "neither a folder nor in the cache: the network gives no connection");
     assert_fails(hub.fetch_with("owner/name", &[WEIGHTS], &offline), "HF_HUB_OFFLINE");
     hub.state().is_down = false;

@@ -46,7 +46,8 @@ pub(crate) fn positions(model: &str, ids: &Tensor, past: usize, context: usize) 
 /// The positions that `caches` hold, which must be one for each of so many `layers`.
 #[track_caller]
 pub(crate) fn past(model: &str, caches: &[KvCache], layers: usize) -> usize {
-    let (count, len) = (caches.len(), caches.first().map_or(0, KvCache::len));
+    let count = caches.len();
+    let len = caches.first().map_or(0, KvCache::len);
     assert!(count == layers, "{model}: {layers} layers need as many caches, but got {count}");
     assert!(caches.iter().all(|cache| cache.len() == len), "{model}: the caches differ in length");
     len

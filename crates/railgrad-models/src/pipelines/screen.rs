@@ -73,8 +73,8 @@ struct Sketch {
 
 impl Sketch {
     fn new(weight: &Tensor) -> Self {
-        let (width, norm) =
-            (weight.dim_size(1) as f64, weight.norm_dims(1, false).max().item::<f64>());
+        let width = weight.dim_size(1) as f64;
+        let norm = weight.norm_dims(1, false).max().item::<f64>();
         // Rounding moves each weight by half a step at most, and by Cauchy and Schwarz a logit by
         // the norm of those moves. Each of the two sums is off by half an epsilon for each term.
         let rounding = (f16::EPSILON.to_f64() * norm
@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn ties_and_values_past_f16_are_left_to_the_whole_weight() {
-        let (state, ramp) = (Tensor::ones([1, 1]), Tensor::arange(0.0, 64.0, 1.0).unsqueeze(1));
+        let state = Tensor::ones([1, 1]);
+        let ramp = Tensor::arange(0.0, 64.0, 1.0).unsqueeze(1);
         assert!(Sketch::new(&ramp).logits(&state, 1).is_some());
         for weight in [&ramp * 0.0, &ramp * -1e4, (&ramp - 1.0).sqrt()] {
             assert!(Sketch::new(&weight).logits(&state, 1).is_none());

@@ -245,7 +245,8 @@ impl Config {
     }
 
     pub fn unimplemented(&self, key: &str, given: impl Display, implemented: &str) -> Error {
-        let (place, given) = (&self.place, given.to_string());
+        let place = &self.place;
+        let given = given.to_string();
         error!(
             Unsupported,
             "{place}: `{key}` = {given:.200} is not implemented here, only: {implemented}"

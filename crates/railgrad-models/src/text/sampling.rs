@@ -268,7 +268,8 @@ mod tests {
     fn assert_shares(options: GenerateOptions, expected: [f64; 4]) {
         const DRAWS: usize = 2000;
         let logits = Tensor::from([0.2, 0.4, 0.1, 0.3]).log();
-        let (mut sampler, mut shares) = (Sampler::new(&options.seed(1), 1.0).unwrap(), [0.0; 4]);
+        let mut sampler = Sampler::new(&options.seed(1), 1.0).unwrap();
+        let mut shares = [0.0; 4];
         for _ in 0..DRAWS {
             shares[sampler.choose(&logits, &[1], 1).unwrap().id as usize] += 1.0 / DRAWS as f64;
         }

@@ -16,7 +16,8 @@ fn embed(model: impl AsRef<Path>) -> Tensor {
 #[test]
 fn states_embeddings_and_fine_tuning_are_pytorchs() {
     for name in ["bert", "bert_old"] {
-        let (model, expected) = (Bert::from_pretrained(data(name)).unwrap(), expected(name));
+        let model = Bert::from_pretrained(data(name)).unwrap();
+        let expected = expected(name);
         let states = model.hidden_states(
             &expected["input"],
             Some(&expected["mask"]),
@@ -125,8 +126,8 @@ fn a_long_sentence_is_refused_or_truncated_if_asked() {
         encoder.embed(&SENTENCES),
         "sentence 3: too long: its 12 tokens are past the model's context of 6",
     );
-    let (embeddings, expected) =
-        (encoder.truncate(true).embed(&SENTENCES).unwrap(), expected("bert"));
+    let embeddings = encoder.truncate(true).embed(&SENTENCES).unwrap();
+    let expected = expected("bert");
     assert_near(
         &embeddings,
         &Tensor::cat(&[&expected["unit"].narrow(0, 0, 2), &expected["truncated"]], 0),

@@ -30,7 +30,8 @@ fn run(generator: &TextGenerator, prompt: &str, options: GenerateOptions) -> (Ve
 #[test]
 fn logits_and_greedy_tokens_are_pytorchs() {
     for name in MODELS {
-        let (generator, expected) = (load(name), expected(name));
+        let generator = load(name);
+        let expected = expected(name);
         assert_near(&generator.model.forward(&expected["input"]), &expected["output"], name);
         assert_eq!(
             generator.tokenizer.encode(PROMPT).unwrap(),
@@ -48,8 +49,10 @@ fn logits_and_greedy_tokens_are_pytorchs() {
 #[test]
 fn fine_tuning_follows_pytorch() {
     for name in MODELS {
-        let (mut model, expected) = (load(name).model, expected(name));
-        let (ids, targets) = (&expected["input"], expected["input"].slice(s![.., 1..]).flatten());
+        let mut model = load(name).model;
+        let expected = expected(name);
+        let ids = &expected["input"];
+        let targets = expected["input"].slice(s![.., 1..]).flatten();
         model.to_dtype(DType::F32);
         assert_learns(&model, &expected, || {
             model.forward(ids).slice(s![.., ..-1]).flatten_dims(0, 1).cross_entropy(&targets)
@@ -59,7 +62,8 @@ fn fine_tuning_follows_pytorch() {
 
 #[test]
 fn halves_stay_halves_and_get_their_gradients() {
-    let (model, expected) = (Llama::from_pretrained(data("llama")).unwrap(), expected("llama"));
+    let model = Llama::from_pretrained(data("llama")).unwrap();
+    let expected = expected("llama");
     let ids = &expected["input"];
     let logits = model.forward(ids).slice(s![.., ..-1]).flatten_dims(0, 1);
     logits.cross_entropy(&ids.slice(s![.., 1..]).flatten()).backward(None);
@@ -75,7 +79,8 @@ fn halves_stay_halves_and_get_their_gradients() {
 #[test]
 fn training_widens_the_halves_that_are_not_frozen() {
     for name in ["llama", "llama3"] {
-        let (mut model, expected) = (load(name).model, expected(name));
+        let mut model = load(name).model;
+        let expected = expected(name);
         let ids = &expected["input"];
         let targets = ids.slice(s![.., 1..]).flatten();
         model.train();
@@ -117,7 +122,8 @@ fn a_model_computes_in_the_dtype_that_it_is_cast_to() {
     for (name, dtype, tolerance) in
         [("gpt2", DType::BF16, 0.1), ("llama", DType::F16, 0.02), ("llama", DType::F64, 2e-5)]
     {
-        let (mut model, expected) = (load(name).model, expected(name));
+        let mut model = load(name).model;
+        let expected = expected(name);
         model.to_dtype(dtype);
         let logits = model.forward(&expected["input"]);
         assert!(
@@ -129,7 +135,8 @@ fn a_model_computes_in_the_dtype_that_it_is_cast_to() {
 
 #[test]
 fn only_training_drops_out() {
-    let (mut model, ids) = (load("gpt2").model, &expected("gpt2")["input"]);
+    let mut model = load("gpt2").model;
+    let ids = &expected("gpt2")["input"];
     assert!(model.forward(ids).equal(&model.forward(ids)));
     model.train();
     assert!(!model.forward(ids).equal(&model.forward(ids)));
@@ -148,8 +155,10 @@ fn a_text_is_the_same_in_training_mode() {
 #[test]
 fn a_cache_gives_the_same_logits_however_the_ids_are_cut() {
     for name in MODELS {
-        let (model, expected) = (load(name).model, expected(name));
-        let (mut caches, mut end) = (vec![KvCache::new(); model.layers()], 0);
+        let model = load(name).model;
+        let expected = expected(name);
+        let mut caches = vec![KvCache::new(); model.layers()];
+        let mut end = 0;
         for ids in expected["input"].split_with_sizes(&[2, 1, 4, 1, 1], 1) {
             end += ids.dim_size(1);
             assert_near(
@@ -264,7 +273,8 @@ impl LanguageModel for Reciter {
 fn a_stream_gives_whole_characters_and_keeps_spaces() {
     for name in ["gpt2", "llama3"] {
         let tokenizer = Tokenizer::from_pretrained(data(name)).unwrap();
-        let (prompt, rest) = ("the é", " the 列車🚂 é,\n  tra\u{fffd}t");
+        let prompt = "the é";
+        let rest = " the 列車🚂 é,\n  tra\u{fffd}t";
         let ids = tokenizer.encode(&format!("{prompt}{rest}")).unwrap();
         let generator = TextGenerator::new(Reciter(ids), tokenizer, &[]);
         let generate = |options| generator.generate(prompt, options).unwrap();

@@ -15,7 +15,8 @@ fn load(name: &str) -> ImageClassifier {
 #[test]
 fn logits_and_fine_tuning_are_pytorchs() {
     for name in MODELS {
-        let (mut model, expected) = (ResNet::from_pretrained(data(name)).unwrap(), expected(name));
+        let mut model = ResNet::from_pretrained(data(name)).unwrap();
+        let expected = expected(name);
         let images = expected["input"].to_dtype(DType::F32);
         assert_near(&model.forward(&images), &expected["output"], name);
         // Batch norms over a dozen values magnify the rounding errors of each step.
@@ -59,7 +60,8 @@ fn classes_come_likeliest_first_with_their_labels() {
         let classifier = load(name);
         let image =
             classifier.prepare_bytes(&fs::read(data("images/mode_rgb.png")).unwrap()).unwrap();
-        let (top, expected) = (classifier.classify(&image, 9), &expected(name)["probabilities"]);
+        let top = classifier.classify(&image, 9);
+        let expected = &expected(name)["probabilities"];
         assert!(top.len() == 5 && top.is_sorted_by(|a, b| a.probability >= b.probability));
         assert_eq!(classifier.classify(&image, 2), top[..2]);
         for prediction in top {

@@ -183,8 +183,8 @@ fn a_broken_link_is_not_taken_for_an_absent_file() {
 #[test]
 fn older_spellings_of_rope_mean_the_same() {
     let older = json!({"rope_parameters": null, "rope_theta": 100, "rope_scaling": {"type": "linear", "factor": 2}});
-    let (model, expected) =
-        (Llama::from_pretrained(Variant::of("llama").with(CONFIG, older)), expected("llama"));
+    let model = Llama::from_pretrained(Variant::of("llama").with(CONFIG, older));
+    let expected = expected("llama");
     assert_near(&model.unwrap().forward(&expected["input"]), &expected["output"], "logits");
 }
 
@@ -236,7 +236,8 @@ fn a_tied_head_loads_under_either_name_and_stays_apart_if_it_differs() {
 
 #[test]
 fn saved_weights_are_a_pretrained_model_again() {
-    let (model, ids) = (Gpt2::from_pretrained(data("gpt2")).unwrap(), &expected("gpt2")["input"]);
+    let model = Gpt2::from_pretrained(data("gpt2")).unwrap();
+    let ids = &expected("gpt2")["input"];
     model.parameters().iter().for_each(|param| param.update(|value| *value *= 0.5));
     let variant = Variant::of("gpt2");
     model.save(variant.as_ref().join("model.safetensors")).unwrap();

@@ -23,7 +23,8 @@ impl Variant {
         fn copy(from: &Path, to: &Path) {
             fs::create_dir_all(to).unwrap();
             for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-                let (from, to) = (entry.path(), to.join(entry.file_name()));
+                let from = entry.path();
+                let to = to.join(entry.file_name());
                 if from.is_dir() {
                     copy(&from, &to)
                 } else {

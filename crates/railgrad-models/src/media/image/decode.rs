@@ -76,8 +76,8 @@ fn png(file: impl BufRead + Seek) -> Result<(Tensor, Option<u32>)> {
 fn orientation(exif: &[u8]) -> Option<u32> {
     let exif = exif.strip_prefix(b"Exif\0\0").unwrap_or(exif);
     let number = |at: usize, len: usize| {
-        let (bytes, push) =
-            (exif.get(at..)?.get(..len)?.iter(), |sum: u32, &byte: &u8| sum << 8 | u32::from(byte));
+        let bytes = exif.get(at..)?.get(..len)?.iter();
+        let push = |sum: u32, &byte: &u8| sum << 8 | u32::from(byte);
         Some(if exif.starts_with(b"MM") { bytes.fold(0, push) } else { bytes.rev().fold(0, push) })
     };
     let directory = number(4, 4)? as usize;

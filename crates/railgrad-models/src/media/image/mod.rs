@@ -63,7 +63,8 @@ impl Preparation {
     /// From timm's `pretrained_cfg`.
     fn of_timm(mut config: Config) -> Result<Self> {
         let [_, rows, cols] = config.get("input_size", [3, 224, 224])?;
-        let (share, crop) = (crop_share(&mut config)?, [rows, cols]);
+        let share = crop_share(&mut config)?;
+        let crop = [rows, cols];
         let scaled = crop.map(|side| (side as f64 / share) as usize);
         let squashes =
             config.choice("crop_mode", "center", &[("center", false), ("squash", true)])?;

@@ -86,7 +86,9 @@ impl Axis {
 
 /// The bytes `[rows, columns, 3]` of `pixels`, resized `down` and `across`.
 pub(super) fn resize(pixels: &Tensor, [down, across]: &[Axis; 2]) -> Result<Tensor> {
-    let (rows, mut narrowed, mut resized) = (down.span(), Vec::new(), Vec::new());
+    let rows = down.span();
+    let mut narrowed = Vec::new();
+    let mut resized = Vec::new();
     let read = pixels.narrow(0, rows.start, rows.len()).contiguous();
     for row in read.as_slice::<u8>().expect("contiguous bytes").chunks(3 * pixels.dim_size(1)) {
         across.apply(row, 3, 0, &mut narrowed);

@@ -88,7 +88,8 @@ impl TextGenerator {
         let families = [&["gpt2"][..], &llama::MODEL_TYPES].concat();
         let is_llama = config.family(&families, "generate text")? != "gpt2";
         let own = source.optional_config("generation_config.json")?;
-        let (has_own, mut settings) = (own.is_some(), own.unwrap_or(config.clone()));
+        let has_own = own.is_some();
+        let mut settings = own.unwrap_or(config.clone());
         let mut published = settings.to_object();
         published.retain(|key, _| has_own || key.ends_with("_token_id"));
         check_settings(&mut settings)?;

@@ -190,7 +190,8 @@ impl Pieces {
     pub fn push(&mut self, tokenizer: &Tokenizer, id: i64, is_last: bool) -> Result<String> {
         self.ids.push(id);
         let (shown, waiting) = self.ids.split_at(self.shown);
-        let (before, all) = (tokenizer.decode(shown)?, tokenizer.decode(&self.ids)?);
+        let before = tokenizer.decode(shown)?;
+        let all = tokenizer.decode(&self.ids)?;
         if all.ends_with(char::REPLACEMENT_CHARACTER) && !is_last {
             return Ok(String::new());
         }

@@ -1,23 +1,23 @@
 //! Published models on [`railgrad`], with PyTorch's answers.
 //!
-//! | task | with its text or image handling | the networks alone |
+//! | job | its pipeline | the networks alone |
 //! |---|---|---|
 //! | a conversation | [`Chat`] | [`Llama`], which is also Mistral, Qwen and Gemma |
 //! | continuing a text | [`TextGenerator`] | [`Gpt2`], [`Llama`] |
-//! | embedding sentences | [`SentenceEncoder`] | [`Bert`] |
+//! | embedding sentences | [`SentenceEncoder`] | [`Bert`], which is also RoBERTa, XLM-R, DistilBERT and MPNet |
 //! | ranking documents for a query | [`Reranker`] | [`BertWithHead`] |
 //! | classifying a text | [`TextClassifier`] | [`BertWithHead`] |
 //! | finding names in a text | [`Tagger`] | [`BertWithHead`] |
 //! | finding an answer in a text | [`QuestionAnswerer`] | [`BertWithHead`] |
-//! | classifying an image | [`ImageClassifier`] | [`ResNet`], [`Vit`] |
+//! | classifying an image | [`ImageClassifier`] | [`ResNet`]; [`Vit`], which is also DINOv2 |
 //! | embedding images | [`ImageEncoder`] | [`Vit`], [`ResNet`] |
-//! | transcribing speech | [`Transcriber`] | [`Whisper`] |
+//! | transcribing speech | [`Transcriber`], with the default feature `audio` | [`Whisper`] |
 //!
 //! ```no_run
-//! use railgrad_models::{GenerateOptions, TextGenerator};
+//! use railgrad_models::{Chat, GenerateOptions};
 //!
-//! let generator = TextGenerator::from_pretrained("distilbert/distilgpt2")?;
-//! for token in generator.generate("A tensor is", GenerateOptions::new().max_tokens(20))? {
+//! let mut chat = Chat::from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+//! for token in chat.say("What is the capital of France?", GenerateOptions::new().max_tokens(100))? {
 //!     print!("{}", token?.text);
 //! }
 //! # Ok::<(), railgrad::Error>(())
@@ -28,6 +28,8 @@
 //! Each `from_pretrained` takes a local folder, or else a name on Hugging Face, which may end in
 //! `@revision`. Downloads need the default feature `hub`. They show their progress on stderr, go to
 //! the cache that Python uses, resume after an interruption, and serve offline afterwards.
+//!
+//! A model that is given to the wrong pipeline is an `Err` that names the right one.
 //!
 //! A setting that would change the answer and is not implemented is an `Err`, and so are weights
 //! that are missing, misshapen or left over. A setting that Python passes over too, such as a

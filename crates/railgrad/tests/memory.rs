@@ -204,5 +204,5 @@ fn a_bilinear_form_holds_the_partial_sums_of_few_rows() {
     let [last_a, last_b] = [&a, &b].map(|x| x.detach().select(0, -1));
     let expected = weight.detach().matmul(&last_b).matmul(&last_a);
     assert!(forms.select(0, -1).allclose(&expected));
-    assert!(weight.grad().unwrap().select(0, 0).allclose(&a.t().matmul(&b)));
+    assert!(weight.grad().unwrap().select(0, 0).allclose(a.t().matmul(&b)));
 }

@@ -34,7 +34,9 @@ const MAX_SUMS: usize = 16;
 /// As for [`Kernels::gemv`](super::kernels::Kernels::gemv), and B holds `S`.
 pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Product) {
     let Product { batch, m, n, .. } = *product;
-    let height = if I::REGISTERS > MAX_SUMS { 4 } else { ONE_PASS_M };
+    // With few registers, four rows leave room for half the columns. That pays if it spares halves a pass.
+    let is_tall = const { I::FMA && size_of::<S>() < size_of::<T>() } && m.is_multiple_of(4);
+    let height = if I::REGISTERS > MAX_SUMS || is_tall { 4 } else { ONE_PASS_M };
     let is_wide = n >= LONE_ROW_COLS * LONE_ROW_COLS && tuning().wide_gemv;
     let full = m - m % height;
     for rows in [0..full, full..m].into_iter().filter(|rows| !rows.is_empty()) {
@@ -44,6 +46,11 @@ pub(super) unsafe fn multiply<I: Isa, T: Float, S: Element>(isa: I, product: &Pr
             2 if const { I::FMA } => cover::<I, T, S, 2, DOT_COLS>,
             2 => cover::<I, T, S, 1, DOT_COLS>,
             4.. if const { I::REGISTERS > MAX_SUMS } => cover::<I, T, S, 4, DOT_COLS>,
+            4.. if const { I::FMA && I::REGISTERS <= MAX_SUMS && size_of::<S>() < size_of::<T>() }
+                && is_tall =>
+            {
+                cover::<I, T, S, 4, { DOT_COLS / 2 }>
+            }
             _ => cover::<I, T, S, 3, DOT_COLS>,
         };
         // SAFETY: a part of a valid product, whose rows are a multiple of the kernel's.
@@ -59,7 +66,8 @@ unsafe fn cover<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS: usi
 ) {
     let gap = product.n.div_ceil(COLS);
     let column = product.k * size_of::<S>();
-    let is_short = COLS == LONE_ROW_COLS || I::REGISTERS <= MAX_SUMS && tuning().near_gemv_prefetch;
+    let is_short = COLS == LONE_ROW_COLS
+        || COLS == DOT_COLS && I::REGISTERS <= MAX_SUMS && tuning().near_gemv_prefetch;
     let mut ahead = if is_short { SHORT_PREFETCH_BYTES } else { PREFETCH_BYTES };
     if (1..ahead).contains(&column) {
         ahead = ahead.div_ceil(column).wrapping_mul(product.b.col_stride * size_of::<S>());

@@ -81,6 +81,7 @@ impl Engine {
 }
 
 /// The gradient of a learned parameter, in a form that `method` takes.
+#[track_caller]
 fn gradient(method: Method, param: &Param) -> Result<Option<Grad>> {
     let (grad, is_sparse) = param.with_grad(|held, is_learned| -> Result<_> {
         let grad = match held {

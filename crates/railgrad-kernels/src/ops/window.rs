@@ -113,6 +113,18 @@ impl Slide {
         self.output
     }
 
+    /// The same windows without the taps at either end that only ever meet padding, and which taps
+    /// those keep. There is at least one.
+    pub fn trimmed(self) -> (Self, std::ops::Range<usize>) {
+        let Window { taps, padding, dilation, .. } = self.window;
+        let inside = |output| steps_inside(self.start(output), dilation, taps, self.input);
+        let first = inside(self.output - 1).start.min(padding / dilation).min(taps - 1);
+        let kept = first..inside(0).end.max(first + 1);
+        let window =
+            Window { taps: kept.len(), padding: padding - first * dilation, ..self.window };
+        (Self { window, ..self }, kept)
+    }
+
     /// The neighbouring taps of window `output` that count in its mean.
     pub fn counted(&self, output: usize, counts_padding: bool) -> usize {
         let to_the_end = (self.input + self.window.padding) as i64 - self.start(output);

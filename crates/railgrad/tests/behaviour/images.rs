@@ -40,6 +40,49 @@ fn with_gradients(
 }
 
 #[test]
+fn taps_that_meet_only_padding_add_nothing_and_get_no_gradient() {
+    railgrad::manual_seed(1);
+    let whole = |dims: &[usize]| (Tensor::rand(dims) * 8).floor() - 4;
+    for (size, taps, stride, padding, dilation) in
+        [(1, 3, 1, 1, 1), (2, 3, 2, 1, 1), (3, 3, 1, 4, 4), (2, 7, 1, 3, 1), (1, 2, 1, 1, 2)]
+    {
+        let unpadded = ConvOptions::new().stride(stride).dilation(dilation);
+        let op =
+            |x: &Tensor, weight: &Tensor| x.conv2d_with(weight, None, unpadded.padding(padding));
+        let on_padded = |x: &Tensor, weight: &Tensor| {
+            x.pad([padding as i64; 4]).conv2d_with(weight, None, unpadded)
+        };
+        let x = whole(&[2, 64, size, size]);
+        let weight = whole(&[64, 64, taps, taps]);
+        let seed = whole(op(&x, &weight).dims());
+        let got = with_gradients(DType::F64, [&x, &weight, &seed], op);
+        let expected = with_gradients(DType::F64, [&x, &weight, &seed], on_padded);
+        for (got, expected) in got.iter().zip(&expected) {
+            assert!(got.eq(expected).all().item::<bool>(), "{taps} taps on {size} pixels");
+        }
+    }
+}
+
+#[test]
+fn a_bright_pixel_or_sample_changes_no_result_outside_its_windows() {
+    railgrad::manual_seed(2);
+    let options = ConvOptions::new().padding(1);
+    let weight = Tensor::randn([32, 32, 3, 3]);
+    let mut image = Tensor::zeros([2, 32, 16, 16]);
+    image.slice_assign(s![.., .., 6, 6], 1e6);
+    let mut result = image.conv2d_with(&weight, None, options);
+    result.slice_assign(s![.., .., 5..8, 5..8], 0);
+    assert!(result.eq(0).all().item::<bool>());
+
+    let weight = weight.select(2, 0);
+    let mut signal = Tensor::randn([2, 32, 256]);
+    let past = |signal: &Tensor| signal.conv1d_with(&weight, None, options).narrow(2, 0, 101);
+    let before = past(&signal);
+    signal.slice_assign(s![.., .., 102..], 1.5);
+    assert!(past(&signal).eq(&before).all().item::<bool>());
+}
+
+#[test]
 fn nothing_shows_through_a_tap_that_one_filter_or_one_channel_masks() {
     railgrad::manual_seed(0);
     let plain = ConvOptions::new().padding(1);

@@ -1,18 +1,28 @@
-//! The one choice of how to convolve. It follows from shapes and layouts, never from the thread count.
+//! The one choice of how to convolve. It never depends on the thread count.
 
 use super::direct;
 use super::filters::FilterShape;
-use super::geometry::{Axes, Direction, Phase, Sweep};
+use super::geometry::{Axes, Direction, Phase};
 use super::pointwise::{is_dense_nhwc, is_large_nchw};
+use super::winograd::{Scheme, Tiles, has_low_contrast};
 use crate::array::Array;
 use crate::dtype::DType;
+use crate::error::Result;
 use crate::ops::planes::is_channels_last;
 use crate::ops::window::{Slide, Window};
 
-/// The fewest tiles that repay transforming the filters for Winograd's algorithm.
-const MIN_WINOGRAD_TILES: usize = 32;
+/// The share of implicit GEMM's cost that another algorithm must stay under, since its products are
+/// shorter and run slower.
+const MARGIN: f64 = 0.85;
 
-/// The fewest that repay reading transformed filters, which are 16/9 of the size.
+/// What it costs to add an element of a window to the result in col2im, in multiplications of
+/// whole vectors.
+const COL2IM_COST: usize = 4;
+
+/// How many times the memory of its source and result col2im may take.
+const MAX_COL2IM_GROWTH: f64 = 3.0;
+
+/// The fewest tiles that repay reading transformed filters, which are 16/9 of the size.
 const MIN_PREPACKED_WINOGRAD_TILES: usize = 16;
 
 /// The fewest channels and filters of a group that repay transforming windows and results.
@@ -34,8 +44,16 @@ pub(super) enum Algorithm {
     DirectNchw,
     /// Direct convolution of each channel by itself, with vectors across the channels.
     DepthwiseNhwc,
-    Winograd,
+    /// For a transpose: GEMM of pixels by filters, times filters by all taps of all channels.
+    Col2Im,
+    Winograd(Scheme),
     ImplicitGemm,
+}
+
+impl Algorithm {
+    pub fn scheme(self) -> Option<Scheme> {
+        if let Self::Winograd(scheme) = self { Some(scheme) } else { None }
+    }
 }
 
 /// What is computed.
@@ -60,7 +78,8 @@ pub(super) struct Problem<'a> {
     pub lanes: usize,
 }
 
-pub(super) fn choose(problem: &Problem) -> Algorithm {
+/// From shapes and layouts, and whether the source is taken to have a low contrast.
+pub(super) fn choose(problem: &Problem, is_low_contrast: bool) -> Algorithm {
     let Problem { goal, source, slides, shape, .. } = *problem;
     let is_pointwise = is_pointwise(slides.map(|slide| slide.window), shape)
         && slides.all(|slide| slide.input == slide.output);
@@ -83,14 +102,20 @@ pub(super) fn choose(problem: &Problem) -> Algorithm {
         Algorithm::PointwiseNhwc
     } else if shape.is_depthwise() {
         Algorithm::DepthwiseNhwc
-    } else if admits_winograd(shape, source.dtype(), problem.is_masked) && problem.fills_tiles() {
-        Algorithm::Winograd
     } else {
-        Algorithm::ImplicitGemm
+        problem.cheapest(is_low_contrast)
     }
 }
 
 impl Problem<'_> {
+    /// It reads the source only if the choice depends on that.
+    pub fn algorithm(&self) -> Result<Algorithm> {
+        let quickest = choose(self, true);
+        let mixes_windows = quickest.scheme().is_some_and(Scheme::mixes_windows);
+        let is_risky = mixes_windows && matches!(self.goal, Goal::Images(_));
+        Ok(if is_risky && !has_low_contrast(self.source)? { choose(self, false) } else { quickest })
+    }
+
     fn direction(&self) -> Direction {
         if let Goal::Images(direction) = self.goal { direction } else { Direction::Forward }
     }
@@ -108,30 +133,90 @@ impl Problem<'_> {
             && 4 * sizes.across > 3 * self.lanes
     }
 
-    /// Whether every pass has plain windows of 3×3 in each layer, and enough of Winograd's tiles.
-    fn fills_tiles(&self) -> bool {
-        let fewest = |slide: Slide, tiles: fn(Sweep) -> usize| {
-            let sweeps = Phase::all(slide, self.direction()).map(|phase| phase.sweep);
-            let mut counts = sweeps.map(|sweep| if sweep.is_plain() { tiles(sweep) } else { 0 });
-            counts.try_fold(usize::MAX, |least, count| (count > 0).then(|| least.min(count)))
+    /// Among the algorithms for NHWC that multiply matrices.
+    fn cheapest(&self, is_low_contrast: bool) -> Algorithm {
+        if self.source.numel() == 0 || self.shape.outputs == 0 {
+            return Algorithm::ImplicitGemm;
+        }
+        let schemes =
+            Scheme::ALL.into_iter().filter(|&scheme| self.admits(scheme, is_low_contrast));
+        let others =
+            schemes.map(|scheme| (Algorithm::Winograd(scheme), self.winograd_cost(scheme)));
+        let mut cheapest = Algorithm::ImplicitGemm;
+        let mut least = MARGIN * self.implicit_gemm_cost();
+        for (algorithm, cost) in others.chain([(Algorithm::Col2Im, self.col2im_cost())]) {
+            if let Some(cost) = cost.filter(|&cost| cost < least) {
+                cheapest = algorithm;
+                least = cost;
+            }
+        }
+        cheapest
+    }
+
+    /// Whether the errors of a scheme are acceptable, and its filters at hand.
+    fn admits(&self, scheme: Scheme, is_low_contrast: bool) -> bool {
+        let Axes { down, across, .. } = self.slides;
+        let is_plain = |slide: Slide| slide.window.stride == 1 && slide.window.dilation == 1;
+        let tiles = |slide: Slide| slide.output.div_ceil(2);
+        admits_winograd(self.shape, self.source.dtype(), self.is_masked)
+            && match (self.goal, scheme) {
+                (Goal::Prepacked, Scheme::F2x2Of3x3) => {
+                    let per_image = tiles(down).saturating_mul(tiles(across));
+                    let tiles = self.source.dims()[0].saturating_mul(per_image);
+                    is_plain(down) && is_plain(across) && tiles >= MIN_PREPACKED_WINOGRAD_TILES
+                }
+                (Goal::Prepacked, _) => false,
+                (Goal::WeightGradient(_), _) | (_, Scheme::F2x2Of3x3 | Scheme::F1x2Of1x3) => true,
+                // Signals, and shifted filters of 2×2, are how causal models see only the past.
+                (_, Scheme::F1x4Of1x3) => false,
+                (_, Scheme::F4x4Of2x2) if self.shape.taps.across == 2 => false,
+                (_, Scheme::F4x4Of2x2 | Scheme::F4x4Of3x3) => {
+                    is_low_contrast && self.shape.groups == 1
+                }
+            }
+    }
+
+    /// The multiplications for one group, padding and idle lanes included.
+    fn implicit_gemm_cost(&self) -> f64 {
+        let along = |slide: Slide| match self.direction() {
+            Direction::Forward => slide.output as f64 * slide.window.taps as f64,
+            Direction::Transposed => {
+                slide.input as f64 * slide.window.taps as f64 / slide.window.stride as f64
+            }
         };
-        let squares = |sweep: Sweep| match sweep.taps == 3 && sweep.windows > 1 {
-            true => sweep.windows.div_ceil(2),
-            false => 0,
+        let Axes { deep, down, across } = self.slides.map(along);
+        // A tile of one vector waits for its loads.
+        let filters = self.shape.outputs.max(self.lanes * 3 / 2) as f64;
+        self.source.dims()[0] as f64 * deep * down * across * self.shape.inputs as f64 * filters
+    }
+
+    /// It is `None` unless the scheme fits every pass.
+    fn winograd_cost(&self, scheme: Scheme) -> Option<f64> {
+        let is_prepacked = matches!(self.goal, Goal::Prepacked);
+        let cost = |phases: Axes<Phase>| {
+            let tiles = Tiles::new(scheme, phases.map(|phase| phase.sweep))?;
+            Some(tiles.cost(self.source.dims()[0], self.shape, is_prepacked))
         };
-        let counts = [
-            fewest(self.slides.deep, |sweep| if sweep.taps > 0 { sweep.windows } else { 0 }),
-            fewest(self.slides.down, squares),
-            fewest(self.slides.across, squares),
-        ];
-        let tiles = counts
-            .iter()
-            .fold(self.source.dims()[0], |tiles, count| tiles.saturating_mul(count.unwrap_or(0)));
-        let needed = match self.goal {
-            Goal::Prepacked => MIN_PREPACKED_WINOGRAD_TILES,
-            Goal::Images(_) | Goal::WeightGradient(_) => MIN_WINOGRAD_TILES,
-        };
-        tiles >= needed
+        Phase::combinations(self.slides, self.direction()).map(cost).sum()
+    }
+
+    fn col2im_cost(&self) -> Option<f64> {
+        let FilterShape { groups, outputs, inputs, taps, .. } = self.shape;
+        let window = outputs * taps.area();
+        let fits = self.direction() == Direction::Transposed
+            && groups == 1
+            && self.source.rank() == 4
+            && self.source.dtype().is_float();
+        let pixels = (self.source.numel() / inputs) as f64;
+        // All windows are held at once, so they may not be much larger than the source or the result.
+        let Axes { down, across, .. } = self.slides;
+        let result = self.source.dims()[0] as f64 * down.input as f64 * across.input as f64;
+        let room = MAX_COL2IM_GROWTH * (pixels * inputs as f64 + result * outputs as f64);
+        (fits && pixels * window as f64 <= room).then(|| {
+            pixels
+                * window.next_multiple_of(self.lanes) as f64
+                * (inputs + COL2IM_COST * self.lanes) as f64
+        })
     }
 }
 
@@ -159,9 +244,7 @@ pub(super) fn admits_winograd(shape: FilterShape, dtype: DType, is_masked: bool)
 /// A line of weights is left at its first that is not zero, so a dense weight is hardly read.
 pub(super) fn is_masked(weight: &Array, groups: usize) -> bool {
     let shape = FilterShape::new(weight.dims(), groups, Direction::Forward);
-    // Larger filters have passes of 3×3 taps in a strided transpose.
-    if !admits_winograd(shape, weight.dtype(), false) || shape.taps.down.min(shape.taps.across) < 3
-    {
+    if !admits_winograd(shape, weight.dtype(), false) || shape.taps.across == 1 {
         return false;
     }
     let layout = weight.layout().without_repeats();

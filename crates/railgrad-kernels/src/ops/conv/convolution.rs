@@ -1,24 +1,31 @@
 //! Checks a convolution's operands, and runs the algorithm that is chosen for them.
 
-use super::algorithm::{Algorithm, Goal, Problem, choose, is_masked};
+use super::algorithm::{Algorithm, Goal, Problem, is_masked};
 use super::filters::{FilterShape, Filters, Prepacked, Strided};
 use super::geometry::{Axes, Direction, Grid, Phase, Sweep, channels_last};
 use super::microkernel::{self, Microkernel};
 use super::pass::{Pass, Target};
 use super::pointwise::is_dense_nhwc;
+use super::tasks::MIN_TASK;
 use super::weight_gradient::Gradient;
-use super::{direct, implicit_gemm, pointwise, winograd};
+use super::{col2im, direct, implicit_gemm, pointwise, winograd};
 use crate::array::Array;
 use crate::dtype::{Compute, DType, compute, computing};
 use crate::epilogue::Epilogue;
 use crate::gemm::{PackedMatrix, Rhs};
 use crate::layout::Layout;
+use crate::memory::ALIGN;
 use crate::number::Number;
 use crate::ops::copy::{self, into_dtype};
 use crate::ops::planes::is_channels_last;
 use crate::ops::window::Slide;
 use crate::shape::Sizes;
+use crate::threads::{num_threads, try_for_each};
 use crate::{ensure, error::Result, with_float};
+
+/// The most multiplications in a pass that one thread takes alone. Longer ones would leave the
+/// other threads waiting for a slow one.
+const MAX_WHOLE_PASS: usize = 1 << 26;
 
 /// All that is fixed about a convolution.
 #[derive(Clone, Copy, Debug)]
@@ -91,7 +98,7 @@ impl Convolution {
             return copy::full(&dims, 0.into(), dtype);
         }
         let shape = FilterShape::new(&dims, self.groups, Direction::Forward);
-        let algorithm = choose(&self.problem(Goal::WeightGradient(output), input, shape));
+        let algorithm = self.problem(Goal::WeightGradient(output), input, shape).algorithm()?;
         if algorithm == Algorithm::PointwiseNhwc {
             return pointwise::weight_gradient(input, output);
         }
@@ -100,15 +107,15 @@ impl Convolution {
             grad: &into_dtype(output.clone(), computing(dtype)?)?,
             sweeps: self.slides.map(Sweep::of),
             shape: if algorithm == Algorithm::DepthwiseNhwc { shape.merged() } else { shape },
+            has_channels_last,
         };
         let sums = match algorithm {
-            Algorithm::Winograd => winograd::gradient::run(&gradient, microkernel::current()),
+            Algorithm::Winograd(scheme) => {
+                winograd::gradient::run(&gradient, scheme, microkernel::current())
+            }
             _ => with_float!(dtype, T => gradient.by_implicit_gemm::<T>(microkernel::current())),
         }?;
-        let filters_first: Sizes = [rank - 1].into_iter().chain(0..rank - 1).collect();
-        let sums = sums.with_layout(sums.layout().permute(&filters_first));
-        let order = if has_channels_last { channels_last(rank) } else { (0..rank).collect() };
-        copy::in_order(&sums, dtype, order.iter().copied())
+        into_dtype(sums, dtype)
     }
 
     /// The shape of the input, for a weight that must fit the windows and the groups.
@@ -154,7 +161,7 @@ impl Convolution {
         let dtype = source.dtype();
         ensure!(dtype != DType::Bool, DType, "needs numbers, but the dtype is bool");
         let shape = FilterShape::new(weight.dims, self.groups, direction);
-        let algorithm = choose(&self.problem(goal, source, shape));
+        let algorithm = self.problem(goal, source, shape).algorithm()?;
         let matrix = |transposed: bool| {
             let strided = weight.strided.expect("a weight that is not prepacked is strided");
             strided.with_layout(strided.layout().permute(if transposed {
@@ -179,7 +186,11 @@ impl Convolution {
             (Algorithm::DirectNchw, _) => {
                 with_float!(dtype, T => job.run::<T>(microkernel::current(), direct::run))
             }
-            (Algorithm::Winograd, _) => job.run(microkernel::current(), winograd::forward::run),
+            (Algorithm::Col2Im, _) => {
+                let weight = weight.strided.expect("a transpose is not prepacked");
+                with_float!(dtype, T => col2im::run::<T>(self.slides, source, weight, epilogue.bias, &dims))
+            }
+            (Algorithm::Winograd(_), _) => job.run(microkernel::current(), winograd::forward::run),
             (_, Compute::F64) => job.run::<f64>(microkernel::current(), implicit_gemm::run),
             (_, Compute::F32) => job.run::<f32>(microkernel::current(), implicit_gemm::run),
             (_, Compute::I32 | Compute::I64) => job.run(&microkernel::Integers, implicit_gemm::run),
@@ -251,11 +262,12 @@ impl Job<'_> {
         let filters = Filters {
             shape: if self.algorithm == Algorithm::DepthwiseNhwc { shape.merged() } else { shape },
             flipped: direction == Direction::Transposed,
+            scheme: self.algorithm.scheme(),
             strided: strided.as_ref().map(|weight| Strided::new(weight, groups, direction)),
             prepacked: weight.panels,
         };
         let strides = Grid::strides_of(&result);
-        for phases in Phase::combinations(slides, direction) {
+        let compute = |phases: Axes<Phase>, threads: usize| {
             let first = strides.offset_of(phases.map(|phase| phase.first_result));
             let target = Target {
                 start: result.first().cast::<T>().wrapping_add(first),
@@ -272,10 +284,38 @@ impl Job<'_> {
                 bias: bias.as_deref(),
                 residual: residual.as_ref(),
                 activation: epilogue.activation,
+                threads,
             };
-            // SAFETY: the result is new, and the passes run one after the other.
-            unsafe { run(&pass) }?;
+            // SAFETY: the result is new, and each pass has pixels of its own.
+            unsafe { run(&pass) }
+        };
+        let mut passes = Phase::combinations(slides, direction);
+        if self.gives_threads_whole_passes(filters.shape) {
+            let passes = Vec::from_iter(passes);
+            try_for_each(passes.len(), |nth| compute(passes[nth], 1))?;
+        } else {
+            passes.try_for_each(|phases| compute(phases, num_threads()))?;
         }
         Ok(result)
+    }
+
+    /// Whether the passes are short, equally long, and as many for each thread. Sharing those out
+    /// spares the threads from packing the same input, and from reading each other's filters.
+    fn gives_threads_whole_passes(&self, shape: FilterShape) -> bool {
+        let slides = self.convolution.slides;
+        let is_even = |Slide { window, input, .. }: Slide| {
+            window.taps.is_multiple_of(window.stride)
+                && window.dilation == 1
+                && input >= window.stride
+        };
+        if self.operands.direction == Direction::Forward || !slides.all(is_even) {
+            return false;
+        }
+        let passes = slides.map(|slide| slide.window.stride).volume();
+        let per_element = shape.outputs.saturating_mul(shape.taps.volume() / passes);
+        let work = self.operands.source.numel().saturating_mul(per_element);
+        passes.is_multiple_of(num_threads())
+            && shape.outputs * size_of::<f32>() >= ALIGN
+            && (MIN_TASK..=MAX_WHOLE_PASS).contains(&work)
     }
 }

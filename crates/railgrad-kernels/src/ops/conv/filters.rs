@@ -2,6 +2,7 @@
 
 use super::geometry::{Axes, Direction, Grid, Phase};
 use super::microkernel::{Kind, Microkernel};
+use super::winograd::Scheme;
 use crate::array::Array;
 use crate::buffer::Buffer;
 use crate::element::Element;
@@ -12,6 +13,8 @@ pub(super) struct Filters<'a, T> {
     pub shape: FilterShape,
     /// Whether the filters' last taps meet the windows' first.
     pub flipped: bool,
+    /// What they are transformed for, if Winograd's algorithm applies them.
+    pub scheme: Option<Scheme>,
     pub strided: Option<Strided<T>>,
     pub prepacked: Option<&'a Prepacked>,
 }

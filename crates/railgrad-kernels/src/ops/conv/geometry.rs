@@ -34,6 +34,14 @@ impl<T: Copy> Axes<T> {
         Axes { deep: change(self.deep), down: change(self.down), across: change(self.across) }
     }
 
+    pub fn zip<U, V>(self, other: Axes<U>, join: impl Fn(T, U) -> V) -> Axes<V> {
+        Axes {
+            deep: join(self.deep, other.deep),
+            down: join(self.down, other.down),
+            across: join(self.across, other.across),
+        }
+    }
+
     pub fn all(self, holds: impl Fn(T) -> bool) -> bool {
         holds(self.deep) && holds(self.down) && holds(self.across)
     }
@@ -46,6 +54,8 @@ impl<T> From<[T; 3]> for Axes<T> {
 }
 
 impl Axes<usize> {
+    pub const ONES: Self = Self { deep: 1, down: 1, across: 1 };
+
     /// The product of the sizes in one layer.
     pub fn area(self) -> usize {
         self.down * self.across
@@ -64,9 +74,9 @@ impl Axes<usize> {
 }
 
 impl Axes<Sweep> {
-    /// Each square of `side` by `side` windows in a layer as one.
-    pub fn tiled(self, side: usize) -> Self {
-        Self { deep: self.deep, down: self.down.tiled(side), across: self.across.tiled(side) }
+    /// Each `cell` of so many windows as one.
+    pub fn tiled(self, cell: Axes<usize>) -> Self {
+        self.zip(cell, Sweep::tiled)
     }
 
     /// Just the windows of a patch.
@@ -163,6 +173,15 @@ pub(super) fn multiples(count: usize, stride: usize) -> Vec<usize> {
     (0..count).map(|nth| nth * stride).collect()
 }
 
+/// For each of `offsets`, `count` that start there and are `stride` apart.
+pub(super) fn spread(offsets: &[usize], count: usize, stride: usize) -> Vec<usize> {
+    let mut all = Vec::with_capacity(offsets.len() * count);
+    for first in offsets {
+        all.extend((0..count).map(|nth| first + nth * stride));
+    }
+    all
+}
+
 /// The windows that one task computes at a time.
 pub(super) type Patch = Grid<Range<usize>>;
 
@@ -207,13 +226,17 @@ impl Sweep {
         Self { windows, taps: 1, origin: 0, stride: 1, dilation: 1 }
     }
 
-    /// Each so many neighbouring windows as one. With more than one, the stride and dilation are 1.
+    /// Each so many neighbouring windows as one, which has a tap at every position that they span.
     fn tiled(self, side: usize) -> Self {
+        if side == 1 {
+            return self;
+        }
         Self {
             windows: self.windows.div_ceil(side),
-            taps: self.taps + side - 1,
+            taps: Self { windows: side, ..self }.span(),
+            origin: self.origin,
             stride: self.stride * side,
-            ..self
+            dilation: 1,
         }
     }
 

@@ -5,7 +5,7 @@
 //! are a good part of its work.
 
 use super::filters::Filters;
-use super::geometry::{Grid, Patch};
+use super::geometry::{Axes, Grid, Patch};
 use super::microkernel::{Addend, Kind, Microkernel, Product};
 use super::nhwc::{Nhwc, Region};
 use super::panels::{Blocking, Panels};
@@ -55,7 +55,8 @@ pub(super) fn panels<'a, T: Number>(
 pub(super) unsafe fn run<T: Number>(pass: &Pass<T>) -> Result<()> {
     let panels = panels(pass.filters, pass.kernel);
     let channels = pass.source.dims()[1] + pass.result.dims()[1];
-    let tiling = Tiling { side: 1, windows: (PATCH_ELEMENTS / channels).clamp(MIN_MC, MAX_MC) };
+    let tiling =
+        Tiling { cell: Axes::ONES, windows: (PATCH_ELEMENTS / channels).clamp(MIN_MC, MAX_MC) };
     // SAFETY: the caller's promise, and each task writes all of its own results.
     unsafe { tasks::run(pass, &panels, tiling, &|task| compute(pass, &panels, task)) }
 }

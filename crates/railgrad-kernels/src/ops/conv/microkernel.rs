@@ -115,7 +115,11 @@ impl<I: Isa, T: Float> Microkernel<T> for I {
                 (Kind::Dense, 4) if const { I::REGISTERS > 16 } => Loops::of::<4, false>(),
                 (Kind::Dense, _) => Loops::of::<2, false>(),
             };
-            let tall = if m % MR > loops.short_rows { m } else { m - m % MR };
+            let tall = match m % MR {
+                rest if rest > loops.short_rows => m,
+                rest if rest > 0 && m > MR && rest + MR <= 2 * loops.short_rows => m - rest - MR,
+                rest => m - rest,
+            };
             // SAFETY: the tiles end within the last vector of the product's columns.
             unsafe {
                 (loops.full)(*self, product, 0..tall, cols.clone(), next);

@@ -4,6 +4,7 @@ use super::algorithm::{Goal, admits_winograd, has_few_filters, is_masked, is_poi
 use super::convolution::{Convolution, Operands, Weight};
 use super::filters::{FilterShape, Filters, Prepacked, Strided};
 use super::geometry::{Axes, Direction};
+use super::winograd::{Scheme, forward::SHALLOW_KC};
 use super::{implicit_gemm, microkernel, winograd};
 use crate::array::Array;
 use crate::buffer::Buffer;
@@ -85,9 +86,11 @@ impl PackedFilters {
         {
             return Ok(None);
         }
-        let filters = self.filters(Some(weight), None);
+        let filters =
+            Filters { scheme: Some(Scheme::F2x2Of3x3), ..self.filters(Some(weight), None) };
+        let panels = winograd::forward::panels(filters, microkernel::current(), SHALLOW_KC);
         // SAFETY: the weight outlives the filters.
-        unsafe { winograd::forward::panels(filters, microkernel::current()).pack_all() }.map(Some)
+        unsafe { panels.pack_all() }.map(Some)
     }
 
     fn filters<'a, T: Float>(
@@ -99,6 +102,7 @@ impl PackedFilters {
         Filters {
             shape: if shape.is_depthwise() { shape.merged() } else { shape },
             flipped: false,
+            scheme: None,
             strided: weight.map(|weight| Strided::new(weight, self.groups, Direction::Forward)),
             prepacked,
         }

@@ -7,12 +7,14 @@
 use super::filters::{FilterShape, Filters};
 use super::microkernel::Kind;
 use super::nhwc::place;
+use super::prefetch::STEP_WORK;
 use crate::array::Array;
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::layout::Layout;
 use crate::number::Number;
 use crate::shape::sort_dims;
+use crate::simd::prefetch::Prefetcher;
 use crate::strided::{GRAIN, tile};
 use crate::threads::{ranges::part, try_for_each};
 use std::ops::Range;
@@ -136,6 +138,26 @@ impl<T: Number> Panels<'_, T> {
             })?;
             Ok(packed)
         }
+    }
+
+    /// The weights that a block is packed from, spread over `work` multiplications.
+    pub fn prefetcher(&self, panel: usize, block: usize, work: usize) -> Prefetcher {
+        let Some(weights) = self.filters.strided else { return Prefetcher::default() };
+        let Panel { group, outputs, .. } = self.blocking.panel(panel);
+        let inputs = self.blocking.inputs(block);
+        let start = weights.at(group, outputs.start, inputs.start);
+        let mut dims =
+            [(weights.output_stride, outputs.len()), (weights.input_stride, inputs.len())];
+        dims.sort_unstable();
+        let [(stride, len), (run_stride, runs)] = dims;
+        let size = size_of::<T>();
+        Prefetcher::new(
+            start.cast(),
+            runs,
+            len * stride * size,
+            run_stride * size,
+            work / STEP_WORK,
+        )
     }
 
     /// The [`Pack`] that only copies. Of filters that are flipped, it reverses just the layers.

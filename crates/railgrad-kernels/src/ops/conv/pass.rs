@@ -31,6 +31,8 @@ pub(super) struct Pass<'a, T> {
     /// It has the shape, the dtype and the strides of the result.
     pub residual: Option<&'a Array>,
     pub activation: Option<Activation>,
+    /// How many threads it is cut for.
+    pub threads: usize,
 }
 
 /// Where the results of a pass go.

@@ -28,7 +28,7 @@ pub(super) fn is_dense_nhwc(images: &Array) -> bool {
 }
 
 /// `images` with their dims in `order`, under another shape. They are copied if no view will do.
-fn arranged(images: &Array, order: &[usize], dims: &[usize]) -> Result<Array> {
+pub(super) fn arranged(images: &Array, order: &[usize], dims: &[usize]) -> Result<Array> {
     let ordered = images.with_layout(images.layout().permute(order));
     if let Some(layout) = ordered.layout().reshape(dims) {
         return Ok(images.with_layout(layout));
@@ -37,7 +37,7 @@ fn arranged(images: &Array, order: &[usize], dims: &[usize]) -> Result<Array> {
 }
 
 /// `images` as a matrix with a row for each pixel.
-fn pixel_rows(images: &Array) -> Result<Array> {
+pub(super) fn pixel_rows(images: &Array) -> Result<Array> {
     let dims = images.dims();
     arranged(images, &channels_last(dims.len()), &[dims[0] * pixels_of(images), dims[1]])
 }

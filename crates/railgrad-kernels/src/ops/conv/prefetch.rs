@@ -6,7 +6,7 @@ use crate::ops::window::steps_inside;
 use crate::simd::prefetch::Prefetcher;
 
 /// The multiplications that are reckoned for a step. It errs high, so that prefetching ends early.
-const STEP_WORK: usize = 1 << 15;
+pub(super) const STEP_WORK: usize = 1 << 15;
 
 /// The cache lines that are yet to be prefetched.
 #[derive(Default)]

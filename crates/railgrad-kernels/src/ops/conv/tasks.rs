@@ -1,6 +1,6 @@
 //! Cuts an NHWC pass into tasks, each a patch of pixels by a range of panels.
 
-use super::geometry::{Grid, Patch, Sweep};
+use super::geometry::{Axes, Grid, Patch, Sweep};
 use super::panels::Panels;
 use super::pass::Pass;
 use super::patches::Patches;
@@ -9,7 +9,7 @@ use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::memory::scratch::Scratch;
 use crate::number::Number;
-use crate::threads::{num_threads, ranges::part, try_for_each};
+use crate::threads::{ranges::part, try_for_each};
 use std::ops::Range;
 
 /// The fewest multiplications that repay a task.
@@ -21,8 +21,8 @@ const TASKS_PER_THREAD: usize = 4;
 /// The patches that an algorithm takes.
 #[derive(Clone, Copy)]
 pub(super) struct Tiling {
-    /// A window gives so many results down, and as many across.
-    pub side: usize,
+    /// A window gives so many results.
+    pub cell: Axes<usize>,
     /// The most windows in a patch.
     pub windows: usize,
 }
@@ -38,19 +38,26 @@ pub(super) struct Task<'a, T> {
 }
 
 impl<T: Number> Task<'_, T> {
-    /// The address of a packed block. It holds until the next call.
+    /// The address of a packed block, which holds until the next call. If it is packed now, the
+    /// weights of the next one are prefetched while it is used.
     pub fn block(&mut self, panel: usize, block: usize) -> Result<*const T> {
         if let Some(packed) = self.packed {
             return Ok(packed.start().cast::<T>().wrapping_add(self.all.offset(panel, block)));
         }
         // SAFETY: the scratch holds a block, and the filters outlive the pass.
         unsafe { (self.all.pack)(self.all, panel, block, self.scratch.start()) }?;
+        let blocks = self.all.blocking.blocks;
+        let next = panel * blocks + block + 1;
+        if next < self.panels.end * blocks {
+            let work = self.patch.sizes().count() * self.all.block_len;
+            self.next.filters = self.all.prefetcher(next / blocks, next % blocks, work);
+        }
         Ok(self.scratch.start::<T>())
     }
 
     /// Whether the blocks lie one after the other, in memory that need not be in cache.
     pub fn streams_filters(&self) -> bool {
-        self.all.prepacked.is_some()
+        self.packed.is_some()
     }
 }
 
@@ -66,12 +73,12 @@ pub(super) unsafe fn run<T: Number>(
     compute: &(dyn Fn(&mut Task<T>) -> Result<()> + Sync),
 ) -> Result<()> {
     let count = panels.blocking.panels();
-    let sweeps = pass.sweeps.tiled(tiling.side);
+    let sweeps = pass.sweeps.tiled(tiling.cell);
     let windows = Grid::of(pass.source.dims()[0], sweeps);
     // The tasks of one patch all lay out the same input, so there are few.
-    let is_one_patch = panels.prepacked.is_some() && windows.count() <= tiling.windows;
+    let is_one_patch = windows.count() <= tiling.windows;
     let tasks_per_thread = if is_one_patch { 1 } else { TASKS_PER_THREAD };
-    let tasks = match num_threads() {
+    let tasks = match pass.threads {
         1 => 1,
         threads => (pass.work() / MIN_TASK).clamp(1, tasks_per_thread * threads),
     };
@@ -99,19 +106,19 @@ pub(super) unsafe fn run<T: Number>(
             task.next.input = prefetch::patch(pass.source, sweeps, &next, work);
             if let Some(sweeps) = pass.result_sweeps() {
                 task.next.output =
-                    prefetch::patch(pass.result, sweeps.tiled(tiling.side), &next, work);
+                    prefetch::patch(pass.result, sweeps.tiled(tiling.cell), &next, work);
             }
         }
         compute(&mut task)?;
         if pass.has_epilogue() {
-            let pixels = |windows: Range<usize>, sweep: Sweep| {
-                windows.start * tiling.side..sweep.windows.min(windows.end * tiling.side)
+            let pixels = |windows: Range<usize>, sweep: Sweep, side: usize| {
+                windows.start * side..sweep.windows.min(windows.end * side)
             };
             let patch = Patch {
                 images: task.patch.images,
                 layers: task.patch.layers,
-                rows: pixels(task.patch.rows, pass.sweeps.down),
-                cols: pixels(task.patch.cols, pass.sweeps.across),
+                rows: pixels(task.patch.rows, pass.sweeps.down, tiling.cell.down),
+                cols: pixels(task.patch.cols, pass.sweeps.across, tiling.cell.across),
             };
             // SAFETY: each task has its own pixels or channels, and has written them.
             unsafe { pass.finish_patch(&patch, panels.blocking.result_channels(&task.panels)) };

@@ -2,18 +2,20 @@
 //! filters along N, and pixels along K.
 
 use super::filters::FilterShape;
-use super::geometry::{Axes, Grid, Patch, Sweep, multiples};
+use super::geometry::{Axes, Grid, Patch, Sweep, channels_last, multiples, spread};
 use super::microkernel::{Addend, Kind, MR, Microkernel, Product};
-use super::nhwc::Region;
+use super::nhwc::{Region, place, spaced};
 use super::patches::Patches;
 use super::prefetch::{self, Prefetch};
 use super::tasks::MIN_TASK;
 use crate::array::Array;
 use crate::error::Result;
 use crate::layout::Layout;
+use crate::memory::scratch::Scratch;
 use crate::number::Float;
 use crate::ops::reduce::{Reduction, reduce};
 use crate::shape;
+use crate::strided::tile;
 use crate::threads::{num_threads, ranges::part, try_for_each};
 use std::ops::Range;
 
@@ -38,13 +40,15 @@ pub(super) struct Gradient<'a> {
     pub grad: &'a Array,
     pub sweeps: Axes<Sweep>,
     pub shape: FilterShape,
+    /// Whether the result lies so, and not row-major.
+    pub has_channels_last: bool,
 }
 
 /// The largest task that an algorithm takes.
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
-    /// A window has so many pixels of the gradient down, and as many across.
-    pub side: usize,
+    /// A window has so many pixels of the gradient.
+    pub cell: Axes<usize>,
     /// The windows in a patch.
     pub windows: usize,
     pub channels: usize,
@@ -54,8 +58,8 @@ pub(super) struct Limits {
 /// The partial sums over some patches, for some channels of the input and some filters.
 pub(super) struct Task<T> {
     all: Patches,
-    side: usize,
-    patches: Range<usize>,
+    cell: Axes<usize>,
+    pub patches: Range<usize>,
     pub channels: Range<usize>,
     pub filters: Range<usize>,
     /// Where they go: a row of the filters for each tap of each channel.
@@ -69,10 +73,10 @@ impl<T> Task<T> {
         let Gradient { input, grad, .. } = *gradient;
         // A task that reads only some of the channels would mostly prefetch those of others.
         let has_all =
-            self.filters.len() == self.row_stride || self.channels.len() == input.dims()[1];
+            self.filters.len() == grad.dims()[1] || self.channels.len() == input.dims()[1];
         let work = gradient.work() / self.all.len();
-        let windows = gradient.sweeps.tiled(self.side);
-        let pixels = gradient.pixels().tiled(self.side);
+        let windows = gradient.sweeps.tiled(self.cell);
+        let pixels = gradient.pixels().tiled(self.cell);
         self.patches.clone().map(move |nth| {
             let mut next = Prefetch::default();
             if nth + 1 < self.patches.end && has_all {
@@ -96,8 +100,7 @@ impl Gradient<'_> {
         self.grad.numel().saturating_mul(self.shape.k())
     }
 
-    /// The gradient as `[channels of a group, taps.., filters]`, from tasks within `limits`.
-    /// How K is split depends on the sizes alone.
+    /// The gradient, from tasks within `limits`. How K is split depends on the sizes alone.
     ///
     /// # Safety
     /// `sum` writes all of the sums of its task.
@@ -107,9 +110,8 @@ impl Gradient<'_> {
         sum: &(dyn Fn(Task<T>) -> Result<()> + Sync),
     ) -> Result<Array> {
         let FilterShape { groups, inputs, outputs, taps, .. } = self.shape;
-        let row_stride = groups * outputs;
-        let len = self.shape.k() * row_stride;
-        let sweeps = self.sweeps.tiled(limits.side);
+        let len = groups * outputs * self.shape.k();
+        let sweeps = self.sweeps.tiled(limits.cell);
         let all = Patches::new(self.input.dims()[0], sweeps, limits.windows);
         let tasks = self.work() / MIN_TASK;
         let most_splits = all.len().min(MAX_SPLITS).min(MAX_PARTIAL_SUMS / len).min(tasks);
@@ -122,8 +124,10 @@ impl Gradient<'_> {
             .min(inputs.div_ceil(MR))
             .max(inputs.div_ceil(limits.channels));
 
-        let rows = taps.dims([splits, inputs], self.input.rank());
-        let layout = Layout::contiguous(&shape::inserted(&rows, rows.len(), row_stride))?;
+        let rank = self.input.rank();
+        let dims = shape::inserted(&taps.dims([groups * outputs, inputs], rank), 0, splits);
+        let order = if self.has_channels_last { channels_last(rank) } else { (0..rank).collect() };
+        let layout = Layout::dense(&dims, [0].into_iter().chain(order.iter().map(|dim| dim + 1)))?;
         // SAFETY: the tasks' parts cover the array.
         let sums = unsafe { Array::uninit(T::DTYPE, layout) }?;
         try_for_each(splits * panels * blocks, |task| {
@@ -132,16 +136,31 @@ impl Gradient<'_> {
             let group = panel / panels_per_group;
             let own = part(inputs, 1, blocks, task % blocks);
             let first = group * outputs + panel % panels_per_group * limits.filters;
-            let offset = split * len + own.start * taps.volume() * row_stride + first;
+            let filters = first..((group + 1) * outputs).min(first + limits.filters);
+            let row_stride = spaced::<T>(filters.len());
+            let mut scratch = Scratch::new::<T>(own.len() * taps.volume() * row_stride)?;
+            let from = scratch.start::<T>();
             sum(Task {
                 all,
-                side: limits.side,
+                cell: limits.cell,
                 patches: part(all.len(), 1, splits, split),
                 channels: group * inputs + own.start..group * inputs + own.end,
-                filters: first..((group + 1) * outputs).min(first + limits.filters),
-                sums: sums.first().cast::<T>().wrapping_add(offset),
+                filters: filters.clone(),
+                sums: from,
                 row_stride,
-            })
+            })?;
+            // A filter gets one run of the task's rows, or one for each tap.
+            let runs = if self.has_channels_last { taps.volume() } else { 1 };
+            let per_channel = taps.volume() / runs;
+            for run in 0..runs {
+                let from = place(from.wrapping_add(run * row_stride), 1, runs * row_stride);
+                let at =
+                    split * len + first * self.shape.k() + run * inputs + own.start * per_channel;
+                let to = place(sums.first().cast::<T>().wrapping_add(at), self.shape.k(), 1);
+                // SAFETY: the task has written those sums, and this part of the array is its own.
+                unsafe { tile::copy(from, to, filters.len(), own.len() * per_channel) };
+            }
+            Ok(())
         })?;
         match splits {
             1 => Ok(sums.with_layout(sums.layout().select(0, 0))),
@@ -154,7 +173,9 @@ impl Gradient<'_> {
         let FilterShape { kind, outputs, taps, .. } = self.shape;
         let is_depthwise = kind == Kind::Depthwise;
         let sum = |task: Task<T>| {
-            let c_rows = multiples(task.channels.len() * taps.volume(), task.row_stride);
+            // The rows go by tap and then by channel, so that those of a tile share a cache line of A.
+            let first_rows = multiples(taps.volume(), task.row_stride);
+            let c_rows = spread(&first_rows, task.channels.len(), taps.volume() * task.row_stride);
             for (nth, (patch, mut next)) in task.patches(self).enumerate() {
                 let input = Region {
                     images: self.input,
@@ -172,11 +193,11 @@ impl Gradient<'_> {
                     lanes: kernel.lanes(),
                 }
                 .evenly_spaced::<T>()?;
+                let first_rows = Grid::new(1, taps).offsets(Grid::new(0, input.tap_strides));
                 let product = Product {
                     kind,
                     a: input.start,
-                    a_rows: &Grid::new(task.channels.len(), taps)
-                        .offsets(Grid::new(1, input.tap_strides)),
+                    a_rows: &spread(&first_rows, task.channels.len(), 1),
                     a_cols: &input.windows(),
                     b: grad.start,
                     b_stride: grad.window_strides.cols,
@@ -191,7 +212,7 @@ impl Gradient<'_> {
             Ok(())
         };
         let limits = Limits {
-            side: 1,
+            cell: Axes::ONES,
             windows: KC,
             channels: MC.div_ceil(taps.volume()),
             filters: if is_depthwise { outputs } else { NC },

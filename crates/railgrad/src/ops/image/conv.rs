@@ -9,8 +9,12 @@ use crate::backend::DType;
 use crate::backend::Result;
 use crate::backend::conv::Convolution;
 use crate::backend::gemm::mixed::Gain;
+use crate::backend::window::Slide;
 use crate::failure::Outcome;
 use crate::{PadMode, PerAxis, Tensor};
+
+/// The fewest elements of a weight that repay slicing it, and padding its gradient.
+const MIN_TRIMMED_WEIGHT: usize = 1 << 14;
 
 /// How a convolution slides its filters. Each size is one for all axes, or one for each.
 ///
@@ -171,6 +175,24 @@ pub(crate) fn input_gradient(
     plan.compute(Unknown::Input, grad, weight, None)
 }
 
+/// Leaves out the taps of a complete `weight` that only ever meet padding, if those are most of it,
+/// as they are for a 3×3 filter on a plane of one pixel.
+#[track_caller]
+fn without_idle_taps(slides: [Slide; 3], mut weight: Tensor) -> ([Slide; 3], Tensor) {
+    if weight.numel() < MIN_TRIMMED_WEIGHT {
+        return (slides, weight);
+    }
+    let trimmed = slides.map(Slide::trimmed);
+    let kept: usize = trimmed.iter().map(|(_, taps)| taps.len()).product();
+    if kept > weight.dims()[2..].iter().product::<usize>() / 2 {
+        return (slides, weight);
+    }
+    for (dim, (_, taps)) in (2..weight.rank()).rev().zip(trimmed.iter().rev()) {
+        weight = weight.narrow(dim, taps.start, taps.len());
+    }
+    (trimmed.map(|(slide, _)| slide), weight)
+}
+
 #[track_caller]
 fn convolve(
     (name, axes, unknown): (&'static str, usize, Unknown),
@@ -183,7 +205,8 @@ fn convolve(
     let input = filters.slide_over(x)?;
     let weight = input.form.complete(weight)?;
     let channels_last_weight = weight.strides()[1] == 1 && !weight.is_contiguous();
-    let convolution = Convolution::new(input.slides, filters.groups, weight.array());
+    let (slides, weight) = without_idle_taps(input.slides, weight);
+    let convolution = Convolution::new(slides, filters.groups, weight.array());
     let gain = autocast_gain();
     let is_mixed = gain > Gain::None
         && x.dtype() == DType::F32
@@ -202,6 +225,7 @@ impl Tensor {
     }
 
     /// As [`conv2d_with`](Self::conv2d_with), for signals. The options take one size, not a pair.
+    /// No finite sample outside a result's window changes a bit of it, so a causal model stays causal.
     #[track_caller]
     pub fn conv1d_with(
         &self,
@@ -220,12 +244,19 @@ impl Tensor {
     /// in memory with its channels innermost, which the next convolution or pooling reads best, and
     /// always does if the input does.
     ///
-    /// Large 3×3 convolutions of `f32` and half types use Winograd's algorithm. With `C` channels in a
-    /// group, a result's sum is then off by at most `16 (C + 11) 2⁻²⁴ Σ ‖w‖₁ max|x|`, where `Σ` is over
-    /// the channels, `‖w‖₁` over the nine taps, and `max` over the result's own window. A weight with
-    /// a mask, that is, with a tap that is zero in all channels of any filter, is applied directly, and
-    /// so are its gradients: no finite value shows through the mask. A NaN or an infinity in the input
-    /// spoils only the results whose window holds it.
+    /// Large convolutions of `f32` and half types use Winograd's algorithm if their filters are 3×3 or
+    /// 1×3, or up to 6×6 at a stride of 2. With `C` channels in a group, times the square of the stride, a
+    /// result's sum is then off by at most `16 (C + 11) 2⁻²⁴ Σ ‖w‖₁ max|x|`, where `Σ` is over the
+    /// channels, `‖w‖₁` over the taps, and `max` over the result's own window.
+    ///
+    /// Images of even brightness may take larger tiles, of 4×4 results. Their bound is
+    /// `187 (C + 34) 2⁻²⁴ Σ ‖w‖₁ max|x|` with `max` over the windows of the tile, their typical error is
+    /// three times as large, and whole numbers do not stay exact. An image is even if no pixel's largest
+    /// magnitude is over 256 times another's, so an outlier or a blank region keeps the first bound.
+    ///
+    /// A weight with a mask, that is, with a tap that is zero in all channels of any filter, is applied
+    /// directly, and so are its gradients: no finite value shows through the mask. A NaN or an infinity
+    /// in the input spoils only the results whose window holds it.
     ///
     /// ```
     /// # use railgrad::Tensor;

@@ -6,6 +6,7 @@ use crate::ops::conv::algorithm::Algorithm::{self, *};
 use crate::ops::conv::algorithm::{Goal, Problem, choose};
 use crate::ops::conv::filters::FilterShape;
 use crate::ops::conv::geometry::{Axes, Direction};
+use crate::ops::conv::winograd::Scheme;
 use crate::ops::copy;
 use crate::ops::planes::{CHANNELS_LAST, ROW_MAJOR};
 use crate::ops::window::{Slide, Window};
@@ -22,6 +23,7 @@ struct Layer {
     order: [usize; 4],
     dtype: DType,
     is_masked: bool,
+    is_low_contrast: bool,
 }
 
 const PLAIN: Layer = Layer {
@@ -34,13 +36,15 @@ const PLAIN: Layer = Layer {
     order: CHANNELS_LAST,
     dtype: DType::F32,
     is_masked: false,
+    is_low_contrast: true,
 };
 const POINTWISE: Layer = Layer { taps: 1, filters: 128, ..PLAIN };
 const DEPTHWISE: Layer = Layer { groups: 64, ..PLAIN };
 
 /// The choices for the forward pass, the same prepacked, the transpose and the weights' gradient.
 fn choices(layer: Layer) -> [Algorithm; 4] {
-    let Layer { size, channels, filters, groups, taps, stride, order, dtype, is_masked } = layer;
+    let Layer { size, channels, filters, groups, taps, stride, order, dtype, is_masked, .. } =
+        layer;
     let window = Window { taps, stride, padding: (taps - 1) / 2, dilation: 1 };
     let slide = window.over(size, false).unwrap();
     let images = |channels: usize, size: usize| {
@@ -52,7 +56,7 @@ fn choices(layer: Layer) -> [Algorithm; 4] {
     let choice = |goal, source: &Array, direction| {
         let shape = FilterShape::new(&[filters, channels / groups, taps, taps], groups, direction);
         let slides = Axes { deep: Slide::UNIT, down: slide, across: slide };
-        choose(&Problem { goal, source, slides, shape, is_masked, lanes: 8 })
+        choose(&Problem { goal, source, slides, shape, is_masked, lanes: 8 }, layer.is_low_contrast)
     };
     [
         choice(Goal::Images(Direction::Forward), &input, Direction::Forward),
@@ -65,22 +69,27 @@ fn choices(layer: Layer) -> [Algorithm; 4] {
 #[test]
 fn each_shape_gets_its_algorithm() {
     let nchw = |layer| Layer { order: ROW_MAJOR, ..layer };
+    let narrow = Winograd(Scheme::F2x2Of3x3);
+    let wide = Winograd(Scheme::F4x4Of3x3);
+    let phased = Winograd(Scheme::F4x4Of2x2);
     let table = [
-        (PLAIN, [Winograd; 4]),
-        (nchw(PLAIN), [Winograd; 4]),
-        (Layer { dtype: DType::BF16, ..PLAIN }, [Winograd; 4]),
-        (Layer { groups: 2, ..PLAIN }, [Winograd; 4]),
-        (Layer { size: 7, ..PLAIN }, [ImplicitGemm, Winograd, ImplicitGemm, ImplicitGemm]),
+        (PLAIN, [wide, narrow, wide, wide]),
+        (nchw(PLAIN), [wide, narrow, wide, wide]),
+        (Layer { dtype: DType::BF16, ..PLAIN }, [wide, narrow, wide, wide]),
+        (Layer { groups: 2, ..PLAIN }, [narrow, narrow, narrow, wide]),
+        (Layer { is_low_contrast: false, ..PLAIN }, [narrow, narrow, narrow, wide]),
+        (Layer { size: 32, taps: 4, stride: 2, ..PLAIN }, [phased, ImplicitGemm, phased, phased]),
+        (Layer { size: 7, ..PLAIN }, [ImplicitGemm, narrow, ImplicitGemm, ImplicitGemm]),
         (Layer { size: 4, ..PLAIN }, [ImplicitGemm; 4]),
         (Layer { is_masked: true, ..PLAIN }, [ImplicitGemm; 4]),
         (Layer { dtype: DType::F64, ..PLAIN }, [ImplicitGemm; 4]),
         (Layer { groups: 4, ..PLAIN }, [ImplicitGemm; 4]),
         (Layer { stride: 2, ..PLAIN }, [ImplicitGemm; 4]),
+        (Layer { taps: 6, stride: 2, ..PLAIN }, [wide, ImplicitGemm, wide, wide]),
         (
-            Layer { taps: 6, stride: 2, ..PLAIN },
-            [ImplicitGemm, ImplicitGemm, Winograd, ImplicitGemm],
+            nchw(Layer { channels: 3, taps: 7, stride: 2, ..PLAIN }),
+            [ImplicitGemm, ImplicitGemm, Col2Im, ImplicitGemm],
         ),
-        (nchw(Layer { channels: 3, taps: 7, stride: 2, ..PLAIN }), [ImplicitGemm; 4]),
         (Layer { filters: 2, ..PLAIN }, [DirectNchw, DirectNchw, ImplicitGemm, ImplicitGemm]),
         (Layer { filters: 2, dtype: DType::I32, ..PLAIN }, [ImplicitGemm; 4]),
         (POINTWISE, [PointwiseNhwc; 4]),

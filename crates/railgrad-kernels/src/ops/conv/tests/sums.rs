@@ -1,9 +1,13 @@
-//! The three maps against a loop over every product. Whole numbers make every sum exact.
+//! The three maps against a loop over every product. Whole numbers make every sum exact, except
+//! in Winograd's wide tiles.
 
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::epilogue::{Activation, Epilogue};
-use crate::ops::conv::geometry::{Axes, channels_last};
+use crate::ops::conv::algorithm::{Algorithm, Goal};
+use crate::ops::conv::filters::FilterShape;
+use crate::ops::conv::geometry::{Axes, Direction, channels_last};
+use crate::ops::conv::winograd::Scheme;
 use crate::ops::conv::{Convolution, PackedFilters};
 use crate::ops::copy;
 use crate::ops::window::{Slide, Window};
@@ -151,18 +155,43 @@ impl Case {
         results
     }
 
+    /// Those of the transpose, the forward pass and the gradient of the weights.
+    fn algorithms(&self) -> [Algorithm; 3] {
+        let Self { convolution, input, output, weight, .. } = self;
+        [
+            (Goal::Images(Direction::Transposed), output, Direction::Transposed),
+            (Goal::Images(Direction::Forward), input, Direction::Forward),
+            (Goal::WeightGradient(output), input, Direction::Forward),
+        ]
+        .map(|(goal, source, direction)| {
+            let shape = FilterShape::new(weight.dims(), convolution.groups, direction);
+            convolution.problem(goal, source, shape).algorithm().unwrap()
+        })
+    }
+
     fn check(&self) {
         let expected = self.naive();
         let layouts = [&self.input, &self.output, &self.weight].map(Array::layout);
         let case = format!("{:?} on {layouts:?}", self.convolution);
         at_every_level(|| {
             let got = self.computed();
-            assert!(got.input == expected.input, "the transpose of {case}");
-            assert!(got.output == expected.output, "the forward pass of {case}");
-            assert!(got.weight == expected.weight, "the gradient of the weights of {case}");
+            let [transposed, forward, gradient] = self.algorithms();
+            assert!(agree(transposed, &got.input, &expected.input), "the transpose of {case}");
+            assert!(agree(forward, &got.output, &expected.output), "the forward pass of {case}");
+            assert!(
+                agree(gradient, &got.weight, &expected.weight),
+                "the gradient of the weights of {case}"
+            );
             assert!(got.fused == expected.fused, "the prepacked pass of {case}");
         });
     }
+}
+
+/// Wide tiles may be off by a small part of the 1 that any wrong product would add.
+fn agree(algorithm: Algorithm, got: &[f64], expected: &[f64]) -> bool {
+    let slack = if algorithm.scheme().is_some_and(Scheme::mixes_windows) { 0.01 } else { 0.0 };
+    got.len() == expected.len()
+        && got.iter().zip(expected).all(|(got, sum)| got == sum || (got - sum).abs() <= slack)
 }
 
 fn slide(input: usize, [taps, stride, padding, dilation]: [usize; 4]) -> Option<Slide> {
@@ -228,8 +257,33 @@ fn square_depthwise_filters_match_the_naive_loop() {
     }
 }
 
+#[test]
+fn windows_that_winograd_fits_match_the_naive_loop() {
+    let mut rng = Rng::new(10);
+    for round in 0..30 {
+        let [taps, stride, dilation] =
+            [[3, 1, 1], [4, 2, 1], [3, 1, 2], [6, 2, 1], [5, 2, 1], [3, 2, 1]][round % 6];
+        let is_signal = round / 6 % 3 == 0;
+        let sizes: &[usize] = if is_signal { &[47, 90, 301] } else { &[7, 8, 15, 16, 18] };
+        let [down, across] =
+            [0, 1].map(|_| slide(rng.pick(sizes), [taps, stride, rng.below(3), dilation]).unwrap());
+        let sizes = [
+            rng.pick(&[2, 5]),
+            rng.pick(&[1, 1, 1, 2]),
+            rng.pick(&[3, 32, 37, 48]),
+            rng.pick(&[32, 41]),
+        ];
+        let slides = [if is_signal { Slide::UNIT } else { down }, across];
+        Case::new(&mut rng, DType::F32, sizes, slides).check();
+    }
+}
+
 /// Sizes, the size of the image and the window, which between them cross every limit of a block.
-const LARGE: [([usize; 4], [usize; 2], [usize; 4]); 14] = [
+const LARGE: [([usize; 4], [usize; 2], [usize; 4]); 18] = [
+    ([5, 1, 64, 64], [32, 31], [3, 2, 1, 1]),
+    ([3, 1, 40, 70], [16, 16], [4, 2, 1, 1]),
+    ([4, 1, 140, 135], [4, 4], [3, 1, 1, 1]),
+    ([3, 1, 20, 30], [4, 4], [4, 1, 0, 1]),
     ([2, 2, 6, 2], [40, 90], [3, 1, 2, 2]),
     ([1, 1, 70, 130], [13, 12], [3, 1, 1, 1]),
     ([2, 1, 5, 9], [37, 150], [3, 1, 1, 1]),
@@ -247,12 +301,20 @@ const LARGE: [([usize; 4], [usize; 2], [usize; 4]); 14] = [
 ];
 
 #[test]
-fn images_of_many_patches_match_the_naive_loop() {
+fn large_images_and_signals_match_the_naive_loop_in_every_scheme_and_in_col2im() {
     let mut rng = Rng::new(2);
-    for (sizes, image, window) in LARGE {
-        Case::new(&mut rng, DType::F32, sizes, image.map(|size| slide(size, window).unwrap()))
-            .check();
+    let images =
+        LARGE.map(|(sizes, image, window)| (sizes, image.map(|size| slide(size, window).unwrap())));
+    let signals =
+        [1, 3].map(|step| ([2, 1, 96, 70], [Slide::UNIT, slide(155, [3, 1, 2, step]).unwrap()]));
+    let mut unseen = Vec::from(Scheme::ALL.map(Algorithm::Winograd));
+    unseen.push(Algorithm::Col2Im);
+    for (sizes, slides) in images.into_iter().chain(signals) {
+        let case = Case::new(&mut rng, DType::F32, sizes, slides);
+        case.check();
+        unseen.retain(|algorithm| !case.algorithms().contains(algorithm));
     }
+    assert_eq!(unseen, []);
 }
 
 #[test]
@@ -311,7 +373,9 @@ fn any_window_on_volumes_matches_the_naive_loop() {
 /// As a row of [`LARGE`], with a window along the depth and another in each layer.
 type Volume = ([usize; 4], [usize; 3], [[usize; 4]; 2]);
 
-const VOLUMES: [Volume; 10] = [
+const VOLUMES: [Volume; 12] = [
+    ([2, 1, 32, 64], [6, 16, 32], [[3, 2, 1, 1], [3, 2, 1, 1]]),
+    ([2, 3, 1, 1], [4, 15, 19], [[3, 1, 1, 1], [3, 1, 1, 1]]),
     ([1, 1, 41, 24], [5, 9, 10], [[3, 1, 1, 1], [3, 1, 1, 1]]),
     ([3, 1, 24, 25], [2, 6, 5], [[2, 1, 1, 1], [3, 1, 1, 1]]),
     ([1, 2, 24, 24], [4, 8, 8], [[1, 1, 0, 1], [3, 1, 1, 1]]),

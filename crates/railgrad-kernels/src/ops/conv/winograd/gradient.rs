@@ -1,31 +1,46 @@
 //! The gradient of the weights by Winograd's algorithm: for each point, channels along M, filters
 //! along N, and tiles along K.
 
-use super::points::{OwnedPoints, Products, SIDE, Windows};
-use super::transforms::{Square, Transform};
-use super::{channels_in, fits};
+use super::points::{OwnedPoints, Products, Windows};
+use super::transforms::Transform;
+use super::{Scheme, Tiles, channels_in};
 use crate::array::Array;
 use crate::error::Result;
+use crate::ops::conv::geometry::Sweep;
 use crate::ops::conv::microkernel::Microkernel;
-use crate::ops::conv::nhwc::Region;
+use crate::ops::conv::nhwc::{Region, spaced};
 use crate::ops::conv::weight_gradient::{Gradient, Limits, Task};
+use crate::threads::ranges::spans;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// One point of each of the three matrices stays in L1, or nearly.
-const LIMITS: Limits = Limits { side: SIDE, windows: 64, channels: 64, filters: 64 };
+/// The most tiles in a patch. More make longer sums; one point of fewer stays in L1.
+const KC: usize = 64;
 
-/// [`Gradient::in_tasks`] for 3×3 taps in each layer, whose strides and dilations are 1.
+/// The most rows and filters in a task. More share its transforms; the sums of fewer stay in cache.
+const MC: usize = 128;
+const NC: usize = 128;
+
+/// The rows whose points stay in L2 until they are transformed, where one patch gives the whole sums.
+const FINISHED_AT_ONCE: usize = 24;
+
+/// [`Gradient::in_tasks`] for windows that the `scheme` fits.
 pub(in crate::ops::conv) fn run(
     gradient: &Gradient,
+    scheme: Scheme,
     kernel: &dyn Microkernel<f32>,
 ) -> Result<Array> {
-    assert!(fits(gradient.sweeps));
-    let channels = channels_in(LIMITS.channels, gradient.sweeps.deep.taps);
+    let tiles = Tiles::new(scheme, gradient.sweeps).expect("a scheme that fits");
+    let limits = Limits {
+        cell: tiles.cell(),
+        windows: KC.div_ceil(tiles.interleaved().area()),
+        channels: channels_in(MC, scheme.phases(gradient.shape.taps).volume()),
+        filters: NC,
+    };
     let is_finite = AtomicBool::new(true);
     // SAFETY: a task writes all of its part, and nothing else.
     let sums = unsafe {
-        gradient.in_tasks(Limits { channels, ..LIMITS }, &|task| {
-            is_finite.fetch_and(compute(gradient, task, kernel)?, Relaxed);
+        gradient.in_tasks(limits, &|task| {
+            is_finite.fetch_and(compute(gradient, tiles, task, kernel)?, Relaxed);
             Ok(())
         })
     }?;
@@ -38,48 +53,67 @@ pub(in crate::ops::conv) fn run(
 /// The task is one of that gradient's.
 unsafe fn compute(
     gradient: &Gradient,
+    tiles: Tiles,
     task: Task<f32>,
     kernel: &dyn Microkernel<f32>,
 ) -> Result<bool> {
-    let channels = task.channels.len();
     let stride = task.filters.len().next_multiple_of(kernel.lanes());
-    let layers = gradient.sweeps.deep.taps;
-    let sums = OwnedPoints::new(channels * layers, stride)?;
+    let taps = gradient.shape.taps;
+    let squares =
+        tiles.scheme.filter_squares(taps, task.channels.len() * taps.deep, task.row_stride);
+    let patches = task.patches.len();
+    let height = if patches == 1 { FINISHED_AT_ONCE.min(squares.len()) } else { squares.len() };
+    let sums = OwnedPoints::new(tiles.scheme, height, stride)?;
+    let mut is_finite = true;
     // SAFETY: all matrices have the rows and the channels that are used, those of the gradient in
     // whole vectors, and the results stay inside the task's part.
     unsafe {
         for (nth, (patch, mut next)) in task.patches(gradient).enumerate() {
             let input = Region {
                 images: gradient.input,
-                sweeps: gradient.sweeps.tiled(SIDE),
+                sweeps: tiles.cells(),
                 patch: &patch,
                 channels: task.channels.clone(),
-                lanes: 1,
+                lanes: kernel.lanes(),
             };
             let grad = Region {
                 images: gradient.grad,
-                sweeps: gradient.pixels().tiled(SIDE),
+                sweeps: gradient.pixels().tiled(tiles.cell()),
                 patch: &patch,
                 channels: task.filters.clone(),
                 lanes: kernel.lanes(),
             };
-            let windows = Windows::new(input, channels)?;
-            let grads = OwnedPoints::new(windows.tiles.len(), stride)?;
-            grads.points.fill_from(Transform::Gradient, grad.nhwc()?, stride);
-            let of_row = |row: usize| row / layers + row % layers * windows.layer_stride;
-            let products = Products {
-                a: windows.rows.points,
-                a_rows: &Vec::from_iter((0..channels * layers).map(of_row)),
-                a_cols: &windows.tiles,
-                b: grads.points,
-                n: stride,
-                accumulates: nth > 0,
-                streams_b: false,
-            };
-            sums.points.multiply(kernel, products, &mut next);
+            let windows = Windows::new(tiles, input)?;
+            let grads = OwnedPoints::new(tiles.scheme, windows.tiles.len(), spaced::<f32>(stride))?;
+            let unstrided = tiles.sweeps.map(|sweep| Sweep { stride: 1, ..sweep });
+            grads.points.fill_from(Transform::Gradient, grad.nhwc()?, unstrided, stride);
+            let mut a_rows = Vec::with_capacity(squares.len());
+            for channel in 0..task.channels.len() {
+                a_rows.extend(windows.phases.iter().map(|phase| phase + channel));
+            }
+            for rows in spans(squares.len(), height) {
+                let products = Products {
+                    a: windows.rows.points,
+                    a_rows: &a_rows[rows.clone()],
+                    a_cols: &windows.tiles,
+                    b: grads.points,
+                    n: stride,
+                    accumulates: nth > 0,
+                    streams_b: false,
+                };
+                sums.points.multiply(kernel, products, &mut next);
+                if nth + 1 == patches {
+                    let len = task.filters.len();
+                    is_finite &= sums.points.transform(
+                        Transform::Weights,
+                        task.sums,
+                        &squares[rows],
+                        len,
+                        None,
+                    );
+                }
+            }
         }
-        let step = task.row_stride;
-        let squares = (0..channels * layers).map(|nth| Square::new(nth * 9 * step, 3 * step, step));
-        Ok(sums.points.finish(Transform::Weights, task.sums, squares, task.filters.len(), None))
     }
+    Ok(is_finite)
 }

@@ -1,24 +1,21 @@
-//! The 16 matrices of the Winograd domain, one for each point of a transformed tile.
+//! The matrices of the Winograd domain, one for each point of a transformed tile.
 
-use super::transforms::{Move, Square, Squares, Transform, transform};
+use super::transforms::{Square, Squares, Transform, transform};
+use super::{Scheme, Tiles};
 use crate::error::Result;
 use crate::memory::ALIGN;
 use crate::memory::scratch::Scratch;
-use crate::ops::conv::geometry::{Axes, Patch, Sweep, multiples};
+use crate::ops::conv::geometry::{Axes, Grid, Patch, Sweep, multiples, spread};
 use crate::ops::conv::microkernel::{Addend, Kind, Microkernel, Product};
-use crate::ops::conv::nhwc::{Nhwc, Region};
+use crate::ops::conv::nhwc::{Nhwc, Region, spaced};
 use crate::ops::conv::prefetch::Prefetch;
-
-/// The results of a tile, down and across.
-pub(super) const SIDE: usize = 2;
-
-const POINTS: usize = 16;
 
 /// Where a matrix for each point lies.
 #[derive(Clone, Copy)]
 pub(super) struct Points {
-    pub start: *mut f32,
-    pub row_stride: usize,
+    scheme: Scheme,
+    start: *mut f32,
+    row_stride: usize,
     point_stride: usize,
 }
 
@@ -29,41 +26,49 @@ pub(super) struct OwnedPoints {
 }
 
 impl OwnedPoints {
-    pub fn new(rows: usize, row_stride: usize) -> Result<Self> {
-        let mut memory = Scratch::new::<f32>(Points::len(rows, row_stride))?;
-        Ok(Self { points: Points::at(memory.start::<f32>(), rows, row_stride), _memory: memory })
+    pub fn new(scheme: Scheme, rows: usize, row_stride: usize) -> Result<Self> {
+        let mut memory = Scratch::new::<f32>(Points::len(scheme, rows, row_stride))?;
+        let points = Points::at(scheme, memory.start::<f32>(), rows, row_stride);
+        Ok(Self { points, _memory: memory })
     }
 }
 
-/// The transformed windows of a patch: a row for each tile of each layer that it reads.
+/// The transformed windows of a patch: a row of channels for each phase of each tile, in each layer
+/// that the patch reads.
 pub(super) struct Windows {
     pub rows: OwnedPoints,
-    /// Where each tile of the patch has the row of its first layer.
+    /// Where each tile of the patch has its first row.
     pub tiles: Vec<usize>,
-    /// How far that of its next layer is.
-    pub layer_stride: usize,
+    /// How far from that it has the row of each phase in each layer.
+    pub phases: Vec<usize>,
 }
 
 impl Windows {
-    /// Those of a `region` of tiles, whose layers are plain, in rows that are `row_stride` apart.
-    pub fn new(region: Region, row_stride: usize) -> Result<Self> {
+    /// Those of a `region` whose windows are the cells of `tiles`.
+    pub fn new(tiles: Tiles, region: Region) -> Result<Self> {
         let channels = region.channels.len();
-        assert!(
-            channels <= row_stride
-                && region.sweeps.down.taps == 4
-                && region.sweeps.across.taps == 4
-        );
+        let row_stride = spaced::<f32>(channels.next_multiple_of(region.lanes));
+        let tile_stride = tiles.phases() * row_stride;
+        let interleaved = tiles.interleaved().area();
         let deep = region.sweeps.deep.only(&region.patch.layers);
         let patch = Patch { layers: 0..deep.span(), ..region.patch.clone() };
-        let sweeps =
-            Axes { deep: Sweep { windows: deep.span(), taps: 1, ..deep }, ..region.sweeps };
-        let strides = patch.sizes().dense_strides(row_stride);
-        let tiles = region.patch.sizes().offsets(strides);
-        let rows = OwnedPoints::new(patch.sizes().count(), row_stride)?;
+        let sweeps = Axes {
+            deep: Sweep { windows: deep.span(), taps: 1, stride: 1, ..deep },
+            ..region.sweeps
+        };
+        let strides = patch.sizes().dense_strides(interleaved * tile_stride);
+        let cells =
+            region.patch.sizes().offsets(Grid { layers: deep.stride * strides.layers, ..strides });
+        let count = patch.sizes().count() * interleaved * tiles.phases();
+        let rows = OwnedPoints::new(tiles.scheme, count, row_stride)?;
         let input = Region { sweeps, patch: &patch, ..region }.nhwc()?;
-        // SAFETY: there is a row for each window of 4×4 pixels, with room for their channels.
-        unsafe { rows.points.fill_from(Transform::Window, input, channels) };
-        Ok(Self { rows, tiles, layer_stride: strides.layers })
+        // SAFETY: there is a row for each square, and both have the channels in whole vectors.
+        unsafe { rows.points.fill_from(Transform::Window, input, tiles.sweeps, channels) };
+        Ok(Self {
+            rows,
+            tiles: spread(&cells, interleaved, tile_stride),
+            phases: spread(&multiples(deep.taps, strides.layers), tiles.phases(), row_stride),
+        })
     }
 }
 
@@ -82,15 +87,15 @@ pub(super) struct Products<'a> {
 
 impl Points {
     /// For matrices of so many `rows`. Each starts in another set of the cache.
-    pub fn at(start: *const f32, rows: usize, row_stride: usize) -> Self {
+    pub fn at(scheme: Scheme, start: *const f32, rows: usize, row_stride: usize) -> Self {
         let line = ALIGN / size_of::<f32>();
         let point_stride = ((rows * row_stride).div_ceil(line) | 1) * line;
-        Self { start: start.cast_mut(), row_stride, point_stride }
+        Self { scheme, start: start.cast_mut(), row_stride, point_stride }
     }
 
     /// The elements that such matrices take.
-    pub fn len(rows: usize, row_stride: usize) -> usize {
-        POINTS * Self::at(std::ptr::null(), rows, row_stride).point_stride
+    pub fn len(scheme: Scheme, rows: usize, row_stride: usize) -> usize {
+        scheme.points() * Self::at(scheme, std::ptr::null(), rows, row_stride).point_stride
     }
 
     /// The same matrices from a column on.
@@ -98,55 +103,50 @@ impl Points {
         Self { start: self.start.wrapping_add(count), ..self }
     }
 
-    fn square(self, row: usize) -> Square {
-        Square::new(row * self.row_stride, 4 * self.point_stride, self.point_stride)
-    }
-
-    /// Fills a row of `len` from each of the `squares` after `from`.
+    /// Transforms a row of `len` to or from each of the `squares` after `start`. Says whether the
+    /// squares that it writes are finite.
     ///
     /// # Safety
     /// As for [`transform`].
-    pub unsafe fn fill(
+    pub unsafe fn transform(
         self,
         how: Transform,
-        from: *const f32,
-        squares: impl Iterator<Item = Square>,
-        len: usize,
-    ) {
-        let of_row = |(row, from)| Move { from, to: self.square(row) };
-        let moves = &Vec::from_iter(squares.enumerate().map(of_row));
-        // SAFETY: the caller's promise.
-        unsafe { transform(how, Squares { from, to: self.start, moves, len, bias: None }) };
-    }
-
-    /// The same from each window of `images`.
-    ///
-    /// # Safety
-    /// There is a row for each, and `len` can be read from each pixel.
-    pub unsafe fn fill_from(self, how: Transform, images: Nhwc<f32>, len: usize) {
-        let Axes { down, across, .. } = images.tap_strides;
-        let squares = images.windows().into_iter().map(|at| Square::new(at, down, across));
-        // SAFETY: the caller's promise.
-        unsafe { self.fill(how, images.start, squares, len) };
-    }
-
-    /// Turns each row of `len` into the results in one of the `squares` after `to`. Says whether
-    /// they are finite.
-    ///
-    /// # Safety
-    /// As for [`transform`].
-    pub unsafe fn finish(
-        self,
-        how: Transform,
-        to: *mut f32,
-        squares: impl Iterator<Item = Square>,
+        start: *const f32,
+        squares: &[Square],
         len: usize,
         bias: Option<*const f32>,
     ) -> bool {
-        let of_row = |(row, to)| Move { from: self.square(row), to };
-        let moves = &Vec::from_iter(squares.enumerate().map(of_row));
+        let Self { scheme, start: points, row_stride: square_stride, point_stride } = self;
+        let start = start.cast_mut();
+        let squares = Squares { start, squares, len, points, square_stride, point_stride, bias };
         // SAFETY: the caller's promise.
-        unsafe { transform(how, Squares { from: self.start, to, moves, len, bias }) }
+        unsafe { transform(scheme, how, squares) }
+    }
+
+    /// Fills a row of `len` from each phase of each tile of `sweeps`, in `images` whose windows are cells.
+    ///
+    /// # Safety
+    /// There is a row for each, and `len` can be read from each pixel, in whole vectors.
+    pub unsafe fn fill_from(
+        self,
+        how: Transform,
+        images: Nhwc<f32>,
+        sweeps: Axes<Sweep>,
+        len: usize,
+    ) {
+        let Axes { down, across, .. } = images.tap_strides;
+        let steps = sweeps.map(|sweep| sweep.stride * sweep.dilation);
+        let tiles = spread(&multiples(sweeps.down.dilation, down), sweeps.across.dilation, across);
+        let corners =
+            spread(&spread(&tiles, sweeps.down.stride, down), sweeps.across.stride, across);
+        let cells = images.windows();
+        let mut squares = Vec::with_capacity(cells.len() * corners.len());
+        for cell in cells {
+            let square = Square::new(cell, steps.down * down, steps.across * across);
+            squares.extend(corners.iter().map(|&corner| square.moved(corner)));
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.transform(how, images.start, &squares, len, None) };
     }
 
     /// Computes the `products`, with these matrices as their C.
@@ -161,7 +161,7 @@ impl Points {
     ) {
         let Products { a, a_rows, a_cols, b, n, accumulates, streams_b } = products;
         let c_rows = &multiples(a_rows.len(), self.row_stride);
-        for point in 0..POINTS {
+        for point in 0..self.scheme.points() {
             let matrix = |points: Self| points.start.wrapping_add(point * points.point_stride);
             let product = Product {
                 kind: Kind::Dense,

@@ -1,44 +1,52 @@
-//! The changes of basis of Winograd's F(2×2, 3×3).
-//!
-//! Each maps a small square `X` of vectors to `M · X · Mᵀ`. No factor is rounded, so whole numbers
-//! stay exact.
+//! The changes of basis of Winograd's algorithm. Each maps a small square `X` of vectors to
+//! `Down · X · Acrossᵀ`.
 
+use super::Scheme;
+use super::basis::{Basis, F1_1, F2_3, F4_2, F4_3};
 use crate::dispatch;
 use crate::simd::access::{load, store};
 use crate::simd::{Isa, Vector};
 
 #[derive(Clone, Copy)]
 pub(super) enum Transform {
-    /// A window of 4×4 pixels, to 4×4 factors.
+    /// The pixels that a tile reads, to points.
     Window,
-    /// A filter, to 4×4 factors.
+    /// A filter, to points.
     Filter,
-    /// 4×4 sums of products, to a tile of results.
+    /// Sums of products at the points, to a tile of results.
     Results,
-    /// The transpose of `Results`: the gradient of a tile, to 4×4 factors.
+    /// The transpose of `Results`: the gradient of a tile, to points.
     Gradient,
-    /// The transpose of `Filter`: 4×4 sums of products, to the gradient of a filter.
+    /// The transpose of `Filter`: sums of products at the points, to the gradient of a filter.
     Weights,
 }
 
-const WINDOW: [[f32; 4]; 4] =
-    [[1.0, 0.0, -1.0, 0.0], [0.0, 1.0, 1.0, 0.0], [0.0, -1.0, 1.0, 0.0], [0.0, 1.0, 0.0, -1.0]];
-const FILTER: [[f32; 3]; 4] = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
-const RESULTS: [[f32; 4]; 2] = [[1.0, 1.0, 1.0, 0.0], [0.0, 1.0, -1.0, -1.0]];
-const GRADIENT: [[f32; 2]; 4] = [[1.0, 0.0], [1.0, 1.0], [1.0, -1.0], [0.0, -1.0]];
-const WEIGHTS: [[f32; 4]; 3] = [[1.0, 0.5, 0.5, 0.0], [0.0, 0.5, -0.5, 0.0], [0.0, 0.5, 0.5, 1.0]];
-
-/// Where a square of runs lies. A stride of 0 in a target keeps only the first row, or column.
+/// Where a square of runs lies.
 #[derive(Clone, Copy)]
 pub(super) struct Square {
     pub offset: usize,
     pub down: isize,
     pub across: isize,
+    /// How many rows and columns exist, of a tile of results at an edge or of a filter.
+    pub rows: usize,
+    pub cols: usize,
 }
 
 impl Square {
     pub fn new(offset: usize, down: usize, across: usize) -> Self {
-        Self { offset, down: down.cast_signed(), across: across.cast_signed() }
+        let down = down.cast_signed();
+        Self { offset, down, across: across.cast_signed(), rows: usize::MAX, cols: usize::MAX }
+    }
+
+    /// The same runs, of which there are so many `rows` and `cols`, from the last to the first.
+    pub fn flipped(self, rows: usize, cols: usize) -> Self {
+        let offset = self.offset.wrapping_add_signed(self.distance(rows - 1, cols - 1));
+        Self { offset, down: -self.down, across: -self.across, ..self }
+    }
+
+    /// The same square, `distance` further on.
+    pub fn moved(self, distance: usize) -> Self {
+        Self { offset: self.offset + distance, ..self }
     }
 
     /// How far a run is from the first.
@@ -48,129 +56,225 @@ impl Square {
     }
 }
 
-/// The square that a transform reads, and the one that it writes.
-#[derive(Clone, Copy)]
-pub(super) struct Move {
-    pub from: Square,
-    pub to: Square,
-}
-
-/// Squares of runs of `len` elements to transform, each from one place to another.
+/// Squares of runs of `len` elements, and the points that they are transformed to or from.
 #[derive(Clone, Copy)]
 pub(super) struct Squares<'a> {
-    pub from: *const f32,
-    pub to: *mut f32,
-    pub moves: &'a [Move],
+    /// What the offsets of the squares count from.
+    pub start: *mut f32,
+    pub squares: &'a [Square],
     pub len: usize,
+    /// The run of the first square's first point.
+    pub points: *mut f32,
+    pub square_stride: usize,
+    pub point_stride: usize,
     /// A run that is added to each of the results.
     pub bias: Option<*const f32>,
 }
 
-/// Transforms the squares. Where it gives final results, it says whether all are finite.
+/// Transforms the squares, and says whether all that it makes of points is finite.
 ///
 /// # Safety
-/// The sources and the bias can be read, and the targets written, and they do not overlap.
-pub(super) unsafe fn transform(transform: Transform, squares: Squares) -> bool {
+/// The sources and the bias can be read, and the targets written, and they do not overlap. All runs
+/// but results and the bias are taken in whole vectors.
+pub(super) unsafe fn transform(scheme: Scheme, how: Transform, squares: Squares) -> bool {
     // SAFETY: the caller's promise.
-    dispatch!(isa => unsafe {
-        match transform {
-            Transform::Window => apply(isa, &WINDOW, squares),
-            Transform::Filter => apply(isa, &FILTER, squares),
-            Transform::Results => apply(isa, &RESULTS, squares),
-            Transform::Gradient => apply(isa, &GRADIENT, squares),
-            Transform::Weights => apply(isa, &WEIGHTS, squares),
+    unsafe {
+        match scheme {
+            Scheme::F2x2Of3x3 => dispatch!(isa => in_bases(isa, &F2_3, &F2_3, how, squares)),
+            Scheme::F4x4Of3x3 => dispatch!(isa => in_bases(isa, &F4_3, &F4_3, how, squares)),
+            Scheme::F4x4Of2x2 => dispatch!(isa => in_bases(isa, &F4_2, &F4_2, how, squares)),
+            Scheme::F1x2Of1x3 => dispatch!(isa => in_bases(isa, &F1_1, &F2_3, how, squares)),
+            Scheme::F1x4Of1x3 => dispatch!(isa => in_bases(isa, &F1_1, &F4_3, how, squares)),
         }
-    })
+    }
 }
 
 /// # Safety
 /// As for [`transform`].
 #[inline(always)]
-unsafe fn apply<I: Isa, const FROM: usize, const TO: usize>(
+unsafe fn in_bases<
+    I: Isa,
+    const ROWS: usize,
+    const TAPS_DOWN: usize,
+    const POINTS_DOWN: usize,
+    const COLS: usize,
+    const TAPS: usize,
+    const POINTS: usize,
+>(
     isa: I,
-    matrix: &[[f32; FROM]; TO],
+    down: &Basis<ROWS, TAPS_DOWN, POINTS_DOWN>,
+    across: &Basis<COLS, TAPS, POINTS>,
+    how: Transform,
     squares: Squares,
 ) -> bool {
-    let lanes = I::F32::LANES;
-    let whole = squares.len / lanes;
-    let rest = squares.len % lanes;
-    let mut poison = I::F32::splat(isa, 0.0);
-    // SAFETY: the caller's promise; the last vector of a run is cut to its length.
+    // SAFETY: the caller's promise.
     unsafe {
-        for &place in squares.moves {
-            for vector in 0..whole {
-                poison = poison + one(isa, matrix, &squares, place, vector * lanes, None);
+        match how {
+            Transform::Window => evaluate(isa, &down.window, &across.window, squares, false),
+            Transform::Filter => evaluate(isa, &down.filter, &across.filter, squares, true),
+            Transform::Gradient => evaluate(isa, &down.gradient, &across.gradient, squares, false),
+            Transform::Results => return interpolate(isa, &down.results, &across.results, squares),
+            Transform::Weights => return interpolate(isa, &down.weights, &across.weights, squares),
+        }
+    }
+    true
+}
+
+/// From squares to points. If squares `may_lack` runs, those count as zeros.
+///
+/// # Safety
+/// As for [`transform`].
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
+unsafe fn evaluate<
+    I: Isa,
+    const ROWS: usize,
+    const COLS: usize,
+    const DOWN: usize,
+    const ACROSS: usize,
+>(
+    isa: I,
+    down: &[[f32; ROWS]; DOWN],
+    across: &[[f32; COLS]; ACROSS],
+    Squares { start, squares, len, points, square_stride, point_stride, .. }: Squares,
+    may_lack: bool,
+) {
+    let zero = I::F32::splat(isa, 0.0);
+    for (nth, &square) in squares.iter().enumerate() {
+        for vector in 0..len.div_ceil(I::F32::LANES) {
+            let at = vector * I::F32::LANES;
+            let mut halfway = [[zero; COLS]; DOWN];
+            let mut top = start.wrapping_add(square.offset + at);
+            for col in 0..COLS {
+                let mut column = [zero; ROWS];
+                for row in 0..ROWS {
+                    if !may_lack || (row < square.rows && col < square.cols) {
+                        // SAFETY: the caller's promise, and this run exists.
+                        column[row] =
+                            unsafe { Vector::load(isa, top.offset(square.distance(row, 0))) };
+                    }
+                }
+                let column = product(isa, down, column);
+                for row in 0..DOWN {
+                    halfway[row][col] = column[row];
+                }
+                top = top.wrapping_offset(square.across);
             }
-            if rest > 0 {
-                poison = poison + one(isa, matrix, &squares, place, whole * lanes, Some(rest));
+            let mut left = points.wrapping_add(nth * square_stride + at);
+            for row in 0..DOWN {
+                let line = product(isa, across, halfway[row]);
+                for col in 0..ACROSS {
+                    // SAFETY: the caller's promise.
+                    unsafe { line[col].store(left.add(col * point_stride)) };
+                }
+                left = left.wrapping_add(ACROSS * point_stride);
             }
         }
+    }
+}
+
+/// From points to squares. Says whether those are finite.
+///
+/// # Safety
+/// As for [`transform`].
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
+unsafe fn interpolate<
+    I: Isa,
+    const ROWS: usize,
+    const COLS: usize,
+    const DOWN: usize,
+    const ACROSS: usize,
+>(
+    isa: I,
+    down: &[[f32; DOWN]; ROWS],
+    across: &[[f32; ACROSS]; COLS],
+    Squares { start, squares, len, points, square_stride, point_stride, bias }: Squares,
+) -> bool {
+    let lanes = I::F32::LANES;
+    let zero = I::F32::splat(isa, 0.0);
+    // Zeros, with NaN where a result is not finite. One for each column keeps the chains short.
+    let mut poisons = [zero; COLS];
+    for (nth, &square) in squares.iter().enumerate() {
+        for vector in 0..len.div_ceil(lanes) {
+            let at = vector * lanes;
+            let short = Some(len - at).filter(|&left| left < lanes);
+            let mut halfway = [[zero; ACROSS]; ROWS];
+            let mut top = points.wrapping_add(nth * square_stride + at);
+            for col in 0..ACROSS {
+                let mut column = [zero; DOWN];
+                for row in 0..DOWN {
+                    // SAFETY: the caller's promise.
+                    column[row] =
+                        unsafe { Vector::load(isa, top.add(row * ACROSS * point_stride)) };
+                }
+                let column = product(isa, down, column);
+                for row in 0..ROWS {
+                    halfway[row][col] = column[row];
+                }
+                top = top.wrapping_add(point_stride);
+            }
+            let bias = match bias {
+                // SAFETY: the caller's promise.
+                Some(bias) => unsafe { load::<I, f32, f32>(isa, bias.add(at), short) },
+                None => zero,
+            };
+            for row in 0..ROWS.min(square.rows) {
+                let line = product(isa, across, halfway[row]);
+                for col in 0..COLS {
+                    if col < square.cols {
+                        let result = line[col] + bias;
+                        poisons[col] = result.mul_add(zero, poisons[col]);
+                        // SAFETY: the caller's promise, and this run exists.
+                        unsafe {
+                            let run = start.add(square.offset).offset(square.distance(row, col));
+                            store::<I, f32>(result, run.add(at), short);
+                        }
+                    }
+                }
+            }
+        }
+    }
+    let mut poison = zero;
+    for col in 0..COLS {
+        poison = poison + poisons[col];
     }
     poison.sum().is_finite()
 }
 
-/// Transforms the vectors `at` an offset in the runs of one square. Gives zeros, with NaN
-/// where a final result is not finite.
-///
-/// # Safety
-/// As for [`transform`], and the runs have `len` elements there, or a whole vector.
+/// A constant `matrix` of up to six rows, times `values`. Factors that are 0 cost nothing.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
-unsafe fn one<I: Isa, const FROM: usize, const TO: usize>(
+fn product<I: Isa, const FROM: usize, const TO: usize>(
     isa: I,
     matrix: &[[f32; FROM]; TO],
-    squares: &Squares,
-    Move { from, to }: Move,
-    at: usize,
-    len: Option<usize>,
-) -> I::F32 {
-    let zero = I::F32::splat(isa, 0.0);
-    let is_final = TO < FROM;
-    let mut halfway = [[zero; FROM]; TO];
-    let mut poison = zero;
-    // SAFETY: the caller's promise.
-    unsafe {
-        for col in 0..FROM {
-            let mut column = [zero; FROM];
-            for row in 0..FROM {
-                let run = squares.from.add(from.offset + at).offset(from.distance(row, col));
-                column[row] = load::<I, f32, f32>(isa, run, len);
+    values: [I::F32; FROM],
+) -> [I::F32; TO] {
+    const { assert!(TO <= 6) };
+    let mut sums = [values[0]; TO];
+    // The compiler would leave a loop rolled, and then could not fold the factors.
+    macro_rules! rows {
+        ($($row:literal)+) => {$(
+            if const { $row < TO } {
+                sums[$row % TO] = combine(isa, &matrix[$row % TO], &values);
             }
-            for row in 0..TO {
-                halfway[row][col] = combine(isa, &matrix[row], &column);
-            }
-        }
-        let bias = match squares.bias {
-            Some(bias) if is_final => load::<I, f32, f32>(isa, bias.add(at), len),
-            _ => zero,
-        };
-        // Backwards, so that where results share a place, the first stays.
-        for row in (0..TO).rev() {
-            for col in (0..TO).rev() {
-                let mut result = combine(isa, &matrix[col], &halfway[row]);
-                if is_final {
-                    result = result + bias;
-                    poison = result.mul_add(zero, poison);
-                }
-                let run = squares.to.add(to.offset + at).offset(to.distance(row, col));
-                store::<I, f32>(result, run, len);
-            }
-        }
+        )+};
     }
-    poison
+    rows!(0 1 2 3 4 5);
+    sums
 }
 
-/// The sum of `values` by constant `factors`. Those that are 0 cost nothing.
+/// It starts from the last term, whose factor is often 1.
 #[inline(always)]
 fn combine<I: Isa, const N: usize>(isa: I, factors: &[f32; N], values: &[I::F32; N]) -> I::F32 {
-    let mut sum = None;
-    for nth in 0..N {
-        let factor = I::F32::splat(isa, factors[nth]);
-        sum = match sum {
-            _ if factors[nth] == 0.0 => sum,
-            Some(sum) => Some(values[nth].mul_add(factor, sum)),
-            None => Some(values[nth] * factor),
-        };
+    let mut sum = values[0];
+    let mut has_started = false;
+    for back in 0..N {
+        let nth = N - 1 - back;
+        if factors[nth] != 0.0 {
+            let factor = I::F32::splat(isa, factors[nth]);
+            sum = if has_started { values[nth].mul_add(factor, sum) } else { values[nth] * factor };
+            has_started = true;
+        }
     }
-    sum.expect("a factor that is not 0")
+    sum
 }

@@ -2,6 +2,8 @@
 //!
 //! It reads the images where they lie, and masks off the lanes that fall into the padding.
 
+mod sliding;
+
 use super::filters::{FilterShape, Strided};
 use super::geometry::{Axes, Grid, Sweep};
 use super::pass::{Pass, Target};
@@ -9,7 +11,7 @@ use crate::error::Result;
 use crate::number::Float;
 use crate::ops::copy::contiguous;
 use crate::simd::access::{prefetch, store};
-use crate::simd::{Isa, Vector, lanewise};
+use crate::simd::{Isa, Vector};
 use crate::{dispatch, threads};
 
 /// The rows of a tile, which is one vector wide: enough sums to hide the latency of an addition,
@@ -41,11 +43,12 @@ pub(super) unsafe fn run<T: Float>(pass: &Pass<T>) -> Result<()> {
     let windows = pass.windows();
     let shape = pass.filters.shape;
     let Axes { deep, down, across } = pass.sweeps;
-    let is_one_plane =
-        shape.inputs == 1 && deep.taps == 1 && deep.origin_inside(sizes.layers).is_some();
-    let is_square = is_one_plane && down.taps == across.taps && down.stride == down.dilation;
-    let slides =
-        is_square && (down.taps == 3 || has_large_slides::<T>() && matches!(down.taps, 5 | 7));
+    let meets_source = |window: usize| !deep.taps_inside(window, sizes.layers).is_empty();
+    let all_meet = deep.dilation == 1 && meets_source(0) && meets_source(deep.windows - 1);
+    let is_square =
+        shape.inputs == 1 && all_meet && down.taps == across.taps && down.stride == down.dilation;
+    let slides_large = has_large_slides::<T>() && deep.taps == 1 && matches!(down.taps, 5 | 7);
+    let slides = is_square && (down.taps == 3 || slides_large);
     let height = match slides {
         true => (SLIDING_PIXELS / windows.cols.max(1)).clamp(ROWS, windows.rows.max(ROWS)),
         false => ROWS,
@@ -68,6 +71,7 @@ pub(super) unsafe fn run<T: Float>(pass: &Pass<T>) -> Result<()> {
                     unsafe {
                         match down.taps {
                             _ if !slides => planes.tile(isa, strip),
+                            _ if deep.taps > 1 => planes.slide_layers(isa, strip),
                             5 if const { has_large_slides::<T>() } => planes.slide::<_, 5>(isa, strip),
                             7 if const { has_large_slides::<T>() } => planes.slide::<_, 7>(isa, strip),
                             _ => planes.slide::<_, 3>(isa, strip),
@@ -235,77 +239,6 @@ impl<'a, T: Float> Planes<'a, T> {
             start: plane.wrapping_offset(left as isize),
             first_lane: inside(0),
             end_lane: inside(self.sizes.across as i64),
-        }
-    }
-
-    /// Computes a strip with a square filter of one input. Each row of the source is read once: it
-    /// starts one sum, adds to those before, and ends the oldest.
-    ///
-    /// # Safety
-    /// As for [`Planes::tile`]. The filter is one layer of `TAPS` by `TAPS`, which meets the source,
-    /// and its taps down share rows.
-    #[inline(never)] // Among the other loops, this one would not keep its weights in registers.
-    unsafe fn slide<I: Isa, const TAPS: usize>(&self, isa: I, strip: Strip<T>) {
-        // SAFETY: the caller's promise.
-        isa.run(
-            #[inline(always)]
-            move || unsafe { self.slide_down::<I, TAPS>(isa, strip) },
-        );
-    }
-
-    /// # Safety
-    /// As for [`Planes::slide`].
-    #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "plain ranges unroll, and compile soonest")]
-    unsafe fn slide_down<I: Isa, const TAPS: usize>(&self, isa: I, strip: Strip<T>) {
-        let Self { sizes, row_stride, .. } = *self;
-        let Axes { down, across, .. } = self.weights.tap_strides;
-        let lanes = T::Vector::<I>::LANES;
-        let bias = T::Vector::<I>::splat(isa, strip.bias);
-        let step = self.sweeps.down.stride;
-        let from_step = step.wrapping_mul(row_stride);
-        let to_step = self.target.strides.rows;
-        let mut factors = [[bias; TAPS]; TAPS];
-        for y in 0..TAPS {
-            for x in 0..TAPS {
-                let offset = y.wrapping_mul(down).wrapping_add(x.wrapping_mul(across));
-                // SAFETY: the filter has this tap.
-                factors[y][x] = Vector::splat(isa, unsafe { *strip.weights.wrapping_add(offset) });
-            }
-        }
-        for (col, len) in self.vectors(lanes) {
-            let first = self.column(strip.planes, col, 0, lanes);
-            let columns: [_; TAPS] = lanewise(
-                first,
-                #[inline(always)]
-                |x| self.column(strip.planes, col, x, lanes),
-            );
-            let mut row = strip.first_row;
-            let mut sums = [bias; TAPS];
-            let mut offset = (row as usize).wrapping_mul(row_stride);
-            let mut to = strip.target.wrapping_add(col);
-            for i in 0..strip.rows + TAPS - 1 {
-                if (row as u64) < sizes.down as u64 {
-                    for x in 0..TAPS {
-                        // SAFETY: the source has this row.
-                        let pixels = unsafe { columns[x].load(isa, offset) };
-                        for y in 0..TAPS {
-                            sums[y] = pixels.mul_add(factors[y][x], sums[y]);
-                        }
-                    }
-                }
-                if i >= TAPS - 1 {
-                    let next_strip = offset.wrapping_add(strip.rows.wrapping_mul(from_step));
-                    prefetch::<1>(first.start.wrapping_add(next_strip).cast());
-                    prefetch::<1>(to.wrapping_add(strip.rows * to_step).cast());
-                    // SAFETY: these columns of this row are inside the target.
-                    unsafe { store::<I, T>(sums[TAPS - 1], to, len) };
-                    to = to.wrapping_add(to_step);
-                }
-                sums = lanewise(bias, |y| if y == 0 { bias } else { sums[y - 1] });
-                row += step as i64;
-                offset = offset.wrapping_add(from_step);
-            }
         }
     }
 

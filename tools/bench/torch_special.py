@@ -18,7 +18,8 @@ def both_ways(op: Callable[..., Tensor], *inputs: Tensor) -> Routes:
 
 def normal_step(loc: Tensor, scale: Tensor) -> Tensor:
     policy = Normal(loc, scale)
-    return policy.log_prob(policy.sample())
+    density: Tensor = policy.log_prob(policy.sample())
+    return density
 
 
 def normal_log_prob() -> Routes:
@@ -31,7 +32,8 @@ def categorical() -> Routes:
 
     def objective(logits: Tensor) -> Tensor:
         policy = Categorical(logits=logits)
-        return policy.log_prob(actions) + policy.entropy()
+        total: Tensor = policy.log_prob(actions) + policy.entropy()
+        return total
 
     return both_ways(objective, rand(4 * K, 18))
 

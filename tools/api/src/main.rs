@@ -139,7 +139,7 @@ fn steady_line(line: &str, own: &str, exports: &HashMap<String, String>) -> Resu
     };
     // `public-api` prints `Iterator<Item: Bound>` without its colon.
     // The bounds of a derived `Share` spell out private fields.
-    let line = line.split(" where for<'__deferred>").next().unwrap_or(line);
+    let line = line.split(" where for<'__deferred").next().unwrap_or(line);
     let spaced = line.replace("<Itemrailgrad", "<Item: railgrad");
     spaced.split_inclusive(|c| !is_in_path(c)).map(steady).collect()
 }

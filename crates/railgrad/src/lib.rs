@@ -49,6 +49,8 @@ pub mod sparse;
 pub mod special;
 
 mod args;
+#[cfg(test)]
+mod autocast_tests;
 mod backend;
 #[cfg(feature = "io")]
 mod checkpoint;

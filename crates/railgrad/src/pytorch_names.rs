@@ -131,7 +131,7 @@
 //! x.sort_with(SortOptions::new().dim(0)).0;     // msort
 //! (-&x).softmax(-1);                            // softmin
 //! x.linear(&y, None).cross_entropy(&ids);       // linear_cross_entropy
-//! (x.cosine_similarity(&y) - x.cosine_similarity(&x) + 1.0).relu().mean(); // triplet_margin_with_distance_loss
+//! (x.cosine_similarity(&y, 1) - x.cosine_similarity(&x, 1) + 1).relu().mean(); // triplet_margin_with_distance_loss
 //! Tensor::einsum("ij,jk,kl", &[&x, &y, &x]);    // multi_dot
 //! x.gt(0).where_cond(&x, &x * Tensor::uniform(0.125, 1.0 / 3.0, x.shape())); // rrelu: while training
 //! ```

@@ -19,7 +19,7 @@ const FLOORS: [&[&str]; 11] = [
     &["optim"],
     &["checkpoint"],
     &["distributed"],
-    &["lib"],
+    &["autocast_tests", "lib"],
 ];
 
 fn floor_of(module: &str) -> usize {

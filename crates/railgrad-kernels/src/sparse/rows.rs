@@ -23,7 +23,7 @@ const ENTRIES_AHEAD: usize = 8;
 /// How much of a row is prefetched. The CPU follows a longer one by itself.
 const BYTES_AHEAD: usize = 512;
 /// The rows of one partial sum. More drift further, and fewer take more additions.
-const BLOCK: usize = 1 << 10;
+const BLOCK: usize = 1 << 7;
 
 /// Reads the rows of a matrix of any layout and dtype as `T`s, in place if they lie so.
 struct Table<'a, T> {

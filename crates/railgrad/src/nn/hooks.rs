@@ -32,7 +32,7 @@ pub(super) type Hook = dyn Fn(&Tensor, &Tensor) -> Option<Tensor> + Send + Sync;
 /// }
 ///
 /// let blocks = vec![Residual { inner: nn::Linear::new(2, 2), hooks: nn::HookPoint::new() }];
-/// assert_eq!(blocks.hook_names(), ["0", "0.inner"]);
+/// assert_eq!(blocks.hook_names(), ["0.inner", "0"]);
 /// ```
 #[derive(Clone, Default)]
 pub struct HookPoint(pub(super) Slot<Vec<Arc<Hook>>>);

@@ -1,8 +1,6 @@
 //! The ops, a folder for each family. Each op's backward rule stands beside its forward.
 
 pub(crate) mod attention;
-#[cfg(test)]
-mod autocast_tests;
 pub(crate) mod complex;
 pub(crate) mod elementwise;
 pub(crate) mod floats;

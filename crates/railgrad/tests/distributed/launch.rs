@@ -54,8 +54,11 @@ pub fn on_ranks(counts: &[usize], body: impl FnOnce(World)) {
 }
 
 pub fn on_ranks_with(counts: &[usize], flags: &[&str], body: impl FnOnce(World)) {
+    // On a busy machine, a rank that has finalised can exit before mpirun has heard so. The runs of
+    // `.ci/distributed` check that ranks finalise.
+    let flags = [flags, &["--mca", "orte_allowed_exit_without_sync", "1"]].concat();
     for (Outcome { is_success, output }, &ranks) in
-        launch(counts, flags, body).into_iter().zip(counts)
+        launch(counts, &flags, body).into_iter().zip(counts)
     {
         assert!(is_success && output.matches(DONE).count() == ranks, "on {ranks} ranks:\n{output}");
     }

@@ -77,7 +77,7 @@ def check_answers(image: Path) -> None:
 
     command = [str(EXAMPLES / "embed"), "--model", RERANKER, PROMPT]
     refusal = subprocess.run(command, capture_output=True, text=True, check=False).stderr.strip()
-    require("cross-encoder (reranker)" in refusal, f"embed says: {refusal}")
+    require("use `Reranker`" in refusal, f"embed says: {refusal}")
 
 
 def check_timm(name: str, image: Path) -> None:

@@ -2,7 +2,7 @@
 
 use super::init::by_fan;
 use super::lora::Adapter;
-use super::packed_weight::{fused, is_one_product, swapped};
+use super::packed_weight::{fused, swapped};
 use super::slot::Slot;
 use super::value::Value;
 use super::visit::{Member, walk};
@@ -11,7 +11,7 @@ use crate::autograd::autocast_gain;
 use crate::backend::gemm::Rhs;
 use crate::backend::gemm::mixed::Gain;
 use crate::failure::Outcome;
-use crate::ops::check_linear_dtype;
+use crate::ops::{check_linear_dtype, is_one_product};
 use crate::{DType, Result, Tensor};
 use std::collections::HashMap;
 

@@ -8,7 +8,7 @@ use crate::autograd::{Edge, Recording, Signature, is_grad_enabled};
 use crate::backend::gemm::{self, PackedMatrix, Rhs};
 use crate::backend::{Array, DType, Result, Sizes, ensure, epilogue};
 use crate::failure::Outcome;
-use crate::ops::check_linear_dtype;
+use crate::ops::{check_linear_dtype, is_one_product};
 
 /// Clones share their memory.
 #[derive(Clone)]
@@ -143,11 +143,6 @@ impl PackedWeight {
         let weight = Tensor::from_parts(self.unpacked().into_array(), stand_in.edge().cloned());
         grad.linear(&if self.is_transposed { weight } else { weight.t() }, None)
     }
-}
-
-/// Whether GEMM joins the leading dims of `x` by itself.
-pub(super) fn is_one_product(x: &Tensor) -> bool {
-    x.rank() == 2 || x.rank() > 2 && x.is_contiguous()
 }
 
 /// `activation(x @ rhs + bias + residual)` in one pass, untracked.

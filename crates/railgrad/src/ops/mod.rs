@@ -38,7 +38,7 @@ pub use pointwise::activation::{GeluApproximation, SoftplusOptions};
 pub use pointwise::close::CloseOptions;
 pub use pointwise::unary::NanToNumOptions;
 pub use product::derived::AddmmOptions;
-pub(crate) use product::matmul::check_linear_dtype;
+pub(crate) use product::matmul::{check_linear_dtype, is_one_product};
 pub(crate) use random::sample::check_probability;
 pub use recurrent::padding::{PadSequenceOptions, PaddingSide};
 pub use reduce::covariance::CovOptions;

@@ -6,13 +6,13 @@
 
 use super::sweep::{Sums, splat, sums, sweep, write};
 use super::{Affine, Gradients, Moments, Norm, Span, Standard};
-use super::{filled, is_channels_last, zeros};
+use super::{is_channels_last, zeros};
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::number::Float;
 use crate::simd::{Isa, Vector, lanewise};
 use crate::strided::GRAIN;
-use crate::strided::lines::{LineKernel, Lines, reserve, write_lines};
+use crate::strided::lines::{LineKernel, Lines, filled, reserve, write_lines};
 use crate::threads::Disjoint;
 use crate::threads::try_for_each;
 use crate::{dispatch, error::Result};

@@ -13,7 +13,7 @@ use crate::array::Array;
 use crate::dtype::DType;
 use crate::number::Float;
 use crate::simd::Isa;
-use crate::strided::lines::reserve;
+use crate::strided::lines::filled;
 use crate::{error::Result, with_float};
 use std::borrow::Cow;
 use sweep::{Sums, splat, sums};
@@ -201,13 +201,6 @@ fn pairs(moments: &Array) -> &[[f64; 2]] {
 
 fn zeros(dims: &[usize], dtype: DType) -> Result<Array> {
     copy::full(dims, 0.into(), dtype)
-}
-
-fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
-    let mut values = Vec::new();
-    reserve(&mut values, len)?;
-    values.resize(len, value);
-    Ok(values)
 }
 
 #[cfg(test)]

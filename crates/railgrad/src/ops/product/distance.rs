@@ -1,6 +1,7 @@
 //! Distances between all pairs of points.
 
 use super::derived::check_dtypes;
+use super::matmul::swapped;
 use crate::Tensor;
 use crate::autograd::Save::{Input, Output};
 use crate::autograd::{expand, is_grad_enabled, record, record_many};
@@ -20,10 +21,6 @@ const MAX_CANCELLATION: f64 = 16.0;
 fn metric_of(p: f64) -> Result<Metric> {
     ensure!(p >= 0.0, Value, "p must be at least 0, but is {p}");
     Ok(Metric::new(p))
-}
-
-fn swapped(x: &Tensor) -> Tensor {
-    x.transpose(-2, -1)
 }
 
 #[track_caller]

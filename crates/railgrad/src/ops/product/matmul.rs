@@ -12,7 +12,7 @@ use crate::ops::complex::conj;
 use crate::ops::shape::view::reshape;
 use crate::ops::widen::widened;
 
-fn swapped(x: &Tensor) -> Tensor {
+pub(super) fn swapped(x: &Tensor) -> Tensor {
     x.transpose(-2, -1)
 }
 
@@ -110,6 +110,11 @@ fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     }
 }
 
+/// Whether GEMM joins the leading dims of `x` by itself.
+pub(crate) fn is_one_product(x: &Tensor) -> bool {
+    x.rank() == 2 || x.rank() > 2 && x.is_contiguous()
+}
+
 /// Whether an `input` of `linear` goes with a weight or a bias of the `other` dtype.
 pub(crate) fn check_linear_dtype(input: DType, other: DType) -> Result<()> {
     ensure!(
@@ -153,8 +158,7 @@ fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
     if dtype.is_complex() {
         return matmul(x, &weight.t());
     }
-    // The product joins the leading dims of a contiguous input by itself.
-    if !(x.rank() == 2 || x.rank() > 2 && x.is_contiguous()) || weight.rank() != 2 {
+    if !is_one_product(x) || weight.rank() != 2 {
         return reshape("reshape", &linear(&as_rows(x)?, &as_rows(weight)?, bias)?, &dims);
     }
 

@@ -67,13 +67,15 @@ fn distances_and_gradients_match_plain_loops() {
 #[test]
 fn condensed_distances_are_the_upper_triangle() {
     let mut rng = Rng::new(91);
-    for [count, width] in [[0, 2], [1, 2], [2, 1], [19, 3], [270, 2], [40, 1100]] {
-        let x = rng.array(DType::F32, &[count, width], 1.0);
-        let [all, condensed] = [Pairs::All, Pairs::Condensed]
-            .map(|pairs| values::<f32>(&distances(&x, &x, Metric::Euclidean, pairs).unwrap()));
-        let upper = all.into_iter().enumerate().filter(|(at, _)| at / count < at % count);
-        assert!(upper.map(|(_, distance)| distance).eq(condensed));
-    }
+    at_every_level(|| {
+        for [count, width] in [[0, 2], [1, 2], [2, 1], [19, 3], [270, 2], [40, 1100]] {
+            let x = rng.array(DType::F32, &[count, width], 1.0);
+            let [all, condensed] = [Pairs::All, Pairs::Condensed]
+                .map(|pairs| values::<f32>(&distances(&x, &x, Metric::Euclidean, pairs).unwrap()));
+            let upper = all.into_iter().enumerate().filter(|(at, _)| at / count < at % count);
+            assert!(upper.map(|(_, distance)| distance).eq(condensed));
+        }
+    });
 }
 
 #[test]

@@ -5,9 +5,10 @@ mod sampling;
 mod shared;
 
 use clap::Parser;
-use railgrad_models::{Generation, Stop, TextGenerator, Token};
+use railgrad_models::{Batch, Generation, Stop, TextGenerator, Token};
 use serde_json::{Value, json};
 use std::io::{Write, stdout};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -26,6 +27,12 @@ struct Arguments {
     /// The most new tokens for each prompt.
     #[arg(long, default_value_t = 64)]
     max_tokens: usize,
+    /// Goes on past an end token and the model's own stop strings, as a timing needs.
+    #[arg(long)]
+    ignore_end: bool,
+    /// Generates so many times, each from an empty cache, and gives the best speeds.
+    #[arg(long, default_value = "1")]
+    runs: NonZeroUsize,
     #[command(flatten)]
     sampling: sampling::Sampling,
     /// Adds each token's log-probability to the JSON, and those of so many of the likeliest.
@@ -53,38 +60,87 @@ fn to_json(generation: &Generation, tokens: &[Token]) -> Value {
     object
 }
 
+/// Tokens, and the time that they took.
+#[derive(Default)]
+struct Tally {
+    tokens: usize,
+    seconds: f64,
+}
+
+impl Tally {
+    fn add(&mut self, tokens: usize, start: Instant) {
+        self.tokens += tokens;
+        self.seconds += start.elapsed().as_secs_f64();
+    }
+
+    fn speed(&self) -> f64 {
+        if self.tokens > 0 { self.tokens as f64 / self.seconds } else { 0.0 }
+    }
+}
+
+/// The new tokens of each prompt, and the best tokens a second so far.
+#[derive(Default)]
+struct Results {
+    tokens: Vec<Vec<Token>>,
+    /// Of the prompts, up to their first new tokens.
+    prompt_speed: f64,
+    /// Of the new tokens after those.
+    speed: f64,
+}
+
+impl Results {
+    /// Runs the `batch` to its end, and prints its text if it `streams`.
+    fn record(&mut self, batch: &mut Batch, streams: bool) -> shared::Outcome {
+        self.tokens = vec![Vec::new(); batch.generations().len()];
+        let mut reading = Tally::default();
+        let mut decoding = Tally::default();
+        let mut start = Instant::now();
+        while let Some((index, token)) = batch.next().transpose()? {
+            match self.tokens[index].is_empty() {
+                true => reading.add(batch.generations()[index].prompt_ids().len(), start),
+                false => decoding.add(1, start),
+            }
+            start = Instant::now();
+            if streams {
+                print_now(&token.text)?;
+            }
+            self.tokens[index].push(token);
+        }
+        self.prompt_speed = self.prompt_speed.max(reading.speed());
+        self.speed = self.speed.max(decoding.speed());
+        Ok(())
+    }
+}
+
+fn print_now(text: &str) -> std::io::Result<()> {
+    write!(stdout(), "{text}").and_then(|()| stdout().flush())
+}
+
 fn run(arguments: Arguments) -> shared::Outcome {
     let prompts = &arguments.prompts;
-    let generator = TextGenerator::from_pretrained(&arguments.model)?;
+    let mut generator = TextGenerator::from_pretrained(&arguments.model)?;
     let mut options = arguments.sampling.options().max_tokens(arguments.max_tokens);
     if let Some(likeliest) = arguments.log_probabilities {
         options = options.log_probabilities(likeliest);
     }
+    if arguments.ignore_end {
+        generator.end_tokens.clear();
+        options = options.stop_strings(&arguments.sampling.stop);
+    }
+    let mut results = Results::default();
+    for _ in 1..arguments.runs.get() {
+        results.record(&mut generator.generate_batch(prompts, options.clone())?, false)?;
+    }
     let mut batch = generator.generate_batch(prompts, options)?;
     let streams = !arguments.json && prompts.len() == 1;
-    let stream = |text: &str| match streams {
-        true => write!(stdout(), "{text}").and_then(|()| stdout().flush()),
-        false => Ok(()),
-    };
-
-    stream(&prompts[0])?;
-    let mut tokens = vec![Vec::new(); prompts.len()];
-    // The time to a first token is that of reading its prompt, so neither counts towards the speed.
-    let mut timed_tokens = 0.0;
-    let mut seconds = 0.0;
-    let mut start = Instant::now();
-    for item in &mut batch {
-        let (index, token) = item?;
-        if !tokens[index].is_empty() {
-            timed_tokens += 1.0;
-            seconds += start.elapsed().as_secs_f64();
-        }
-        start = Instant::now();
-        stream(&token.text)?;
-        tokens[index].push(token);
+    if streams {
+        print_now(&prompts[0])?;
     }
-    stream("\n")?;
-    let speed = if timed_tokens > 0.0 { timed_tokens / seconds } else { 0.0 };
+    results.record(&mut batch, streams)?;
+    if streams {
+        print_now("\n")?;
+    }
+    let Results { tokens, prompt_speed, speed } = results;
 
     for full in batch.generations().iter().filter(|one| one.stop() == Some(Stop::ContextFull)) {
         let count = full.new_ids().len();
@@ -99,6 +155,7 @@ fn run(arguments: Arguments) -> shared::Outcome {
         let mut object =
             if prompts.len() == 1 { results.remove(0) } else { json!({"results": results}) };
         object["tokens_per_second"] = speed.into();
+        object["prompt_tokens_per_second"] = prompt_speed.into();
         return Ok(writeln!(stdout(), "{object}")?);
     }
     for (prompt, tokens) in prompts.iter().zip(&tokens).filter(|_| !streams) {

@@ -24,7 +24,7 @@ pub struct Sampling {
     seed: Option<u64>,
     /// Ends the text before this one. It may be given several times.
     #[arg(long, allow_hyphen_values = true)]
-    stop: Vec<String>,
+    pub stop: Vec<String>,
 }
 
 impl Sampling {

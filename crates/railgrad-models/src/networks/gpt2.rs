@@ -5,7 +5,6 @@ use crate::networks::transformer::{
     ACTIVATIONS, Activation, attend_causally, caches_of_layer, computing_dtype, look_up,
     positions_after, split_heads,
 };
-use crate::pipelines::screen::Factors;
 use crate::pretrained::config::Config;
 use crate::pretrained::files::Files;
 use crate::pretrained::origin::Origin;
@@ -211,9 +210,5 @@ impl LanguageModel for Gpt2 {
 
     fn handle(&self) -> Option<Box<dyn LanguageModel>> {
         Some(Box::new(self.share()))
-    }
-
-    fn next_factors(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Option<Factors> {
-        Factors::of(&self.lm_head, || self.run(ids, caches).select(1, -1))
     }
 }

@@ -10,7 +10,6 @@ pub(crate) mod embed_image;
 pub(crate) mod generate;
 pub(crate) mod labels;
 pub(crate) mod rerank;
-pub(crate) mod screen;
 pub(crate) mod tag;
 #[cfg(feature = "audio")]
 pub(crate) mod transcribe;

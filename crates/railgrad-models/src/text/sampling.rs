@@ -167,19 +167,6 @@ impl Sampler {
         })
     }
 
-    /// How many of the largest logits can bear on the choice after so many tokens have been `seen`.
-    pub fn contenders(&self, seen: usize) -> usize {
-        if self.hook.is_some() || self.log_probabilities.is_some() {
-            return usize::MAX;
-        }
-        let count = if self.temperature == 0.0 { 1 } else { self.top_k };
-        match self.penalty {
-            1.0 => count,
-            1.0.. => count.saturating_add(seen),
-            _ => usize::MAX,
-        }
-    }
-
     /// The token that follows `ids`, whose logits are the vector given. It has no text yet.
     pub fn choose(&mut self, logits: &Tensor, ids: &[i64], prompt_len: usize) -> Result<Token> {
         let own = logits.to_dtype(DType::F32);
@@ -295,25 +282,6 @@ mod tests {
         assert_shares(new().min_p(1.0), [0.0, 1.0, 0.0, 0.0]);
         assert_shares(new().temperature(0.5).min_p(0.3), [0.0, 0.64, 0.0, 0.36]);
         assert_shares(new().repetition_penalty(2.0), [0.0, 0.0, 0.0, 1.0]);
-    }
-
-    #[test]
-    fn logits_below_the_contenders_do_not_bear_on_the_choice() {
-        let logits = Tensor::from([3.0, 2.9, 2.8, 2.7, 2.6, 2.5, 2.4, 2.3]);
-        let new = || GenerateOptions::new().seed(3);
-        for options in [new(), new().top_k(3), new().top_p(0.9)] {
-            for (penalty, seen) in [(1.0, [0, 1]), (2.0, [0, 1]), (0.5, [6, 7])] {
-                let [mut all, mut few] = [(); 2].map(|()| Sampler::new(&options, penalty).unwrap());
-                let count = few.contenders(seen.len()).min(8) as i64;
-                let lowered = logits.masked_fill(&Tensor::arange(0, 8, 1).ge(count), -9.0);
-                for _ in 0..30 {
-                    assert_eq!(
-                        few.choose(&lowered, &seen, 1).unwrap(),
-                        all.choose(&logits, &seen, 1).unwrap()
-                    );
-                }
-            }
-        }
     }
 
     #[test]

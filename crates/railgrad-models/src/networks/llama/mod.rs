@@ -9,7 +9,6 @@ pub(crate) use config::MODEL_TYPES;
 
 use crate::LanguageModel;
 use crate::networks::transformer::{caches_of_layer, look_up, positions_after};
-use crate::pipelines::screen::Factors;
 use crate::pretrained::config::Config;
 use crate::pretrained::files::Files;
 use crate::pretrained::origin::Origin;
@@ -133,12 +132,5 @@ impl LanguageModel for Llama {
 
     fn handle(&self) -> Option<Box<dyn LanguageModel>> {
         Some(Box::new(self.share()))
-    }
-
-    fn next_factors(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Option<Factors> {
-        if self.settings.logit_cap.is_some() {
-            return None;
-        }
-        Factors::of(&self.lm_head, || self.run(ids, caches).select(1, -1))
     }
 }

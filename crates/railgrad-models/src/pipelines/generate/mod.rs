@@ -6,7 +6,6 @@ pub(crate) mod stream;
 
 use crate::failure::error;
 use crate::networks::llama;
-use crate::pipelines::screen::Screen;
 use crate::pretrained::config::Config;
 use crate::pretrained::folder::Folder;
 use crate::pretrained::json::Object;
@@ -40,7 +39,6 @@ pub struct TextGenerator {
     stop_strings: Vec<String>,
     /// What `generation_config.json` had, for saving.
     published: Object,
-    screen: Arc<Screen>,
 }
 
 /// Refuses the settings that would change a greedy text and are not implemented.
@@ -72,7 +70,6 @@ impl TextGenerator {
             repetition_penalty: 1.0,
             stop_strings: Vec::new(),
             published: Object::new(),
-            screen: Arc::default(),
         }
     }
 
@@ -106,16 +103,7 @@ impl TextGenerator {
             true => Box::new(Llama::load(source, config)?),
             false => Box::new(Gpt2::load(source, config)?),
         };
-        let screen = Arc::default();
-        Ok(Self {
-            model,
-            tokenizer,
-            end_tokens,
-            repetition_penalty,
-            stop_strings,
-            published,
-            screen,
-        })
+        Ok(Self { model, tokenizer, end_tokens, repetition_penalty, stop_strings, published })
     }
 
     /// Another generator on the same weights, for streams to keep.
@@ -133,7 +121,6 @@ impl TextGenerator {
             repetition_penalty: self.repetition_penalty,
             stop_strings: self.stop_strings.clone(),
             published: Object::new(),
-            screen: self.screen.clone(),
         }))
     }
 

@@ -1,7 +1,6 @@
 //! What generation needs of a network.
 
 use crate::failure::error;
-use crate::pipelines::screen::Factors;
 use railgrad::Result;
 use railgrad::nn::{KvCache, Visitor};
 use railgrad::prelude::*;
@@ -50,13 +49,6 @@ pub trait LanguageModel: Layer + Send + Sync {
     /// [`TextGenerator::new`](crate::TextGenerator::new) provides it for a model that has none.
     #[doc(hidden)]
     fn handle(&self) -> Option<Box<dyn LanguageModel>> {
-        None
-    }
-
-    /// What [`next_logits_of_each`](Self::next_logits_of_each) would multiply last. Only this crate
-    /// can give that.
-    #[doc(hidden)]
-    fn next_factors(&self, _ids: &Tensor, _caches: &mut [&mut [KvCache]]) -> Option<Factors> {
         None
     }
 }

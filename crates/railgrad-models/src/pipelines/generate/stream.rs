@@ -181,12 +181,8 @@ impl Generation<'_> {
         let len = PROMPT_CHUNK.min(rows[0].ids.len() - rows[0].read);
         let ids = rows.iter().flat_map(|row| &row.ids[row.read..][..len]).copied().collect();
         let ids = Tensor::from_vec(ids, [rows.len(), len]).expect("as many for each row");
-        let contenders = rows.iter().map(|row| row.sampler.contenders(row.ids.len())).max();
         let mut caches = Vec::from_iter(rows.iter_mut().map(|row| row.caches()));
-        let logits = match generator.model.next_factors(&ids, &mut caches) {
-            Some(factors) => generator.screen.logits(&factors, contenders.unwrap_or(1)),
-            None => generator.model.next_logits_of_each(&ids, &mut caches),
-        };
+        let logits = generator.model.next_logits_of_each(&ids, &mut caches);
         rows.iter_mut().for_each(|row| row.read += len);
         logits
     }

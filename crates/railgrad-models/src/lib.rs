@@ -50,16 +50,13 @@
 
 #![forbid(unsafe_code)]
 
-mod failure;
-#[cfg(feature = "hub")]
-mod hub;
 mod media;
 mod networks;
 mod pipelines;
 mod pretrained;
-#[cfg(any(feature = "audio", feature = "hub"))]
-mod progress;
 mod text;
+
+use railgrad_hub::failure;
 
 #[cfg(feature = "audio")]
 pub use media::audio::Audio;

@@ -49,7 +49,7 @@ pub(crate) fn with_imagenet_names(source: &Source, config: Config) -> Result<Con
     let is_imagenet = of_timm(&settings, "num_classes") == IMAGENET_CLASSES
         && of_timm(&settings, "tag").as_str().is_some_and(|tag| tag.contains("in1k"));
     let is_named = !of_timm(&settings, "label_names").is_null();
-    if !is_imagenet || is_named || matches!(source, Source::Folder(_)) {
+    if !is_imagenet || is_named || source.is_local() {
         return Ok(config);
     }
     match imagenet_names() {

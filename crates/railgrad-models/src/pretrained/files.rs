@@ -1,7 +1,7 @@
 //! The small files beside a model's weights, which are kept from its loading for its saving.
 
 use crate::failure::{error, in_file};
-use crate::pretrained::folder::{self, Folder};
+use crate::pretrained::folder::Folder;
 use crate::pretrained::json;
 use crate::pretrained::source::Source;
 use railgrad::Result;
@@ -127,7 +127,9 @@ impl Files {
         let mut outcome = Ok(());
         for (name, kept) in &self.0 {
             match kept {
-                Kept::Bytes(bytes) => folder::replace(&folder.target(name)?, bytes.as_slice())?,
+                Kept::Bytes(bytes) => {
+                    railgrad_hub::replace(&folder.target(name)?, bytes.as_slice())?
+                }
                 Kept::Absent => folder.remove(name)?,
                 Kept::Unread(cause) => {
                     outcome = Err(error!(

@@ -3,10 +3,10 @@
 use crate::failure::{ensure, in_file};
 use crate::pretrained::json;
 use railgrad::Result;
+use railgrad_hub::replace;
 use serde_json::Value;
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 pub(crate) struct Folder<'a>(&'a Path);
 
@@ -69,18 +69,4 @@ fn check_is_writable(path: &Path) -> Result<()> {
     let is_read_only = fs::symlink_metadata(path).is_ok_and(|file| file.permissions().readonly());
     ensure!(!is_read_only, Io, "{} is read-only", path.display());
     Ok(())
-}
-
-/// Replaces a file in one step, since another process may be reading it. A link is replaced, not followed.
-pub(crate) fn replace(path: &Path, mut contents: impl Read) -> Result<()> {
-    let mut write = || {
-        let parent = path.parent().unwrap_or(path);
-        fs::create_dir_all(parent)?;
-        // A plain temporary file could be read by its owner alone.
-        let mut draft = tempfile::Builder::new().make_in(parent, |path| File::create_new(path))?;
-        io::copy(&mut contents, draft.as_file_mut())?;
-        draft.as_file().sync_all()?;
-        draft.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    write().map_err(in_file(path))
 }

@@ -92,16 +92,19 @@ fn check_job(config: &Config) -> Result<()> {
 }
 
 /// The folder of the encoder, where that is not the model's own, as it was not before sentence-transformers 2.
-fn encoder_folder(source: &Source, entries: Option<&[Entry]>) -> Result<Option<Source>> {
+fn encoder_folder(
+    source: &Source,
+    entries: Option<&[Entry]>,
+) -> Result<Option<railgrad_hub::Source>> {
     let first = entries.and_then(<[_]>::first).filter(|entry| !entry.path.is_empty());
     let Some(Entry { path, .. }) = first else { return Ok(None) };
     ensure!(
-        matches!(source, Source::Folder(_)),
+        source.is_local(),
         Unsupported,
         "modules.json: an encoder in the folder `{path}` is not implemented for downloads; fetch the model, and give its folder"
     );
     let config = source.file(&format!("{path}/config.json"))?;
-    Ok(config.parent().map(|folder| Source::Folder(folder.into())))
+    Ok(config.parent().map(railgrad_hub::Source::folder))
 }
 
 impl SentenceEncoder {
@@ -119,7 +122,7 @@ impl SentenceEncoder {
         let entries = Entry::read_all(whole)?;
         let entries = entries.as_deref();
         let apart = encoder_folder(whole, entries)?;
-        let source = apart.as_ref().unwrap_or(whole);
+        let source = &Source(apart.as_ref().unwrap_or(whole));
         let config = source.config("config.json")?;
         config.family(&ENCODERS, "embed sentences")?;
         // One that lists a pooling is for this job, whichever architecture it was tuned from.

@@ -10,7 +10,7 @@ pub(super) struct Progress {
     /// The recording's seconds, if they are known.
     total: Option<f64>,
     is_quiet: bool,
-    display: crate::progress::Progress,
+    display: railgrad_hub::Progress,
 }
 
 fn clock(seconds: f64) -> String {

@@ -3,7 +3,7 @@
 use super::client::{Client, Remote};
 use super::{make_parent, retry};
 use crate::failure::{ensure, error, in_file};
-use crate::pretrained::folder::replace;
+use crate::files::replace;
 use crate::progress::Progress;
 use railgrad::Result;
 use sha2::{Digest, Sha256};

@@ -89,7 +89,7 @@ impl Client {
             .proxy(proxy)
             .http_status_as_error(false)
             .max_redirects(0)
-            .user_agent(concat!("railgrad-models/", env!("CARGO_PKG_VERSION")));
+            .user_agent(concat!("railgrad-hub/", env!("CARGO_PKG_VERSION")));
         let timeout =
             |name| variables(name).and_then(|text| text.parse().ok()).unwrap_or(TIMEOUT_SECONDS);
         let endpoint = variables("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
@@ -178,11 +178,18 @@ impl Client {
         serde_json::from_slice(&response.into_body().read_to_vec().ok()?).ok()
     }
 
-    /// Whether the hub gives its list of a commit's files, and `file` is not in it.
-    fn is_unlisted(&self, model: &str, commit: &str, file: &str) -> bool {
+    /// The hub's list of a commit's files, which is empty if it gives none.
+    pub fn names(&self, model: &str, commit: &str) -> Vec<String> {
         let info = self.description(model, commit).unwrap_or_default();
         let files = info["siblings"].as_array().filter(|_| info["sha"] == commit);
-        files.is_some_and(|all| !all.is_empty() && all.iter().all(|it| it["rfilename"] != file))
+        let names = files.into_iter().flatten().filter_map(|file| file["rfilename"].as_str());
+        names.map(String::from).collect()
+    }
+
+    /// Whether the hub gives its list of a commit's files, and `file` is not in it.
+    fn is_unlisted(&self, model: &str, commit: &str, file: &str) -> bool {
+        let names = self.names(model, commit);
+        !names.is_empty() && names.iter().all(|name| name != file)
     }
 
     /// Checks the answer about something that is known to exist, or whose model is.

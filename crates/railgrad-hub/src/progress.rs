@@ -3,9 +3,9 @@
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::{self, IsTerminal, Write};
 
-/// It shows nothing until its first update.
+/// A display that shows nothing until its first update.
 #[derive(Default)]
-pub(crate) struct Progress {
+pub struct Progress {
     bar: Option<ProgressBar>,
     last_stage: Option<u64>,
 }

@@ -139,8 +139,8 @@ impl Mock {
         self.state.lock().unwrap()
     }
 
-    /// The first of the `files` that the `model` has.
-    fn fetch_with(&self, model: &str, files: &[&str], more: &[(&str, &str)]) -> Result<Vec<u8>> {
+    /// A client of it, with `more` variables.
+    fn client(&self, more: &[(&str, &str)]) -> Hub {
         let home = self.home.path().to_str().unwrap();
         let own = [
             ("HF_ENDPOINT", &*self.endpoint),
@@ -150,8 +150,12 @@ impl Mock {
         let variables = |name: &str| {
             own.iter().chain(more).find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
         };
-        Hub::new(&variables, None)?
-            .load(model, |source| Ok(fs::read(source.first_of(files)?.unwrap().1)?))
+        Hub::new(&variables, None).unwrap()
+    }
+
+    /// The first of the `files` that the `model` has.
+    fn fetch_with(&self, model: &str, files: &[&str], more: &[(&str, &str)]) -> Result<Vec<u8>> {
+        self.client(more).load(model, |source| Ok(fs::read(source.first_of(files)?.unwrap().1)?))
     }
 
     fn fetch(&self) -> Result<Vec<u8>> {
@@ -287,6 +291,37 @@ fn names_tokens_and_the_caches_place_are_honoured() {
     for name in ["", "./name", "/name", "a/b/c", "a b", "owner/name@../main"] {
         assert_fails(hub.fetch_with(name, &[WEIGHTS], &[]), "not a model's name");
     }
+}
+
+#[test]
+fn a_name_with_a_file_gives_that_and_those_beside_it() {
+    let hub = Mock::new(State { is_mirror: true, ..State::default() });
+    let fetch = |model: &str, more: &[(&str, &str)]| {
+        hub.client(more).load(model, |source| Ok(fs::read(source.named_file()?)?))
+    };
+    assert_eq!(fetch("owner/name/part/model.bin", &[]).unwrap(), weights(0));
+    let pinned = format!("owner/name/part/model.bin@{}", commit(0));
+    assert_eq!(fetch(&pinned, &[("HF_HUB_OFFLINE", "1")]).unwrap(), weights(0));
+    let beside = hub.fetch_with("owner/name/part/graph.onnx", &["./model.bin"], &[]);
+    assert_eq!(beside.unwrap(), weights(0));
+    assert_fails(fetch("owner/name/model.bin", &[]), "it has no model.bin");
+    let names = hub.client(&[]).load("owner/name", |source| Ok(source.names_ending_in("bin")));
+    assert_eq!(names.unwrap(), [WEIGHTS]);
+}
+
+#[test]
+fn a_mistyped_path_stays_on_this_machine() {
+    let faults = vec![("private", "500 Leaked".into())];
+    let hub = Mock::new(State { faults, ..State::default() });
+    // Tests run in the crate's folder, which has `src`.
+    for path in ["a.gguf", "models/a.onnx", "./a/b/c.gguf", "~/a/b.gguf", "src/models/a.gguf"] {
+        assert_fails(hub.fetch_with(path, &[WEIGHTS], &[]), "there is no such");
+    }
+    assert_eq!(hub.state().requests, 0);
+    for name in ["some/folder/private.gguf", "src/models/private.gguf@main"] {
+        assert_fails(hub.fetch_with(name, &[WEIGHTS], &[]), "neither a file nor in the cache");
+    }
+    assert_eq!(hub.state().faults.len(), 1);
 }
 
 #[test]

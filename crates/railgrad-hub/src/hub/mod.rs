@@ -6,14 +6,16 @@
 
 mod client;
 mod download;
+mod name;
 mod retry;
 #[cfg(test)]
 mod tests;
 
-use crate::failure::{ensure, error, in_file, warn};
-use crate::pretrained::folder::replace;
-use crate::pretrained::source::{Source, read_text};
+use crate::failure::{error, in_file, warn};
+use crate::files::{read_text, replace};
+use crate::source::{Place, Source};
 use client::Client;
+use name::Name;
 use railgrad::Result;
 use serde_json::Value;
 use std::fs;
@@ -32,6 +34,8 @@ pub(crate) struct Hub {
 pub(crate) struct Snapshot {
     name: String,
     commit: String,
+    /// The file that was named, if one was.
+    pub file: Option<String>,
     folder: PathBuf,
     /// The way to the hub, or why there is none.
     client: Result<Client, String>,
@@ -88,15 +92,9 @@ impl Hub {
         })
     }
 
-    /// What `read` makes of the model `owner/name@revision`, in which only the name is needed.
+    /// What `read` makes of a [`Name`]. That of its file is sent only once the model is known to exist.
     pub fn load<T>(&self, model: &str, read: impl FnOnce(&Source) -> Result<T>) -> Result<T> {
-        let (name, revision) = model.split_once('@').unwrap_or((model, "main"));
-        let is_name = name.split('/').count() <= 2 && !name.contains("--");
-        ensure!(
-            is_name && name.split('/').chain(revision.split('/')).all(is_word),
-            Io,
-            "there is no such folder, and it is not a model's name, which is like `owner/name`"
-        );
+        let Name { model: name, file, revision } = Name::parse(model)?;
         let folder = self.cache.join(format!("models--{}", name.replace('/', "--")));
         let note = folder.join("refs").join(revision);
         let known = match is_commit(revision) {
@@ -113,11 +111,13 @@ impl Hub {
             (Ok((commit, client)), _) => (commit, Ok(client)),
             (Err(cause), Some(commit)) => (commit.clone(), Err(cause.to_string())),
             (Err(cause), None) => {
-                return Err(cause.context("it is neither a folder nor in the cache"));
+                let kind = if file.is_some() { "file" } else { "folder" };
+                return Err(cause.context(format_args!("it is neither a {kind} nor in the cache")));
             }
         };
-        let snapshot = Snapshot { name: name.into(), commit: commit.clone(), folder, client };
-        let loaded = read(&Source::Hub(Box::new(snapshot)))?;
+        let file = file.map(String::from);
+        let snapshot = Snapshot { name: name.into(), commit: commit.clone(), file, folder, client };
+        let loaded = read(&Source(Place::Hub(Box::new(snapshot))))?;
         // Only now, so that an update which is interrupted leaves the old commit for use offline.
         if known.as_ref() != Some(&commit) && commit != revision {
             replace(&note, commit.as_bytes()).unwrap_or_else(|cause| {
@@ -136,25 +136,44 @@ impl Snapshot {
         (tree["format_version"] == 1).then(|| tree["files"].take()).filter(Value::is_object)
     }
 
+    /// The names of all its files, if the hub gives them.
+    pub fn names(&self) -> Vec<String> {
+        self.client.iter().flat_map(|client| client.names(&self.name, &self.commit)).collect()
+    }
+
+    /// The hub's name for a file, from its `name` in the folder of the one that was named.
+    fn full_name(&self, name: &str) -> String {
+        let folder = self.file.as_deref().and_then(|file| Some(file.rsplit_once('/')?.0));
+        let parts = folder.into_iter().chain(name.split('/').filter(|part| *part != "."));
+        parts.collect::<Vec<_>>().join("/")
+    }
+
     /// The first of `names` that is in the cache, or else the first that the hub has, with its path.
     pub fn first_of<'a>(&self, names: &[&'a str]) -> Result<Option<(&'a str, PathBuf)>> {
         let [files, absent] =
             ["snapshots", ".no_exist"].map(|part| self.folder.join(part).join(&self.commit));
-        let mut paths = names.iter().map(|&name| (name, files.join(name)));
+        let mut paths = names.iter().map(|&name| (name, files.join(self.full_name(name))));
         if let Some(found) = paths.find(|(_, path)| path.is_file()) {
             return Ok(Some(found));
         }
         let listed = self.listed_files();
         let is_unlisted =
             |name: &str| listed.as_ref().is_some_and(|files| files.get(name).is_none());
-        for &name in names.iter().filter(|name| !absent.join(name).exists() && !is_unlisted(name)) {
+        for &asked in names {
+            let name = &self.full_name(asked);
+            if absent.join(name).exists() || is_unlisted(name) {
+                continue;
+            }
             // To pass over a file that the model may well have would change the answer.
             let client = self.client.as_ref().map_err(|cause| {
-                error!(
-                    Io,
-                    "the cache has no {name}, and {cause}; if the model has no such file, load the folder {}",
-                    files.display()
-                )
+                let advice = match self.file {
+                    Some(_) => String::new(),
+                    None => format!(
+                        "; if the model has no such file, load the folder {}",
+                        files.display()
+                    ),
+                };
+                error!(Io, "the cache has no {name}, and {cause}{advice}")
             })?;
             let Some(remote) = client.find(&self.name, &self.commit, name)? else {
                 // A cache that cannot be written only costs this question again.
@@ -162,7 +181,7 @@ impl Snapshot {
                 continue;
             };
             download::fetch(client, &remote, &self.folder, &files.join(name))?;
-            return Ok(Some((name, files.join(name))));
+            return Ok(Some((asked, files.join(name))));
         }
         Ok(None)
     }

@@ -19,6 +19,7 @@ pub mod math;
 pub mod memory;
 pub mod number;
 pub mod ops;
+pub mod quant;
 pub mod rnn;
 pub mod scalar;
 pub mod shape;

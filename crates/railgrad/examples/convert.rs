@@ -1,7 +1,8 @@
 //! Lists the tensors of a file, and converts it to another format.
 
 use clap::Parser;
-use railgrad::io::{self, safetensors};
+use railgrad::DType;
+use railgrad::io::{self, Gguf, safetensors};
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,9 +10,9 @@ use std::process::ExitCode;
 /// Lists the tensors of a file, and converts it to another format.
 #[derive(Parser)]
 struct Arguments {
-    /// A safetensors, NumPy or PyTorch file, or the .json index of shards.
+    /// A safetensors, NumPy, PyTorch or GGUF file, or the .json index of shards.
     source: PathBuf,
-    /// A .safetensors, .npy or .npz file to write.
+    /// A .safetensors, .npy or .npz file to write. The tensors of a GGUF file are written as f32.
     target: Option<PathBuf>,
     /// Takes only this tensor, or those whose names start with `NAME.`. May be repeated.
     #[arg(long, value_name = "NAME")]
@@ -31,7 +32,7 @@ fn is_safetensors(path: &Path) -> bool {
 }
 
 fn run(Arguments { source, target, only, skip }: Arguments) -> Result<(), Box<dyn Error>> {
-    let tensors = io::load_only(&source, |name| {
+    let mut tensors = io::load_only(&source, |name| {
         let is_in = |groups: &[String]| groups.iter().any(|group| is_under(name, group));
         (only.is_empty() || is_in(&only)) && !is_in(&skip)
     })?;
@@ -39,13 +40,21 @@ fn run(Arguments { source, target, only, skip }: Arguments) -> Result<(), Box<dy
     {
         return Err(format!("--only {group} matches no tensor of {}", source.display()).into());
     }
-    for (name, tensor) in &tensors {
-        println!("{name}: {} {}", tensor.dtype(), tensor.shape());
+    let gguf = Gguf::open(&source).ok();
+    for (name, tensor) in &mut tensors {
+        let stored = gguf.as_ref().and_then(|file| file.tensors().get(name));
+        match stored {
+            Some(info) => {
+                println!("{name}: {} {}", info.encoding()?, tensor.shape());
+                *tensor = tensor.to_dtype(DType::F32);
+            }
+            None => println!("{name}: {} {}", tensor.dtype(), tensor.shape()),
+        }
     }
     match target {
         Some(path) if is_safetensors(&path) => {
             let mut metadata = io::metadata(&source)?;
-            if metadata.is_empty() {
+            if metadata.is_empty() || gguf.is_some() {
                 // Hugging Face's loaders look for this entry.
                 metadata.insert("format".into(), "pt".into());
             }

@@ -17,8 +17,11 @@ pub(crate) fn load<T>(path: &Path, read: impl FnOnce(File) -> Result<T>) -> Resu
         check_is_file(&fs::metadata(path)?)?;
         Ok(File::open(path)?)
     };
-    let in_file = |error: Error| error.context(format_args!("cannot load {}", path.display()));
-    open().and_then(read).map_err(in_file)
+    open().and_then(read).map_err(|error| unloaded(path, error))
+}
+
+pub(super) fn unloaded(path: &Path, error: Error) -> Error {
+    error.context(format_args!("cannot load {}", path.display()))
 }
 
 /// Puts what `write` writes at `path`: all of it, or else nothing changes.

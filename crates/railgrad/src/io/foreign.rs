@@ -4,6 +4,7 @@ use crate::backend::{Error, error};
 
 pub(super) const ZIP: &[u8] = b"PK";
 pub(super) const NPY: &[u8] = b"\x93NUMPY";
+pub(super) const GGUF: &[u8] = b"GGUF";
 
 /// The number that the first pickle of a legacy PyTorch file holds.
 const LEGACY_MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -17,7 +18,7 @@ const SIGNATURES: &[(&[u8], &str)] = &[
     (b"{", "JSON text"),
     (ZIP, "a zip archive, as .npz and .pt files are"),
     (NPY, "an .npy file"),
-    (b"GGUF", "a GGUF file"),
+    (GGUF, "a GGUF file"),
     (b"\x89HDF", "an HDF5 file"),
     (b"\x1f\x8b", "compressed with gzip"),
     (b"\x80", "a Python pickle"),

@@ -11,6 +11,7 @@ pub(super) enum Format {
     Npy,
     Npz,
     Pytorch,
+    Gguf,
     Sharded,
 }
 
@@ -21,6 +22,7 @@ impl Format {
             "npy" => Self::Npy,
             "npz" => Self::Npz,
             "pt" | "pth" | "bin" | "ckpt" => Self::Pytorch,
+            "gguf" => Self::Gguf,
             "json" => Self::Sharded,
             _ => return None,
         })
@@ -34,14 +36,15 @@ impl Format {
         file::load(path, |mut opened| {
             match survey(&mut opened)?.0 {
             head if head.starts_with(foreign::NPY) => Ok(Self::Npy),
+            head if head.starts_with(foreign::GGUF) => Ok(Self::Gguf),
             head if foreign::is_safetensors(&head) => Ok(Self::Safetensors),
             head if foreign::is_legacy_pytorch(&head) => Ok(Self::Pytorch),
             head if head.starts_with(foreign::ZIP) => {
                 let is_pytorch = super::pytorch::is_archive(&mut opened)?;
                 Ok(if is_pytorch { Self::Pytorch } else { Self::Npz })
             }
-            head => Err(foreign::not_a("a safetensors, NumPy or PyTorch file", &head).context(
-                "the extension is none of .safetensors, .npy, .npz, .pt, .pth, .bin, .ckpt and .json",
+            head => Err(foreign::not_a("a safetensors, NumPy, PyTorch or GGUF file", &head).context(
+                "the extension is none of .safetensors, .npy, .npz, .pt, .pth, .bin, .ckpt, .gguf and .json",
             )),
         }
         })

@@ -21,6 +21,7 @@
 //! | `.npy` | [`npy`] | yes | yes |
 //! | `.npz` | [`npz`] | yes | yes |
 //! | `.pt`, `.pth`, `.bin`, `.ckpt` | [`pytorch`] | yes | no |
+//! | `.gguf` | [`gguf`] | yes, with quantised tensors as `f32` | no |
 //! | `.json`, the index of a sharded model | [`sharded`] | yes | no |
 //!
 //! A load gives every tensor and numeric array in the file, or an error with the path, the entry and
@@ -32,6 +33,7 @@
 //! save or a full disk leaves the old file whole. Links are followed. A read-only file, or one of the
 //! Hugging Face cache, is not replaced.
 
+pub mod gguf;
 pub mod npy;
 pub mod npz;
 pub mod pytorch;
@@ -50,6 +52,7 @@ mod source;
 mod target;
 
 pub use crate::StateDict;
+pub use gguf::Gguf;
 
 use crate::backend::{Result, error};
 use format::Format;
@@ -84,15 +87,17 @@ pub fn load_only(path: impl AsRef<Path>, pick: impl Fn(&str) -> bool) -> Result<
     select(path.as_ref(), &mut Selection::new(&pick))
 }
 
-/// The metadata of a safetensors file, or that on which the shards of an index agree. The other
-/// formats have none. No tensor is read.
+/// The metadata of a safetensors file, or that on which the shards of an index agree. That of a
+/// GGUF file comes as text and without its arrays, which [`Gguf`] has. The other formats have none.
+/// No tensor is read.
 ///
 /// # Errors
-/// If the file or a shard is missing, or a safetensors header or the index is damaged.
+/// If the file or a shard is missing, or a header or the index is damaged.
 pub fn metadata(path: impl AsRef<Path>) -> Result<safetensors::Metadata> {
     let path = path.as_ref();
     match Format::of_file(path)? {
         Format::Safetensors => Ok(safetensors::select(path, &|_| false)?.1),
+        Format::Gguf => gguf::metadata(path),
         Format::Sharded => sharded::metadata(path),
         Format::Npy | Format::Npz | Format::Pytorch => file::load(path, |_| Ok([].into())),
     }
@@ -107,6 +112,7 @@ fn select(path: &Path, selection: &mut Selection) -> Result<StateDict> {
         },
         Format::Npz => npz::select(path, selection),
         Format::Pytorch => pytorch::select(path, selection),
+        Format::Gguf => gguf::select(path, selection.pick),
         Format::Sharded => sharded::select(path, selection),
     }
 }

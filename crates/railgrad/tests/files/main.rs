@@ -2,6 +2,7 @@
 
 mod complex;
 mod damage;
+mod gguf;
 mod large;
 mod objects;
 mod picking;

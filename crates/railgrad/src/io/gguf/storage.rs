@@ -1,0 +1,68 @@
+//! The bytes of a GGUF file, which any thread can read at any position.
+
+use crate::backend::{Result, ensure};
+use std::fs::File;
+use std::io::{self, Read};
+
+pub(super) enum Storage {
+    File(File),
+    Memory(Vec<u8>),
+}
+
+pub(super) struct Reader<'a> {
+    storage: &'a Storage,
+    position: u64,
+}
+
+impl Storage {
+    pub fn len(&self) -> Result<u64> {
+        Ok(match self {
+            Self::File(file) => file.metadata()?.len(),
+            Self::Memory(bytes) => bytes.len() as u64,
+        })
+    }
+
+    pub fn reader(&self, position: u64) -> Reader<'_> {
+        Reader { storage: self, position }
+    }
+
+    /// The `len` bytes from `start`, which are known to be there and not only claimed.
+    pub fn bytes(&self, start: u64, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        ensure!(bytes.try_reserve_exact(len).is_ok(), Memory, "cannot allocate {len} bytes");
+        bytes.resize(len, 0);
+        self.reader(start).read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+impl Read for Reader<'_> {
+    fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
+        let count = match self.storage {
+            Storage::File(file) => read_at(file, target, self.position)?,
+            Storage::Memory(bytes) => {
+                (&bytes[self.position.min(bytes.len() as u64) as usize..]).read(target)?
+            }
+        };
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+#[cfg(unix)]
+fn read_at(file: &File, target: &mut [u8], position: u64) -> io::Result<usize> {
+    std::os::unix::fs::FileExt::read_at(file, target, position)
+}
+
+#[cfg(windows)]
+fn read_at(file: &File, target: &mut [u8], position: u64) -> io::Result<usize> {
+    std::os::windows::fs::FileExt::seek_read(file, target, position)
+}
+
+#[cfg(not(any(unix, windows)))]
+fn read_at(mut file: &File, target: &mut [u8], position: u64) -> io::Result<usize> {
+    static CURSOR: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _held = CURSOR.lock();
+    io::Seek::seek(&mut file, io::SeekFrom::Start(position))?;
+    file.read(target)
+}

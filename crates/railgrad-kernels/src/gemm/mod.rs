@@ -167,7 +167,7 @@ fn check_dtypes(a: DType, b: DType) -> Result<()> {
 }
 
 #[inline]
-fn check_epilogue(epilogue: &Epilogue, dtype: DType, dims: &[usize]) -> Result<()> {
+pub(crate) fn check_epilogue(epilogue: &Epilogue, dtype: DType, dims: &[usize]) -> Result<()> {
     if let Some(bias) = epilogue.bias {
         let given = bias.dtype();
         ensure!(given == dtype, DType, "cannot add a bias of {given} to a product of {dtype}");

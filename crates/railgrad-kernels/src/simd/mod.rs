@@ -6,6 +6,8 @@
 //! it is compiled for the baseline only.
 
 pub(crate) mod access;
+#[cfg(feature = "quant")]
+pub(crate) mod bytes;
 #[cfg(target_arch = "x86_64")]
 mod lockstep;
 pub(crate) mod memcpy;

@@ -15,7 +15,8 @@
 //!
 //! A programming mistake, such as shapes that do not broadcast or a dim out of range, panics at the
 //! caller's line with the op and the shapes. So does an allocation that cannot be had. Methods that
-//! start with `try_` return the [`Error`] instead, and so does whatever reads outside data.
+//! start with `try_` return the [`Error`] instead, and so does whatever reads outside data. For an op
+//! that has no such form, or a whole expression, there is [`try_ops`].
 //!
 //! # Coming from PyTorch
 //!
@@ -70,6 +71,7 @@ pub use backend::{SimdLevel, ThreadPool, bf16, f16, num_threads, set_num_threads
 #[cfg(feature = "io")]
 pub use checkpoint::Checkpoint;
 pub use compat::{TensorCollectExt, ValuesCollectExt, gradtrack};
+pub use failure::try_ops;
 pub use fused::fuse;
 pub use iter::CollectShape;
 pub use ops::{
@@ -84,7 +86,7 @@ pub use tensor::{StateDict, Tensor, TensorView, TensorViewMut};
 /// Where tensor memory comes from, and how much of it is in use.
 pub mod memory {
     pub use crate::backend::memory::{
-        Stats, empty_cache, reset_peak, set_cache_limit, stats, with_allocator,
+        Stats, empty_cache, reset_peak, set_cache_limit, stats, with_allocator, with_size_limit,
     };
 }
 

@@ -17,6 +17,7 @@ use crate::autograd::Save::{Input, Output};
 use crate::autograd::record;
 use crate::backend::dtype::floating;
 use crate::backend::special::{Logarithmic, Special};
+use crate::failure::require;
 use crate::ops::pointwise::special::{self as methods, apply, bessel_ratio, times_log};
 use crate::ops::widen::widen;
 use crate::{DType, Operand, Tensor};
@@ -122,7 +123,7 @@ pub fn i1e(x: &Tensor) -> Tensor {
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 #[track_caller]
 pub fn multigammaln(x: &Tensor, p: usize) -> Tensor {
-    assert!(p > 0, "multigammaln: the dimension must be at least 1");
+    require!(p > 0, "multigammaln: the dimension must be at least 1");
     let dtype = floating(x.dtype());
     let x = widen(x.to_dtype(dtype));
     let steps = Tensor::arange_with(0, p, 1, x.dtype()) * 0.5;

@@ -13,6 +13,21 @@ pub(crate) type Allocator = &'static (dyn GlobalAlloc + Sync);
 
 thread_local! {
     static ALLOCATOR: Cell<Option<Allocator>> = const { Cell::new(None) };
+    static SIZE_LIMIT: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+/// Runs `body` so that on this thread a tensor of over `bytes` cannot be allocated, as if the memory
+/// were full. That guards against sizes from outside, which the system might grant and then fail to
+/// back. Tensors of a few kilobytes are always granted. Where calls nest, the lowest limit holds.
+pub fn with_size_limit<R>(bytes: usize, body: impl FnOnce() -> R) -> R {
+    struct Restore(usize);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            SIZE_LIMIT.set(self.0);
+        }
+    }
+    let _restore = Restore(SIZE_LIMIT.replace(bytes.min(SIZE_LIMIT.get())));
+    body()
 }
 
 /// Runs `body` so that the tensors it allocates on this thread live in `allocator`.
@@ -55,6 +70,9 @@ enum Source {
 impl Allocation {
     /// At least `bytes` aligned bytes, from the thread's allocator if it has one.
     pub(crate) fn new(bytes: usize) -> Option<Self> {
+        if bytes > SIZE_LIMIT.get() {
+            return None;
+        }
         if let Some(allocator) = user_allocator() {
             let layout = Layout::from_size_align(bytes.max(1), ALIGN).ok()?;
             // SAFETY: the size is not zero.

@@ -9,8 +9,8 @@ pub(crate) mod scratch;
 mod shards;
 mod usage;
 
-pub use allocation::with_allocator;
 pub(crate) use allocation::{Allocation, user_allocator};
+pub use allocation::{with_allocator, with_size_limit};
 pub(crate) use block::ALIGN;
 pub(crate) use cache::CACHED_FROM;
 pub(crate) use padded::Padded;

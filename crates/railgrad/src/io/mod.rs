@@ -37,6 +37,7 @@ pub mod gguf;
 pub mod npy;
 pub mod npz;
 pub mod pytorch;
+pub mod raw;
 pub mod safetensors;
 pub mod sharded;
 

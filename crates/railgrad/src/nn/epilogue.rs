@@ -3,6 +3,7 @@
 use super::{Activation, GeluApproximation};
 use crate::Tensor;
 use crate::backend::{Result, ensure};
+use crate::failure::Outcome;
 
 /// What a layer applies to each tile of its result while that is still in cache. The result is
 /// `activation(product + bias + residual)`, with no pass of its own for any of them.
@@ -27,6 +28,12 @@ impl Epilogue {
     /// Applies an activation last.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation: Some(activation), ..self }
+    }
+
+    /// Applies it to `x` as separate ops, for a result that no layer made.
+    #[track_caller]
+    pub fn apply(self, x: Tensor) -> Tensor {
+        self.composed(x).or_panic_in("Epilogue")
     }
 
     /// The epilogue as separate ops, which have gradients.

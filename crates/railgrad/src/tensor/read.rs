@@ -3,7 +3,7 @@
 use crate::Tensor;
 use crate::backend::dtype::check_cast;
 use crate::backend::{Array, DType, Element, Result, copy};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 
 impl Tensor {
     /// The elements as `f32`s in row-major order.
@@ -84,7 +84,7 @@ impl Tensor {
     #[track_caller]
     fn only_position(&self, op: &str, read_as: DType) -> usize {
         check_cast(self.dtype(), read_as).or_panic_in(op);
-        assert!(
+        require!(
             self.numel() == 1,
             "{op}: needs exactly one element, but the shape is {}",
             self.shape()

@@ -7,7 +7,7 @@ use crate::autograd::is_grad_enabled;
 use crate::backend::{
     Array, DType, Element, Input, Layout, Result, Scalar, copy, dtype, ensure, shape,
 };
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 
 impl Tensor {
     /// The elements in row-major order, for writing. A tensor that is strided or shares its memory
@@ -20,7 +20,7 @@ impl Tensor {
     #[track_caller]
     pub fn data_mut(&mut self) -> &mut [f32] {
         let dtype = self.dtype();
-        assert!(
+        require!(
             dtype == DType::F32,
             "data_mut: needs an f32 tensor, but this is {dtype}; use `as_mut_slice`"
         );

@@ -9,7 +9,7 @@ use crate::backend::dtype::computing;
 use crate::backend::loss::{Curve, Huber, distance, distance_backward};
 use crate::backend::statistics::{HEADROOM, any};
 use crate::backend::{self, DType, Result};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 use crate::ops::elementwise::{each, elementwise};
 
 /// The options of [`Tensor::smooth_l1_loss_with`].
@@ -171,7 +171,7 @@ impl Tensor {
     #[track_caller]
     pub fn smooth_l1_loss_with(&self, target: &Tensor, options: SmoothL1Options) -> Tensor {
         let SmoothL1Options { beta, reduction } = options;
-        assert!(beta >= 0.0, "smooth_l1_loss: beta must be 0 or more, but is {beta}");
+        require!(beta >= 0.0, "smooth_l1_loss: beta must be 0 or more, but is {beta}");
         let curve = if beta == 0.0 {
             Curve::Absolute
         } else {
@@ -196,7 +196,7 @@ impl Tensor {
     #[track_caller]
     pub fn huber_loss_with(&self, target: &Tensor, options: HuberOptions) -> Tensor {
         let SmoothL1Options { beta: delta, reduction } = options.0;
-        assert!(delta > 0.0, "huber_loss: delta must be above 0, but is {delta}");
+        require!(delta > 0.0, "huber_loss: delta must be above 0, but is {delta}");
         loss(
             "huber_loss",
             self,

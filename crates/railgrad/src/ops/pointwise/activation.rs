@@ -11,7 +11,7 @@ use crate::backend::activation::{
 use crate::backend::binary::Derivative;
 use crate::backend::dtype::is_half;
 use crate::backend::unary::{Elementary, Unary, elementary};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 use crate::ops::floats::check_floats;
 use crate::ops::widen::{lifted, records_a_half, widen, widened};
 use crate::{Dim, Tensor};
@@ -230,7 +230,7 @@ impl Tensor {
     /// If `alpha` is 0.
     #[track_caller]
     pub fn celu(&self, alpha: f64) -> Tensor {
-        assert!(alpha != 0.0, "celu: alpha cannot be 0");
+        require!(alpha != 0.0, "celu: alpha cannot be 0");
         activation("celu", Activation::Celu { alpha }, self)
     }
 
@@ -280,7 +280,7 @@ impl Tensor {
         let dim = check_floats([self]).and_then(|()| dim_of(dim, self.dims())).or_panic_in("glu");
         let size = self.dims()[dim];
         let shape = self.shape();
-        assert!(size.is_multiple_of(2), "glu: dim {dim} of shape {shape} cannot be halved");
+        require!(size.is_multiple_of(2), "glu: dim {dim} of shape {shape} cannot be halved");
         let x = self.narrow(dim, 0, size / 2);
         let gate = self.narrow(dim, size / 2, size / 2);
         let output = gated(x.array(), gate.array()).or_panic_in("glu");

@@ -8,14 +8,14 @@ use crate::autograd::{is_grad_enabled, record_many};
 use crate::backend::activation::{Activation, leak};
 use crate::backend::dtype::is_integral;
 use crate::backend::{self, Result, ensure};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 use crate::ops::elementwise::each;
 use crate::ops::floats::check_floats;
 use crate::ops::widen::widened;
 
 #[track_caller]
 fn hardtanh(name: &'static str, x: &Tensor, low: f64, high: f64) -> Tensor {
-    assert!(low <= high, "{name}: needs min <= max, but they are {low} and {high}");
+    require!(low <= high, "{name}: needs min <= max, but they are {low} and {high}");
     if is_integral(x.dtype()) {
         return x.clamp(low as i64, high as i64);
     }
@@ -100,7 +100,7 @@ impl Tensor {
     /// Unless `lambd` is 0 or more.
     #[track_caller]
     pub fn softshrink(&self, lambd: f64) -> Tensor {
-        assert!(lambd >= 0.0, "softshrink: lambd must be 0 or more, but is {lambd}");
+        require!(lambd >= 0.0, "softshrink: lambd must be 0 or more, but is {lambd}");
         activation("softshrink", Activation::Shrink { lambd, by: lambd }, self)
     }
 

@@ -5,7 +5,7 @@ use crate::autograd::Save::{Input, Output};
 use crate::autograd::{Save, record};
 use crate::backend::dtype::{check_real, floating, is_half};
 use crate::backend::special::{self, Logarithmic, Special};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 use crate::ops::elementwise::{each, elementwise};
 use crate::ops::widen::{lifted, records_a_half, widened};
 use crate::{Operand, Tensor};
@@ -161,7 +161,7 @@ impl Tensor {
     /// If `eps` is not in `[0, 1]`.
     #[track_caller]
     pub fn logit_with(&self, eps: f64) -> Tensor {
-        assert!((0.0..=1.0).contains(&eps), "logit: eps must be in [0, 1], but is {eps}");
+        require!((0.0..=1.0).contains(&eps), "logit: eps must be in [0, 1], but is {eps}");
         check_real(self.dtype()).or_panic_in("logit");
         let dtype = floating(self.dtype());
         let p = if is_half(dtype) { widened(self) } else { self.to_dtype(dtype) };

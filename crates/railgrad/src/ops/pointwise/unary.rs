@@ -8,7 +8,7 @@ use crate::backend::binary::{Binary, binary};
 use crate::backend::dtype::{Kind, kind};
 use crate::backend::unary::{self, Class, Elementary, Unary};
 use crate::backend::{DType, complex};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 use crate::ops::complex::{arithmetic, holomorphic, polar};
 use crate::ops::elementwise::elementwise;
 use crate::ops::widen::{lifted, records_a_half, widened};
@@ -52,7 +52,7 @@ fn flat(grad: Tensor, []: [Tensor; 0]) -> Tensor {
 
 #[track_caller]
 pub(crate) fn neg(x: Arg) -> Tensor {
-    assert!(x.dtype() != DType::Bool, "neg: bools have no negative; cast them with `to_dtype`");
+    require!(x.dtype() != DType::Bool, "neg: bools have no negative; cast them with `to_dtype`");
     elementwise("neg", [x], |[x], _| unary::unary(Unary::Neg, x), [], |grad, [], _| [Some(-grad)])
         .or_panic()
 }

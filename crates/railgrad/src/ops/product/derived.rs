@@ -4,7 +4,7 @@ use super::einsum::{MAX_LABELS, Term, contract};
 use crate::args::dims_of;
 use crate::backend::dtype::check_arithmetic;
 use crate::backend::{Result, Scalar, Sizes, ensure, shape};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 use crate::ops::index::gather::scaled;
 use crate::ops::widen::widened;
 use crate::{Complex, Dims, Tensor};
@@ -165,7 +165,7 @@ impl Tensor {
     pub fn outer(&self, other: &Tensor) -> Tensor {
         let rows = self.shape();
         let cols = other.shape();
-        assert!(
+        require!(
             self.rank() == 1 && other.rank() == 1,
             "outer: needs two vectors, but got shapes {rows} and {cols}"
         );
@@ -188,7 +188,7 @@ impl Tensor {
     /// The sum of the diagonal of a matrix; integers give `i64`.
     #[track_caller]
     pub fn trace(&self) -> Tensor {
-        assert!(self.rank() == 2, "trace: needs a matrix, but the shape is {}", self.shape());
+        require!(self.rank() == 2, "trace: needs a matrix, but the shape is {}", self.shape());
         check_arithmetic(self.dtype()).or_panic_in("trace");
         self.diagonal(0, 0, 1).sum()
     }

@@ -4,7 +4,7 @@ use crate::args::{Place, admit, place};
 use crate::autograd::record;
 use crate::backend::random::Stream;
 use crate::backend::{Array, DType, Result, Shape, dtype, ensure};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 use crate::random::draw;
 use crate::{Generator, Tensor};
 
@@ -89,7 +89,7 @@ impl Tensor {
     pub fn uniform_with(low: f64, high: f64, shape: impl Into<Shape>, dtype: DType) -> Tensor {
         let wide = wide(dtype).or_panic_in("uniform");
         let is_finite = |x: f64| x.is_finite() && place(x.into(), dtype) == Place::Inside;
-        assert!(
+        require!(
             low <= high && [low, high, high - low].into_iter().all(is_finite),
             "uniform: {low:?}..{high:?} is not a finite range of {dtype}"
         );
@@ -129,7 +129,7 @@ impl Tensor {
     /// If `std` is negative or NaN, or it or `mean` does not fit `dtype`.
     #[track_caller]
     pub fn normal_with(mean: f64, std: f64, shape: impl Into<Shape>, dtype: DType) -> Tensor {
-        assert!(std >= 0.0, "normal: the standard deviation must be at least 0, but is {std}");
+        require!(std >= 0.0, "normal: the standard deviation must be at least 0, but is {std}");
         let standard = sampled("normal", |stream| stream.normal(shape.into().dims(), wide(dtype)?));
         [mean, std].into_iter().try_for_each(|x| admit(x.into(), dtype)).or_panic_in("normal");
         (standard * std + mean).to_dtype(dtype)
@@ -138,7 +138,7 @@ impl Tensor {
     /// Uniform `i64`s in `low..high`.
     #[track_caller]
     pub fn randint(low: i64, high: i64, shape: impl Into<Shape>) -> Tensor {
-        assert!(low < high, "randint: the range {low}..{high} is empty");
+        require!(low < high, "randint: the range {low}..{high} is empty");
         sampled("randint", |stream| stream.integers(shape.into().dims(), low, high))
     }
 
@@ -153,7 +153,7 @@ impl Tensor {
         // Floats have gaps from some size on, and then miss one of any two neighbours.
         let ends = [low, low.saturating_add(1), high.saturating_sub(2), high.saturating_sub(1)];
         let is_held = |end: i64| Tensor::from(end).to_dtype(dtype).item::<i64>() == end;
-        assert!(
+        require!(
             ends.into_iter().filter(|end| (low..high).contains(end)).all(is_held)
                 && (low >= 0 || dtype != DType::U64),
             "randint_like: {dtype} cannot hold all of {low}..{high}"
@@ -232,7 +232,10 @@ impl Tensor {
         check_probability(p).or_panic_in("dropout2d");
         let shape = self.shape();
         let rank = self.rank();
-        assert!(rank >= 2, "dropout2d: needs a batch dim and a channel dim, but got shape {shape}");
+        require!(
+            rank >= 2,
+            "dropout2d: needs a batch dim and a channel dim, but got shape {shape}"
+        );
         if p == 0.0 {
             return self.clone();
         }

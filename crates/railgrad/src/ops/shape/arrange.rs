@@ -9,7 +9,7 @@ use crate::args::{dim_of, dims_of};
 use crate::autograd::{edges, record_join};
 use crate::backend::dtype::promote;
 use crate::backend::{Result, Sizes, copy, ensure, error, shape};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 use crate::{Dim, Dims, Tensor};
 use std::borrow::Borrow;
 use std::iter::repeat_n;
@@ -118,7 +118,11 @@ impl Tensor {
     #[track_caller]
     pub fn tensor_split(&self, sections: usize, dim: impl Dim) -> Vec<Tensor> {
         let dim = dim_of(dim, self.dims()).or_panic_in("tensor_split");
-        assert!(sections > 0, "tensor_split: shape {} cannot be cut into 0 sections", self.shape());
+        require!(
+            sections > 0,
+            "tensor_split: shape {} cannot be cut into 0 sections",
+            self.shape()
+        );
         let total = self.dims()[dim];
         let sizes = (0..sections).map(|nth| total / sections + usize::from(nth < total % sections));
         pieces("tensor_split", self, dim, sizes)

@@ -3,7 +3,7 @@
 use crate::args::{dim_of, steps_of, wrap};
 use crate::autograd::{Call, Gradient, is_grad_enabled, part, record_split};
 use crate::backend::{Layout, Result, copy, index};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 use crate::{Dim, Tensor};
 
 #[track_caller]
@@ -29,7 +29,7 @@ fn select(x: &Tensor, dim: i64, index: i64) -> Result<Tensor> {
 #[track_caller]
 fn room_for(op: &str, count: usize) -> Vec<Tensor> {
     let mut pieces = Vec::new();
-    assert!(pieces.try_reserve_exact(count).is_ok(), "{op}: cannot allocate {count} pieces");
+    require!(pieces.try_reserve_exact(count).is_ok(), "{op}: cannot allocate {count} pieces");
     pieces
 }
 
@@ -111,7 +111,7 @@ impl Tensor {
     pub fn split(&self, size: usize, dim: impl Dim) -> Vec<Tensor> {
         let dim = dim_of(dim, self.dims()).or_panic_in("split");
         let total = self.dims()[dim];
-        assert!(
+        require!(
             size > 0 || total == 0,
             "split: pieces of size 0 cannot cover dim {dim} of shape {}",
             self.shape()
@@ -124,7 +124,7 @@ impl Tensor {
     pub fn split_with_sizes(&self, sizes: &[usize], dim: impl Dim) -> Vec<Tensor> {
         let dim = dim_of(dim, self.dims()).or_panic_in("split_with_sizes");
         let total = sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size));
-        assert!(
+        require!(
             total == Some(self.dims()[dim]),
             "split_with_sizes: {sizes:?} do not add up to dim {dim} of shape {}",
             self.shape()
@@ -136,7 +136,7 @@ impl Tensor {
     #[track_caller]
     pub fn chunk(&self, chunks: usize, dim: impl Dim) -> Vec<Tensor> {
         let dim = dim_of(dim, self.dims()).or_panic_in("chunk");
-        assert!(chunks > 0, "chunk: shape {} cannot be cut into 0 chunks", self.shape());
+        require!(chunks > 0, "chunk: shape {} cannot be cut into 0 chunks", self.shape());
         let total = self.dims()[dim];
         let size = self.dims()[dim].div_ceil(chunks);
         even_pieces(

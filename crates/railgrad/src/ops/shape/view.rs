@@ -3,7 +3,7 @@
 use crate::args::{dim_of, dims_of, inverse_order, lenient_dim_of, new_dim_of};
 use crate::autograd::{expand, record};
 use crate::backend::{Layout, Result, Sizes, copy, ensure, error, shape};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, require};
 use crate::{Dim, Dims, Tensor};
 
 /// The sizes in `list`, with a -1 worked out so that they hold the elements of the shape `from`.
@@ -185,7 +185,7 @@ impl Tensor {
     /// If there are more than two dims.
     #[track_caller]
     pub fn t(&self) -> Tensor {
-        assert!(
+        require!(
             self.rank() <= 2,
             "t: shape {} has more than two dims; use `transpose`",
             self.shape()

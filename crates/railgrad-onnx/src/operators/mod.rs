@@ -1,0 +1,76 @@
+//! The operators: a table for each family, with a row for each operator.
+//!
+//! An operator reads its attributes and inputs from a [`Call`], and is written in the library's ops, so
+//! it has their gradients. It runs under [`railgrad::try_ops`], so it need not check what those check.
+
+mod control;
+mod shape;
+
+pub(crate) use shape::reshaped;
+
+use crate::run::{Call, Run};
+use railgrad::{Result, Tensor};
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Operator {
+    /// A function of one input, with no attributes.
+    Map(fn(&Tensor) -> Tensor),
+    /// It has one output.
+    One(fn(&mut Call) -> Result<Tensor>),
+    /// It gives its outputs in order, up to the last that is [wanted](Call::wants) at least.
+    Many(fn(&mut Call) -> Result<Vec<Tensor>>),
+    /// As `Many`, and no pass folds or merges it.
+    Random(fn(&mut Call) -> Result<Vec<Tensor>>),
+    /// It runs the subgraphs in the attributes of these names.
+    Control(&'static [&'static str], fn(&mut Call, &mut Run) -> Result<Vec<Tensor>>),
+}
+
+impl Operator {
+    pub fn subgraphs(self) -> &'static [&'static str] {
+        if let Self::Control(names, _) = self { names } else { &[] }
+    }
+
+    /// Whether its outputs follow from its inputs and attributes alone.
+    pub fn is_pure(self) -> bool {
+        !matches!(self, Self::Random(_) | Self::Control(..))
+    }
+}
+
+/// Operators by name. One outside the default domain has its domain in front: `com.microsoft.Gelu`.
+type Table = &'static [(&'static str, Operator)];
+
+const FAMILIES: &[(&str, Table)] =
+    &[("shapes", shape::OPERATORS), ("control flow", control::OPERATORS)];
+
+pub(crate) fn find(name: &str) -> Option<(&'static str, Operator)> {
+    static ALL: LazyLock<HashMap<&str, Operator>> =
+        LazyLock::new(|| FAMILIES.iter().flat_map(|family| family.1).copied().collect());
+    ALL.get_key_value(name).map(|(&name, &operator)| (name, operator))
+}
+
+/// Whether an initializer of four bits means the same to the operator when it is held in eight.
+pub(crate) fn takes_nibbles(name: &str) -> bool {
+    matches!(name, "DequantizeLinear" | "com.microsoft.DequantizeLinear")
+}
+
+/// Operators that belong together.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OperatorFamily {
+    /// What they do, such as `control flow`.
+    pub name: &'static str,
+    /// Their names. One outside the default domain has its domain in front: `com.microsoft.Gelu`.
+    pub operators: Vec<&'static str>,
+}
+
+/// The operators that a model may use.
+pub fn operators() -> Vec<OperatorFamily> {
+    let family = |&(name, table): &(&'static str, Table)| {
+        let mut operators: Vec<_> = table.iter().map(|row| row.0).collect();
+        operators.sort_unstable();
+        OperatorFamily { name, operators }
+    };
+    FAMILIES.iter().map(family).collect()
+}

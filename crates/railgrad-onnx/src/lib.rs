@@ -15,7 +15,6 @@
 
 #![forbid(unsafe_code)]
 
-mod failure;
 mod file;
 mod graph;
 mod model;
@@ -27,6 +26,8 @@ mod run;
 #[cfg(test)]
 mod testing;
 mod weights;
+
+use railgrad_hub::failure;
 
 pub use model::Model;
 pub use operators::{OperatorFamily, operators};

@@ -12,6 +12,7 @@ use crate::{LoadOptions, Port, passes};
 use prost::bytes::Bytes;
 use railgrad::nn::{Mode, Module, Share, Visitor};
 use railgrad::{Result, StateDict, Tensor, no_grad};
+use railgrad_hub::Source;
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
@@ -72,6 +73,9 @@ struct Plan {
 impl Model {
     /// Loads a file, with the external data beside it.
     ///
+    /// If there is no such file, `path` is taken as one on Hugging Face: `owner/name/path/to/model.onnx`,
+    /// which may end in `@revision`. That needs the default feature `hub`, and uses Python's cache.
+    ///
     /// # Errors
     /// If it cannot be read, is damaged, or is over a limit. One error lists all unsupported operators.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
@@ -80,14 +84,14 @@ impl Model {
 
     /// As [`load`](Self::load), with options.
     pub fn load_with(path: impl AsRef<Path>, options: LoadOptions) -> Result<Self> {
-        let path = path.as_ref();
-        let loaded = Self::read(path, &|name| beside(path, name), options);
-        loaded.map_err(|cause| cause.context(format_args!("cannot load {}", path.display())))
-    }
-
-    fn read(path: &Path, locate: Locate, options: LoadOptions) -> Result<Self> {
-        ensure!(path.metadata()?.is_file(), Io, "it is not a regular file");
-        Self::new(std::fs::read(path)?.into(), locate, options)
+        Source::load(path.as_ref(), |source| {
+            let path = source.named_file()?;
+            let locate = |name: &str| match source.is_local() {
+                true => beside(&path, name),
+                false => source.file(name),
+            };
+            Self::new(std::fs::read(&path)?.into(), &locate, options)
+        })
     }
 
     /// As [`load`](Self::load), for the bytes of a file that has no external data.

@@ -4,12 +4,17 @@
 //! it has their gradients. It runs under [`railgrad::try_ops`], so it need not check what those check.
 
 mod control;
+pub(crate) mod convolution;
+mod normalization;
+pub(crate) mod pooling;
+mod resize;
 mod shape;
+pub(crate) mod window;
 
 pub(crate) use shape::reshaped;
 
 use crate::run::{Call, Run};
-use railgrad::{Result, Tensor};
+use railgrad::{DType, Result, Tensor};
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
@@ -41,13 +46,24 @@ impl Operator {
 /// Operators by name. One outside the default domain has its domain in front: `com.microsoft.Gelu`.
 type Table = &'static [(&'static str, Operator)];
 
-const FAMILIES: &[(&str, Table)] =
-    &[("shapes", shape::OPERATORS), ("control flow", control::OPERATORS)];
+const FAMILIES: &[(&str, Table)] = &[
+    ("shapes", shape::OPERATORS),
+    ("convolutions", convolution::OPERATORS),
+    ("poolings", pooling::OPERATORS),
+    ("normalisations", normalization::OPERATORS),
+    ("resampling", resize::OPERATORS),
+    ("control flow", control::OPERATORS),
+];
 
 pub(crate) fn find(name: &str) -> Option<(&'static str, Operator)> {
     static ALL: LazyLock<HashMap<&str, Operator>> =
         LazyLock::new(|| FAMILIES.iter().flat_map(|family| family.1).copied().collect());
     ALL.get_key_value(name).map(|(&name, &operator)| (name, operator))
+}
+
+/// A half as `f32`, for work of several steps that is rounded once. Any other tensor stays as it is.
+fn widened(x: &Tensor) -> Tensor {
+    if matches!(x.dtype(), DType::F16 | DType::BF16) { x.to_dtype(DType::F32) } else { x.clone() }
 }
 
 /// Whether an initializer of four bits means the same to the operator when it is held in eight.

@@ -20,7 +20,6 @@ pub(crate) use railgrad_kernels::linalg;
 #[cfg(feature = "fft")]
 pub(crate) use railgrad_kernels::math::special::i0e;
 pub(crate) use railgrad_kernels::ops::*;
-#[cfg(feature = "io")]
 pub(crate) use railgrad_kernels::quant;
 pub(crate) use railgrad_kernels::rnn;
 pub(crate) use railgrad_kernels::sparse;

@@ -46,6 +46,7 @@ pub mod linalg;
 pub mod nn;
 pub mod optim;
 pub mod pytorch_names;
+pub mod quant;
 pub mod sparse;
 pub mod special;
 
@@ -79,7 +80,7 @@ pub use ops::{
     VarOptions,
 };
 pub use ops::{CovOptions, HistcOptions, QuantileInterpolation, QuantileOptions};
-pub use ops::{ScatterReduceOptions, ScatterReduction, TrapezoidOptions, UniqueOptions};
+pub use ops::{ScatterReduceOptions, ScatterReduction, TrapezoidOptions, UniqueOptions, Weight};
 pub use random::{Generator, manual_seed};
 pub use tensor::{StateDict, Tensor, TensorView, TensorViewMut};
 

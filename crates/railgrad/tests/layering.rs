@@ -12,7 +12,7 @@ const FLOORS: [&[&str]; 11] = [
     &["backend", "memory"],
     &["failure", "random"],
     &["args", "autograd", "s", "tensor", "trace"],
-    &["ops"],
+    &["ops", "quant"],
     &["fft", "fused", "io", "iter", "kernel", "linalg", "pytorch_names", "sparse", "special"],
     &["compat", "data", "distributions"],
     &["nn"],

@@ -41,8 +41,8 @@ impl DataParallel {
     /// Gives every rank the parameters and buffers of rank 0, and random numbers of its own.
     ///
     /// # Errors
-    /// On every rank, if the models differ in a name, a shape, a dtype, a tie or what is frozen. The
-    /// error names the parameter, and nothing is changed.
+    /// On every rank, if the models differ in a name, a shape, a dtype, a format, a tie or what is
+    /// frozen. The error names the parameter, and nothing is changed.
     pub fn new(world: &World, model: &(impl Module + ?Sized)) -> Result<Self> {
         let (params, buffers) = (model.named_parameters(), model.named_buffers());
         let roster = roster_of(model, &params, &buffers);
@@ -95,14 +95,11 @@ impl DataParallel {
     }
 
     fn copy_first_rank(&mut self) -> Result<()> {
-        let cells = || self.params.iter().map(|(_, param)| &param.0);
-        let values = || cells().map(|cell| cell.value()).collect();
+        let params = || self.params.iter().map(|(_, param)| param);
+        let values = || params().map(as_sent).collect();
         let values = self.world.copy_of_first("the weights", values)?;
         if self.world.rank() != 0 {
-            for (cell, value) in cells().zip(values) {
-                let value = cell.conform(&value)?;
-                *cell.write() = value;
-            }
+            params().zip(values).try_for_each(|(param, value)| receive(param, &value))?;
         }
         self.copy_buffers(&Vec::from_iter(0..self.buffers.len()))?;
         let first = &self.world.gather_words("the generators", Generator::current().state())?[0];
@@ -194,6 +191,25 @@ fn roster_of(
         roster.add(&name, format_args!("tied to `{}`", first.escape_debug()));
     }
     roster
+}
+
+/// The value of a parameter as it travels, which for a quantised one is its bytes.
+fn as_sent(param: &Param) -> Tensor {
+    #[cfg(feature = "quant")]
+    if let Some(matrix) = param.quantized_matrix() {
+        return Tensor::from(matrix.to_bytes());
+    }
+    param.0.value()
+}
+
+fn receive(param: &Param, value: &Tensor) -> Result<()> {
+    #[cfg(feature = "quant")]
+    if param.format().is_some() {
+        return param.set_blocks(&value.to_vec::<u8>());
+    }
+    let value = param.0.conform(value)?;
+    *param.0.write() = value;
+    Ok(())
 }
 
 fn is_same(a: &Tensor, b: &Tensor) -> bool {

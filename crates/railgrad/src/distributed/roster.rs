@@ -18,7 +18,8 @@ impl Roster {
         let mut roster = Self::default();
         for (name, param) in params {
             let frozen = if param.requires_grad() { "" } else { "frozen " };
-            roster.add(name, format_args!("{frozen}{}", param.signature()));
+            let format = param.format().map_or(String::new(), |format| format!(" in {format}"));
+            roster.add(name, format_args!("{frozen}{}{format}", param.signature()));
         }
         roster
     }

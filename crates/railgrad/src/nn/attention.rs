@@ -1,5 +1,7 @@
 //! Multi-head attention.
 
+use super::projection::Projection;
+use super::visit::Member;
 use super::{AttentionOptions, Dropout, HookPoint, Layer, Linear, MaskOptions, Module, Param};
 use super::{Share, Visitor, init};
 use crate::Tensor;
@@ -239,24 +241,26 @@ impl MultiheadAttention {
     /// their weights are one tensor too.
     #[track_caller]
     fn project(&self, inputs @ [query, key, value]: [&Tensor; 3]) -> [Tensor; 3] {
-        let weight = self.in_proj_weight.get();
+        let weight = Projection::of(&self.in_proj_weight);
         let bias = self.in_proj_bias.as_ref().map(Param::get);
         if let (Some(for_keys), Some(for_values)) = (&self.k_proj_weight, &self.v_proj_weight) {
             let biases = bias.map_or(Vec::new(), |bias| bias.chunk(3, 0));
             return [
-                query.linear(&weight, biases.first()),
-                key.linear(&for_keys.get(), biases.get(1)),
-                value.linear(&for_values.get(), biases.get(2)),
+                weight.apply(query, biases.first()),
+                Projection::of(for_keys).apply(key, biases.get(1)),
+                Projection::of(for_values).apply(value, biases.get(2)),
             ];
         }
-        let features = weight.dim_size(1);
+        let features = query.dim_size(-1);
         let mut parts = Vec::with_capacity(3);
         for run in inputs.chunk_by(|a, b| std::ptr::eq(*a, *b)) {
-            let rows = |all: &Tensor| match run.len() {
-                3 => all.clone(),
-                count => all.narrow(0, parts.len() * features, count * features),
+            let projected = match run.len() {
+                3 => weight.apply(query, bias.as_ref()),
+                count => {
+                    let rows = parts.len() * features..(parts.len() + count) * features;
+                    weight.apply_rows(run[0], bias.as_ref(), rows)
+                }
             };
-            let projected = run[0].linear(&rows(&weight), bias.as_ref().map(rows).as_ref());
             parts.extend(projected.chunk(run.len(), -1));
         }
         parts.try_into().expect("one for each input")
@@ -281,6 +285,10 @@ impl Layer for MultiheadAttention {
 impl Module for MultiheadAttention {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         let first = if self.k_proj_weight.is_some() { "q_proj_weight" } else { "in_proj_weight" };
+        let others = self.k_proj_weight.iter().chain(&self.v_proj_weight);
+        for weight in others.chain([&self.in_proj_weight]) {
+            visitor.report(Member::Projection(weight));
+        }
         visitor.child(first, &self.in_proj_weight);
         visitor.child("k_proj_weight", &self.k_proj_weight);
         visitor.child("v_proj_weight", &self.v_proj_weight);

@@ -278,6 +278,28 @@ impl Cell {
         result
     }
 
+    /// Casts a float value. A quantised one keeps its blocks, and only stands for another dtype.
+    #[track_caller]
+    pub(super) fn cast(&self, dtype: DType) {
+        #[cfg(feature = "quant")]
+        if let Some(mut weight) = self.quantized() {
+            weight.dtype = dtype;
+            return self.hold_quantized(weight);
+        }
+        self.update(|value| *value = value.to_dtype(dtype));
+    }
+
+    /// Has a parameter learned, which a quantised one can be only as a tensor.
+    #[track_caller]
+    pub(super) fn unfreeze(&self) {
+        // Inside an update it is a tensor already.
+        let is_updating = self.state().updater == Some(thread::current().id());
+        if !is_updating && self.read().format().is_some() {
+            drop(self.write());
+        }
+        self.state().frozen = false;
+    }
+
     /// Gives a parameter a new leaf if `value`, which it now holds, has another shape or dtype.
     pub(super) fn follow(&self, value: &Tensor) {
         let mut state = self.state();

@@ -123,7 +123,7 @@ impl Links {
     fn widen(&self) {
         for Pair { average, .. } in &self.pairs {
             if is_half(average.signature().dtype) {
-                average.update(|value| *value = value.to_dtype(DType::F32));
+                average.cast(DType::F32);
             }
         }
     }
@@ -132,13 +132,16 @@ impl Links {
     fn update(&self) -> Result<()> {
         // The average may have been cast since.
         self.widen();
-        let sources = read_all(self.pairs.iter().map(|pair| &*pair.source));
-        let mut averages = write_all(self.pairs.iter().map(|pair| &*pair.average));
+        // A quantised weight is its own average, and a write would make it a tensor.
+        let moves = |pair: &&Pair| !pair.source.form().shares_blocks_with(&pair.average.form());
+        let pairs = Vec::from_iter(self.pairs.iter().filter(moves));
+        let sources = read_all(pairs.iter().map(|pair| &*pair.source));
+        let mut averages = write_all(pairs.iter().map(|pair| &*pair.average));
         let mut no_states = vec![State::default(); sources.len()];
         let mut updates = Vec::with_capacity(sources.len());
         let mut copies = Vec::new();
         let values = sources.into_iter().zip(&mut averages).zip(&mut no_states);
-        for (pair, ((source, average), state)) in self.pairs.iter().zip(values) {
+        for (pair, ((source, average), state)) in pairs.iter().zip(values) {
             let average: &mut Tensor = average;
             let is_float = source.dtype().is_float() && average.dtype().is_float();
             if !(is_float && (pair.is_param || self.use_buffers)) {

@@ -1,17 +1,16 @@
 //! The layer that looks up a vector for each id.
 
-use super::{EmbeddingOptions, HookPoint, Layer, Module, Param};
+use super::visit::Member;
+use super::{EmbeddingOptions, HookPoint, Layer, Module, Param, Share, Visitor};
 use crate::Tensor;
 use crate::failure::Outcome;
 
 /// A table with a learned row for each id: integers `[...]` give floats `[..., features]`.
-#[derive(Debug, Module)]
+#[derive(Debug)]
 pub struct Embedding {
     /// Of shape `[ids, features]`.
     pub weight: Param,
-    #[module(skip)]
     options: EmbeddingOptions,
-    #[module(flatten)]
     hooks: HookPoint,
 }
 
@@ -86,6 +85,28 @@ pub(super) fn clear_row(layer: &str, weight: &Param, id: usize) {
 impl Layer for Embedding {
     #[track_caller]
     fn forward(&self, ids: &Tensor) -> Tensor {
-        self.hooks.apply(ids, ids.embedding_with(&self.weight.get(), self.options))
+        let rows = match self.weight.form() {
+            #[cfg(feature = "quant")]
+            (super::value::Value::Quantized(table), _) if !table.is_transposed => {
+                ids.embedding_with(&table.matrix, self.options).to_dtype(table.dtype)
+            }
+            (table, edge) => ids.embedding_with(&table.into_tracked(edge), self.options),
+        };
+        self.hooks.apply(ids, rows)
+    }
+}
+
+// By hand, so that a walk learns that the weight is a table.
+impl Module for Embedding {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.report(Member::Table(&self.weight));
+        visitor.child("weight", &self.weight);
+        self.hooks.visit(visitor);
+    }
+}
+
+impl Share for Embedding {
+    fn share_fields(&self) -> Self {
+        Self { weight: self.weight.share(), options: self.options, hooks: self.hooks.share() }
     }
 }

@@ -25,7 +25,7 @@ pub struct Linear {
     pub bias: Option<Param>,
     pub(super) is_transposed: bool,
     pub(super) adapter: Slot<Adapter>,
-    hooks: HookPoint,
+    pub(super) hooks: HookPoint,
 }
 
 impl Linear {
@@ -84,6 +84,12 @@ impl Linear {
         let (weight, edge) = self.weight.form();
         let bias = self.bias.as_ref().map(Param::get);
         let bias = bias.as_ref();
+        #[cfg(feature = "quant")]
+        if let Value::Quantized(quantized) = &weight
+            && quantized.is_transposed == self.is_transposed
+        {
+            return quantized.apply(x, bias, epilogue).or_panic_in("linear");
+        }
         let is_mixed = is_autocast(x, &weight);
         if let Value::Packed(packed) = &weight
             && !is_mixed

@@ -16,6 +16,7 @@ mod functional;
 mod hooks;
 mod kv_cache;
 mod linear;
+mod linear_group;
 mod locks;
 mod lora;
 mod module;
@@ -28,6 +29,11 @@ mod param;
 mod parametrization;
 mod parametrize;
 mod prelu;
+mod projection;
+#[cfg(feature = "quant")]
+mod quantize;
+#[cfg(feature = "quant")]
+mod quantized_weight;
 mod recurrent;
 mod rotary;
 mod sequential;

@@ -120,12 +120,13 @@ pub trait Module {
         self.parameters().iter().for_each(|param| param.set_requires_grad(false));
     }
 
-    /// Learns every parameter again.
+    /// Learns every parameter again. A quantised one becomes a tensor for that.
     fn unfreeze(&mut self) {
         self.parameters().iter().for_each(|param| param.set_requires_grad(true));
     }
 
-    /// Casts every parameter and every float buffer. One that changes loses its gradient.
+    /// Casts every parameter and every float buffer. One that changes loses its gradient. A quantised
+    /// weight keeps its blocks.
     ///
     /// # Panics
     /// If `dtype` is not a float.
@@ -135,7 +136,7 @@ pub trait Module {
         for cell in distinct(self, |_, member| member.cell().cloned()) {
             let own = cell.signature().dtype;
             if own.is_float() && own != dtype {
-                cell.update(|value| *value = value.to_dtype(dtype));
+                cell.cast(dtype);
             }
             cell.state().widens = false;
         }
@@ -159,6 +160,39 @@ pub trait Module {
     #[track_caller]
     fn pack_weights(&mut self) {
         linear::pack_weights(self).or_panic_in("pack_weights");
+    }
+
+    /// Rounds the weights of the linear and attention layers to `format`, Q8_0 or Q4_0, and those of
+    /// large [`Embedding`](super::Embedding)s, with any head that is tied to one, to Q8_0. They are
+    /// converted one at a time, and frozen. Needs the feature `quant`.
+    ///
+    /// A weight stays as it is if its inputs are no multiple of 32, if it has fewer than 32 outputs, if
+    /// it is a table of fewer than 10,000 rows that no head shares, if it is normed or quantised
+    /// already, or if anything else holds it too. [`summary`](Self::summary) shows the outcome.
+    ///
+    /// Gradients pass through a quantised layer, so [adapters](Self::add_lora) and all other parameters
+    /// can be trained. A state dict has the rounded values as floats, and a load keeps a weight
+    /// quantised if its format holds the new values exactly. Any other write makes it a tensor again,
+    /// and so does [`unfreeze`](Self::unfreeze).
+    ///
+    /// ```
+    /// # use railgrad::prelude::*;
+    /// use railgrad::quant::Format;
+    ///
+    /// let mut model = nn::TransformerEncoderLayer::new(64, 4);
+    /// model.quantize(Format::Q8_0)?;
+    /// assert_eq!(model.linear1.weight.format(), Some(Format::Q8_0));
+    /// # Ok::<(), railgrad::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the format is another one, or the module has no weight to quantise. And if a weight is not
+    /// finite, or too large for the format: those before it are quantised then.
+    #[cfg(feature = "quant")]
+    #[doc(alias("quantize_", "quantize_dynamic", "quantise"))]
+    #[track_caller]
+    fn quantize(&mut self, format: crate::quant::Format) -> Result<()> {
+        super::quantize::quantize(&&*self, format).in_op("quantize")
     }
 
     /// A second handle to the same parameters, buffers and modes: what changes one changes both.
@@ -314,7 +348,8 @@ pub trait Module {
     }
 
     /// Adds each adapter to its layer's weight, and removes it. A [widening](Param::widening) weight
-    /// becomes `f32`, since halves would round much of the update away. What is frozen stays so.
+    /// becomes `f32`, since halves would round much of the update away. So does a quantised one.
+    /// What is frozen stays so.
     ///
     /// # Errors
     /// If there is no adapter, or such a weight is normed or has another use. Nothing is changed then.

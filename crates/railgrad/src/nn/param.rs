@@ -8,6 +8,7 @@ use super::value::{COMPUTED, Value};
 use crate::autograd::{Edge, Held, HookHandle, Signature};
 use crate::backend::dtype::is_half;
 use crate::failure::Outcome;
+use crate::quant::Format;
 use crate::{DType, Shape, Tensor};
 use std::fmt;
 use std::sync::Arc;
@@ -74,8 +75,8 @@ impl Param {
     /// frozen. It shares the memory. A write to it would not reach the parameter, and is refused: use
     /// [`update`](Self::update), or write to a clone.
     ///
-    /// A [packed](Self::is_packed) weight is unpacked into a copy on each call, and a
-    /// [normed](super::weight_norm) one is computed.
+    /// A [packed](Self::is_packed) or [quantised](Self::format) weight is unpacked into a copy on
+    /// each call, and a [normed](super::weight_norm) one is computed.
     #[track_caller]
     pub fn get(&self) -> Tensor {
         let (value, edge) = self.form();
@@ -119,8 +120,15 @@ impl Param {
         matches!(*self.0.current().read(), Value::Packed(_))
     }
 
+    /// The format in which the value is held, if it is [quantised](crate::quant).
+    #[doc(alias = "is_quantized")]
+    #[track_caller]
+    pub fn format(&self) -> Option<Format> {
+        self.0.current().read().format()
+    }
+
     /// Changes the value under no-grad, in place unless a tensor from [`get`](Self::get) is alive.
-    /// A new shape or dtype drops the gradient.
+    /// A new shape or dtype drops the gradient. A packed or quantised value is a tensor from now on.
     ///
     /// # Panics
     /// If `change` calls `get` or `update` on this parameter: it has the value already. And if it
@@ -167,12 +175,14 @@ impl Param {
     }
 
     /// Freezes the parameter, given `false`: no op tracks it, and no optimizer steps it.
+    /// Given `true`, a [quantised](Self::format) one becomes a tensor of the values that it has.
     pub fn set_requires_grad(&self, requires_grad: bool) {
         match self.parametrization() {
             Some(parts) => {
                 parts.parameters().iter().for_each(|part| part.set_requires_grad(requires_grad))
             }
-            None => self.0.current().state().frozen = !requires_grad,
+            None if requires_grad => self.0.current().unfreeze(),
+            None => self.0.current().state().frozen = true,
         }
     }
 

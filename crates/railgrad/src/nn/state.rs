@@ -83,11 +83,18 @@ pub(super) fn cells(module: &(impl Module + ?Sized)) -> Result<BTreeMap<String, 
 pub(crate) struct Staged {
     cells: Vec<Handle<Cell>>,
     values: Vec<Tensor>,
+    /// The cells that stay quantised, which are not among the others.
+    #[cfg(feature = "quant")]
+    quantized: Vec<(Handle<Cell>, super::quantized_weight::QuantizedWeight)>,
     unmatched: Unmatched,
 }
 
 impl Staged {
     pub fn commit(self) -> Unmatched {
+        #[cfg(feature = "quant")]
+        for (cell, weight) in self.quantized {
+            cell.hold_quantized(weight);
+        }
         let mut guards = write_all(self.cells.iter().map(|cell| &**cell));
         for ((cell, guard), value) in self.cells.iter().zip(&mut guards).zip(self.values) {
             cell.follow(&value);
@@ -142,8 +149,19 @@ pub(crate) fn stage(
         let kind = if misshapen.is_empty() { ErrorKind::Value } else { ErrorKind::Shape };
         return Err(Error::new(kind, faults.join("; ")));
     }
-    let mut staged = Staged { cells: Vec::new(), values: Vec::new(), unmatched };
+    let mut staged = Staged {
+        cells: Vec::new(),
+        values: Vec::new(),
+        #[cfg(feature = "quant")]
+        quantized: Vec::new(),
+        unmatched,
+    };
     for &(_, cell, given) in sources.values() {
+        #[cfg(feature = "quant")]
+        if let Some(weight) = cell.quantized().and_then(|weight| weight.holding(given)) {
+            staged.quantized.push((cell.clone(), weight));
+            continue;
+        }
         staged.values.push(cell.conform_as(given, cell.dtype_for(given.dtype()))?);
         staged.cells.push(cell.clone());
     }

@@ -9,12 +9,13 @@ pub(super) fn table(module: &(impl Module + ?Sized)) -> String {
     let (mut first_names, mut learned, mut frozen, mut bytes) = (HashMap::new(), 0, 0, 0);
     walk(module, |name, member| {
         let Some(cell) = member.cell() else { return };
-        let value = cell.form().stand_in();
+        let form = cell.form();
+        let value = form.stand_in();
         let note = if let Some(first) = first_names.get(&cell.id()) {
             format!("tied to {first}")
         } else {
             first_names.insert(cell.id(), name.to_owned());
-            bytes += value.numel() * value.dtype().size();
+            bytes += form.nbytes();
             match member {
                 Member::Param(param) if param.requires_grad() => {
                     learned += value.numel();
@@ -27,7 +28,8 @@ pub(super) fn table(module: &(impl Module + ?Sized)) -> String {
                 _ => "buffer".into(),
             }
         };
-        let (dtype, shape) = (value.dtype().to_string(), value.shape().to_string());
+        let dtype = form.format().map_or(value.dtype().to_string(), |format| format.to_string());
+        let shape = value.shape().to_string();
         rows.push([name.to_owned(), dtype, shape, grouped(value.numel()), note]);
     });
     let [a, b, c, d] = [0, 1, 2, 3]

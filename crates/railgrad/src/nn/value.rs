@@ -2,8 +2,11 @@
 
 use super::packed_weight::PackedWeight;
 use super::parametrization::Parametrization;
+#[cfg(feature = "quant")]
+use super::quantized_weight::QuantizedWeight;
 use crate::Tensor;
 use crate::autograd::{Edge, Signature};
+use crate::quant::Format;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, RwLockWriteGuard};
 
@@ -18,6 +21,9 @@ pub(super) enum Value {
     Tensor(Tensor),
     /// The weight of a linear layer, as GEMM's packed right operand.
     Packed(PackedWeight),
+    /// A matrix in blocks of a few bits. Its parameter is frozen.
+    #[cfg(feature = "quant")]
+    Quantized(QuantizedWeight),
     /// A function of other parameters, which a walk finds in this one's place.
     Computed(Arc<Parametrization>),
 }
@@ -29,6 +35,8 @@ impl Value {
         match self {
             Self::Tensor(tensor) => tensor,
             Self::Packed(weight) => weight.unpacked(),
+            #[cfg(feature = "quant")]
+            Self::Quantized(weight) => weight.dequantized(),
             Self::Computed(parts) => parts.compute(),
         }
     }
@@ -50,6 +58,10 @@ impl Value {
         match self {
             Self::Tensor(tensor) => tensor.clone(),
             Self::Packed(weight) => weight.stand_in(None),
+            #[cfg(feature = "quant")]
+            Self::Quantized(weight) => {
+                Tensor::zeros_with([], weight.dtype).expand(&weight.signature().dims[..])
+            }
             Self::Computed(parts) => parts.original().0.form().stand_in(),
         }
     }
@@ -58,7 +70,38 @@ impl Value {
         match self {
             Self::Tensor(tensor) => Signature::of(tensor.array()),
             Self::Packed(weight) => weight.signature(),
+            #[cfg(feature = "quant")]
+            Self::Quantized(weight) => weight.signature(),
             Self::Computed(parts) => parts.original().0.signature(),
+        }
+    }
+
+    pub fn format(&self) -> Option<Format> {
+        match self {
+            #[cfg(feature = "quant")]
+            Self::Quantized(weight) => Some(weight.matrix.format()),
+            _ => None,
+        }
+    }
+
+    /// The bytes that the values take.
+    pub fn nbytes(&self) -> usize {
+        #[cfg(feature = "quant")]
+        if let Self::Quantized(weight) = self {
+            return weight.matrix.nbytes();
+        }
+        let Signature { dims, dtype } = self.signature();
+        dims.iter().product::<usize>() * dtype.size()
+    }
+
+    /// Whether the two are one quantised matrix.
+    pub fn shares_blocks_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            #[cfg(feature = "quant")]
+            (Self::Quantized(own), Self::Quantized(other)) => {
+                own.matrix.blocks.shares_memory(&other.matrix.blocks)
+            }
+            _ => false,
         }
     }
 }

@@ -61,6 +61,13 @@ pub(super) enum Member<'a> {
     Mode(&'a Mode),
     /// A linear layer, which shows itself before its parameters.
     Linear(&'a Linear),
+    /// A weight `[outputs, inputs]` that a layer of another kind multiplies by. It also shows itself
+    /// as a parameter.
+    #[cfg_attr(not(feature = "quant"), expect(dead_code))]
+    Projection(&'a Param),
+    /// The same for a weight whose rows are looked up.
+    #[cfg_attr(not(feature = "quant"), expect(dead_code))]
+    Table(&'a Param),
     /// A parameter that is computed, which shows itself before its parts.
     Computed(&'a Param),
     Hooks(&'a HookPoint),
@@ -77,7 +84,7 @@ impl<'a> Member<'a> {
             Self::Mode(mode) => mode.0.id(),
             Self::Linear(linear) => linear.adapter.id(),
             Self::Hooks(point) => point.0.id(),
-            Self::InputsFirst => 0,
+            Self::Projection(_) | Self::Table(_) | Self::InputsFirst => 0,
         }
     }
 

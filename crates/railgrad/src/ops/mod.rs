@@ -14,6 +14,7 @@ pub(crate) mod random;
 pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod shape;
+pub(crate) mod weight;
 pub(crate) mod widen;
 
 pub use attention::rotary::RotaryOptions;
@@ -48,3 +49,5 @@ pub use reduce::statistics::VarOptions;
 pub use reduce::trapezoid::TrapezoidOptions;
 pub use reduce::unique::UniqueOptions;
 pub use shape::pad::{PadMode, PadOptions};
+pub(crate) use weight::AnyWeight;
+pub use weight::Weight;

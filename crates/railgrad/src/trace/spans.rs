@@ -116,7 +116,7 @@ pub(crate) struct Shapes {
 }
 
 impl Shapes {
-    fn push(&mut self, dims: &[usize]) {
+    pub fn push(&mut self, dims: &[usize]) {
         let _ = match self.count {
             0 => write!(self.text, "{dims:?}"),
             1..LISTED_SHAPES => write!(self.text, " {dims:?}"),

@@ -42,6 +42,10 @@ mod packed_linear;
 mod packed_weights;
 mod parametrizations;
 mod printing;
+#[cfg(feature = "quant")]
+mod quantized;
+#[cfg(feature = "quant")]
+mod quantized_modules;
 mod random;
 mod rectifiers;
 mod recurrent;

@@ -179,3 +179,22 @@ fn a_cut_file_is_refused_and_a_changed_one_never_panics() {
         }
     }
 }
+
+#[test]
+#[cfg(feature = "quant")]
+fn matrices_stay_quantised_and_round_as_llama_cpp_does() {
+    use railgrad::quant::{Format, QuantizedMatrix};
+    let file = Gguf::open(fixture("blocks.gguf")).unwrap();
+    for &format in Format::ALL {
+        let name = &format.to_string();
+        let matrix = file.quantized(name).unwrap();
+        assert_eq!((matrix.format(), matrix.dims()), (format, [2, format.block_len()]));
+        assert_eq!(matrix.to_bytes(), file.tensor_bytes(name).unwrap());
+        assert!(matrix.dequantize().equal(&file.tensor(name).unwrap()));
+    }
+    for format in [Format::Q8_0, Format::Q4_0] {
+        let matrix = QuantizedMatrix::quantize(&file.tensor("weights").unwrap(), format);
+        assert_eq!(matrix.to_bytes(), file.tensor_bytes(&format!("weights.{format}")).unwrap());
+    }
+    assert_refused(file.quantized("weights"), "no quantised matrix");
+}

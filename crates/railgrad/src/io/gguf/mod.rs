@@ -119,6 +119,27 @@ impl Gguf {
         })
     }
 
+    /// Reads the quantised matrix `name`, on all threads and a few rows at a time, so that it is in
+    /// memory only once. Needs the feature `quant`.
+    ///
+    /// # Errors
+    /// As [`tensor`](Self::tensor), and if it is no matrix or is not [quantised](Encoding::Quantized).
+    #[cfg(feature = "quant")]
+    pub fn quantized(&self, name: &str) -> Result<crate::quant::QuantizedMatrix> {
+        self.read(name, |info| match (info.encoding()?, info.dims()) {
+            (Encoding::Quantized(format), &[rows, columns]) => {
+                let part = &self.parts[info.part];
+                let blocks = quant::BlockMatrix::read(format, rows, columns, &|offset, bytes| {
+                    part.read(info.start + offset as u64, bytes)
+                })?;
+                Ok(crate::quant::QuantizedMatrix { blocks })
+            }
+            (encoding, dims) => {
+                Err(error!(Value, "it is {encoding} of shape {dims:?}, and no quantised matrix"))
+            }
+        })
+    }
+
     /// Reads the bytes of the tensor `name`, as the file has them.
     ///
     /// # Errors

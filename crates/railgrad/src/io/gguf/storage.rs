@@ -31,8 +31,12 @@ impl Storage {
         let mut bytes = Vec::new();
         ensure!(bytes.try_reserve_exact(len).is_ok(), Memory, "cannot allocate {len} bytes");
         bytes.resize(len, 0);
-        self.reader(start).read_exact(&mut bytes)?;
+        self.read(start, &mut bytes)?;
         Ok(bytes)
+    }
+
+    pub fn read(&self, start: u64, bytes: &mut [u8]) -> Result<()> {
+        Ok(self.reader(start).read_exact(bytes)?)
     }
 }
 

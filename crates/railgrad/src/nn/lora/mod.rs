@@ -232,7 +232,7 @@ pub(super) fn merge(module: &dyn AnyModule) -> Result<()> {
         // A layer with several names is merged under the first.
         let Some(adapter) = layer.adapter.get() else { continue };
         let delta = if layer.is_transposed { adapter.delta().t() } else { adapter.delta() };
-        let was_packed = layer.weight.is_packed();
+        let was_packed = layer.weight.is_packed() || layer.weight.format().is_some();
         let dtype = layer.weight.0.dtype_for(delta.dtype());
         layer
             .weight

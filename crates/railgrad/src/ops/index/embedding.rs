@@ -10,6 +10,7 @@ use crate::backend::sparse::SparseRows;
 use crate::backend::{Array, Result, ensure, error};
 use crate::failure::Outcome;
 use crate::ops::shape::view::reshape;
+use crate::ops::{AnyWeight, Weight};
 
 /// The options of [`Tensor::embedding_with`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,9 +70,9 @@ pub(super) fn look_up(
 }
 
 #[track_caller]
-fn embedding(ids: &Tensor, weight: &Tensor, options: EmbeddingOptions) -> Result<Tensor> {
+fn embedding(ids: &Tensor, weight: AnyWeight, options: EmbeddingOptions) -> Result<Tensor> {
     let shape = weight.shape();
-    let &[rows, features] = weight.dims() else {
+    let &[rows, features] = shape.dims() else {
         return Err(error!(Shape, "needs a 2-d weight, but its shape is {shape}"));
     };
     ensure!(ids.dtype().is_integer(), DType, "ids must be integers, but are {}", ids.dtype());
@@ -81,13 +82,20 @@ fn embedding(ids: &Tensor, weight: &Tensor, options: EmbeddingOptions) -> Result
         wrap(padding, rows).ok_or_else(missing)
     };
     let padding = options.padding_idx.map(row_of).transpose()?;
-    let found = look_up("embedding", weight, list.array(), padding, options.sparse)?;
+    let found = match weight {
+        AnyWeight::Tensor(table) => {
+            look_up("embedding", table, list.array(), padding, options.sparse)?
+        }
+        #[cfg(feature = "quant")]
+        AnyWeight::Quantized(table) => table.look_up(&list)?,
+    };
     reshape("embedding", &found, &[ids.dims(), &[features]].concat())
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]
 impl Tensor {
     /// The row of the matrix `weight` that each of these integers names, along a new last dim.
+    /// The rows of a [quantised](crate::quant) matrix come as `f32`.
     ///
     /// ```
     /// # use railgrad::Tensor;
@@ -95,13 +103,13 @@ impl Tensor {
     /// assert_eq!(Tensor::from([1, 1, 0]).embedding(&table).data(), [3.0, 4.0, 3.0, 4.0, 1.0, 2.0]);
     /// ```
     #[track_caller]
-    pub fn embedding(&self, weight: &Tensor) -> Tensor {
+    pub fn embedding(&self, weight: &impl Weight) -> Tensor {
         self.embedding_with(weight, EmbeddingOptions::new())
     }
 
     /// As [`embedding`](Self::embedding), with options.
     #[track_caller]
-    pub fn embedding_with(&self, weight: &Tensor, options: EmbeddingOptions) -> Tensor {
-        embedding(self, weight, options).or_panic_in("embedding")
+    pub fn embedding_with(&self, weight: &impl Weight, options: EmbeddingOptions) -> Tensor {
+        embedding(self, weight.any(), options).or_panic_in("embedding")
     }
 }

@@ -11,6 +11,7 @@ use crate::failure::Outcome;
 use crate::ops::complex::conj;
 use crate::ops::shape::view::reshape;
 use crate::ops::widen::widened;
+use crate::ops::{AnyWeight, Weight};
 
 pub(super) fn swapped(x: &Tensor) -> Tensor {
     x.transpose(-2, -1)
@@ -237,13 +238,27 @@ impl Tensor {
     /// All have one dtype, except that an `f32` input also takes a weight and a bias of `f16` or
     /// `bf16`. The result is then `f32`, and the weight is widened as it is read, never as a whole.
     ///
+    /// A [quantised](crate::quant) weight takes an input of any float dtype, which the result has too.
+    /// The input is rounded to 8 bits, in blocks, for the product. Gradients pass through that rounding
+    /// as if it were not there.
+    ///
     /// ```
     /// # use railgrad::{DType, Tensor};
     /// let weight = Tensor::from([[1.0, 2.0]]).to_dtype(DType::BF16);
     /// assert_eq!(Tensor::from([1000.0, 0.5]).linear(&weight, None).data(), [1001.0]);
     /// ```
     #[track_caller]
-    pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Tensor {
-        linear(self, weight, bias).or_panic_in("linear")
+    pub fn linear(&self, weight: &impl Weight, bias: Option<&Tensor>) -> Tensor {
+        any_linear(self, weight.any(), bias)
     }
+}
+
+#[track_caller]
+fn any_linear(x: &Tensor, weight: AnyWeight, bias: Option<&Tensor>) -> Tensor {
+    let output = match weight {
+        AnyWeight::Tensor(weight) => linear(x, weight, bias),
+        #[cfg(feature = "quant")]
+        AnyWeight::Quantized(weight) => weight.linear(x, bias),
+    };
+    output.or_panic_in("linear")
 }

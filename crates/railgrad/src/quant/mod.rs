@@ -1,0 +1,23 @@
+//! Weights in blocks of a few bits each, in the formats of GGUF files. All but [`Format`] needs the
+//! feature `quant`, which is on by default.
+//!
+//! ```
+//! use railgrad::Tensor;
+//! use railgrad::quant::{Format, QuantizedMatrix};
+//!
+//! let weight = QuantizedMatrix::quantize(&Tensor::randn([256, 64]), Format::Q4_0);
+//! assert_eq!(weight.nbytes(), 256 * 36);
+//! assert_eq!(Tensor::randn([3, 64]).linear(&weight, None).dims(), [3, 256]);
+//! assert_eq!(Tensor::from([7, 0]).embedding(&weight).dims(), [2, 64]);
+//! ```
+//!
+//! [`Module::quantize`](crate::nn::Module::quantize) converts a whole network.
+
+#[cfg(feature = "quant")]
+mod matrix;
+#[cfg(feature = "quant")]
+mod ops;
+
+pub use crate::backend::quant::Format;
+#[cfg(feature = "quant")]
+pub use matrix::QuantizedMatrix;

@@ -6,15 +6,15 @@
 //! and next to nothing beside an outlier.
 
 use super::SPAN;
-use crate::vectorize;
+use crate::simd::bytes::{ByteIsa, with_byte_isa};
 use std::mem::MaybeUninit;
 
 /// What the largest value or sum of a pair is scaled to. Rounding adds at most 1 to a sum, and an
 /// even number keeps equal values exact.
 const LIMIT: f32 = 126.0;
 
-/// Adding it rounds a small number to an integer, half to even, in the lowest bits.
-pub(in crate::quant) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+/// The spans whose scales are found before their codes. One span alone would wait for each step.
+const BATCH: usize = 8;
 
 /// Below this a span counts as zeros, since the inverse of its scale could overflow.
 const TINY: f32 = 1e-36;
@@ -32,53 +32,71 @@ pub(in crate::quant) struct Span {
     pub(super) half_sums: [f32; 2],
 }
 
-impl Span {
-    #[inline(always)]
-    pub(in crate::quant) fn new(values: &[f32; SPAN]) -> Self {
-        // Sizes order as their bits do, and NaN comes last. Halves cannot overflow in a sum.
-        let size = |half: f32| half.abs().to_bits();
-        let mut largest = 0;
-        for index in 0..SPAN {
-            let half = 0.5 * values[index];
-            largest = largest.max(size(half)).max(size(half + 0.5 * values[index ^ 1]));
-        }
-        let largest = f32::from_bits(largest);
-        let scale = largest * (2.0 / LIMIT);
-        let inverse = if largest > TINY { LIMIT / 2.0 / largest } else { 0.0 };
-        let mut codes = [0; SPAN];
-        let mut sums = [0; 2];
-        for (half, sum) in sums.iter_mut().enumerate() {
-            for index in half * SPAN / 2..(half + 1) * SPAN / 2 {
-                codes[index] = (values[index] * inverse + ROUNDER).to_bits() as i8;
-                *sum += i32::from(codes[index]);
-            }
-        }
-        let sum = scale * (sums[0] + sums[1]) as f32;
-        Self { codes, scale, sum, half_sums: [scale * sums[0] as f32, scale * sums[1] as f32] }
+/// Half of the largest size of a value or of the sum of a pair. Halves cannot overflow in a sum.
+#[inline(always)]
+fn half_range(values: &[f32; SPAN]) -> f32 {
+    // Sizes order as their bits do, and NaN comes last.
+    let size = |half: f32| half.abs().to_bits();
+    let mut largest = 0;
+    for index in 0..SPAN {
+        let half = 0.5 * values[index];
+        largest = largest.max(size(half)).max(size(half + 0.5 * values[index ^ 1]));
     }
+    f32::from_bits(largest)
+}
+
+/// Quantises `values` into every `stride`-th of `spans`.
+fn quantize_spans<I: ByteIsa>(
+    isa: I,
+    values: &[[f32; SPAN]],
+    spans: &mut [MaybeUninit<Span>],
+    stride: usize,
+) {
+    isa.run(
+        #[inline(always)]
+        move || {
+            for (nth, batch) in values.chunks(BATCH).enumerate() {
+                let mut ranges = [0.0; BATCH];
+                for (range, values) in ranges.iter_mut().zip(batch) {
+                    *range = half_range(values);
+                }
+                for (index, (values, &range)) in batch.iter().zip(&ranges).enumerate() {
+                    let scale = range * (2.0 / LIMIT);
+                    let inverse = if range > TINY { LIMIT / 2.0 / range } else { 0.0 };
+                    let (codes, [first, second]) = isa.round_to_bytes(values, inverse);
+                    let sum = scale * (first + second) as f32;
+                    let half_sums = [scale * first as f32, scale * second as f32];
+                    spans[(nth * BATCH + index) * stride].write(Span {
+                        codes,
+                        scale,
+                        sum,
+                        half_sums,
+                    });
+                }
+            }
+        },
+    );
 }
 
 /// Quantises the `rows` of `inputs` values into a tile of `height` rows, which has one span of each
 /// row after another. Missing rows and inputs are zeros.
-pub(super) fn quantize_tile(
+pub(in crate::quant) fn quantize_tile(
     rows: &[f32],
     inputs: usize,
     height: usize,
     tile: &mut [MaybeUninit<Span>],
 ) {
-    vectorize!(for row in 0..height {
+    let quantize = |values: &[[f32; SPAN]], spans: &mut [MaybeUninit<Span>]| {
+        with_byte_isa!(isa => quantize_spans(isa.base(), values, spans, height));
+    };
+    for row in 0..height {
         let values = rows.get(row * inputs..(row + 1) * inputs).unwrap_or_default();
         let (whole, rest) = values.as_chunks();
-        let mut last = [0.0; SPAN];
-        for index in 0..inputs.div_ceil(SPAN) {
-            let values = match whole.get(index) {
-                Some(values) => values,
-                None => {
-                    last[..rest.len()].copy_from_slice(rest);
-                    &last
-                }
-            };
-            tile[index * height + row].write(Span::new(values));
+        quantize(whole, &mut tile[row..]);
+        for index in whole.len()..inputs.div_ceil(SPAN) {
+            let mut padded = [0.0; SPAN];
+            padded[..rest.len()].copy_from_slice(rest);
+            quantize(&[padded], &mut tile[index * height + row..]);
         }
-    });
+    }
 }

@@ -3,8 +3,8 @@
 
 use super::SPAN;
 use super::matrix::BlockMatrix;
-use super::microkernel::{self, Kernels, Unpacked};
 use super::product::check_floats;
+use super::strip::{Strip, Unpacked};
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::epilogue::Epilogue;
@@ -66,7 +66,6 @@ pub fn matmul_transposed(grad: &Array, matrix: &BlockMatrix) -> Result<Array> {
 }
 
 fn multiply_rows(x: &[f32], matrix: &BlockMatrix, output: &Output, finish: &Finish) {
-    let kernels = microkernel::current();
     let inputs = matrix.inputs();
     for_each_range(output.panels(), FEW_ROWS_PANELS, |panels| {
         let mut room = [const { MaybeUninit::<Unpacked>::uninit() }; KC / SPAN];
@@ -77,7 +76,7 @@ fn multiply_rows(x: &[f32], matrix: &BlockMatrix, output: &Output, finish: &Fini
             for (nth, x) in x[row * inputs..][..inputs].chunks(KC).enumerate() {
                 let first = nth * KC / SPAN;
                 let strip =
-                    kernels.unpack(matrix, panel, first..first + x.len().div_ceil(SPAN), &mut room);
+                    Strip::new(matrix, panel, first..first + x.len().div_ceil(SPAN), &mut room);
                 let x = match x.as_chunks() {
                     (whole, []) => whole,
                     _ => {
@@ -85,7 +84,7 @@ fn multiply_rows(x: &[f32], matrix: &BlockMatrix, output: &Output, finish: &Fini
                         &padded
                     }
                 };
-                kernels.multiply_floats(x, strip, &mut sums);
+                strip.multiply_floats(x, &mut sums);
             }
             let columns = output.columns_of(&(panel..panel + 1));
             let sums = sums[..columns.len()].iter().copied();
@@ -113,7 +112,7 @@ fn multiply_blocks(
     let m = output.rows();
     let n = output.columns;
     let k = a.len() / m.max(1);
-    let kernels = microkernel::current();
+
     let across = n.div_ceil(NC);
     let down = m.div_ceil(TASK_ROWS);
     try_for_each(down * across, |task| {
@@ -138,11 +137,11 @@ fn multiply_blocks(
             let room = unsafe { std::slice::from_raw_parts_mut(start.cast(), KC * NC) };
             let b = match along {
                 Along::Inputs => {
-                    dequantize(kernels, matrix, &columns, &terms, room, NC);
+                    dequantize(matrix, &columns, &terms, room, NC);
                     Matrix::row_major(start, KC, NC)
                 }
                 Along::Outputs => {
-                    dequantize(kernels, matrix, &terms, &columns, room, KC);
+                    dequantize(matrix, &terms, &columns, room, KC);
                     Matrix::row_major(start, NC, KC).transposed()
                 }
             };
@@ -163,7 +162,6 @@ fn multiply_blocks(
 /// Writes a block of the `matrix`, transposed, into rows that are `stride` apart. It starts at a panel
 /// and a span, and is padded to whole ones.
 fn dequantize(
-    kernels: &dyn Kernels,
     matrix: &BlockMatrix,
     outputs: &Range<usize>,
     inputs: &Range<usize>,
@@ -173,7 +171,7 @@ fn dequantize(
     let mut room = [const { MaybeUninit::<Unpacked>::uninit() }; KC / SPAN];
     let spans = inputs.start / SPAN..inputs.end.div_ceil(SPAN);
     for first in outputs.clone().step_by(PANEL) {
-        let strip = kernels.unpack(matrix, first / PANEL, spans.clone(), &mut room);
-        kernels.dequantize(strip, &mut weights[first - outputs.start..], stride);
+        let strip = Strip::new(matrix, first / PANEL, spans.clone(), &mut room);
+        strip.dequantize(&mut weights[first - outputs.start..], stride);
     }
 }

@@ -1,9 +1,7 @@
 //! A block-quantised matrix in panels, and the way from a file's bytes and back.
-//!
-//! A panel is 16 rows, block by block. In a block, each field of two or four bytes is followed by the
-//! same field of the other rows. So a panel takes just the bytes that its rows do in the file.
 
 use super::SPAN;
+use super::fields::Fields;
 use super::schemes::{Encoding, Geometry};
 use crate::array::Array;
 use crate::buffer::Buffer;
@@ -11,11 +9,10 @@ use crate::dtype::DType;
 use crate::memory::scratch::Scratch;
 use crate::ops::copy;
 use crate::quant::format::{self, Format};
-use crate::quant::tasks::{PANEL, STEP};
+use crate::quant::tasks::PANEL;
 use crate::threads::ranges::{even_parts, part, spans};
 use crate::threads::{Disjoint, num_threads, try_for_each};
 use crate::{ensure, error, error::Result};
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
 /// The bytes that are read at a time. More take fewer calls, but leave L2 before they are repacked.
@@ -216,102 +213,4 @@ fn for_each_row<T: Send>(
         (task * grain..rows.min((task + 1) * grain))
             .try_for_each(|row| fill(row, unsafe { values.slice(row * len..(row + 1) * len) }))
     })
-}
-
-/// The fields of a block. They are words, except in `halves`.
-struct Fields {
-    bytes: usize,
-    halves: Range<usize>,
-    /// The word that has a bit for each of 32 weights.
-    fifth_bits: Option<usize>,
-}
-
-/// Exchanges of bits, as a mask and a distance, that move bit `4 * step + byte` to `8 * byte + step`.
-const BIT_SWAPS: [(u32, u32); 4] =
-    [(0x2222_2222, 1), (0x0a0a_0a0a, 3), (0x00cc_00cc, 6), (0x0000_f0f0, 12)];
-
-#[inline(always)]
-fn swap_bits(word: u32, (mask, distance): (u32, u32)) -> u32 {
-    let differing = (word ^ word >> distance) & mask;
-    word ^ differing ^ differing << distance
-}
-
-impl Fields {
-    fn of(encoding: Encoding) -> Self {
-        use Format::*;
-        let bytes = encoding.geometry().bytes;
-        let Encoding::Format(format) = encoding else {
-            return Self { bytes, halves: 0..0, fifth_bits: None };
-        };
-        let halves = match format {
-            Q8_0 | Q4_0 | Q5_0 | IQ4_NL => 0..2,
-            Q4_1 | Q5_1 | Q4_K | Q5_K | IQ4_XS => 0..4,
-            Q3_K | Q6_K => bytes - 2..bytes,
-            Q2_K => bytes - 4..bytes,
-        };
-        Self { bytes, fifth_bits: matches!(format, Q5_0 | Q5_1).then_some(halves.end), halves }
-    }
-
-    fn words(&self) -> Range<usize> {
-        if self.halves.start == 0 { self.halves.end..self.bytes } else { 0..self.halves.start }
-    }
-
-    /// Writes all of a `panel` from its 16 `rows`.
-    fn interleave(&self, rows: &[u8], panel: &mut [MaybeUninit<u8>]) {
-        assert!(rows.len() == panel.len() && rows.len().is_multiple_of(self.bytes * PANEL));
-        let row_bytes = rows.len() / PANEL;
-        for block in (0..row_bytes).step_by(self.bytes) {
-            let from = rows[block..].as_ptr();
-            let to = panel[block * PANEL..].as_mut_ptr().cast::<u8>();
-            // SAFETY: both have the block for 16 rows, and the fields cover it.
-            unsafe {
-                interleave_fields::<2>(from, row_bytes, self.halves.clone(), to);
-                interleave_fields::<4>(from, row_bytes, self.words(), to);
-                if let Some(offset) = self.fifth_bits {
-                    let words = &mut *to.add(offset * PANEL).cast::<[u8; STEP]>();
-                    for word in words.as_chunks_mut().0 {
-                        let bits = u32::from_le_bytes(*word);
-                        *word = BIT_SWAPS.into_iter().fold(bits, swap_bits).to_le_bytes();
-                    }
-                }
-            }
-        }
-    }
-
-    /// Writes one `row` of a `panel` as the file has it.
-    fn extract(&self, panel: &[u8], row: usize, bytes: &mut [u8]) {
-        let blocks = panel.chunks_exact(self.bytes * PANEL);
-        for (from, to) in blocks.zip(bytes.chunks_exact_mut(self.bytes)) {
-            for offset in self.halves.clone().step_by(2) {
-                to[offset..][..2].copy_from_slice(&from[offset * PANEL + 2 * row..][..2]);
-            }
-            for offset in self.words().step_by(4) {
-                to[offset..][..4].copy_from_slice(&from[offset * PANEL + 4 * row..][..4]);
-            }
-            if let Some(word) = self.fifth_bits.and_then(|offset| to[offset..].first_chunk_mut()) {
-                let bits = u32::from_le_bytes(*word);
-                *word = BIT_SWAPS.into_iter().rfold(bits, swap_bits).to_le_bytes();
-            }
-        }
-    }
-}
-
-/// # Safety
-/// 16 rows from `from` on, `row_bytes` apart, have the `fields`, and `to` has room for them.
-#[inline(always)]
-unsafe fn interleave_fields<const WIDTH: usize>(
-    from: *const u8,
-    row_bytes: usize,
-    fields: Range<usize>,
-    to: *mut u8,
-) {
-    for offset in fields.step_by(WIDTH) {
-        for row in 0..PANEL {
-            // SAFETY: the caller's promise.
-            unsafe {
-                let field = from.add(row * row_bytes + offset).cast::<[u8; WIDTH]>().read();
-                to.add(offset * PANEL + row * WIDTH).cast::<[u8; WIDTH]>().write(field);
-            }
-        }
-    }
 }

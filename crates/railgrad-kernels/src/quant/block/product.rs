@@ -4,7 +4,8 @@
 
 use super::activations::{Span, quantize_tile};
 use super::matrix::BlockMatrix;
-use super::microkernel::{self, Kernels, STREAMS, Unpacked};
+use super::microkernel::{self, STREAMS, Tiles, multiply_row};
+use super::strip::{Strip, Unpacked};
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::epilogue::Epilogue;
@@ -25,6 +26,9 @@ const TASK: Area<usize> = Area { rows: 192, panels: 8 };
 
 /// The most spans of a panel that are unpacked at a time, into L1.
 const STRIP_SPANS: usize = 24;
+
+/// Up to so many rows, each reads a task's weights by itself, which is sooner than unpacking them.
+const FEW_ROWS: usize = 2;
 
 /// The bytes of weights in a task of one row. More restart the streams less often, and fewer let a
 /// thread that is ahead take over more.
@@ -105,7 +109,7 @@ impl<'a> Target<'a> {
 
 /// Quantised rows, in tiles of `height`.
 struct Slab<'a> {
-    kernels: &'static dyn Kernels,
+    kernels: &'static dyn Tiles,
     tiles: &'a [Span],
     height: usize,
     first_row: usize,
@@ -120,15 +124,15 @@ fn multiply(x: &Array, targets: &[Target]) -> Result<()> {
     let x = floats(&x);
     let inputs = x.len() / rows;
     let row_spans = inputs.div_ceil(super::SPAN);
-    let kernels = microkernel::current();
-    let height = if rows == 1 { 1 } else { kernels.height() };
+    let kernels = microkernel::tiles();
+    let height = if rows <= FEW_ROWS { 1 } else { kernels.height() };
 
     let panels = targets.iter().map(|target| target.output.panels()).sum();
     let factors = || targets[0].factors.iter().flatten();
     let terms = inputs * factors().count();
-    let largest = if rows == 1 {
+    let largest = if height == 1 {
         let panel_bytes = factors().map(|(matrix, _)| matrix.panel_bytes()).max().unwrap_or(0);
-        let panels = (ROW_TASK_BYTES / panel_bytes.max(1)).clamp(STREAMS, ROW_TASK_PANELS);
+        let panels = (ROW_TASK_BYTES / (rows * panel_bytes).max(1)).clamp(STREAMS, ROW_TASK_PANELS);
         Area { rows, panels }
     } else {
         TASK
@@ -187,7 +191,12 @@ impl Slab<'_> {
         };
         for ((matrix, _), sums) in target.factors.iter().flatten().zip(sums.chunks_mut(len)) {
             match self.height {
-                1 => self.kernels.multiply_row(self.tiles, matrix, panels.clone(), sums),
+                1 => {
+                    for (row, sums) in rows.clone().zip(sums.chunks_mut(stride)) {
+                        let x = &self.tiles[row * matrix.spans()..][..matrix.spans()];
+                        multiply_row(x, matrix, panels.clone(), sums);
+                    }
+                }
                 _ => self.multiply_tiles(matrix, &rows, &panels, sums, stride)?,
             }
         }
@@ -230,7 +239,7 @@ impl Slab<'_> {
         let span_bytes = matrix.encoding.geometry().span_bytes();
         for spans in spans(row_spans, strip_len) {
             for nth in 0..panels.len() {
-                let strip = kernels.unpack(matrix, panels.start + nth, spans.clone(), room);
+                let strip = Strip::new(matrix, panels.start + nth, spans.clone(), room);
                 let next = if nth + 1 < panels.len() {
                     (nth + 1) * matrix.panel_bytes() + spans.start * span_bytes
                 } else if spans.end < row_spans {
@@ -244,7 +253,7 @@ impl Slab<'_> {
                 for row in (0..rows.len()).step_by(height) {
                     let tile = &self.tiles[(rows.start + row) * row_spans + spans.start * height..];
                     let sums = &mut sums[row * stride + nth * PANEL..];
-                    kernels.multiply_tile(tile, strip, sums, stride, &mut ahead);
+                    kernels.multiply(tile, strip, sums, stride, &mut ahead);
                 }
             }
         }

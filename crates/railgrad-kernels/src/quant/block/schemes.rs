@@ -7,6 +7,10 @@ use super::parts::Plain;
 use crate::quant::format::{Format, IQ4_LEVELS, spec};
 use crate::quant::tasks::PANEL;
 use crate::simd::bytes::ByteIsa;
+use crate::simd::prefetch::prefetch_bytes;
+
+/// The bytes by which a panel is prefetched. More would be evicted before their use.
+const PREFETCH_DISTANCE: usize = 1024;
 
 /// One span of a register's rows.
 #[derive(Clone, Copy)]
@@ -43,6 +47,14 @@ impl Geometry {
     #[inline(always)]
     pub(super) fn span_bytes(self) -> usize {
         (self.bytes * PANEL) >> self.spans.trailing_zeros()
+    }
+
+    /// Prefetches what comes some way after a `span` of a `panel`. The first span of a block may
+    /// read its last bytes, so the way is counted from there.
+    #[inline(always)]
+    pub(super) fn prefetch(self, panel: *const u8, span: usize) {
+        let ahead = (span + self.spans - 1) * self.span_bytes() + PREFETCH_DISTANCE;
+        prefetch_bytes(panel.wrapping_add(ahead), self.span_bytes());
     }
 }
 
@@ -270,11 +282,17 @@ schemes! {
             at.join(low, 4, at.codes(16 + 4 * step, at.span, 1))
         },
         |_| at.k_factors();
+    // Repacking has put a span's last two steps into the top bits of its first six.
     Q6_K: 6,
         |at, step| {
-            let half = at.span / 4;
-            let low = at.codes(64 * half + at.span % 2 * 32 + 4 * step, at.span % 4 / 2 * 4, 4);
-            at.join(low, 4, at.codes(128 + 32 * half + 4 * step, at.span % 4 * 2, 2))
+            let offset = 24 * at.span;
+            if step < 6 {
+                at.codes(offset + 4 * step, 0, 6)
+            } else {
+                let offset = offset + step % 2 * 4;
+                let low = at.join(at.codes(offset, 6, 2), 2, at.codes(offset + 8, 6, 2));
+                at.join(low, 4, at.codes(offset + 16, 6, 2))
+            }
         },
         |group| {
             let scale = at.isa.xor(at.bits(192 + 2 * at.span + group, 0, 8), at.isa.splat(128));

@@ -25,7 +25,7 @@ const GRAIN: usize = 1 << 16;
 const MIN_TASK_PANELS: usize = 4;
 
 /// With more extras than one for so many steps, widening all to `i16` is quicker.
-const STEPS_PER_EXTRA: usize = 3;
+const STEPS_PER_EXTRA: usize = 2;
 
 pub(super) type Step = [i8; STEP];
 

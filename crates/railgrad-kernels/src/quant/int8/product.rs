@@ -11,7 +11,7 @@ use crate::memory::scratch::Scratch;
 use crate::quant::output::{Finish, Output, contiguous, floats, result_dims};
 use crate::quant::tasks::{Area, Grid, MAX_ROWS, PANEL, QUANTIZE_GRAIN, slabs};
 use crate::threads::{for_each, for_each_chunk};
-use crate::{error::Result, vectorize};
+use crate::{error::Result, shape, vectorize};
 use std::borrow::Cow;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -101,7 +101,7 @@ impl<'a> Rows<'a> {
             Lhs::Codes { codes, zero_points } => {
                 let offset = offset_of(codes.dtype())?;
                 if let Some(zeros) = zero_points {
-                    let rows = codes.dims()[..codes.rank() - 1].iter().product();
+                    let rows = shape::count(&codes.dims()[..codes.rank() - 1])?;
                     check_shared("zero points", zeros, codes.dtype(), rows)?;
                 }
                 let zeros = zero_points.map(contiguous).transpose()?;

@@ -6,7 +6,7 @@ use crate::dtype::DType::{F32, F64};
 use crate::epilogue::{Activation, Epilogue};
 use crate::error::ErrorKind;
 use crate::quant::block::SPAN;
-use crate::quant::block::activations::Span;
+use crate::quant::block::activations::{Span, quantize_tile};
 use crate::quant::*;
 use crate::testing::{Rng, at_every_thread_count, values};
 
@@ -62,11 +62,18 @@ fn from_parts(
     (BlockMatrix::from_parts(parts).unwrap(), weights.collect())
 }
 
+fn quantized(values: &[f32]) -> Span {
+    let mut span = [std::mem::MaybeUninit::uninit()];
+    quantize_tile(values, values.len(), 1, &mut span);
+    // SAFETY: the values make one span.
+    unsafe { span[0].assume_init() }
+}
+
 /// The values that the codes of `x` stand for.
 fn rounded(x: &[f32], inputs: usize) -> Vec<f32> {
     let spans = x.chunks(inputs).flat_map(|row| row.chunks(SPAN));
     Vec::from_iter(spans.flat_map(|values| {
-        let span = Span::new(&std::array::from_fn(|at| values.get(at).copied().unwrap_or(0.0)));
+        let span = quantized(values);
         span.codes.map(|code| f32::from(code) * span.scale).into_iter().take(values.len())
     }))
 }
@@ -133,20 +140,23 @@ fn a_matrix_gives_back_its_bytes_and_their_weights() {
 
 #[test]
 fn codes_and_sums_of_pairs_stay_in_range_and_round_to_nearest() {
-    let rng = &mut Rng::new(2);
-    for size in [1e-30, 1.0, 3e38] {
-        for round in 0..200 {
-            let values = std::array::from_fn(|_| (size * rng.float().powi(round % 4)) as f32);
-            let Span { codes, scale, .. } = Span::new(&values);
-            let pairs = codes.chunks(2).map(|pair| i32::from(pair[0]) + i32::from(pair[1]));
-            let largest = pairs.chain(codes.map(i32::from)).map(i32::abs).max().unwrap();
-            assert!((125..=127).contains(&largest));
-            for (code, value) in codes.into_iter().zip(values) {
-                assert!((f32::from(code) - value / scale).abs() <= 0.5001);
+    on_every_path(|| {
+        let rng = &mut Rng::new(2);
+        for size in [1e-30, 1.0, 3e38] {
+            for round in 0..200 {
+                let values: [f32; SPAN] =
+                    std::array::from_fn(|_| (size * rng.float().powi(round % 4)) as f32);
+                let Span { codes, scale, .. } = quantized(&values);
+                let pairs = codes.chunks(2).map(|pair| i32::from(pair[0]) + i32::from(pair[1]));
+                let largest = pairs.chain(codes.map(i32::from)).map(i32::abs).max().unwrap();
+                assert!((125..=127).contains(&largest));
+                for (code, value) in codes.into_iter().zip(values) {
+                    assert!((f32::from(code) - value / scale).abs() <= 0.5001);
+                }
             }
         }
-    }
-    assert_eq!(Span::new(&[1e-44; SPAN]).codes, [0; SPAN]);
+        assert_eq!(quantized(&[1e-44; SPAN]).codes, [0; SPAN]);
+    });
 }
 
 #[test]
@@ -215,7 +225,7 @@ fn large_products_are_right_and_do_not_depend_on_the_threads() {
 fn fused_products_equal_their_steps() {
     on_every_path(|| {
         let rng = &mut Rng::new(7);
-        for rows in [1, 5] {
+        for rows in [1, 2, 5] {
             let x = rng.array(F32, &[rows, 256], 0.01);
             let gate = random(rng, Format::Q4_K, 40, 256);
             let up = random(rng, Format::Q8_0, 40, 256);

@@ -101,6 +101,20 @@ fn a_matrix_that_was_packed_at_one_level_serves_at_all() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn only_avx2_sets_steps_aside_and_only_a_few() {
+    use crate::simd::bytes::Active;
+    on_every_path(|| {
+        let rng = &mut Rng::new(5);
+        let mut is_narrow = |weight| {
+            Int8Matrix::new(&codes(rng, I8, &[200, 32], weight), None).unwrap().is_narrow()
+        };
+        let is_avx2 = matches!(Active::get(), Active::Avx2(_));
+        assert_eq!([trained, borderline, any].map(&mut is_narrow), [is_avx2, is_avx2, false]);
+    });
+}
+
+#[test]
 fn quantizing_rounds_half_to_even_and_saturates() {
     let given = [0.0, 1.0, 3.0, 5.0, -1.0, -3.0, 1e9, -1e9, f32::INFINITY, f32::NAN];
     let x = array(given.repeat(7), &[70]);

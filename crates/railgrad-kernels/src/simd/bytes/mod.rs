@@ -6,6 +6,9 @@ pub(crate) mod portable;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
 
+/// Adding it rounds a small number to an integer, half to even, in the lowest bits.
+pub(crate) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+
 /// An instruction set that multiplies bytes. A value is the proof that the running CPU has it.
 ///
 /// A product has an *offset* factor, whose bytes stand for `0..=255` if [`ByteIsa::OFFSET`] is 128 and
@@ -22,6 +25,17 @@ pub(crate) trait ByteIsa: Copy + Sync + 'static {
 
     type Words: Copy;
     type Floats: Copy;
+    /// What runs the loops that are not bound by their products, so that several sets share one copy.
+    /// It has the same offset, and rounds floats alike.
+    type Base: ByteIsa;
+
+    fn base(self) -> Self::Base;
+
+    /// The `count` of a short loop, which the compiler unrolls unless this hides it.
+    #[inline(always)]
+    fn unrolled(count: usize) -> usize {
+        count
+    }
 
     /// Runs `body`, and all that is inlined into it, compiled for this instruction set.
     fn run<R>(self, body: impl FnOnce() -> R) -> R;
@@ -100,6 +114,15 @@ pub(crate) trait ByteIsa: Copy + Sync + 'static {
     #[inline(always)]
     fn pin(self, words: Self::Words) -> Self::Words {
         words
+    }
+
+    /// The `values` times `factor`, rounded half to even, and the sum of each half of those. They mean
+    /// nothing unless all fit a byte.
+    #[inline(always)]
+    fn round_to_bytes(self, values: &[f32; 32], factor: f32) -> ([i8; 32], [i32; 2]) {
+        let bytes = super::lanewise(0, |lane| (values[lane] * factor + ROUNDER).to_bits() as i8);
+        let sum = |half: &[i8]| half.iter().map(|&byte| i32::from(byte)).sum();
+        (bytes, [sum(&bytes[..16]), sum(&bytes[16..])])
     }
 
     /// Converts each `i32`.

@@ -22,6 +22,12 @@ impl ByteIsa for Dotprod {
 
     type Words = int32x4_t;
     type Floats = float32x4_t;
+    type Base = Self;
+
+    #[inline(always)]
+    fn base(self) -> Self {
+        self
+    }
 
     #[inline(always)]
     fn run<R>(self, body: impl FnOnce() -> R) -> R {

@@ -31,6 +31,17 @@ impl ByteIsa for Portable {
 
     type Words = Words;
     type Floats = Floats;
+    type Base = Self;
+
+    #[inline(always)]
+    fn base(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn unrolled(count: usize) -> usize {
+        std::hint::black_box(count)
+    }
 
     #[inline(always)]
     fn run<R>(self, body: impl FnOnce() -> R) -> R {

@@ -4,6 +4,7 @@ use super::{Active, ByteIsa, intrinsics};
 use crate::simd::{SimdLevel, simd_level};
 use std::arch::asm;
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
 /// The proof that the level is at least AVX2 and, if `VNNI`, that the CPU has `avxvnni`.
 #[derive(Clone, Copy)]
@@ -40,6 +41,12 @@ impl<const VNNI: bool> ByteIsa for Avx2<VNNI> {
 
     type Words = __m256i;
     type Floats = __m256;
+    type Base = Avx2<false>;
+
+    #[inline(always)]
+    fn base(self) -> Avx2<false> {
+        Avx2(())
+    }
 
     #[inline(always)]
     fn run<R>(self, body: impl FnOnce() -> R) -> R {
@@ -86,6 +93,7 @@ impl<const VNNI: bool> ByteIsa for Avx2<VNNI> {
             let on_top = if parity == 0 { _mm256_slli_epi16(signed, 8) } else { signed };
             _mm256_add_epi32(sums, _mm256_madd_epi16(halves, _mm256_srai_epi16(on_top, 8)))
         };
+        fn round_to_bytes(values: &[f32; 32], factor: f32) -> ([i8; 32], [i32; 2]) = rounded(values, factor);
         fn pin(words: __m256i) -> __m256i = pinned(words);
         fn to_floats(words: __m256i) -> __m256 = _mm256_cvtepi32_ps(words);
         fn floats_from_bits(words: __m256i) -> __m256 = _mm256_castsi256_ps(words);
@@ -93,6 +101,26 @@ impl<const VNNI: bool> ByteIsa for Avx2<VNNI> {
         fn mul(a: __m256, b: __m256) -> __m256 = _mm256_mul_ps(a, b);
         fn mul_add(a: __m256, b: __m256, addend: __m256) -> __m256 = _mm256_fmadd_ps(a, b, addend);
     }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn rounded(values: &[f32; 32], factor: f32) -> ([i8; 32], [i32; 2]) {
+    // SAFETY: both are the same number of plain bytes.
+    let values = unsafe { transmute::<[f32; 32], [__m256; 4]>(*values) };
+    let words = |nth: usize| _mm256_cvtps_epi32(_mm256_mul_ps(values[nth], _mm256_set1_ps(factor)));
+    let first = _mm256_packs_epi32(words(0), words(1));
+    let second = _mm256_packs_epi32(words(2), words(3));
+    // Packing works within each half of a register.
+    let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    let bytes = _mm256_permutevar8x32_epi32(_mm256_packs_epi16(first, second), order);
+    let unsigned = _mm256_xor_si256(bytes, _mm256_set1_epi8(i8::MIN));
+    let quarters = _mm256_sad_epu8(unsigned, _mm256_setzero_si256());
+    let halves = _mm256_add_epi32(quarters, _mm256_bsrli_epi128(quarters, 8));
+    let sums =
+        [_mm256_extract_epi32(halves, 0) - 16 * 128, _mm256_extract_epi32(halves, 4) - 16 * 128];
+    // SAFETY: likewise.
+    (unsafe { transmute::<__m256i, [i8; 32]>(bytes) }, sums)
 }
 
 /// The sum of the two `i16` in each lane.
@@ -117,6 +145,12 @@ impl ByteIsa for Avx512Vnni {
 
     type Words = __m512i;
     type Floats = __m512;
+    type Base = Avx2<false>;
+
+    #[inline(always)]
+    fn base(self) -> Avx2<false> {
+        Avx2(())
+    }
 
     #[inline(always)]
     fn run<R>(self, body: impl FnOnce() -> R) -> R {

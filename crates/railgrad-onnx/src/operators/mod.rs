@@ -3,12 +3,25 @@
 //! An operator reads its attributes and inputs from a [`Call`], and is written in the library's ops, so
 //! it has their gradients. It runs under [`railgrad::try_ops`], so it need not check what those check.
 
+mod activations;
+mod arithmetic;
 mod control;
 pub(crate) mod convolution;
+mod dtypes;
+mod functions;
+mod indexing;
+mod makers;
+mod ngrams;
 mod normalization;
+mod parts;
 pub(crate) mod pooling;
+mod products;
+mod random;
+mod reductions;
 mod resize;
+mod selection;
 mod shape;
+mod signals;
 pub(crate) mod window;
 
 pub(crate) use shape::reshaped;
@@ -47,7 +60,19 @@ impl Operator {
 type Table = &'static [(&'static str, Operator)];
 
 const FAMILIES: &[(&str, Table)] = &[
+    ("arithmetic and logic", arithmetic::OPERATORS),
+    ("functions and casts", functions::OPERATORS),
+    ("activations", activations::OPERATORS),
+    ("reductions", reductions::OPERATORS),
+    ("selection", selection::OPERATORS),
     ("shapes", shape::OPERATORS),
+    ("joining, cutting and padding", parts::OPERATORS),
+    ("indexing", indexing::OPERATORS),
+    ("constants", makers::OPERATORS),
+    ("products", products::OPERATORS),
+    ("signals", signals::OPERATORS),
+    ("text", ngrams::OPERATORS),
+    ("random", random::OPERATORS),
     ("convolutions", convolution::OPERATORS),
     ("poolings", pooling::OPERATORS),
     ("normalisations", normalization::OPERATORS),

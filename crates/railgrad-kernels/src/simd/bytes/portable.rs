@@ -3,14 +3,15 @@
 use super::ByteIsa;
 use crate::element::f16;
 use std::array::from_fn;
+use std::mem::transmute;
 
 const LANES: usize = 16;
 
 type Words = [i32; LANES];
 type Floats = [f32; LANES];
 
-/// No particular instruction set. Its operations stay calls, since a copy of each in every kernel
-/// would take longer to compile than all the other instruction sets together.
+/// No particular instruction set. But for products, its operations stay calls: a copy of each in every
+/// kernel would take longer to compile than all the other instruction sets together.
 #[derive(Clone, Copy)]
 pub(crate) struct Portable;
 
@@ -70,8 +71,24 @@ impl ByteIsa for Portable {
         unsafe { to.cast::<Words>().write_unaligned(words) }
     }
 
+    #[inline(always)]
+    fn splat(self, word: i32) -> Words {
+        [word; LANES]
+    }
+
+    #[inline(always)]
+    fn floats_from_bits(self, words: Words) -> Floats {
+        // SAFETY: any word is an `f32`.
+        unsafe { transmute::<Words, Floats>(words) }
+    }
+
+    #[inline(always)]
+    fn floats_to_bits(self, floats: Floats) -> Words {
+        // SAFETY: any `f32` is a word.
+        unsafe { transmute::<Floats, Words>(floats) }
+    }
+
     lanewise! {
-        splat(word: i32) -> Words = |_lane| word;
         and(a: Words, b: Words) -> Words = |lane| a[lane] & b[lane];
         or(a: Words, b: Words) -> Words = |lane| a[lane] | b[lane];
         xor(a: Words, b: Words) -> Words = |lane| a[lane] ^ b[lane];
@@ -81,30 +98,59 @@ impl ByteIsa for Portable {
         look_up(table: [u8; 16], bytes: Words) -> Words =
             |lane| i32::from_le_bytes(bytes[lane].to_le_bytes().map(|byte| table[usize::from(byte & 15)]));
         to_floats(words: Words) -> Floats = |lane| words[lane] as f32;
-        floats_from_bits(words: Words) -> Floats = |lane| f32::from_bits(words[lane] as u32);
-        floats_to_bits(floats: Floats) -> Words = |lane| floats[lane].to_bits() as i32;
+
         mul(a: Floats, b: Floats) -> Floats = |lane| a[lane] * b[lane];
         mul_add(a: Floats, b: Floats, addend: Floats) -> Floats = |lane| a[lane] * b[lane] + addend[lane];
     }
 
-    /// Each product fits an `i16`, and every vector unit multiplies those.
-    #[inline(never)]
-    fn dot(self, sums: Words, offset: Words, signed: Words) -> Words {
-        // SAFETY: both are plain bytes of one size.
-        let halves = |words| unsafe { std::mem::transmute::<Words, [i16; 2 * LANES]>(words) };
-        let offset = halves(offset);
-        let signed = halves(signed);
-        let mut even = [0; 2 * LANES];
-        let mut odd = [0; 2 * LANES];
-        for half in 0..2 * LANES {
-            even[half] = (offset[half] & 0xff).wrapping_mul(signed[half] << 8 >> 8);
-            odd[half] = (offset[half] >> 8 & 0xff).wrapping_mul(signed[half] >> 8);
+    #[inline(always)]
+    fn dot(self, mut sums: Words, offset: Words, signed: Words) -> Words {
+        for (nth, sums) in sums.as_chunks_mut().0.iter_mut().enumerate() {
+            *sums = dot_four(*sums, offset.as_chunks().0[nth], signed.as_chunks().0[nth]);
         }
-        // SAFETY: likewise.
-        let words = |halves| unsafe { std::mem::transmute::<[i16; 2 * LANES], Words>(halves) };
-        let even = words(even);
-        let odd = words(odd);
-        let both = |word: i32| (word << 16 >> 16) + (word >> 16);
-        from_fn(|lane| sums[lane].wrapping_add(both(even[lane]) + both(odd[lane])))
+        sums
     }
+}
+
+/// Four lanes of a product, with the bytes widened to `i16`. Compilers do not find these instructions.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn dot_four(sums: [i32; 4], offset: [i32; 4], signed: [i32; 4]) -> [i32; 4] {
+    use std::arch::x86_64::*;
+    // SAFETY: every x86-64 CPU has SSE2, and a register is four plain words.
+    unsafe {
+        let [sums, offset, signed] =
+            transmute::<[[i32; 4]; 3], [__m128i; 3]>([sums, offset, signed]);
+        let even = _mm_srai_epi16(_mm_slli_epi16(signed, 8), 8);
+        let even = _mm_madd_epi16(_mm_and_si128(offset, _mm_set1_epi16(0xff)), even);
+        let odd = _mm_madd_epi16(_mm_srli_epi16(offset, 8), _mm_srai_epi16(signed, 8));
+        transmute::<__m128i, [i32; 4]>(_mm_add_epi32(sums, _mm_add_epi32(even, odd)))
+    }
+}
+
+/// The same on Arm, where each product of an unsigned and a signed byte fits an `i16`.
+#[cfg(target_arch = "aarch64")]
+#[inline]
+fn dot_four(sums: [i32; 4], offset: [i32; 4], signed: [i32; 4]) -> [i32; 4] {
+    use std::arch::aarch64::*;
+    // SAFETY: every 64-bit Arm CPU has NEON, and a register is four plain words.
+    unsafe {
+        let [offset, signed] = transmute::<[[i32; 4]; 2], [int16x8_t; 2]>([offset, signed]);
+        let low = |halves| vandq_s16(halves, vdupq_n_s16(0xff));
+        let even = vmulq_s16(low(offset), vshrq_n_s16(vshlq_n_s16(signed, 8), 8));
+        let odd = vmulq_s16(low(vshrq_n_s16(offset, 8)), vshrq_n_s16(signed, 8));
+        transmute::<int32x4_t, [i32; 4]>(vpadalq_s16(
+            vpadalq_s16(vld1q_s32(sums.as_ptr()), even),
+            odd,
+        ))
+    }
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[inline(never)]
+fn dot_four(sums: [i32; 4], offset: [i32; 4], signed: [i32; 4]) -> [i32; 4] {
+    from_fn(|lane| {
+        let terms = offset[lane].to_le_bytes().into_iter().zip(signed[lane].to_le_bytes());
+        terms.fold(sums[lane], |sum, (a, b)| sum.wrapping_add(i32::from(a) * i32::from(b as i8)))
+    })
 }

@@ -1,4 +1,7 @@
-"""Checks the examples against transformers and timm: answers, tuning, speed, memory."""
+"""Checks the examples against transformers and timm: answers, tuning, speed, memory.
+
+`first-token` compares with llama.cpp, and so needs llama-cpp-python.
+"""
 
 import argparse
 import json
@@ -14,10 +17,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import gguf
 import numpy as np
 import timm
 import torch
 import transformers as hf
+import wide_gguf
 from huggingface_hub import hf_hub_download
 from PIL import Image
 from safetensors.torch import load_file
@@ -73,6 +78,7 @@ def check_answers(image: Path) -> None:
     error = np.abs(np.array(ours) - [case["embedding"] for case in cases]).max()
     require(error <= 1e-5, f"{BERT} is off by {error:.1e}")
 
+    check_quantized()
     check_timm(RESNET, image)
 
     command = [str(EXAMPLES / "embed"), "--model", RERANKER, PROMPT]
@@ -196,16 +202,63 @@ def check_tuning(image: Path) -> None:
             check_saved(f"{name} after {steps} steps", ours["loss"], loss_of(folder))
 
 
-def check_memory() -> None:
+def peak_bytes(model: str, *arguments: object) -> int:
+    """The most memory that `generate` holds."""
     # A child starts from the peak of its parent, so a small process has to stand between.
     script = (
         "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], stdout=-3, check=True);"
         "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    peak = generate(LLAMA, PROMPT, 256, through=(sys.executable, "-c", script))
-    peak *= 1 if sys.platform == "darwin" else 1024
+    through = (sys.executable, "-c", script)
+    peak = example("generate", model, "--prompt", PROMPT, *arguments, through=through)
+    return int(peak) * (1 if sys.platform == "darwin" else 1024)
+
+
+def check_memory() -> None:
+    peak = peak_bytes(LLAMA, "--max-tokens", 256)
     ratio = peak / os.path.getsize(hf_hub_download(LLAMA, "model.safetensors"))
     require(ratio < 1.5, f"{LLAMA} peaks at {peak / 1e6:.0f} MB, {ratio:.2f} times its weights")
+
+
+def check_gguf_memory(file: Path) -> None:
+    shapes = {tensor.name: tensor.shape for tensor in gguf.GGUFReader(file).tensors}
+    keys = sum(int(shape[1]) for name, shape in shapes.items() if name.endswith("attn_k.weight"))
+    tokens = len(generate(str(file), PROMPT, 1)["prompt_ids"]) + NEW_TOKENS
+    cache = 2 * keys * tokens * np.dtype(np.float32).itemsize
+    peak = peak_bytes(str(file), "--max-tokens", NEW_TOKENS, "--ignore-end")
+    ratio = (peak - cache) / file.stat().st_size
+    claim = f"{file.name} peaks at {peak / 1e6:.0f} MB, {ratio:.3f} times the file plus the cache"
+    require(ratio <= 1.15, claim)
+
+
+def check_first_token(file: Path, threads: int, rounds: int) -> None:
+    """From the start of the process, against llama.cpp from its first call."""
+
+    def ours() -> float:
+        command = [str(EXAMPLES / "generate"), "--model", str(file), "--prompt", PROMPT]
+        command += ["--max-tokens", "1", "--json"]
+        start = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            assert process.stdout and json.loads(process.stdout.readline())["new_ids"]
+            return time.perf_counter() - start
+
+    def theirs() -> float:
+        peer = Path(__file__).with_name("first_token_peer.py")
+        return float(subprocess.check_output([sys.executable, peer, file, PROMPT, str(threads)]))
+
+    our, their = 1e3 * np.min([[ours(), theirs()] for _ in range(rounds)], axis=0)
+    claim = f"{file.name} gives a token after {our:.0f} ms, and after {their:.0f} ms in llama.cpp"
+    require(our <= their, claim)
+
+
+def check_quantized() -> None:
+    sentences = [case["sentence"] for case in REFERENCES["embed"]]
+    exact = torch.tensor([case["embedding"] for case in REFERENCES["embed"]])
+    ours = torch.tensor(example("embed", BERT, "--quantize", "q8_0", *sentences)["embeddings"])
+    least = cosine_similarity(ours, exact).min()
+    # Equal embeddings would mean that nothing was quantised.
+    holds = least >= 0.995 and (ours - exact).abs().max() > 1e-4
+    require(holds, f"{BERT} in q8_0 has a cosine of at least {least:.5f} to f32")
 
 
 def median_seconds(call: Callable[[], object]) -> float:
@@ -280,9 +333,9 @@ def compare_speed(image: Path, rounds: int, only: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "checks", nargs="+", choices=["answers", "relatives", "tuning", "memory", "speed"]
-    )
+    checks = ["answers", "relatives", "tuning", "memory", "gguf-memory", "first-token", "speed"]
+    parser.add_argument("checks", nargs="+", choices=checks)
+    parser.add_argument("--gguf", type=Path, help="a model's file; by default, a random wide one")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="of each side, whose best counts")
     parser.add_argument("--only", default="", help="the prefixes of the workloads to time")
@@ -303,6 +356,13 @@ def main() -> None:
             check_tuning(image)
         if "memory" in arguments.checks:
             check_memory()
+        if {"gguf-memory", "first-token"} & set(arguments.checks) and not arguments.gguf:
+            arguments.gguf = Path(folder) / "wide.gguf"
+            wide_gguf.write(arguments.gguf)
+        if "gguf-memory" in arguments.checks:
+            check_gguf_memory(arguments.gguf)
+        if "first-token" in arguments.checks:
+            check_first_token(arguments.gguf, arguments.threads, arguments.rounds)
         if "speed" in arguments.checks:
             compare_speed(image, arguments.rounds, arguments.only)
 

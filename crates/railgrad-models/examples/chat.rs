@@ -1,11 +1,14 @@
 //! Chats with an instruction-tuned model.
 
+#[path = "shared/quantizing.rs"]
+mod quantizing;
 #[path = "shared/sampling.rs"]
 mod sampling;
 mod shared;
 
 use clap::Parser;
-use railgrad_models::{Chat, Stop};
+use railgrad::nn::Module;
+use railgrad_models::{Chat, Stop, TextGenerator};
 use serde_json::{Value, json};
 use std::error::Error;
 use std::io::{self, IsTerminal, Write, stdin, stdout};
@@ -17,9 +20,14 @@ use std::time::Instant;
 #[derive(Parser)]
 #[command(allow_negative_numbers = true)]
 struct Arguments {
-    /// A folder, or a name on Hugging Face.
+    /// A folder or a GGUF file, or the name of one on Hugging Face.
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: PathBuf,
+    #[command(flatten)]
+    quantizing: quantizing::Quantizing,
+    /// Adds the LoRA adapter in this folder.
+    #[arg(long)]
+    adapter: Option<PathBuf>,
     /// The instructions that open the conversation.
     #[arg(long, allow_hyphen_values = true)]
     system: Option<String>,
@@ -110,7 +118,10 @@ fn converse(chat: &mut Chat, arguments: &Arguments) -> Result<Vec<Value>, Box<dy
 }
 
 fn run(arguments: Arguments) -> shared::Outcome {
-    let mut chat = Chat::from_pretrained(&arguments.model)?;
+    let mut generator = TextGenerator::from_pretrained(&arguments.model)?;
+    arguments.quantizing.apply(&mut *generator.model)?;
+    arguments.adapter.iter().try_for_each(|folder| generator.model.load_lora(folder))?;
+    let mut chat = Chat::new(&generator)?;
     if let Some(text) = &arguments.system {
         chat = chat.system(text);
     }

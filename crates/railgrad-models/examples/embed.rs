@@ -2,6 +2,8 @@
 
 #[path = "shared/cosines.rs"]
 mod cosines;
+#[path = "shared/quantizing.rs"]
+mod quantizing;
 mod shared;
 
 use clap::Parser;
@@ -18,6 +20,8 @@ struct Arguments {
     /// A folder, or a name on Hugging Face.
     #[arg(long, default_value = "sentence-transformers/all-MiniLM-L6-v2")]
     model: PathBuf,
+    #[command(flatten)]
+    quantizing: quantizing::Quantizing,
     /// The sentences.
     #[arg(required = true)]
     sentences: Vec<String>,
@@ -36,8 +40,9 @@ struct Arguments {
 }
 
 fn run(arguments: Arguments) -> shared::Outcome {
-    let Arguments { model, sentences, prompt_name, truncate, runs, json } = arguments;
-    let encoder = SentenceEncoder::from_pretrained(model)?.truncate(truncate);
+    let Arguments { model, quantizing, sentences, prompt_name, truncate, runs, json } = arguments;
+    let mut encoder = SentenceEncoder::from_pretrained(model)?.truncate(truncate);
+    quantizing.apply(&mut encoder)?;
     let prompts = encoder.prompts();
     let find = |name| {
         let names = prompts.keys();

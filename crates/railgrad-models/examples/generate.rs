@@ -1,10 +1,13 @@
 //! Continues one text or a batch of them with a language model.
 
+#[path = "shared/quantizing.rs"]
+mod quantizing;
 #[path = "shared/sampling.rs"]
 mod sampling;
 mod shared;
 
 use clap::Parser;
+use railgrad::nn::Module;
 use railgrad_models::{Batch, Generation, Stop, TextGenerator, Token};
 use serde_json::{Value, json};
 use std::io::{Write, stdout};
@@ -18,9 +21,14 @@ use std::time::Instant;
 #[derive(Parser)]
 #[command(allow_negative_numbers = true)]
 struct Arguments {
-    /// A folder, or a name on Hugging Face.
+    /// A folder or a GGUF file, or the name of one on Hugging Face.
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: PathBuf,
+    #[command(flatten)]
+    quantizing: quantizing::Quantizing,
+    /// Adds the LoRA adapter in this folder.
+    #[arg(long)]
+    adapter: Option<PathBuf>,
     /// The text to continue. It gets the special tokens that the tokenizer asks for. Several run as a batch.
     #[arg(long = "prompt", value_name = "PROMPT", required = true, allow_hyphen_values = true)]
     prompts: Vec<String>,
@@ -119,6 +127,8 @@ fn print_now(text: &str) -> std::io::Result<()> {
 fn run(arguments: Arguments) -> shared::Outcome {
     let prompts = &arguments.prompts;
     let mut generator = TextGenerator::from_pretrained(&arguments.model)?;
+    arguments.quantizing.apply(&mut *generator.model)?;
+    arguments.adapter.iter().try_for_each(|folder| generator.model.load_lora(folder))?;
     let mut options = arguments.sampling.options().max_tokens(arguments.max_tokens);
     if let Some(likeliest) = arguments.log_probabilities {
         options = options.log_probabilities(likeliest);

@@ -1,5 +1,7 @@
 //! Tunes a language model on a text file with LoRA, and saves the adapter for railgrad and for peft.
 
+#[path = "shared/quantizing.rs"]
+mod quantizing;
 mod shared;
 
 use clap::Parser;
@@ -18,9 +20,11 @@ use std::process::ExitCode;
 struct Arguments {
     /// The text to learn, in UTF-8.
     file: PathBuf,
-    /// A folder, or a name on Hugging Face.
+    /// A folder or a GGUF file, or the name of one on Hugging Face.
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: String,
+    #[command(flatten)]
+    quantizing: quantizing::Quantizing,
     /// The layers that get adapters, by the ends of their names, such as q_proj,v_proj.
     #[arg(long, value_delimiter = ',', default_value = "all-linear")]
     targets: Vec<String>,
@@ -96,8 +100,12 @@ fn run(arguments: Arguments) -> shared::Outcome {
     if !(0.0..f64::INFINITY).contains(rate) {
         return Err("--rate must be finite and at least 0".into());
     }
+    if arguments.merge.is_some() && model.to_lowercase().contains(".gguf") {
+        return Err("a model from a GGUF file cannot be saved; use --save for the adapter".into());
+    }
     let text = fs::read_to_string(file).map_err(|error| format!("{}: {error}", file.display()))?;
     let mut generator = TextGenerator::from_pretrained(model)?;
+    arguments.quantizing.apply(&mut *generator.model)?;
     let ids = generator.tokenizer.encode_with_special_tokens(&text)?;
     if ids.len() < 2 {
         return Err("the text must have two tokens or more".into());

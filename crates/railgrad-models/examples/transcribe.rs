@@ -1,5 +1,7 @@
 //! Transcribes a recording with Whisper.
 
+#[path = "shared/quantizing.rs"]
+mod quantizing;
 mod shared;
 
 use clap::Parser;
@@ -16,6 +18,8 @@ struct Arguments {
     /// A folder, or a name on Hugging Face.
     #[arg(long, default_value = "openai/whisper-tiny")]
     model: PathBuf,
+    #[command(flatten)]
+    quantizing: quantizing::Quantizing,
     /// A WAV, FLAC or MP3 file of any length.
     file: PathBuf,
     /// The language that is spoken, such as `es`, which is otherwise detected.
@@ -33,8 +37,9 @@ fn to_json(Segment { start, end, text, is_complete, .. }: &Segment) -> Value {
     json!({"start": start, "end": end, "text": text, "is_complete": is_complete})
 }
 
-fn run(Arguments { model, file, language, runs, json }: Arguments) -> shared::Outcome {
-    let transcriber = Transcriber::from_pretrained(model)?;
+fn run(Arguments { model, quantizing, file, language, runs, json }: Arguments) -> shared::Outcome {
+    let mut transcriber = Transcriber::from_pretrained(model)?;
+    quantizing.apply(&mut transcriber)?;
     let options =
         language.as_deref().into_iter().fold(TranscribeOptions::new(), TranscribeOptions::language);
     let (transcript, seconds) =

@@ -29,6 +29,10 @@
 //! `@revision`. Downloads need the default feature `hub`. They show their progress on stderr, go to
 //! the cache that Python uses, resume after an interruption, and serve offline afterwards.
 //!
+//! [`Chat`], [`TextGenerator`], [`Llama`] and [`Tokenizer`] also take a GGUF file: a path, or a name
+//! such as `owner/name/model-Q4_K_M.gguf`. Its quantised weights stay so. Any other network can be
+//! [quantised](railgrad::nn::Module::quantize) once it is loaded.
+//!
 //! A model that is given to the wrong pipeline is an `Err` that names the right one.
 //!
 //! A setting that would change the answer and is not implemented is an `Err`, and so are weights

@@ -3,7 +3,7 @@
 use crate::LanguageModel;
 use crate::networks::transformer::{
     ACTIVATIONS, Activation, attend_causally, caches_of_layer, computing_dtype, look_up,
-    positions_after, split_heads,
+    positions_after, split_heads, token_losses,
 };
 use crate::pretrained::config::Config;
 use crate::pretrained::files::Files;
@@ -183,11 +183,11 @@ impl Layer for Gpt2 {
 
 impl LanguageModel for Gpt2 {
     fn vocabulary(&self) -> usize {
-        self.tokens.weight.get().dim_size(0)
+        self.tokens.weight.shape().dims()[0]
     }
 
     fn context(&self) -> usize {
-        self.positions.weight.get().dim_size(0)
+        self.positions.weight.shape().dims()[0]
     }
 
     fn layers(&self) -> usize {
@@ -202,6 +202,11 @@ impl LanguageModel for Gpt2 {
     #[track_caller]
     fn next_logits_of_each(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Tensor {
         self.lm_head.forward(&self.run(ids, caches).select(1, -1))
+    }
+
+    #[track_caller]
+    fn losses(&self, ids: &Tensor) -> Tensor {
+        token_losses(ids, &self.hidden_states(ids), &|states| self.lm_head.forward(states))
     }
 
     fn save_pretrained(&self, folder: &Path) -> Result<()> {

@@ -7,6 +7,9 @@ use railgrad::{DType, Tensor};
 /// The queries that share a mask. More take fewer calls, but also more scores that the mask hides.
 const QUERY_BLOCK: usize = 256;
 
+/// The tokens whose logits are held at once for their losses. Fewer read the head more often.
+const LOSS_BLOCK: usize = 128;
+
 pub(crate) type Activation = fn(&Tensor) -> Tensor;
 
 const GELU_TANH: Activation = |x| x.gelu_with(GeluApproximation::Tanh);
@@ -32,6 +35,23 @@ pub(crate) fn computing_dtype(norm_weight: &Option<Param>) -> DType {
 #[track_caller]
 pub(crate) fn look_up(table: &nn::Embedding, ids: &Tensor, dtype: DType) -> Tensor {
     table.forward(ids).to_dtype(dtype)
+}
+
+/// [`LanguageModel::losses`], from the `states` of the `ids` and the `head` that makes logits of some.
+#[track_caller]
+pub(crate) fn token_losses(
+    ids: &Tensor,
+    states: &Tensor,
+    head: &dyn Fn(&Tensor) -> Tensor,
+) -> Tensor {
+    assert!(ids.dim_size(1) > 0, "losses: needs at least one token, but got shape {}", ids.shape());
+    let scored = ids.dim_size(1) - 1;
+    let states = states.narrow(1, 0, scored).split(LOSS_BLOCK, 1);
+    let targets = ids.narrow(1, 1, scored).to_dtype(DType::I64).split(LOSS_BLOCK, 1);
+    let losses = states.iter().zip(targets).map(|(states, targets)| {
+        -head(states).log_softmax(-1).gather(-1, &targets.unsqueeze(-1)).squeeze_dims(-1)
+    });
+    Tensor::cat(&Vec::from_iter(losses), 1)
 }
 
 /// The positions of `ids`, which follow so many `past` ones and must fit the `context`.

@@ -4,6 +4,7 @@ use crate::failure::ensure;
 use crate::pretrained::source::Source;
 use crate::{ChatTemplate, GenerateOptions, Generation, Message, Role, Stop, TextGenerator, Token};
 use railgrad::Result;
+use railgrad::quant::Format;
 use serde::Serialize;
 use std::iter::FusedIterator;
 use std::path::Path;
@@ -35,12 +36,17 @@ pub struct Chat {
 }
 
 impl Chat {
-    /// An empty conversation with the model in a folder, or of a name; see [Loading](crate#loading).
+    /// An empty conversation with the model in a folder or a GGUF file, or of a name; see
+    /// [Loading](crate#loading).
     ///
     /// # Errors
     /// Also if the model has no chat template.
     pub fn from_pretrained(model: impl AsRef<Path>) -> Result<Self> {
-        Source::load(model.as_ref(), |source| Self::new(&TextGenerator::load(source)?))
+        Source::load_or_gguf(
+            model.as_ref(),
+            |source| Self::new(&TextGenerator::load(source)?),
+            |file| Self::new(&TextGenerator::of_gguf(file)?),
+        )
     }
 
     /// An empty conversation, which shares the weights of a `generator` with any others.
@@ -71,6 +77,13 @@ impl Chat {
     /// The model and its tokenizer.
     pub fn generator(&self) -> &TextGenerator {
         &self.generator
+    }
+
+    /// [Quantises](railgrad::nn::Module::quantize) the weights, also for all that share them, and
+    /// clears the cache.
+    pub fn quantize(&mut self, format: Format) -> Result<()> {
+        self.clear_cache();
+        self.generator.model.handle().expect("it is a handle itself").quantize(format)
     }
 
     /// Frees the cache, so that the next turn reads all again. Do so after changing the weights.

@@ -2,8 +2,9 @@
 
 use crate::failure::{ensure, error};
 use crate::pretrained::config::Config;
-use crate::pretrained::json;
-use railgrad::Result;
+use crate::pretrained::{gguf, json};
+use railgrad::io::Gguf;
+use railgrad::{ErrorKind, Result};
 use railgrad_hub::read_text;
 use serde_json::Value;
 use std::ops::Deref;
@@ -24,12 +25,38 @@ impl Source<'_> {
     pub fn load<T>(model: &Path, read: impl FnOnce(&Source) -> Result<T>) -> Result<T> {
         railgrad_hub::Source::load(model, |files| {
             ensure!(
-                files.file_name().is_none(),
-                Value,
-                "this is a file; give the folder that has config.json"
+                !gguf::is_named(files),
+                Unsupported,
+                "a GGUF file loads only as a `Llama`, to generate text; use `TextGenerator` or `Chat`, as the examples `generate` and `chat` do"
             );
-            read(&Source(files))
+            Source(files).read_folder(read)
         })
+    }
+
+    /// The same, or what `read_gguf` makes of `model` if that is a GGUF file.
+    pub fn load_or_gguf<T>(
+        model: &Path,
+        read: impl FnOnce(&Source) -> Result<T>,
+        read_gguf: impl FnOnce(&Gguf) -> Result<T>,
+    ) -> Result<T> {
+        railgrad_hub::Source::load(model, |files| {
+            if gguf::is_named(files) {
+                return gguf::load(files, read_gguf);
+            }
+            Source(files).read_folder(read).map_err(|error| {
+                let lacks_a_file = error.kind() == ErrorKind::Io;
+                match lacks_a_file.then(|| gguf::advice(files, model)).flatten() {
+                    Some(advice) => error!(Io, "{error}; {advice}"),
+                    None => error,
+                }
+            })
+        })
+    }
+
+    fn read_folder<T>(&self, read: impl FnOnce(&Source) -> Result<T>) -> Result<T> {
+        let is_folder = self.file_name().is_none();
+        ensure!(is_folder, Value, "this is a file; give the folder that has config.json");
+        read(self)
     }
 
     pub fn optional_json(&self, name: &str) -> Result<Option<Value>> {

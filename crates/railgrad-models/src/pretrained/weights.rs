@@ -3,6 +3,7 @@
 use crate::failure::{ensure, error};
 use crate::pretrained::source::Source;
 use railgrad::nn::{self, Buffer, EmbeddingOptions, Module, Param};
+use railgrad::quant::QuantizedMatrix;
 use railgrad::{DType, Result, SimdLevel, StateDict, Tensor, io, simd_level};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,11 +26,15 @@ pub(crate) fn is_superseded(name: &str) -> bool {
         || [("model-", ".safetensors"), ("pytorch_model-", ".bin")].iter().any(is_shard)
 }
 
-pub(crate) struct Weights(StateDict);
+#[derive(Default)]
+pub(crate) struct Weights {
+    tensors: StateDict,
+    quantized: BTreeMap<String, QuantizedMatrix>,
+}
 
 impl From<StateDict> for Weights {
     fn from(tensors: StateDict) -> Self {
-        Self(tensors)
+        Self { tensors, ..Self::default() }
     }
 }
 
@@ -44,19 +49,28 @@ impl Weights {
                 source.file(shard)?;
             }
         }
-        Ok(Self(io::load(path)?))
+        Ok(io::load(path)?.into())
+    }
+
+    pub fn insert(&mut self, name: String, tensor: Tensor) {
+        self.tensors.insert(name, tensor);
+    }
+
+    /// Adds the weight of a linear layer or a table, whose `name` is final and whose shape is right.
+    pub fn insert_quantized(&mut self, name: String, matrix: QuantizedMatrix) {
+        self.quantized.insert(name, matrix);
     }
 
     /// The same tensors under the names that `rename` gives, without those for which it gives none.
     pub fn renamed(self, rename: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let mut tensors = StateDict::new();
-        for (old, tensor) in self.0 {
+        for (old, tensor) in self.tensors {
             if let Some(new) = rename(&old) {
                 let is_new = tensors.insert(new, tensor).is_none();
                 ensure!(is_new, Format, "the weights have `{old}` under two names");
             }
         }
-        Ok(Self(tensors))
+        Ok(Self { tensors, ..self })
     }
 
     /// Keeps in `f16` each matrix of `f32` that loses nothing by it: that halves the memory, and the
@@ -69,7 +83,8 @@ impl Weights {
             return;
         }
         let is_exact = |part: &Tensor| part.to_dtype(DType::F16).to_dtype(DType::F32).equal(part);
-        for matrix in self.0.values_mut().filter(|x| x.rank() == 2 && x.dtype() == DType::F32) {
+        for matrix in self.tensors.values_mut().filter(|x| x.rank() == 2 && x.dtype() == DType::F32)
+        {
             if matrix.flatten().split(BLOCK, 0).iter().all(is_exact) {
                 *matrix = matrix.to_dtype(DType::F16);
             }
@@ -77,31 +92,31 @@ impl Weights {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.tensors.contains_key(name) || self.quantized.contains_key(name)
     }
 
     /// Takes the tensors of a head that is not run, whose names start with one of `prefixes`. A copy
     /// of the `tied` table under the head's name is dropped, so that it stays tied when that is tuned.
     pub fn take_head(&mut self, prefixes: &[&str], tied: Option<[&str; 2]>) -> StateDict {
         if let Some([table, copy]) = tied
-            && let (Some(table), Some(tensor)) = (self.0.get(table), self.0.get(copy))
+            && let (Some(table), Some(tensor)) = (self.tensors.get(table), self.tensors.get(copy))
             && table.equal(tensor)
         {
-            self.0.remove(copy);
+            self.tensors.remove(copy);
         }
         let is_head = |name: &String| prefixes.iter().any(|prefix| name.starts_with(prefix));
-        self.0.extract_if(.., |name, _| is_head(name)).collect()
+        self.tensors.extract_if(.., |name, _| is_head(name)).collect()
     }
 
     /// The tensor of that name, in the file's dtype.
     fn take(&mut self, name: &str, dims: &[usize]) -> Result<Tensor> {
         let tensor =
-            self.0.remove(name).ok_or_else(|| error!(Format, "the weights lack `{name}`"))?;
+            self.tensors.remove(name).ok_or_else(|| error!(Format, "the weights lack `{name}`"))?;
         let (shape, dtype) = (tensor.shape(), tensor.dtype());
         ensure!(
             dtype.is_float(),
             Unsupported,
-            "`{name}` holds {dtype}, and quantised weights are not implemented"
+            "`{name}` holds {dtype}, and quantised weights are not implemented, but for those of GGUF files"
         );
         ensure!(
             shape.dims() == dims,
@@ -123,6 +138,14 @@ impl Weights {
         Ok(if tensor.dtype() == DType::F64 { tensor.to_dtype(DType::F32) } else { tensor })
     }
 
+    /// The same as a parameter, unless it is quantised: then that stays so.
+    fn weight(&mut self, name: &str, dims: [usize; 2]) -> Result<Param> {
+        match self.quantized.remove(name) {
+            Some(matrix) => Ok(Param::quantized(matrix)),
+            None => self.matrix(name, dims).map(Param::widening),
+        }
+    }
+
     pub fn vector(&mut self, name: &str, len: usize) -> Result<Param> {
         self.widened(name, &[len]).map(Param::new)
     }
@@ -140,7 +163,7 @@ impl Weights {
         [inputs, outputs]: [usize; 2],
         biased: bool,
     ) -> Result<nn::Linear> {
-        let weight = Param::widening(self.matrix(&format!("{name}.weight"), [outputs, inputs])?);
+        let weight = self.weight(&format!("{name}.weight"), [outputs, inputs])?;
         let bias = biased.then(|| self.vector(&format!("{name}.bias"), outputs)).transpose()?;
         Ok(packed(nn::Linear::from_params(weight, bias)))
     }
@@ -159,7 +182,7 @@ impl Weights {
         dims: [usize; 2],
         padding: Option<i64>,
     ) -> Result<nn::Embedding> {
-        let table = Param::widening(self.matrix(&format!("{name}.weight"), dims)?);
+        let table = self.weight(&format!("{name}.weight"), dims)?;
         let padding = padding.filter(|id| (-(dims[0] as i64)..dims[0] as i64).contains(id));
         let options =
             padding.into_iter().fold(EmbeddingOptions::new(), EmbeddingOptions::padding_idx);
@@ -176,17 +199,17 @@ impl Weights {
         is_tied: bool,
     ) -> Result<(nn::Embedding, nn::Linear)> {
         let own = format!("{name}.weight");
-        if is_tied && let Some(head) = self.0.remove("lm_head.weight") {
-            let table = self.0.entry(own).or_insert_with(|| head.clone());
+        if is_tied && let Some(head) = self.tensors.remove("lm_head.weight") {
+            let table = self.tensors.entry(own).or_insert_with(|| head.clone());
             if !table.equal(&head) {
-                self.0.insert("lm_head.weight".into(), head);
+                self.tensors.insert("lm_head.weight".into(), head);
             }
         }
         let table = self.embedding(name, dims, padding)?;
         // Neither is packed, since the generator reads single rows of a head.
         let head = match is_tied && !self.has("lm_head.weight") {
             true => table.weight.tied(),
-            false => Param::widening(self.matrix("lm_head.weight", dims)?),
+            false => self.weight("lm_head.weight", dims)?,
         };
         Ok((table, nn::Linear::from_params(head, None)))
     }
@@ -204,7 +227,7 @@ impl Weights {
             Buffer::new(self.widened(&format!("{name}.running_mean"), &[channels])?);
         norm.running_var = Buffer::new(self.widened(&format!("{name}.running_var"), &[channels])?);
         // Old files do not count.
-        if let Some(count) = self.0.remove(&format!("{name}.num_batches_tracked")) {
+        if let Some(count) = self.tensors.remove(&format!("{name}.num_batches_tracked")) {
             norm.num_batches_tracked = Buffer::new(count.to_dtype(DType::I64));
         }
         Ok(norm)
@@ -212,7 +235,8 @@ impl Weights {
 
     /// Checks that all tensors have been taken. One that is left belongs to a part that is missing here.
     pub fn finish(self) -> Result<()> {
-        let (count, first) = (self.0.len(), self.0.into_keys().take(4).collect::<Vec<_>>());
+        let (count, first) =
+            (self.tensors.len(), self.tensors.into_keys().take(4).collect::<Vec<_>>());
         ensure!(
             count == 0,
             Unsupported,

@@ -6,6 +6,8 @@ mod embedding;
 mod encoders;
 mod folding;
 mod generation;
+mod gguf;
+mod gguf_files;
 mod images;
 mod inside;
 mod loading;

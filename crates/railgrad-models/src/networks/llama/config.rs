@@ -127,6 +127,7 @@ pub(super) fn read(mut config: Config) -> Result<Settings> {
         slides,
         window,
         rope,
+        rope_divisors: None,
         local_rope,
         scale: squared_divisor.sqrt().recip(),
         logit_cap: logit_cap.transpose()?,

@@ -10,7 +10,11 @@ use railgrad::prelude::*;
 use std::sync::Arc;
 
 impl Llama {
-    pub(crate) fn build(settings: Settings, weights: Weights, origin: Origin) -> Result<Self> {
+    pub(crate) fn build(
+        settings: Settings,
+        weights: Weights,
+        origin: Option<Origin>,
+    ) -> Result<Self> {
         let Settings { vocabulary, width, head_size, padding, is_tied, .. } = settings;
         let mut weights = weights.renamed(|name| {
             (!name.ends_with("rotary_emb.inv_freq"))
@@ -28,8 +32,8 @@ impl Llama {
         weights.finish()?;
         let mut model = Self {
             tokens,
-            rotary: settings.rope.embedding(head_size),
-            local_rotary: settings.local_rope.map(|rope| rope.embedding(head_size)),
+            rotary: settings.rope.embedding(head_size, settings.rope_divisors.as_ref()),
+            local_rotary: settings.local_rope.map(|rope| rope.embedding(head_size, None)),
             blocks,
             norm,
             lm_head,

@@ -2,15 +2,17 @@
 
 mod block;
 mod config;
+pub(crate) mod gguf;
 mod load;
 mod settings;
 
 pub(crate) use config::MODEL_TYPES;
 
 use crate::LanguageModel;
-use crate::networks::transformer::{caches_of_layer, look_up, positions_after};
+use crate::networks::transformer::{caches_of_layer, look_up, positions_after, token_losses};
 use crate::pretrained::config::Config;
 use crate::pretrained::files::Files;
+use crate::pretrained::gguf::unsaved;
 use crate::pretrained::origin::Origin;
 use crate::pretrained::source::Source;
 use crate::pretrained::weights::Weights;
@@ -39,30 +41,37 @@ pub struct Llama {
     lm_head: nn::Linear,
     #[module(skip)]
     settings: Arc<Settings>,
+    /// None if it came from a GGUF file.
     #[module(skip)]
-    origin: Origin,
+    origin: Option<Origin>,
 }
 
 impl Llama {
-    /// The model in a folder, or of a name such as `HuggingFaceTB/SmolLM2-135M-Instruct`; see
-    /// [Loading](crate#loading).
+    /// The model in a folder or a GGUF file, or of a name such as `HuggingFaceTB/SmolLM2-135M-Instruct`;
+    /// see [Loading](crate#loading).
     pub fn from_pretrained(model: impl AsRef<Path>) -> Result<Self> {
-        Source::load(model.as_ref(), |source| Self::load(source, source.config("config.json")?))
+        Source::load_or_gguf(
+            model.as_ref(),
+            |source| Self::load(source, source.config("config.json")?),
+            |file| gguf::Plan::read(file)?.build(),
+        )
     }
 
     pub(crate) fn load(source: &Source, config: Config) -> Result<Self> {
         let published = config.to_object();
         let settings = config::read(config)?;
         let weights = Weights::load(source)?;
-        Self::build(settings, weights, Origin::new(published, Files::of_language_model(source)))
+        let origin = Origin::new(published, Files::of_language_model(source));
+        Self::build(settings, weights, Some(origin))
     }
 
     /// Writes a folder that loads again, here and as transformers' `LlamaForCausalLM` or the like;
-    /// see [Saving](crate#saving).
+    /// see [Saving](crate#saving). A model from a GGUF file is refused.
     pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let origin = self.origin.as_ref().ok_or_else(unsaved)?;
         let architecture = self.settings.variant.architecture();
         let ends = (&self.tokens, &self.lm_head);
-        self.origin.save_language_model(folder.as_ref(), architecture, self.state_dict(), ends)
+        origin.save_language_model(folder.as_ref(), architecture, self.state_dict(), ends)
     }
 
     /// What the head is given, `[batch, tokens, width]`, for ids `[batch, tokens]`.
@@ -124,6 +133,11 @@ impl LanguageModel for Llama {
     #[track_caller]
     fn next_logits_of_each(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Tensor {
         self.logits(&self.run(ids, caches).select(1, -1))
+    }
+
+    #[track_caller]
+    fn losses(&self, ids: &Tensor) -> Tensor {
+        token_losses(ids, &self.hidden_states(ids), &|states| self.logits(states))
     }
 
     fn save_pretrained(&self, folder: &Path) -> Result<()> {

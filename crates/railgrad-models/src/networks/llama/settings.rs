@@ -1,6 +1,7 @@
 //! All that tells one decoder of the family from another, whichever file it was read from.
 
 use crate::networks::transformer::Activation;
+use railgrad::Tensor;
 use railgrad::nn::RotaryEmbedding;
 use std::f64::consts::TAU;
 
@@ -22,6 +23,8 @@ pub(crate) struct Settings {
     /// The tokens that a sliding layer sees, the present one among them.
     pub window: Option<usize>,
     pub rope: Rope,
+    /// What each of its frequencies is divided by, besides.
+    pub rope_divisors: Option<Tensor>,
     /// That of the sliding layers, if they have their own.
     pub local_rope: Option<Rope>,
     /// The factor of the attention scores.
@@ -104,18 +107,37 @@ pub(crate) enum Scaling {
         high: f64,
         original: usize,
     },
+    /// YaRN (Peng and others, 2023). It blends between `slow` and `fast` turns too, but by the index
+    /// of the frequency. Its factor for the attention scores is in [`Settings::scale`].
+    Yarn {
+        factor: f64,
+        slow: f64,
+        fast: f64,
+        original: usize,
+    },
 }
 
 impl Rope {
-    pub fn embedding(self, head_size: usize) -> RotaryEmbedding {
+    pub fn embedding(self, head_size: usize, divisors: Option<&Tensor>) -> RotaryEmbedding {
         let plain = RotaryEmbedding::new(head_size, self.base).frequencies().clone();
-        RotaryEmbedding::from_frequencies(&match self.scaling {
+        let scaled = match self.scaling {
             Scaling::None => plain,
             Scaling::Linear { factor } => plain / factor,
             Scaling::Llama3 { factor, low, high, original } => {
                 let turns = &plain * (original as f64 / TAU);
                 (&plain / factor).lerp(&plain, ((turns - low) / (high - low)).clamp(0.0, 1.0))
             }
-        })
+            Scaling::Yarn { factor, slow, fast, original } => {
+                let index = |turns: f64| {
+                    (head_size / 2) as f64 * (original as f64 / (turns * TAU)).log(self.base)
+                };
+                let first = index(fast).floor().max(0.0);
+                let last = index(slow).ceil().min((head_size - 1) as f64);
+                let indices = Tensor::arange(0.0, (head_size / 2) as f64, 1.0);
+                let slowing = ((indices - first) / (last - first).max(1e-3)).clamp(0.0, 1.0);
+                plain.lerp(&(&plain / factor), slowing)
+            }
+        };
+        RotaryEmbedding::from_frequencies(&divisors.into_iter().fold(scaled, |all, by| all / by))
     }
 }

@@ -113,12 +113,12 @@ impl Whisper {
 
     /// The number of ids.
     pub fn vocabulary(&self) -> usize {
-        self.decoder.tokens.weight.get().dim_size(0)
+        self.decoder.tokens.weight.shape().dims()[0]
     }
 
     /// The most tokens that the decoder takes.
     pub fn context(&self) -> usize {
-        self.decoder.positions.weight.get().dim_size(0)
+        self.decoder.positions.weight.shape().dims()[0]
     }
 
     /// The mel bins and the frames of the spectrogram that the encoder takes.

@@ -10,9 +10,12 @@ use crate::pretrained::config::Config;
 use crate::pretrained::folder::Folder;
 use crate::pretrained::json::Object;
 use crate::pretrained::source::Source;
+use crate::pretrained::threads;
+use crate::text::tokenizer;
 use crate::{Batch, GenerateOptions, Generation, Gpt2, LanguageModel, Llama, Tokenizer};
 use model::Shared;
 use railgrad::Result;
+use railgrad::io::Gguf;
 use serde_json::Value;
 use std::fmt;
 use std::path::Path;
@@ -75,9 +78,17 @@ impl TextGenerator {
 
     /// The [`Gpt2`] or [`Llama`] in a folder, or of a name; see [Loading](crate#loading). Its
     /// `generation_config.json` gives the end tokens, stop strings and the repetition penalty. Sampling
-    /// and the length are the caller's choice.
+    /// and the length are the caller's choice. A GGUF file gives a `Llama`, its tokenizer and its end tokens.
     pub fn from_pretrained(model: impl AsRef<Path>) -> Result<Self> {
-        Source::load(model.as_ref(), Self::load)
+        Source::load_or_gguf(model.as_ref(), Self::load, Self::of_gguf)
+    }
+
+    pub(crate) fn of_gguf(file: &Gguf) -> Result<Self> {
+        let network = llama::gguf::Plan::read(file)?;
+        let words = tokenizer::gguf::Plan::read(file)?;
+        let (words, model) = threads::join(|| words.build(), || network.build());
+        let (tokenizer, end_tokens) = words?;
+        Ok(Self::new(model?, tokenizer, &end_tokens))
     }
 
     pub(crate) fn load(source: &Source) -> Result<Self> {

@@ -1,6 +1,7 @@
 //! What generation needs of a network.
 
 use crate::failure::error;
+use crate::networks::transformer::token_losses;
 use railgrad::Result;
 use railgrad::nn::{KvCache, Visitor};
 use railgrad::prelude::*;
@@ -34,6 +35,17 @@ pub trait LanguageModel: Layer + Send + Sync {
         assert!(ids.dim_size(0) == sets, "next_logits_of_each: each row needs its own caches");
         let rows = ids.split(1, 0).into_iter().zip(caches);
         Tensor::cat(&Vec::from_iter(rows.map(|(ids, caches)| self.next_logits(&ids, caches))), 0)
+    }
+
+    /// The cross-entropy `[batch, tokens - 1]` of each of the ids `[batch, tokens]` but the first, given
+    /// those before it. Under `no_grad`, this crate's networks hold the logits of a few tokens at a time.
+    ///
+    /// # Panics
+    /// If there is no id, one is out of range, or the tokens do not fit the context.
+    #[doc(alias("perplexity"))]
+    #[track_caller]
+    fn losses(&self, ids: &Tensor) -> Tensor {
+        token_losses(ids, &self.forward(ids), &Tensor::clone)
     }
 
     /// Writes the network and its config to a folder, for
@@ -90,6 +102,11 @@ impl LanguageModel for Shared {
     #[track_caller]
     fn next_logits_of_each(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Tensor {
         self.0.next_logits_of_each(ids, caches)
+    }
+
+    #[track_caller]
+    fn losses(&self, ids: &Tensor) -> Tensor {
+        self.0.losses(ids)
     }
 
     fn save_pretrained(&self, folder: &Path) -> Result<()> {

@@ -18,6 +18,10 @@ pub(super) struct ChatSettings {
 }
 
 impl ChatSettings {
+    pub fn new(template: Option<String>, roles: BTreeMap<String, String>) -> Self {
+        Self { template: Ok(template), roles }
+    }
+
     /// The template is `chat_template.jinja`, or else the one that is `listed` in the config.
     pub fn read(files: &Files, listed: Option<&Value>, settings: &Settings) -> Result<Self> {
         let template = match files.text("chat_template.jinja") {
@@ -51,7 +55,8 @@ impl Tokenizer {
         matches!(self.chat.template, Ok(Some(_)))
     }
 
-    /// The template in its `chat_template.jinja`, or else in its `tokenizer_config.json`.
+    /// The template in its `chat_template.jinja`, or else in its `tokenizer_config.json`; or that of
+    /// its GGUF file.
     ///
     /// # Errors
     /// If it has none, or that is not valid.
@@ -84,7 +89,9 @@ impl Tokenizer {
         let is_control = |AddedToken { content, special, .. }: &AddedToken| {
             let is_word = content.chars().all(|c| c.is_alphanumeric() || c.is_whitespace());
             let is_tag = content.starts_with(['<', '[']) && content.ends_with(['>', ']']);
-            let is_piece = || self.inner.get_model().token_to_id(content).is_some();
+            // A GGUF file lists the added tokens among the others, so there that tells nothing.
+            let own = self.inner.get_model().of_json();
+            let is_piece = || own.is_some_and(|model| model.token_to_id(content).is_some());
             *special
                 || !is_word && template.contains(content)
                 || is_tag && (content.contains('|') || !is_piece())

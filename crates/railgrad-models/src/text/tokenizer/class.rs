@@ -32,6 +32,9 @@ pub(super) enum Class {
     XlmRoberta,
 }
 
+/// The id and the text of a token that has a role.
+type RoleToken = (u32, String);
+
 /// Each is also spelled with `Fast` at its end.
 const NAMES: [(&str, Class); 14] = [
     ("PreTrainedTokenizer", Class::AsSaved),
@@ -285,11 +288,23 @@ impl Class {
                 config.get("add_eos_token", false)?.then_some("eos_token"),
             ],
         };
+        let token = |role: &str| {
+            let text = settings.text(role)?.unwrap_or_default();
+            Ok(tokenizer.token_to_id(&text).map(|id| (id, text)))
+        };
+        self.between(roles, &token).map(Some)
+    }
+
+    /// What puts a text between the tokens of those `roles`, whose ids and texts `token` gives.
+    pub fn between(
+        self,
+        roles: [Option<&str>; 2],
+        token: &dyn Fn(&str) -> Result<Option<RoleToken>>,
+    ) -> Result<TemplateProcessing> {
         let mut tokens = Vec::new();
         for role in roles.into_iter().flatten() {
-            let text = settings.text(role)?.unwrap_or_default();
-            let id = tokenizer.token_to_id(&text);
-            let id = id.ok_or_else(|| failed(format_args!("it has no `{role}`")))?;
+            let (id, text) =
+                token(role)?.ok_or_else(|| failed(format_args!("it has no `{role}`")))?;
             tokens.push(SpecialToken::new(role.into(), vec![id], vec![text]).map_err(failed)?);
         }
         let pieces: Vec<_> = [roles[0], Some("$A"), roles[1]].into_iter().flatten().collect();
@@ -303,7 +318,7 @@ impl Class {
         let pair: Vec<_> = first.chain(second.map(|piece| format!("{piece}:{kind}"))).collect();
         let mut builder = TemplateProcessing::builder();
         let builder = builder.try_single(pieces).map_err(failed)?.try_pair(pair).map_err(failed)?;
-        builder.special_tokens(tokens).build().map(Some).map_err(failed)
+        builder.special_tokens(tokens).build().map_err(failed)
     }
 
     /// The `template`, after what takes the space before a word out of its offsets, if the class does so.

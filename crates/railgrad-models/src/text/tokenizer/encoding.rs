@@ -121,7 +121,7 @@ impl Tokenizer {
 
     /// Whether its words end at punctuation too, and its pieces say if they go on with one.
     pub(crate) fn has_word_pieces(&self) -> bool {
-        matches!(self.inner.get_model(), ModelWrapper::WordPiece(_))
+        matches!(self.inner.get_model().of_json(), Some(ModelWrapper::WordPiece(_)))
     }
 }
 

@@ -3,8 +3,10 @@
 mod chat;
 mod class;
 pub(crate) mod encoding;
+pub(crate) mod gguf;
 mod parts;
 mod settings;
+mod vocabulary;
 pub(crate) mod whisper;
 
 pub(crate) use chat::Controls;
@@ -12,6 +14,7 @@ pub(crate) use chat::Controls;
 use crate::failure::error;
 use crate::pretrained::files::Files;
 use crate::pretrained::folder::Folder;
+use crate::pretrained::gguf::unsaved;
 use crate::pretrained::source::Source;
 use chat::ChatSettings;
 use class::Class;
@@ -22,6 +25,7 @@ use std::path::Path;
 use std::sync::Arc;
 use tokenizers::normalizers::{Lowercase, Sequence};
 use tokenizers::{Encoding, ModelWrapper};
+use vocabulary::{Pipeline, Vocabulary};
 
 /// What `clean_up_tokenization_spaces` joins to the word before.
 const CLITICS: [&str; 10] = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"];
@@ -29,8 +33,9 @@ const CLITICS: [&str; 10] = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's"
 /// A model's tokenizer, with the ids that transformers gives. It pads and truncates only when asked. Clones share it.
 #[derive(Clone)]
 pub struct Tokenizer {
-    inner: Arc<tokenizers::Tokenizer>,
-    files: Arc<Files>,
+    inner: Arc<Pipeline>,
+    /// None if it came from a GGUF file.
+    files: Option<Arc<Files>>,
     chat: Arc<ChatSettings>,
     cleans_spaces: bool,
     /// Whether Python would cut off a long text's start, and not its end.
@@ -51,8 +56,10 @@ fn ids_of(encoding: &Encoding) -> Vec<i64> {
 impl Tokenizer {
     /// The tokenizer in a folder, or of a model's name; see [Loading](crate#loading). Its vocabulary is
     /// that of `tokenizer.json`, or else BERT's `vocab.txt` or GPT-2's `vocab.json` and `merges.txt`.
+    /// That of a GGUF file gives the ids that llama.cpp gives.
     pub fn from_pretrained(model: impl AsRef<Path>) -> Result<Self> {
-        Source::load(model.as_ref(), Self::load)
+        let of_gguf = |file: &_| Ok(gguf::Plan::read(file)?.build()?.0);
+        Source::load_or_gguf(model.as_ref(), Self::load, of_gguf)
     }
 
     pub(crate) fn load(source: &Source) -> Result<Self> {
@@ -81,7 +88,6 @@ impl Tokenizer {
             inner.with_post_processor(Some(processor));
         }
         inner.set_encode_special_tokens(config.get("split_special_tokens", false)?);
-        inner.with_padding(None).with_truncation(None).map_err(failed)?;
 
         let gives_types = class::gives_types(&name, &mut config)?;
         let padding = settings.text("pad_token")?.and_then(|token| inner.token_to_id(&token));
@@ -96,8 +102,8 @@ impl Tokenizer {
         let is_bpe = matches!(inner.get_model(), ModelWrapper::BPE(_));
         let sides = [("left", true), ("right", false)];
         Ok(Self {
-            inner: Arc::new(inner),
-            files: Arc::new(files),
+            inner: Arc::new(Vocabulary::pipeline_of(inner)?),
+            files: Some(Arc::new(files)),
             chat: Arc::new(chat),
             cleans_spaces: config.get("clean_up_tokenization_spaces", false)? && !is_bpe,
             truncates_left: config.choice("truncation_side", side, &sides)?,
@@ -116,7 +122,8 @@ impl Tokenizer {
 
     /// Writes its files to a folder, in place of another tokenizer's; see [Saving](crate#saving).
     pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
-        Folder::save(folder.as_ref(), |folder| self.files.save(folder))
+        let files = self.files.as_ref().ok_or_else(unsaved)?;
+        Folder::save(folder.as_ref(), |folder| files.save(folder))
     }
 
     /// The ids of `text` alone.

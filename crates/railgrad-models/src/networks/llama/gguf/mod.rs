@@ -1,0 +1,170 @@
+//! Builds the decoder from a GGUF file, under transformers' names and with its order of rows.
+
+mod metadata;
+
+use super::Llama;
+use super::settings::{Settings, Variant};
+use crate::failure::{ensure, error};
+use crate::pretrained::weights::Weights;
+use railgrad::io::Gguf;
+use railgrad::io::gguf::Encoding;
+use railgrad::quant::QuantizedMatrix;
+use railgrad::{DType, Result, Tensor};
+use std::collections::BTreeSet;
+
+/// A divisor for each rotary frequency, which is how Llama 3's scaling is stored.
+const DIVISORS: &str = "rope_freqs.weight";
+
+/// A tensor that the network needs.
+struct Wanted {
+    /// In the file.
+    name: String,
+    /// In transformers.
+    own_name: String,
+    /// Whether the features that are rotated together are neighbouring rows, and not half a head apart.
+    is_interleaved: bool,
+}
+
+/// A file whose metadata and table of tensors describe a decoder. No weight is read until that is known.
+pub(crate) struct Plan<'a> {
+    file: &'a Gguf,
+    settings: Settings,
+    wanted: Vec<Wanted>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn read(file: &'a Gguf) -> Result<Self> {
+        let settings = metadata::read(file)?;
+        let mut plan = Self { file, settings: settings.clone(), wanted: Vec::new() };
+        let Settings { vocabulary, width, head_size, .. } = settings;
+        plan.want("token_embd.weight", "embed_tokens.weight", &[vocabulary, width], false)?;
+        plan.want("output_norm.weight", "norm.weight", &[width], false)?;
+        if !settings.is_tied {
+            plan.want("output.weight", "lm_head.weight", &[vocabulary, width], false)?;
+        }
+        (0..settings.slides.len()).try_for_each(|layer| plan.want_layer(layer))?;
+
+        let names: BTreeSet<_> = plan.wanted.iter().map(|wanted| &*wanted.name).collect();
+        let is_left_over = |name: &&String| !names.contains(name.as_str()) && *name != DIVISORS;
+        if let Some(name) = file.tensors().keys().find(is_left_over) {
+            return Err(error!(
+                Unsupported,
+                "the model that the metadata describes has no place for `{name:.200}`"
+            ));
+        }
+        if file.tensors().contains_key(DIVISORS) {
+            plan.check(DIVISORS, &[head_size / 2])?;
+            plan.settings.rope_divisors = Some(file.tensor(DIVISORS)?.to_dtype(DType::F32));
+        }
+        Ok(plan)
+    }
+
+    fn want_layer(&mut self, layer: usize) -> Result<()> {
+        let Settings { variant, width, inner, head_size, .. } = self.settings;
+        let Settings { qkv_bias, output_bias, mlp_bias, .. } = self.settings;
+        let queries = self.settings.heads * head_size;
+        let keys = self.settings.shared_heads * head_size;
+        let mut want = |name: &str, own_name: &str, part: &str, dims: &[usize]| {
+            let is_interleaved = variant == Variant::Llama && matches!(name, "attn_q" | "attn_k");
+            let own_name = format!("layers.{layer}.{own_name}.{part}");
+            self.want(&format!("blk.{layer}.{name}.{part}"), &own_name, dims, is_interleaved)
+        };
+        want("attn_norm", "input_layernorm", "weight", &[width])?;
+        want("ffn_norm", "post_attention_layernorm", "weight", &[width])?;
+        if variant.has_qk_norm() {
+            want("attn_q_norm", "self_attn.q_norm", "weight", &[head_size])?;
+            want("attn_k_norm", "self_attn.k_norm", "weight", &[head_size])?;
+        }
+        for (name, own_name, dims, is_biased) in [
+            ("attn_q", "self_attn.q_proj", [queries, width], qkv_bias),
+            ("attn_k", "self_attn.k_proj", [keys, width], qkv_bias),
+            ("attn_v", "self_attn.v_proj", [keys, width], qkv_bias),
+            ("attn_output", "self_attn.o_proj", [width, queries], output_bias),
+            ("ffn_gate", "mlp.gate_proj", [inner, width], mlp_bias),
+            ("ffn_up", "mlp.up_proj", [inner, width], mlp_bias),
+            ("ffn_down", "mlp.down_proj", [width, inner], mlp_bias),
+        ] {
+            want(name, own_name, "weight", &dims)?;
+            if is_biased {
+                want(name, own_name, "bias", &dims[..1])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn want(
+        &mut self,
+        name: &str,
+        own_name: &str,
+        dims: &[usize],
+        is_interleaved: bool,
+    ) -> Result<()> {
+        self.check(name, dims)?;
+        let own_name = own_name.into();
+        self.wanted.push(Wanted { name: name.into(), own_name, is_interleaved });
+        Ok(())
+    }
+
+    /// Checks that the file has a tensor of that `name` and those `dims`, in a type that is implemented.
+    fn check(&self, name: &str, dims: &[usize]) -> Result<()> {
+        let info = self.file.tensors().get(name);
+        let info = info.ok_or_else(|| error!(Format, "the weights lack `{name}`"))?;
+        let encoding = info.encoding().map_err(|error| error.context(format_args!("`{name}`")))?;
+        let is_integer = matches!(encoding, Encoding::Plain(dtype) if !dtype.is_float());
+        ensure!(!is_integer, Unsupported, "`{name}` holds {encoding}, and not weights");
+        let found = info.dims();
+        ensure!(
+            found == dims,
+            Shape,
+            "`{name}` has shape {found:?}, but the metadata calls for {dims:?}"
+        );
+        Ok(())
+    }
+
+    pub fn build(self) -> Result<Llama> {
+        let mut weights = Weights::default();
+        for Wanted { name, own_name, is_interleaved } in self.wanted {
+            let head_size = Some(self.settings.head_size).filter(|_| is_interleaved);
+            let info = &self.file.tensors()[&name];
+            match (info.encoding()?, info.dims()) {
+                (Encoding::Quantized(format), &[rows, columns]) => {
+                    let matrix = match head_size {
+                        Some(head_size) => {
+                            let bytes = self.file.tensor_bytes(&name)?;
+                            let bytes = rows_in_halves(bytes, rows, head_size);
+                            QuantizedMatrix::try_from_bytes(&bytes, [rows, columns], format)?
+                        }
+                        None => self.file.quantized(&name)?,
+                    };
+                    weights.insert_quantized(own_name, matrix);
+                }
+                _ => {
+                    let tensor = self.file.tensor(&name)?;
+                    weights.insert(own_name, head_size.into_iter().fold(tensor, in_halves));
+                }
+            }
+        }
+        Llama::build(self.settings, weights, None)
+    }
+}
+
+/// The `tensor` with the even rows of each head before its odd ones.
+fn in_halves(tensor: Tensor, head_size: usize) -> Tensor {
+    let rows = tensor.dim_size(0);
+    let pairs = tensor.reshape([rows / head_size, head_size / 2, 2, tensor.numel() / rows]);
+    pairs.transpose(1, 2).contiguous().reshape(tensor.dims())
+}
+
+/// The same for the `bytes` of a matrix of so many `rows`.
+fn rows_in_halves(mut bytes: Vec<u8>, rows: usize, head_size: usize) -> Vec<u8> {
+    let row_bytes = bytes.len() / rows;
+    let mut pairs = vec![0; head_size * row_bytes];
+    for head in bytes.chunks_exact_mut(pairs.len()) {
+        pairs.copy_from_slice(head);
+        for (index, row) in pairs.chunks_exact(row_bytes).enumerate() {
+            let place = index % 2 * (head_size / 2) + index / 2;
+            head[place * row_bytes..][..row_bytes].copy_from_slice(row);
+        }
+    }
+    bytes
+}

@@ -81,7 +81,9 @@ pub use parametrize::{
 };
 pub use prelu::PRelu;
 pub use railgrad_derive::Module;
-pub use recurrent::{Gru, GruCell, Lstm, LstmCell, Nonlinearity, Rnn, RnnCell, RnnOptions};
+pub use recurrent::{
+    Gru, GruCell, Lstm, LstmCell, Nonlinearity, Recurrence, Rnn, RnnCell, RnnOptions,
+};
 pub use rotary::RotaryEmbedding;
 pub use sequential::Sequential;
 #[doc(hidden)]

@@ -165,3 +165,40 @@ fn mistakes_are_named_at_the_callers_line() {
         assert!(message.contains(cause), "{message}");
     }
 }
+
+#[test]
+fn a_recurrence_on_a_layers_tensors_is_that_layer() {
+    manual_seed(0);
+    let lstm = Lstm::with_options(3, 5, RnnOptions::new().bidirectional(true));
+    let parameters = Vec::from_iter(lstm.parameters().iter().map(Param::get));
+    let recurrence = parameters.chunks(4).fold(Recurrence::lstm(), |recurrence, own| {
+        recurrence.direction(&own[0], &own[1], Some((&own[2], &own[3])))
+    });
+    let x = Tensor::randn([4, 3, 3]).with_requires_grad();
+    let lengths = Tensor::from([2, 4, 0]);
+    let state = [(); 2].map(|()| Tensor::randn([2, 3, 5]));
+    let (expected, (h, c)) = lstm.forward_with_lengths(&x, &lengths, Some((&state[0], &state[1])));
+    let (output, last) = recurrence.run(&x, Some(&lengths), &state);
+    assert_close(&output, &expected);
+    assert_close(&Tensor::stack(&last, 0), &Tensor::stack(&[h, c], 0));
+    let [actual, expected] =
+        [output, expected].map(|y| gradients(&y.sin().sum(), &x, &lstm, BackwardOptions::new()));
+    actual.iter().zip(&expected).for_each(|(actual, expected)| assert_close(actual, expected));
+
+    let (nothing, same) = recurrence.run(&Tensor::zeros([0, 3, 3]), None, &state);
+    assert_eq!(nothing.dims(), [0, 3, 10]);
+    assert_close(&same[1], &state[1]);
+}
+
+#[test]
+fn a_recurrence_refuses_tensors_that_do_not_fit() {
+    let refusal = |layer: &Recurrence, x: Tensor, state: &[Tensor]| {
+        layer.try_run(&x, None, state).unwrap_err().to_string()
+    };
+    let x = || Tensor::ones([2, 1, 3]);
+    assert!(refusal(&Recurrence::gru(), x(), &[]).contains("one direction or two"));
+    let gru = Recurrence::gru().direction(&Tensor::ones([6, 3]), &Tensor::ones([6, 2]), None);
+    assert!(refusal(&gru, Tensor::ones([2, 1, 4]), &[]).contains("weight_ih should be"));
+    assert!(refusal(&gru, x().to_dtype(DType::F64), &[]).contains("one dtype"));
+    assert!(refusal(&gru, x(), &[Tensor::ones([1, 2])]).contains("shape [1, 1, 2]"));
+}

@@ -123,6 +123,18 @@ impl Net {
         plain
     }
 
+    /// The output `y`.
+    #[track_caller]
+    pub fn y(&self) -> Tensor {
+        self.run(&["y"]).unwrap()["y"].clone()
+    }
+
+    /// Why there is no output `y`.
+    #[track_caller]
+    pub fn refusal(&self) -> String {
+        self.run(&["y"]).unwrap_err().to_string()
+    }
+
     /// The operators that the passes leave, sorted, after a check of the outputs and of the gradients
     /// of the float inputs against those without passes.
     #[track_caller]

@@ -142,3 +142,41 @@ fn causal(call: &mut Call) -> Result<Vec<Tensor>> {
     let y = activate(&samples.conv1d_with(&weight, bias.as_ref(), options));
     Ok(vec![y.to_dtype(x.dtype()), present])
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::Net;
+
+    #[test]
+    fn uneven_padding_lies_where_the_node_says() {
+        let mut net = Net::new();
+        net.input("x", [[[1.0, 2.0, 3.0]]]).weight("w", [[[1.0, 10.0]]]).node("y = Conv(x, w)");
+        assert_eq!(net.clone().with("auto_pad", "SAME_UPPER").y().data(), [21.0, 32.0, 3.0]);
+        assert_eq!(net.clone().with("auto_pad", "SAME_LOWER").y().data(), [10.0, 21.0, 32.0]);
+        assert_eq!(
+            net.clone().with("pads", [1, 0]).with("dilations", [2]).y().data(),
+            [20.0, 31.0]
+        );
+        assert!(net.clone().with("strides", [0]).refusal().contains("`strides` must be from 1"));
+        assert!(net.with("dilations", [3]).refusal().contains("a window of 4 does not fit 3"));
+    }
+
+    #[test]
+    fn a_transposed_convolution_is_cropped_or_lengthened_to_its_output_shape() {
+        let mut net = Net::new();
+        net.input("x", [[[1.0, 2.0]]]).weight("w", [[[1.0, 10.0, 100.0]]]).weight("b", [0.5]);
+        net.node("y = ConvTranspose(x, w, b)").with("strides", [2]);
+        let shaped = |size: i64| net.clone().with("output_shape", [size]).y();
+        assert_eq!(shaped(4).data(), [10.5, 102.5, 20.5, 200.5]);
+        assert_eq!(shaped(7).data(), [1.5, 10.5, 102.5, 20.5, 200.5, 0.5, 0.5]);
+        assert_eq!(net.with("auto_pad", "SAME_UPPER").y().data(), [1.5, 10.5, 102.5, 20.5]);
+    }
+
+    #[test]
+    fn a_causal_convolution_goes_on_from_its_state() {
+        let mut net = Net::new();
+        net.input("x", [[[1.0, 2.0]]]).weight("w", [[[1.0, 10.0]]]);
+        net.node("first, state = CausalConvWithState(x, w)");
+        assert_eq!(net.node("y = CausalConvWithState(x, w, , state)").y().data(), [12.0, 21.0]);
+    }
+}

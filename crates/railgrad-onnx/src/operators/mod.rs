@@ -5,18 +5,23 @@
 
 mod activations;
 mod arithmetic;
+mod attention;
 mod control;
 pub(crate) mod convolution;
+mod detection;
 mod dtypes;
 mod functions;
 mod indexing;
+mod loss;
 mod makers;
 mod ngrams;
 mod normalization;
 mod parts;
+mod patches;
 pub(crate) mod pooling;
 mod products;
 mod random;
+pub(crate) mod recurrent;
 mod reductions;
 mod resize;
 mod selection;
@@ -76,7 +81,12 @@ const FAMILIES: &[(&str, Table)] = &[
     ("convolutions", convolution::OPERATORS),
     ("poolings", pooling::OPERATORS),
     ("normalisations", normalization::OPERATORS),
-    ("resampling", resize::OPERATORS),
+    ("recurrence", recurrent::OPERATORS),
+    ("attention", attention::OPERATORS),
+    ("resizing", resize::OPERATORS),
+    ("patches and grids", patches::OPERATORS),
+    ("detection", detection::OPERATORS),
+    ("losses", loss::OPERATORS),
     ("control flow", control::OPERATORS),
 ];
 

@@ -18,6 +18,9 @@ pub(super) const OPERATORS: Table = &[
     ("MeanVarianceNormalization", One(mean_variance)),
     ("RMSNormalization", Many(|call| layer(call, Kind::Rms))),
     ("SimplifiedLayerNormalization", Many(|call| layer(call, Kind::Rms))),
+    ("com.microsoft.EmbedLayerNormalization", Many(of_embeddings)),
+    ("com.microsoft.SkipLayerNormalization", Many(|call| of_sum(call, Kind::Layer))),
+    ("com.microsoft.SkipSimplifiedLayerNormalization", Many(|call| of_sum(call, Kind::Rms))),
 ];
 
 fn epsilon(call: &Call) -> Result<f64> {
@@ -97,22 +100,22 @@ fn group(call: &mut Call) -> Result<Tensor> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+enum Kind {
     Layer,
     Rms,
 }
 
 /// A norm over the dims from `first` on.
-pub(super) struct LayerNorm<'a> {
-    pub kind: Kind,
-    pub first: usize,
-    pub eps: f64,
-    pub weight: &'a Tensor,
-    pub bias: Option<&'a Tensor>,
+struct LayerNorm<'a> {
+    kind: Kind,
+    first: usize,
+    eps: f64,
+    weight: &'a Tensor,
+    bias: Option<&'a Tensor>,
 }
 
 impl LayerNorm<'_> {
-    pub fn apply(&self, x: &Tensor) -> Tensor {
+    fn apply(&self, x: &Tensor) -> Tensor {
         let dims = &x.dims()[self.first..];
         let standardize = |x: &Tensor, options: NormOptions| match self.kind {
             Kind::Layer => x.layer_norm_with(dims, options.eps(self.eps)),
@@ -127,7 +130,7 @@ impl LayerNorm<'_> {
     }
 
     /// What is taken off `x`, and what the rest is multiplied by.
-    pub fn statistics(&self, x: &Tensor, dtype: DType) -> [Tensor; 2] {
+    fn statistics(&self, x: &Tensor, dtype: DType) -> [Tensor; 2] {
         let dims = Vec::from_iter(self.first..x.rank());
         let (variance, mean) = moments(&widened(x), &dims);
         let [mean, square] = match self.kind {
@@ -154,6 +157,55 @@ fn layer(call: &Call, kind: Kind) -> Result<Vec<Tensor>> {
         outputs.extend(statistics.into_iter().skip(usize::from(kind == Kind::Rms)));
     }
     Ok(outputs)
+}
+
+/// The norm of ONNX Runtime's fused operators, over the last dim of `x`.
+fn last_dim_norm<'a>(
+    call: &'a Call,
+    kind: Kind,
+    x: &Tensor,
+    weight: usize,
+) -> Result<LayerNorm<'a>> {
+    Ok(LayerNorm {
+        kind,
+        first: axis(-1, x.rank())?,
+        eps: call.node.get_or("epsilon", 1e-12)?,
+        weight: call.input(weight)?,
+        bias: call.optional(weight + 1).filter(|_| kind == Kind::Layer),
+    })
+}
+
+/// The norm of an input, a residual and a bias together, its statistics, and their sum.
+fn of_sum(call: &mut Call, kind: Kind) -> Result<Vec<Tensor>> {
+    let sum = call.take(0)? + call.input(1)?;
+    let bias = call.optional(if kind == Kind::Layer { 4 } else { 3 });
+    let sum = bias.into_iter().fold(sum, |sum, bias| sum + bias);
+    let norm = last_dim_norm(call, kind, &sum, 2)?;
+    let [mean, scale] = match call.wants(1) || call.wants(2) {
+        true => norm.statistics(&sum, DType::F32),
+        // They only hold the places before the sum.
+        false => [sum.clone(), sum.clone()],
+    };
+    Ok(vec![norm.apply(&sum), mean, scale, sum])
+}
+
+/// The norm of BERT's embeddings, the length of each text, and the embeddings' sum.
+fn of_embeddings(call: &mut Call) -> Result<Vec<Tensor>> {
+    let ids = call.input(0)?;
+    ensure!(ids.rank() == 2, Shape, "its ids must be [batch, tokens]");
+    let of_positions = match call.optional(8) {
+        Some(positions) => positions.embedding(call.input(3)?),
+        None => call.input(3)?.try_narrow(0, 0, ids.dims()[1])?,
+    };
+    let mut sum = ids.embedding(call.input(2)?) + of_positions;
+    if let Some(segments) = call.optional(1) {
+        sum += segments.embedding(call.input(4)?);
+    }
+    let lengths = match call.optional(7) {
+        Some(mask) => mask.eq(1).sum_dims(1, false).to_dtype(DType::I32),
+        None => Tensor::zeros_with([ids.dims()[0]], DType::I32),
+    };
+    Ok(vec![last_dim_norm(call, Kind::Layer, &sum, 5)?.apply(&sum), lengths, sum])
 }
 
 fn unit_length(call: &mut Call) -> Result<Tensor> {
@@ -188,4 +240,50 @@ fn local_response(call: &mut Call) -> Result<Tensor> {
         0 => x.flip(1).local_response_norm_with(size, options).flip(1),
         _ => x.local_response_norm_with(size, options),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{Net, assert_near};
+    use railgrad::Tensor;
+
+    #[test]
+    fn batch_norm_in_training_moves_its_statistics_towards_the_populations() {
+        let mut net = Net::new();
+        net.input("x", [[1.0], [5.0]]).weight("one", [1.0]).weight("zero", [0.0]);
+        net.node("y, mean, var = BatchNormalization(x, one, zero, zero, one)");
+        let outputs =
+            net.with("training_mode", 1).with("momentum", 0.5).run(&["y", "mean", "var"]).unwrap();
+        assert_near(&outputs["y"], &Tensor::from([[-1.0], [1.0]]));
+        assert_eq!([outputs["mean"].value(), outputs["var"].value()], [1.5, 2.5]);
+    }
+
+    #[test]
+    fn a_group_has_one_weight_before_opset_21() {
+        let mut net = Net::new();
+        net.input("x", [[1.0, 3.0, 9.0, 5.0]]).weight("w", [1.0, 2.0]);
+        net.node("y = GroupNormalization(x, w, w)").with("num_groups", 2);
+        assert!(net.refusal().contains("a weight of shape [4]"));
+        assert_near(&net.opset(18).y(), &Tensor::from([[0.0, 2.0, 4.0, 0.0]]));
+    }
+
+    #[test]
+    fn an_even_window_of_channels_reaches_ahead() {
+        let mut net = Net::new();
+        net.input("x", [[[1.0], [2.0]]]).node("y = LRN(x)").with("size", 2);
+        assert_near(
+            &net.with("alpha", 2.0).with("beta", 1.0).y(),
+            &Tensor::from([[[1.0 / 6.0], [0.4]]]),
+        );
+    }
+
+    #[test]
+    fn a_skip_norm_gives_its_sum_too() {
+        let mut net = Net::new();
+        net.input("x", [[1.0, 2.0]]).weight("w", [1.0, 2.0]);
+        net.node("y, , , sum = com.microsoft.SkipLayerNormalization(x, x, w, w, w)");
+        let outputs = net.run(&["y", "sum"]).unwrap();
+        assert_near(&outputs["y"], &Tensor::from([[0.0, 4.0]]));
+        assert_eq!(outputs["sum"].data(), [3.0, 6.0]);
+    }
 }

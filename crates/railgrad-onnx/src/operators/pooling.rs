@@ -181,3 +181,42 @@ fn unpool(call: &mut Call) -> Result<Tensor> {
     let zeros = Tensor::try_zeros_with(&dims[..], x.dtype())?.flatten();
     zeros.try_scatter(0, &indices.flatten(), x.flatten())?.try_reshape(dims)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::Net;
+    use railgrad::{DType, Tensor};
+
+    #[test]
+    fn an_average_counts_the_padding_if_asked_but_never_the_overhang() {
+        let mut net = Net::new();
+        net.input("x", [[[3.0, 6.0, 9.0, 12.0, 18.0]]])
+            .node("y = AveragePool(x)")
+            .with("kernel_shape", [3]);
+        net.with("strides", [2]).with("pads", [1, 0]).with("ceil_mode", 1);
+        assert_eq!(net.y().data(), [4.5, 9.0, 15.0]);
+        assert_eq!(net.with("count_include_pad", 1).y().data(), [3.0, 9.0, 15.0]);
+    }
+
+    #[test]
+    fn the_index_of_a_maximum_is_in_the_whole_input_even_if_it_ties_with_the_padding() {
+        let x = Tensor::from([[[[0.0, 0.0], [5.0, 0.0]]], [[[0.0, 7.0], [0.0, 0.0]]]]);
+        let mut net = Net::new();
+        net.input("x", x.to_dtype(DType::U8)).node("largest, y = MaxPool(x)");
+        net.with("kernel_shape", [2, 2]).with("pads", [0, 1, 0, 0]);
+        assert_eq!(net.y().to_vec::<i64>(), [2, 2, 4, 5]);
+        assert_eq!(net.with("storage_order", 1).y().to_vec::<i64>(), [1, 1, 4, 6]);
+    }
+
+    #[test]
+    fn unpooling_puts_the_maxima_back() {
+        let mut net = Net::new();
+        net.input("x", [[[1.0, 2.0], [4.0, 3.0]]])
+            .node("m, at = MaxPool(x)")
+            .with("kernel_shape", [2]);
+        assert_eq!(
+            net.node("y = MaxUnpool(m, at)").with("kernel_shape", [2]).y().data(),
+            [0.0, 2.0, 4.0, 0.0]
+        );
+    }
+}

@@ -13,6 +13,7 @@ mod identities;
 mod last_use;
 mod linear;
 mod norms;
+mod recurrent;
 mod rewrite;
 mod shapes;
 
@@ -34,6 +35,7 @@ const ON_FOLDED: &[Rule] = &[
     norms::rule,
     activations::rule,
     attention::rule,
+    recurrent::rule,
     linear::with_bias,
     linear::rule,
     epilogue::rule,

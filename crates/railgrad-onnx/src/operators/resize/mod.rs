@@ -175,3 +175,56 @@ fn interpolation(x: &Tensor, filter: &Filter, stretches: &[Stretch]) -> Option<I
     let scales: Axes<_> = spatial.iter().map(|stretch| stretch.scale).collect();
     spatial.iter().all(agrees).then(|| per_axis!(scales, |scales| options.scale_factor(scales)))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{Net, assert_near};
+    use railgrad::Tensor;
+
+    fn net(x: impl Into<Tensor>, scales: impl Into<Tensor>) -> Net {
+        Net::new().input("x", x).weight("scales", scales).node("y = Resize(x, , scales)").clone()
+    }
+
+    #[test]
+    fn the_general_filter_agrees_with_the_librarys_modes_and_keeps_nhwc() {
+        let x = Tensor::randn([2, 5, 7, 3]).movedim(-1, 1);
+        for mode in ["nearest", "linear", "cubic"] {
+            for coordinates in ["half_pixel", "align_corners"] {
+                // Six dims are too many for the library.
+                let deep = net(x.unsqueeze(2).unsqueeze(2), [1.0, 1.0, 1.0, 1.0, 2.5, 0.6]);
+                let [plain, deep] = [net(x.clone(), [1.0, 1.0, 2.5, 0.6]), deep].map(|mut net| {
+                    net.with("mode", mode).with("nearest_mode", "round_prefer_ceil");
+                    net.with("coordinate_transformation_mode", coordinates).y()
+                });
+                assert_eq!([plain.strides()[1], deep.strides()[1]], [1, 1]);
+                assert_near(&deep.squeeze(), &plain);
+            }
+        }
+    }
+
+    #[test]
+    fn antialiasing_widens_the_filter() {
+        let y = net([0.0, 8.0, 0.0, 16.0], [0.5]).with("mode", "linear").with("antialias", 1).y();
+        assert_near(&y, &Tensor::from([3.0, 9.0]));
+    }
+
+    #[test]
+    fn a_crop_is_extrapolated_outside_the_input() {
+        let mut net = Net::new();
+        net.input("x", [0.0, 2.0, 4.0]).weight("roi", [0.25, 1.25]).weight("sizes", [3_i64]);
+        net.node("y = Resize(x, roi, , sizes)")
+            .with("mode", "linear")
+            .with("extrapolation_value", 9.0);
+        assert_eq!(
+            net.with("coordinate_transformation_mode", "tf_crop_and_resize").y().data(),
+            [1.0, 3.0, 9.0]
+        );
+    }
+
+    #[test]
+    fn scales_that_do_not_fit_are_refused() {
+        assert!(net([1.0], [0.0]).refusal().contains("must be above 0"));
+        assert!(net([1.0], [1.0, 1.0]).refusal().contains("needs 1 scales"));
+        net([1.0], [1e30]).refusal();
+    }
+}

@@ -32,7 +32,7 @@ fn open_span(signature: &Signature, body: &mut Block) {
                 if kind == "impl Operand" {
                     // That is an operand too, and one whose shape can be seen.
                     opening.push(parse_quote!(let #name = crate::args::arg(#name);));
-                } else if kind == "& impl Weight" {
+                } else if kind.ends_with("impl Weight") {
                     inputs.push(quote!(#name.any()));
                     continue;
                 } else if !kind.contains("Tensor") || kind.starts_with("impl") {

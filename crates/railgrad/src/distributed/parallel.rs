@@ -194,10 +194,11 @@ fn roster_of(
 }
 
 /// The value of a parameter as it travels, which for a quantised one is its bytes.
+#[track_caller]
 fn as_sent(param: &Param) -> Tensor {
     #[cfg(feature = "quant")]
     if let Some(matrix) = param.quantized_matrix() {
-        return Tensor::from(matrix.to_bytes());
+        return Tensor::from_array(matrix.blocks.to_bytes().or_panic_in(NAME));
     }
     param.0.value()
 }

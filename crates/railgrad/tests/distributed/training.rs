@@ -307,3 +307,24 @@ fn a_sparse_gradient_stays_sparse_until_some_rank_has_a_dense_one() {
         );
     });
 }
+
+#[test]
+#[cfg(feature = "quant")]
+fn quantised_weights_travel_as_blocks() {
+    use railgrad::quant::Format;
+    let layer = |seed: usize, format| {
+        let mut layer = Generator::new(seed as u64).run(|| nn::Linear::new(32, 32));
+        layer.quantize(format).unwrap();
+        layer
+    };
+    on_ranks(&[2], |world| {
+        let own = layer(world.rank(), Format::Q4_0);
+        drop(DataParallel::new(&world, &own).unwrap());
+        assert_eq!(own.weight.format(), Some(Format::Q4_0));
+        assert!(own.weight.get().equal(&layer(0, Format::Q4_0).weight.get()));
+
+        let mixed = layer(0, [Format::Q4_0, Format::Q8_0][world.rank()]);
+        let refusal = DataParallel::new(&world, &mixed).err().unwrap().to_string();
+        assert!(refusal.contains("in Q4_0 on rank 0"), "{refusal}");
+    });
+}

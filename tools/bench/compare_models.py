@@ -6,10 +6,8 @@ import math
 import statistics
 import sys
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-import chart
 import programs
 
 DEFINITIONS = programs.ROOT.parent / "shared/bench"
@@ -56,7 +54,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="the best one counts; default: 3")
     parser.add_argument("--only", default="model/", metavar="PREFIX,PREFIX", help="filter by name")
     parser.add_argument("--program", help="a build of railgrad-bench; default: a fresh release")
-    parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the ratios")
     args = parser.parse_args()
     if not min(args.rounds, args.seconds, args.threads) > 0:
         parser.error("--threads, --seconds and --rounds must be positive")
@@ -79,9 +76,6 @@ def main() -> None:
         times = (f"{side[f'model/{name}'] / 1e6:.3g}" for side in (theirs, ours))
         print(f"| `{name}` | {' | '.join(times)} | {ratio:.2f} |")
     print(f"| geometric mean | | | {mean:.2f} |\n| median | | | {median:.2f} |")
-    if args.chart:
-        caption = f"One training step. Geometric mean {mean:.2f}, median {median:.2f}. {setting}."
-        args.chart.write_text(chart.draw(ratios, caption), "utf-8")
 
 
 if __name__ == "__main__":

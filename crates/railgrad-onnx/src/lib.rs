@@ -25,6 +25,8 @@ mod port;
 mod run;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 use railgrad_hub::failure;

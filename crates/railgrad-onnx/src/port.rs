@@ -20,6 +20,7 @@ pub struct Port {
 
 /// One dim of a [`Port`].
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Dim {
     /// It has this size in every run.
     Fixed(usize),

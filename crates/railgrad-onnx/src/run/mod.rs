@@ -11,7 +11,7 @@ use crate::file::bytes_of;
 use crate::file::elements::MAX_RANK;
 use crate::graph::{Graph, Kernel, Node, Value};
 use crate::operators::Operator;
-use railgrad::{DType, Error, Result, Shape, Tensor, memory, try_ops};
+use railgrad::{DType, Error, ErrorKind, Result, Shape, Tensor, memory, try_ops};
 use smallvec::{SmallVec, smallvec};
 
 /// One run of a model.
@@ -45,7 +45,15 @@ impl<'a> Run<'a> {
 
     /// Runs a graph whose inputs are in place.
     pub fn outputs_of(&mut self, graph: &Graph) -> Result<Vec<Tensor>> {
-        graph.nodes.iter().try_for_each(|node| self.node(node, self.options.max_tensor_bytes))?;
+        let limit = self.options.max_tensor_bytes;
+        for node in &graph.nodes {
+            self.node(node, limit).map_err(|cause| match cause.kind() {
+                ErrorKind::Memory if node.graphs.is_empty() => {
+                    error!(Memory, "{cause}; the limit `max_tensor_bytes` is {limit}")
+                }
+                _ => cause,
+            })?;
+        }
         graph.outputs.iter().map(|&value| self.value(value)).collect()
     }
 
@@ -100,7 +108,7 @@ impl<'a> Run<'a> {
             ensure!(
                 bytes_of(&output) <= limit,
                 Memory,
-                "its result of shape {shape} is over the limit of {limit} bytes"
+                "its result of shape {shape} is too large"
             );
             self.values[value.0] = Some(output);
         }

@@ -6,7 +6,7 @@ pub(crate) const MAX_NESTING: usize = 24;
 /// The options of [`Model::load_with`](crate::Model::load_with).
 ///
 /// Two limits are fixed: subgraphs and local functions nest at most 24 deep, and the calls of local
-/// functions expand to at most about 250,000 nodes.
+/// functions expand to at most 64 MiB of nodes.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LoadOptions {

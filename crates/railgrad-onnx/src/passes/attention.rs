@@ -20,8 +20,9 @@ struct Attention {
     flattens: bool,
     /// Whether a query that sees no key gives zeros, as the fused kernel always does.
     clears_nan: bool,
-    /// What the condition chooses between, to add to a score.
-    choices: [f64; 2],
+    /// What takes the place of a score that the condition hides.
+    fill: f64,
+    fills_where_true: bool,
 }
 
 pub(super) fn rule(context: &Context, node: &Node) -> Option<Node> {
@@ -31,8 +32,14 @@ pub(super) fn rule(context: &Context, node: &Node) -> Option<Node> {
         guarded.or_else(|| context.private(weights)).filter(|node| node.op == "Softmax")?;
     let flattens = softmax.opset < 13;
     let axis = softmax.get_or("axis", if flattens { 1 } else { -1 }).ok()?;
-    let mut attention =
-        Attention { scale: 1.0, axis, flattens, clears_nan: guarded.is_some(), choices: [0.0; 2] };
+    let mut attention = Attention {
+        scale: 1.0,
+        axis,
+        flattens,
+        clears_nan: guarded.is_some(),
+        fill: 0.0,
+        fills_where_true: false,
+    };
 
     let mut scores = softmax.input(0)?;
     let mut condition = None;
@@ -40,7 +47,8 @@ pub(super) fn rule(context: &Context, node: &Node) -> Option<Node> {
         let fill =
             |side: usize| context.single(choice.input(1 + side)?).filter(|&x| x < MOST_FOR_MASKED);
         let side = usize::from(fill(0).is_none());
-        attention.choices[side] = fill(side)?;
+        attention.fill = fill(side)?;
+        attention.fills_where_true = side == 0;
         condition = choice.input(0);
         scores = choice.input(2 - side)?;
     }
@@ -79,30 +87,45 @@ impl Attention {
         let q = call.input(0)?;
         let transposed_keys = call.input(1)?;
         let v = call.input(2)?;
-        let [on_true, on_false] = self.choices.map(|x| Tensor::from(x as f32).to_dtype(q.dtype()));
-        let chosen = call.optional(4).map(|condition| condition.where_cond(on_true, on_false));
-        let mask = chosen.into_iter().chain(call.optional(3).cloned()).reduce(|a, b| a + b);
-        let rank = q.rank().max(transposed_keys.rank());
+        let bias = call.optional(3);
+        let condition = call.optional(4);
         let fused = || {
+            let zero = Tensor::zeros_with([], q.dtype());
+            let chosen = condition.map(|condition| self.masked(condition, &zero));
+            let mask = chosen.into_iter().chain(bias.cloned()).reduce(|a, b| a + b);
             let options = AttentionOptions::new().scale(self.scale);
             let options = mask.iter().fold(options, AttentionOptions::mask);
             q.scaled_dot_product_attention_with(&transposed_keys.transpose(-1, -2), v, options)
         };
+        let rank = q.rank().max(transposed_keys.rank());
+        let is_last = axis(self.axis, rank).is_ok_and(|dim| dim + 1 == rank);
+        let masks_fit = bias.into_iter().chain(condition).all(|mask| mask.rank() <= rank);
+        // A query that sees only filled scores sends them no gradient, as it would through a sum.
+        let is_tracked = [q, transposed_keys].into_iter().chain(bias).any(Tensor::requires_grad);
+        let needs_choice = condition.is_some() && self.fill.is_finite() && is_tracked;
         // The kernel refuses vectors, and a mask that is larger than the scores.
-        if axis(self.axis, rank).is_ok_and(|dim| dim + 1 == rank)
-            && mask.iter().all(|mask| mask.rank() <= rank)
+        if is_last
+            && masks_fit
+            && !needs_choice
             && let Ok(attended) = try_ops(fused)
         {
             return Ok(attended);
         }
         let scores = q.try_matmul(transposed_keys)? * self.scale;
-        let scores = mask.into_iter().fold(scores, |scores, mask| scores + mask);
+        let scores = bias.into_iter().fold(scores, |scores, bias| scores + bias);
+        let scores = condition.into_iter().fold(scores, |scores, one| self.masked(one, &scores));
         let last = if self.flattens { -1 } else { self.axis };
-        let weights =
-            scores.flatten_dims(self.axis, last).softmax(self.axis).reshape(scores.shape());
+        let weights = scores.flatten_dims(self.axis, last).softmax(self.axis);
         let weights =
             if self.clears_nan { weights.isnan().where_cond(0, &weights) } else { weights };
-        weights.try_matmul(v)
+        weights.reshape(scores.shape()).try_matmul(v)
+    }
+
+    fn masked(self, condition: &Tensor, scores: &Tensor) -> Tensor {
+        match self.fills_where_true {
+            true => condition.where_cond(self.fill, scores),
+            false => condition.where_cond(scores, self.fill),
+        }
     }
 }
 

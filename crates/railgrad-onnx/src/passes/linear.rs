@@ -10,7 +10,7 @@ pub(super) fn with_bias(context: &Context, node: &Node) -> Option<Node> {
     (node.op == "Add").then_some(())?;
     node.either_way(|product, bias| {
         let product = context.private(product).filter(|product| product.op == "MatMul")?;
-        context.constant(bias).filter(|bias| bias.rank() == 1)?;
+        (context.constant(bias)?.rank() == 1).then_some(())?;
         Some(linear(context, product, Some(bias), false)?.in_place_of(node))
     })
 }

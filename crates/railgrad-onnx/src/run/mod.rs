@@ -105,11 +105,7 @@ impl<'a> Run<'a> {
             // A view allocates nothing, but the next node would have to read all of it.
             let shape = output.shape();
             ensure!(output.rank() <= MAX_RANK, Unsupported, "its result has over {MAX_RANK} dims");
-            ensure!(
-                bytes_of(&output) <= limit,
-                Memory,
-                "its result of shape {shape} is too large"
-            );
+            ensure!(bytes_of(&output) <= limit, Memory, "its result of shape {shape} is too large");
             self.values[value.0] = Some(output);
         }
         Ok(())

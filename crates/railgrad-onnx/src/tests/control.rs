@@ -61,7 +61,10 @@ fn a_function_takes_attributes_from_its_call_or_its_defaults() {
     leaky.attribute_proto.push(AttributeProto { name: Some("slope".into()), ..0.5.into() });
     let mut net = Net::new();
     net.functions.push(leaky);
-    net.input("x", [-8.0]).node("a = local.Leaky(x)").node("y = local.Leaky(a)").with("slope", 0.25);
+    net.input("x", [-8.0])
+        .node("a = local.Leaky(x)")
+        .node("y = local.Leaky(a)")
+        .with("slope", 0.25);
     assert_eq!(net.run(&["y"]).unwrap()["y"].data(), [-1.0]);
 }
 
@@ -93,6 +96,9 @@ fn deeply_nested_branches_are_refused() {
             net = Net::new();
             net.node("y = If(x)").with("then_branch", inner).with("else_branch", leaf.clone());
         }
-        assert_refused(net.input("x", Tensor::from(true)).load(&["y"], LoadOptions::new()), &["nest"]);
+        assert_refused(
+            net.input("x", Tensor::from(true)).load(&["y"], LoadOptions::new()),
+            &["nest"],
+        );
     }
 }

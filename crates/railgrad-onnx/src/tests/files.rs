@@ -100,10 +100,16 @@ fn load_external(entries: &[(&str, &str)]) -> Result<Model> {
 fn external_data_is_read_from_the_models_folder_alone() {
     let model = load_external(&[("location", "./data"), ("offset", "4")]).unwrap();
     assert_eq!(model.state_dict()["w"].data(), [5.0, 7.0]);
-    for location in ["../secret", "data/../../secret", "ABSOLUTE"].into_iter().chain(cfg!(unix).then_some("link")) {
+    for location in ["../secret", "data/../../secret", "ABSOLUTE"]
+        .into_iter()
+        .chain(cfg!(unix).then_some("link"))
+    {
         assert_refused(load_external(&[("location", location)]), &["outside the model's folder"]);
     }
-    assert_refused(load_external(&[("location", "data"), ("offset", "8")]), &["`data`", "truncated"]);
+    assert_refused(
+        load_external(&[("location", "data"), ("offset", "8")]),
+        &["`data`", "truncated"],
+    );
     assert_refused(load_external(&[("location", "data"), ("length", "12")]), &["12 bytes"]);
     assert_refused(load_external(&[("location", "gone")]), &["`gone`"]);
 }

@@ -72,7 +72,8 @@ fn threads_run_one_model_at_once() {
             let model = &model;
             scope.spawn(move || {
                 for _ in 0..50 {
-                    let outputs = model.run([("x", Tensor::full([batch, 3], batch as f32))]).unwrap();
+                    let outputs =
+                        model.run([("x", Tensor::full([batch, 3], batch as f32))]).unwrap();
                     assert_eq!(outputs["y"].data(), vec![3.0 * batch as f32; 4 * batch]);
                 }
             });

@@ -13,7 +13,8 @@ fn classifier() -> (Net, Model) {
     net.weight("gain", Tensor::ones([3])).weight("shift", Tensor::zeros([3]));
     net.weight("mean", Tensor::zeros([3])).weight("variance", Tensor::ones([3]));
     net.node("w = Transpose(fc.weight)").node("a = MatMul(x, w)").node("b = Add(a, fc.bias)");
-    net.node("copy = Identity(variance)").node("c = BatchNormalization(b, gain, shift, mean, copy)");
+    net.node("copy = Identity(variance)")
+        .node("c = BatchNormalization(b, gain, shift, mean, copy)");
     net.node("d = Mul(c, half)").node("y = Reshape(d, shape)");
     let model = net.load(&["y"], LoadOptions::new()).unwrap();
     (net, model)

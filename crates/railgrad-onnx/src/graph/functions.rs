@@ -6,7 +6,7 @@ use railgrad::Result;
 use std::collections::HashMap;
 
 /// The last version of the default domain whose operators are known here.
-const LATEST_OPSET: i64 = 28;
+const LATEST_OPSET: i64 = 29;
 
 /// `""` for the default domain, under either of its names.
 pub(super) fn domain(name: &str) -> &str {

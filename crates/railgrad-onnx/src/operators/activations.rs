@@ -23,6 +23,7 @@ pub(super) const OPERATORS: Table = &[
     ("Swish", One(|call| swish(call, 1.0))),
     ("SwiGLU", One(|call| swish(call, 1.0)?.try_mul(call.take(1)?))),
     ("Gelu", One(gelu)),
+    ("GeGLU", One(|call| gelu(call)?.try_mul(call.take(1)?))),
     ("Mish", Map(Tensor::mish)),
     ("Softplus", Map(|x| x.softplus_with(SoftplusOptions::new().threshold(f64::INFINITY)))),
     ("Softsign", Map(Tensor::softsign)),

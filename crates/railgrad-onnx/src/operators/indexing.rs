@@ -100,6 +100,7 @@ fn reduction(call: &Call) -> Result<Option<ScatterReduction>> {
     Ok(Some(match call.node.get_or("reduction", "none")? {
         "none" => return Ok(None),
         "add" => ScatterReduction::Sum,
+        "mean" => ScatterReduction::Mean,
         "mul" => ScatterReduction::Prod,
         "max" => ScatterReduction::Amax,
         "min" => ScatterReduction::Amin,

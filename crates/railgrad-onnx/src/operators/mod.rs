@@ -27,6 +27,8 @@ mod resize;
 mod selection;
 mod shape;
 mod signals;
+#[cfg(test)]
+mod tests;
 pub(crate) mod window;
 
 pub(crate) use shape::reshaped;

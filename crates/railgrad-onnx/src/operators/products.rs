@@ -3,8 +3,9 @@
 use super::Operator::One;
 use super::Table;
 use super::dtypes::{cast, check_alike, signed};
-use super::shape::count;
+use super::shape::{count, matrix};
 use crate::failure::{ensure, error};
+use crate::graph::Node;
 use crate::run::Call;
 use railgrad::{AddmmOptions, DType, Result, Tensor};
 
@@ -22,19 +23,30 @@ fn product(a: Tensor, b: Tensor) -> Result<Tensor> {
     Ok(cast(signed(a).try_matmul(&signed(cast(b, dtype)))?, dtype))
 }
 
-/// An input, with its last two dims swapped if the attribute `flag` says so and it has two.
-fn transposed(call: &Call, x: Tensor, flag: &str) -> Result<Tensor> {
-    Ok(if call.node.get_or(flag, false)? && x.rank() > 1 { x.transpose(-2, -1) } else { x })
+/// `x` with its last two dims swapped if the attribute `flag` says so and it has two.
+fn transposed(node: &Node, x: Tensor, flag: &str) -> Result<Tensor> {
+    Ok(if node.get_or(flag, false)? && x.rank() > 1 { x.transpose(-2, -1) } else { x })
 }
 
 fn gemm(call: &mut Call) -> Result<Tensor> {
-    let [a, b] = [call.take(0)?, call.take(1)?];
-    ensure!(a.rank() == 2 && b.rank() == 2, Shape, "its factors must be matrices");
+    let a = transposed(call.node, call.take(0)?, "transA")?;
+    let b = transposed(call.node, call.take(1)?, "transB")?;
     check_alike(&a, &b)?;
-    let a = transposed(call, a, "transA")?;
-    let b = transposed(call, b, "transB")?;
-    let alpha: f64 = call.node.get_or("alpha", 1.0)?;
-    let beta: f64 = call.node.get_or("beta", 1.0)?;
+    let addend = call.optional(2);
+    let (lead, columns) = match (a.dims(), b.dims()) {
+        ([_, _], [_, _]) => return scaled_product(call.node, a, b, addend),
+        ([lead @ .., _], &[_, columns]) if call.opset() >= 29 => (lead, columns),
+        _ => return Err(error!(Shape, "its factors must be matrices")),
+    };
+    let dims = [lead, &[columns]].concat();
+    let addend = addend.map(|addend| matrix(&addend.expand(&dims), lead.len())).transpose()?;
+    scaled_product(call.node, matrix(&a, lead.len())?, b, addend.as_ref())?.try_reshape(dims)
+}
+
+/// `alpha · a @ b + beta · addend`
+fn scaled_product(node: &Node, a: Tensor, b: Tensor, addend: Option<&Tensor>) -> Result<Tensor> {
+    let alpha: f64 = node.get_or("alpha", 1.0)?;
+    let beta: f64 = node.get_or("beta", 1.0)?;
     let dtype = a.dtype();
     let (computing, options) = match dtype.is_float() {
         false if alpha.fract() == 0.0 && beta.fract() == 0.0 => {
@@ -43,7 +55,7 @@ fn gemm(call: &mut Call) -> Result<Tensor> {
         false => (DType::F64, AddmmOptions::new().alpha(alpha).beta(beta)),
         true => (dtype, AddmmOptions::new().alpha(alpha).beta(beta)),
     };
-    let addend = match call.optional(2) {
+    let addend = match addend {
         Some(addend) => check_alike(&a, addend).map(|()| addend.to_dtype(computing))?,
         None if alpha == 1.0 => return product(a, b),
         None => Tensor::zeros_with([], computing),
@@ -57,7 +69,7 @@ fn fused_matmul(call: &mut Call) -> Result<Tensor> {
         if call.node.get_or(batch_flag, false)? {
             x = x.movedim(0, -2);
         }
-        transposed(call, x, flag)
+        transposed(call.node, x, flag)
     };
     let result = product(factor(0, "transBatchA", "transA")?, factor(1, "transBatchB", "transB")?)?;
     let alpha: f64 = call.node.get_or("alpha", 1.0)?;

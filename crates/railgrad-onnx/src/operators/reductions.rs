@@ -23,6 +23,7 @@ pub(super) const OPERATORS: Table = &[
     ("ArgMin", One(|call| position_of(call, End::Lowest))),
     ("CumSum", One(|call| running(call, 0, |x, dim| x.cumsum(dim)))),
     ("CumProd", One(|call| running(call, 1, |x, dim| x.cumprod(dim)))),
+    ("LogCumSumExp", One(|call| Ok(call.input(0)?.logcumsumexp(call.node.get_or("axis", 0_i64)?)))),
 ];
 
 #[derive(Clone, Copy, PartialEq)]

@@ -13,23 +13,9 @@ use railgrad::{DType, Result, Tensor};
 pub(super) const OPERATORS: Table = &[
     ("DFT", One(dft)),
     ("STFT", One(stft)),
-    (
-        "HannWindow",
-        One(|call| {
-            window(call, |size, is_periodic| {
-                Tensor::hann_window_with(size, window_options(is_periodic))
-            })
-        }),
-    ),
-    (
-        "BlackmanWindow",
-        One(|call| {
-            window(call, |size, is_periodic| {
-                Tensor::blackman_window_with(size, window_options(is_periodic))
-            })
-        }),
-    ),
-    ("HammingWindow", One(|call| window(call, hamming))),
+    ("HannWindow", One(|call| window(call, Tensor::hann_window_with))),
+    ("BlackmanWindow", One(|call| window(call, Tensor::blackman_window_with))),
+    ("HammingWindow", One(hamming)),
     ("MelWeightMatrix", One(mel_weights)),
 ];
 
@@ -40,8 +26,7 @@ fn size(call: &Call, position: usize) -> Result<Option<usize>> {
 }
 
 fn required_size(call: &Call, position: usize) -> Result<usize> {
-    call.input(position)?;
-    Ok(size(call, position)?.unwrap_or_default())
+    size(call, position)?.ok_or_else(|| error!(Format, "its input {position} is missing"))
 }
 
 /// A signal without its last dim, as real or complex numbers.
@@ -105,19 +90,20 @@ fn output_dtype(call: &Call) -> Result<DType> {
     call.node.get_or("output_datatype", DType::F32)
 }
 
-fn window_options(is_periodic: bool) -> WindowOptions {
-    WindowOptions::new().periodic(is_periodic).dtype(DType::F64)
+fn window(call: &Call, make: fn(usize, WindowOptions) -> Tensor) -> Result<Tensor> {
+    let options = WindowOptions::new().periodic(call.node.get_or("periodic", true)?);
+    Ok(cast(make(required_size(call, 0)?, options.dtype(DType::F64)), output_dtype(call)?))
 }
 
-/// ONNX has the coefficients that cancel the first side lobe, and not their rounded values.
-fn hamming(size: usize, is_periodic: bool) -> Tensor {
-    let options = HammingOptions::new().alpha(25.0 / 46.0).beta(21.0 / 46.0);
-    Tensor::hamming_window_with(size, options.periodic(is_periodic).dtype(DType::F64))
-}
-
-fn window(call: &Call, make: fn(usize, bool) -> Tensor) -> Result<Tensor> {
-    let window = make(required_size(call, 0)?, call.node.get_or("periodic", true)?);
-    Ok(cast(window, output_dtype(call)?))
+/// Before opset 29 it has the coefficients that cancel the first side lobe, and not their rounded values.
+fn hamming(call: &mut Call) -> Result<Tensor> {
+    let alpha = if call.opset() < 29 { 25.0 / 46.0 } else { 0.54 };
+    let options = HammingOptions::new()
+        .alpha(call.node.get_or("alpha", alpha)?)
+        .beta(call.node.get_or("beta", 1.0 - alpha)?)
+        .periodic(call.node.get_or("periodic", true)?)
+        .dtype(DType::F64);
+    Ok(cast(Tensor::hamming_window_with(required_size(call, 0)?, options), output_dtype(call)?))
 }
 
 /// A triangle for each band, with its corners on whole bins.

@@ -83,7 +83,7 @@ fn coordinates(x: &Tensor, index: &Tensor, batch_dims: usize) -> Result<Vec<Tens
     let batch =
         batch.ok_or_else(|| error!(Shape, "its inputs share no {batch_dims} batch dims"))?;
     ensure!(length <= x.rank() - batch_dims, Shape, "it has too many coordinates for its data");
-    let mut list = vec![Tensor::from(0_i64).expand(picks)];
+    let mut list = vec![Tensor::try_zeros_with(picks, DType::I64)?];
     list.extend(batch.iter().enumerate().map(|(dim, &size)| steps_along(dim, size, picks.len())));
     list.extend(index.unbind(-1));
     Ok(list)

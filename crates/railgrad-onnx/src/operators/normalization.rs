@@ -224,7 +224,8 @@ fn mean_variance(call: &mut Call) -> Result<Tensor> {
     let dims = axes.iter().map(|&named| axis(named, x.rank())).collect::<Result<Vec<_>>>()?;
     let wide = widened(x);
     let (variance, mean) = moments(&wide, &dims);
-    Ok(((wide - mean) / (variance.sqrt() + 1e-9)).to_dtype(x.dtype()))
+    let epsilon: f64 = call.node.get_or("epsilon", 1e-9)?;
+    Ok(((wide - mean) / (variance.sqrt() + epsilon)).to_dtype(x.dtype()))
 }
 
 fn local_response(call: &mut Call) -> Result<Tensor> {

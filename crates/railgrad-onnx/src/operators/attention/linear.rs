@@ -74,7 +74,8 @@ pub(super) fn attention(call: &mut Call) -> Result<Vec<Tensor>> {
     let rates = rate.map(|rate| widened(rate).expand([batch, tokens, heads]));
     let rates = rates.map(|rates| by_token(rates.transpose(1, 2).unsqueeze(3), 1));
 
-    let mut state = widened(&past);
+    // The past state may be a leaf, which cannot be written.
+    let mut state = widened(&past).copy();
     let mut outputs = Vec::new();
     let mut history = Vec::new();
     for (token, mut value) in values.into_iter().enumerate() {

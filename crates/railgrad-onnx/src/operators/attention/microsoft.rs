@@ -80,7 +80,7 @@ pub(super) fn multi_head(call: &mut Call) -> Result<Vec<Tensor>> {
     for part in parts.iter_mut().filter(|part| part.rank() != 4) {
         let size = part.dim_size(-1);
         if let Some(biases) = call.optional(3) {
-            *part += biases.narrow(0, start, size);
+            *part = &*part + biases.narrow(0, start, size);
             start += size;
         }
         *part = split_heads(part, heads)?;

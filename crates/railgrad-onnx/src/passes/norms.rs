@@ -2,6 +2,7 @@
 
 use super::rewrite::Context;
 use crate::graph::{Node, Value};
+use crate::operators::window::is_channels_last;
 use crate::run::{Call, axis};
 use railgrad::nn::NormOptions;
 use railgrad::{Result, Tensor};
@@ -85,13 +86,43 @@ fn normalize(call: &Call, along: i64, eps: f64) -> Result<Tensor> {
     let weight = call.optional(1);
     let bias = call.optional(2);
     let is_for_features = |other: &Tensor| other.dims() == [size] && other.dtype() == x.dtype();
+    // Signals that a convolution has left with their channels last are normalised as they lie.
+    if call.node.op == LAYER_NORM && dim == 2 && x.rank() == 3 && is_channels_last(x) && size > 0 {
+        return Ok(over_time(x, options, weight, bias));
+    }
     if dim + 1 == x.rank() && weight.into_iter().chain(bias).all(is_for_features) {
         options = weight.into_iter().fold(options, NormOptions::weight);
         return Ok(standardize(x, bias.into_iter().fold(options, NormOptions::bias)));
     }
     let standard = standardize(&x.movedim(dim, -1), options).movedim(-1, dim);
-    let scaled = weight.into_iter().fold(standard, |x, weight| x * weight);
-    Ok(bias.into_iter().fold(scaled, |x, bias| x + bias))
+    Ok(scaled_and_shifted(standard, weight, bias))
+}
+
+/// The instance norm of `[batch, channels, length]`.
+fn over_time(
+    x: &Tensor,
+    options: NormOptions,
+    weight: Option<&Tensor>,
+    bias: Option<&Tensor>,
+) -> Tensor {
+    let channels = x.dims()[1];
+    let is_for_channels = |other: &Tensor| {
+        (other.dims() == [channels, 1] || other.dims() == [1, channels, 1])
+            && other.dtype() == x.dtype()
+    };
+    if weight.into_iter().chain(bias).all(is_for_channels) {
+        let options = weight.into_iter().fold(options, |it, weight| it.weight(&weight.flatten()));
+        return x.group_norm_with(
+            channels,
+            bias.into_iter().fold(options, |it, bias| it.bias(&bias.flatten())),
+        );
+    }
+    scaled_and_shifted(x.group_norm_with(channels, options), weight, bias)
+}
+
+fn scaled_and_shifted(x: Tensor, weight: Option<&Tensor>, bias: Option<&Tensor>) -> Tensor {
+    let scaled = weight.into_iter().fold(x, |x, weight| x * weight);
+    bias.into_iter().fold(scaled, |x, bias| x + bias)
 }
 
 #[cfg(test)]
@@ -106,19 +137,32 @@ mod tests {
         net
     }
 
+    fn spell_layer_norm(net: &mut Net, axis: i64) {
+        net.weight("axes", [axis]).node("m = ReduceMean(x, axes)").node("c = Sub(x, m)");
+        net.node("s = Pow(c, two)").node("v = ReduceMean(s, axes)").node("e = Add(v, eps)");
+        net.node("r = Sqrt(e)").node("n = Div(c, r)").node("t = Mul(w, n)").node("y = Add(t, b)");
+    }
+
     #[test]
     fn a_layer_norm_is_one_node_along_any_axis() {
         for (axis, weight) in
             [(-1_i64, &[4][..]), (2, &[4]), (1, &[4]), (1, &[4, 1]), (2, &[3, 1, 1, 4])]
         {
             let mut net = net(weight);
-            net.weight("axes", [axis]).node("m = ReduceMean(x, axes)").node("c = Sub(x, m)");
-            net.node("s = Pow(c, two)").node("v = ReduceMean(s, axes)").node("e = Add(v, eps)");
-            net.node("r = Sqrt(e)")
-                .node("n = Div(c, r)")
-                .node("t = Mul(w, n)")
-                .node("y = Add(t, b)");
+            spell_layer_norm(&mut net, axis);
             assert_eq!(net.check(&["y"]), ["fused.LayerNorm"]);
+        }
+    }
+
+    #[test]
+    fn a_norm_over_time_leaves_the_channels_last() {
+        for weight in [&[1, 4, 1][..], &[2, 4, 1]] {
+            let mut net = net(weight);
+            net.inputs.insert("x".into(), Tensor::randn([2, 5, 4]).transpose(1, 2));
+            spell_layer_norm(&mut net, 2);
+            assert_eq!(net.check(&["y"]), ["fused.LayerNorm"]);
+            let model = net.load(&["y"], crate::LoadOptions::new()).unwrap();
+            assert_eq!(model.run(&net.inputs).unwrap()["y"].strides()[1], 1);
         }
     }
 

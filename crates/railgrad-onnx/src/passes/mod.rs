@@ -5,6 +5,7 @@
 //! fused node checks them then, and falls back on separate ops.
 
 mod activations;
+mod angles;
 mod attention;
 mod dead;
 mod epilogue;
@@ -34,6 +35,7 @@ const ON_FOLDED: &[Rule] = &[
     shapes::rule,
     norms::rule,
     activations::rule,
+    angles::rule,
     attention::rule,
     recurrent::rule,
     linear::with_bias,

@@ -37,6 +37,18 @@ pub fn add_product(operands: [Input; 3], scale: Scalar, dtype: DType) -> Result<
     })
 }
 
+/// What the code of `x` stands for, as `f32`, by a scale and a zero point. Codes saturate at the
+/// `least` and the `greatest`, and NaN gets the least.
+#[cfg(feature = "quant")]
+pub fn fake_quantize(operands: [Input; 3], least: f32, greatest: f32) -> Result<Array> {
+    map!(Map::new(operands, DType::F32), |x: f32, scale: f32, zero_point: f32| {
+        let code = (x / scale).round_ties_even() + zero_point;
+        let code = if code > least { code } else { least };
+        let code = if code < greatest { code } else { greatest };
+        (code - zero_point) * scale
+    })
+}
+
 /// The function `level + slope * x`.
 #[derive(Clone, Copy, Debug)]
 pub struct Line {

@@ -113,6 +113,13 @@ impl Slide {
         self.output
     }
 
+    /// The padding that the windows reach, before and after the input.
+    pub fn margins(&self) -> [usize; 2] {
+        let Window { taps, dilation, padding, .. } = self.window;
+        let end = self.start(self.output - 1) + (taps as i64 - 1) * dilation as i64 + 1;
+        [padding, (end - self.input as i64).max(0) as usize]
+    }
+
     /// The same windows without the taps at either end that only ever meet padding, and which taps
     /// those keep. There is at least one.
     pub fn trimmed(self) -> (Self, std::ops::Range<usize>) {

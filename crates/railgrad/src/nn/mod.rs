@@ -14,6 +14,8 @@ mod embedding_bag;
 mod epilogue;
 mod functional;
 mod hooks;
+#[cfg(feature = "quant")]
+mod integer;
 mod kv_cache;
 mod linear;
 mod linear_group;
@@ -66,6 +68,8 @@ pub use embedding_bag::EmbeddingBag;
 pub use epilogue::Epilogue;
 pub use functional::functional_call;
 pub use hooks::{ForwardHookHandle, HookPoint};
+#[cfg(feature = "quant")]
+pub use integer::{BlockLinear, BlockOptions, Int8Conv, Int8Linear};
 pub use kv_cache::KvCache;
 pub use linear::Linear;
 pub(crate) use locks::write_all;

@@ -12,7 +12,13 @@
 //! ```
 //!
 //! [`Module::quantize`](crate::nn::Module::quantize) converts a whole network.
+//!
+//! [`Affine`] is the quantisation of PyTorch and ONNX, by scales and zero points. The layers for its
+//! codes are [`Int8Linear`](crate::nn::Int8Linear), [`Int8Conv`](crate::nn::Int8Conv) and
+//! [`BlockLinear`](crate::nn::BlockLinear).
 
+#[cfg(feature = "quant")]
+mod affine;
 #[cfg(feature = "quant")]
 mod matrix;
 #[cfg(feature = "quant")]
@@ -20,4 +26,8 @@ mod ops;
 
 pub use crate::backend::quant::Format;
 #[cfg(feature = "quant")]
+pub use affine::Affine;
+#[cfg(feature = "quant")]
 pub use matrix::QuantizedMatrix;
+#[cfg(feature = "quant")]
+pub(crate) use {affine::floats, ops::float_product};

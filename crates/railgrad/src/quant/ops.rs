@@ -97,7 +97,7 @@ impl QuantizedMatrix {
 
 /// `x @ matrix`, or `x @ matrixᵀ`; each is the other's gradient. A gradient is not rounded to 8 bits.
 #[track_caller]
-fn float_product(x: &Tensor, matrix: &BlockMatrix, is_transposed: bool) -> Tensor {
+pub(crate) fn float_product(x: &Tensor, matrix: &BlockMatrix, is_transposed: bool) -> Tensor {
     let output = match is_transposed {
         true => quant::matmul_dequantized(x.array(), matrix, Epilogue::default()),
         false => quant::matmul_transposed(x.array(), matrix),

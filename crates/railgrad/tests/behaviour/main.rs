@@ -20,6 +20,8 @@ mod higher_order;
 mod hooks;
 mod images;
 mod indexing;
+#[cfg(feature = "quant")]
+mod integer_layers;
 mod iterators;
 mod kernels;
 mod layers;

@@ -5,10 +5,12 @@
 
 mod matrix;
 mod microkernel;
+mod patches;
 mod product;
 mod quantize;
 
 pub use matrix::Int8Matrix;
+pub use patches::Patches;
 pub use product::{Lhs, Scales, matmul, matmul_scaled};
 pub use quantize::{Affine, quantize};
 

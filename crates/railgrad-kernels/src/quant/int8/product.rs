@@ -2,6 +2,7 @@
 
 use super::matrix::{Int8Matrix, step_count};
 use super::microkernel::{Kernel, Operands};
+use super::patches::{Patches, copy_flipped};
 use super::quantize::{Affine, check_floats, quantize_run};
 use super::{bytes_of, check_shared, offset_of};
 use crate::array::Array;
@@ -10,6 +11,7 @@ use crate::epilogue::Epilogue;
 use crate::memory::scratch::Scratch;
 use crate::quant::output::{Finish, Output, contiguous, floats, result_dims};
 use crate::quant::tasks::{Area, Grid, MAX_ROWS, PANEL, QUANTIZE_GRAIN, slabs};
+use crate::shape::Sizes;
 use crate::threads::{for_each, for_each_chunk};
 use crate::{error::Result, shape, vectorize};
 use std::borrow::Cow;
@@ -33,6 +35,15 @@ pub enum Lhs<'a> {
         /// One, or one for each row, in the dtype of the codes. Without any they are 0.
         zero_points: Option<&'a Array>,
     },
+    /// Bytes whose rows are gathered as they are packed, such as the patches of a convolution.
+    Patches {
+        /// Of `u8` or `i8`.
+        codes: &'a Array,
+        /// Where each row lies among the codes.
+        patches: &'a Patches,
+        /// One, or one for each row, in the dtype of the codes.
+        zero_points: &'a Array,
+    },
     /// The codes that [`quantize`](super::quantize) would give for these `f32`, which are not stored.
     Floats(&'a Array, Affine),
 }
@@ -48,13 +59,13 @@ pub struct Scales<'a> {
 
 /// `(a - its zero points) · (b - its zero points)` as `i32` in `[.., N]`. It is exact, and wraps.
 pub fn matmul(a: Lhs, b: &Int8Matrix) -> Result<Array> {
-    let output = Output::new(DType::I32, &result_dims(a.array(), b.k(), b.n())?)?;
+    let output = Output::new(DType::I32, &a.result_dims(b)?)?;
     multiply(a, b, output, None)
 }
 
 /// As [`matmul`], scaled to `f32` and with an `epilogue`.
 pub fn matmul_scaled(a: Lhs, b: &Int8Matrix, scales: Scales, epilogue: Epilogue) -> Result<Array> {
-    let dims = result_dims(a.array(), b.k(), b.n())?;
+    let dims = a.result_dims(b)?;
     check_shared("scales", scales.b, DType::F32, b.n())?;
     let finish = Finish::new(epilogue, &dims)?;
     let columns = contiguous(scales.b)?;
@@ -62,10 +73,11 @@ pub fn matmul_scaled(a: Lhs, b: &Int8Matrix, scales: Scales, epilogue: Epilogue)
     multiply(a, b, Output::new(DType::F32, &dims)?, Some(&scaling))
 }
 
-impl<'a> Lhs<'a> {
-    fn array(self) -> &'a Array {
+impl Lhs<'_> {
+    fn result_dims(self, b: &Int8Matrix) -> Result<Sizes> {
         match self {
-            Self::Codes { codes: array, .. } | Self::Floats(array, _) => array,
+            Self::Codes { codes: x, .. } | Self::Floats(x, _) => result_dims(x, b.k(), b.n()),
+            Self::Patches { patches, .. } => patches.result_dims(b.k(), b.n()),
         }
     }
 }
@@ -79,6 +91,8 @@ struct Scaling<'a> {
 /// A left operand that has been checked and is contiguous.
 struct Rows<'a> {
     values: Cow<'a, Array>,
+    /// Without them, the rows follow each other.
+    patches: Option<&'a Patches>,
     /// That of floats.
     scale: Option<f32>,
     /// What makes a code or a zero point unsigned.
@@ -105,13 +119,30 @@ impl<'a> Rows<'a> {
                     check_shared("zero points", zeros, codes.dtype(), rows)?;
                 }
                 let zeros = zero_points.map(contiguous).transpose()?;
-                Ok(Self { values: contiguous(codes)?, scale: None, offset, zeros, zero: offset })
+                let values = contiguous(codes)?;
+                Ok(Self { values, patches: None, scale: None, offset, zeros, zero: offset })
+            }
+            Lhs::Patches { codes, patches, zero_points } => {
+                let offset = offset_of(codes.dtype())?;
+                patches.check_within(codes.numel())?;
+                check_shared("zero points", zero_points, codes.dtype(), patches.count())?;
+                let zeros = Some(contiguous(zero_points)?);
+                let values = contiguous(codes)?;
+                Ok(Self {
+                    values,
+                    patches: Some(patches),
+                    scale: None,
+                    offset,
+                    zeros,
+                    zero: offset,
+                })
             }
             Lhs::Floats(values, affine) => {
                 check_floats(values)?;
                 let zero = affine.unsigned_zero()?;
                 let values = contiguous(values)?;
-                Ok(Self { values, scale: Some(affine.scale), offset: 0, zeros: None, zero })
+                let scale = Some(affine.scale);
+                Ok(Self { values, patches: None, scale, offset: 0, zeros: None, zero })
             }
         }
     }
@@ -121,14 +152,15 @@ impl<'a> Rows<'a> {
         let (codes, rest) = packed.split_at_mut(k);
         rest.fill(MaybeUninit::new(0));
         let Kernel { flip, is_widened, .. } = kernel;
-        match self.scale {
-            Some(scale) => {
+        match (self.scale, self.patches) {
+            (Some(scale), _) => {
                 quantize_run(&floats(&self.values)[row * k..][..k], scale, self.zero, flip, codes);
             }
-            None => {
-                let given = &bytes_of(&self.values)[row * k..][..k];
-                let flip = self.offset ^ flip;
-                codes.iter_mut().zip(given).for_each(|(code, given)| _ = code.write(given ^ flip));
+            (None, Some(patches)) => {
+                patches.gather(bytes_of(&self.values), row, self.offset ^ flip, codes);
+            }
+            (None, None) => {
+                copy_flipped(&bytes_of(&self.values)[row * k..][..k], self.offset ^ flip, codes);
             }
         }
         // SAFETY: all of it has been written.

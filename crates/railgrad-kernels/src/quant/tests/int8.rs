@@ -4,6 +4,8 @@ use super::{array, on_every_path};
 use crate::array::Array;
 use crate::dtype::DType::{self, F32, I8, U8};
 use crate::epilogue::{Activation, Epilogue};
+use crate::layout::Layout;
+use crate::ops::copy::contiguous;
 use crate::quant::int8::*;
 use crate::testing::{Rng, at_every_thread_count, values};
 
@@ -82,6 +84,27 @@ fn large_byte_products_are_exact_on_any_threads() {
         check(rng, [201, 70, 33], any);
         check(rng, [5, 200, 801], trained);
         check(rng, [260, 9000, 1], extreme);
+    });
+}
+
+#[test]
+fn patches_are_multiplied_as_their_copy_would_be() {
+    on_every_path(|| {
+        let rng = &mut Rng::new(6);
+        for (dtype, channels, dilation) in [(U8, 5, 1), (I8, 19, 2), (U8, 1, 3), (I8, 0, 1)] {
+            let signal = contiguous(&codes(rng, dtype, &[23, channels], any), dtype).unwrap();
+            let windows = signal.layout().unfold(0, 2 * dilation + 1, 2).unwrap();
+            let view = windows.stepped(2, dilation).permute(&[0, 2, 1]);
+            let dims = [view.dims()[0], 3 * channels];
+            let copy = contiguous(&signal.with_layout(view.clone()), dtype).unwrap();
+            let copy = copy.with_layout(Layout::contiguous(&dims).unwrap());
+            let zero = codes(rng, dtype, &[1], any);
+            let b = codes(rng, I8, &[dims[1], 17], any);
+            let patches = Patches::new(view, 1).unwrap();
+            let a = Lhs::Patches { codes: &signal, patches: &patches, zero_points: &zero };
+            let result = matmul(a, &Int8Matrix::new(&b, None).unwrap()).unwrap();
+            assert_eq!(values::<i32>(&result), naive(&copy, Some(&zero), &b, None));
+        }
     });
 }
 

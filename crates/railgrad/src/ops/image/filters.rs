@@ -137,6 +137,12 @@ impl Filters {
         })?;
         Ok(Sliding { form, images, slides })
     }
+
+    /// The same, for an input of another `dtype` than the weight's.
+    #[cfg(feature = "quant")]
+    pub fn taking(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
 }
 
 /// The padding before and after the input of a checked `window`.

@@ -51,13 +51,21 @@ pub(crate) fn weights(file: &File, lowered: &Lowered) -> Vec<Weight> {
 fn settings(lowered: &Lowered) -> HashSet<Value> {
     let mut settings = HashSet::new();
     let mut copies = Vec::new();
+    let mut dynamic_scales = HashSet::<Value>::new();
     lowered.graph.each_node(&mut |node| {
         let first = match node.op {
             "BatchNormalization" => 3,
             "Clip" | "Dropout" | "Pad" | "Pow" | "Resize" | "Upsample" | "RotaryEmbedding" => 1,
             "Range" => 0,
             "Identity" => return copies.push(node),
-            op if op.contains("uantize") || op.contains("QLinear") || op.contains("NBits") => 1,
+            "DynamicQuantizeLinear" => return dynamic_scales.extend(node.output(1)),
+            "Mul" if node.inputs.iter().flatten().any(|input| dynamic_scales.contains(input)) => 0,
+            op if ["uantize", "QLinear", "NBits", "Integer"]
+                .iter()
+                .any(|part| op.contains(part)) =>
+            {
+                1
+            }
             _ => return,
         };
         settings.extend(node.inputs.iter().skip(first).flatten());

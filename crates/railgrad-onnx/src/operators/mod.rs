@@ -20,6 +20,7 @@ mod parts;
 mod patches;
 pub(crate) mod pooling;
 mod products;
+pub(crate) mod quantized;
 mod random;
 pub(crate) mod recurrent;
 mod reductions;
@@ -89,6 +90,7 @@ const FAMILIES: &[(&str, Table)] = &[
     ("patches and grids", patches::OPERATORS),
     ("detection", detection::OPERATORS),
     ("losses", loss::OPERATORS),
+    ("quantised", quantized::OPERATORS),
     ("control flow", control::OPERATORS),
 ];
 

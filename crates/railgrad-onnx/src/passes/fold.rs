@@ -7,7 +7,7 @@ use crate::graph::{Graph, Kernel, Node, Program};
 use crate::run::{Run, number};
 use railgrad::{ErrorKind, Result};
 
-/// Nodes of the operator `kept` are not folded.
+/// Nodes of the operator `kept`, in any domain, are not folded.
 pub(super) fn run(
     program: &mut Program,
     options: &LoadOptions,
@@ -65,7 +65,7 @@ impl Folder<'_> {
     fn folds(&mut self, node: &Node) -> Result<bool> {
         let is_pure = matches!(node.kernel, Kernel::Operator(operator) if operator.is_pure());
         let is_known = node.inputs.iter().flatten().all(|value| self.run.values[value.0].is_some());
-        if !is_pure || !is_known || self.kept == Some(node.op) {
+        if !is_pure || !is_known || self.kept.is_some_and(|kept| node.op.ends_with(kept)) {
             return Ok(false);
         }
         // These make nothing new.

@@ -14,6 +14,7 @@ mod identities;
 mod last_use;
 mod linear;
 mod norms;
+mod quantized;
 mod recurrent;
 mod rewrite;
 mod shapes;
@@ -28,7 +29,7 @@ use std::cell::Cell;
 struct Budget(Cell<usize>);
 
 /// They run first, while `DequantizeLinear` still stands between a weight and its use.
-const ON_QUANTIZED: &[Rule] = &[];
+const ON_QUANTIZED: &[Rule] = quantized::RULES;
 
 /// They run in this order, on a graph whose constants are all folded.
 const ON_FOLDED: &[Rule] = &[

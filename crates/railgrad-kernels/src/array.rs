@@ -4,8 +4,8 @@ use crate::buffer::Buffer;
 use crate::dtype::DType;
 use crate::element::{Cast, Element};
 use crate::layout::{Layout, Placed};
+use crate::memory::small::SmallBox;
 use crate::{ensure, error, error::Result, with_element};
-use std::sync::Arc;
 
 /// Shared storage and a layout that stays inside it.
 ///
@@ -14,7 +14,7 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct Array {
     buffer: Buffer,
-    view: Option<Arc<Placed>>,
+    view: Option<SmallBox<Placed>>,
 }
 
 impl Array {
@@ -86,7 +86,7 @@ impl Array {
     fn place(mut buffer: Buffer, placed: Placed) -> Self {
         match buffer.home_mut() {
             Some(home) => *home = placed,
-            None => return Self { buffer, view: Some(Arc::new(placed)) },
+            None => return Self { buffer, view: Some(SmallBox::new(placed)) },
         }
         Self { buffer, view: None }
     }

@@ -3,9 +3,8 @@
 use crate::dtype::{DType, complex_of, real_of};
 use crate::element::Element;
 use crate::layout::Placed;
-use crate::memory::{self, ALIGN, Allocation, CACHED_FROM, USAGE, sanitizer};
+use crate::memory::{self, ALIGN, Allocation, CACHED_FROM, USAGE, sanitizer, small};
 use crate::{error, error::Result};
-use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 use std::sync::atomic::{self, AtomicUsize, Ordering};
 
@@ -84,10 +83,10 @@ impl Buffer {
     #[inline]
     fn with_header(dtype: DType, len: usize, separate: Option<Allocation>) -> Option<Self> {
         let bytes = len * dtype.size();
-        // SAFETY: the layout holds at least a header. Where the elements follow it, there is room
+        // SAFETY: the block holds at least a header. Where the elements follow it, there is room
         // for them and for the padding up to the next aligned address.
         unsafe {
-            let header = NonNull::new(alloc::alloc(header_layout(bytes, &separate)))?;
+            let header = small::take(block_size(bytes, &separate))?;
             let start = separate.as_ref().map(|memory| memory.start).unwrap_or_else(|| {
                 let end = header.add(size_of::<Header>());
                 let padding = end.addr().get().wrapping_neg() % ALIGN;
@@ -225,10 +224,9 @@ impl Buffer {
 
 /// Aligning by hand is several times quicker than asking the system allocator for it.
 #[inline]
-fn header_layout(bytes: usize, separate: &Option<Allocation>) -> Layout {
-    let trailing = if separate.is_some() { 0 } else { ALIGN + bytes };
-    Layout::from_size_align(size_of::<Header>() + trailing, align_of::<Header>())
-        .expect("trailing elements are few")
+fn block_size(bytes: usize, separate: &Option<Allocation>) -> usize {
+    const { assert!(align_of::<Header>() <= small::ALIGN) };
+    size_of::<Header>() + if separate.is_some() { 0 } else { ALIGN + bytes }
 }
 
 impl Clone for Buffer {
@@ -251,14 +249,14 @@ impl Drop for Buffer {
             }
             atomic::fence(Ordering::Acquire);
         }
-        // SAFETY: this was the last handle, and the layout is the one of `with_header`.
+        // SAFETY: this was the last handle, and the size is the one of `with_header`.
         unsafe {
             let Header { len, dtype, separate, .. } = self.header();
             let bytes = len * dtype.size();
-            let layout = header_layout(bytes, separate);
+            let size = block_size(bytes, separate);
             USAGE.count_freed(bytes);
             self.header_ptr().drop_in_place();
-            alloc::dealloc(self.header_ptr().cast(), layout);
+            small::give(NonNull::new_unchecked(self.header_ptr().cast()), size);
         }
     }
 }

@@ -175,7 +175,7 @@ unsafe fn accumulate<I: Isa, T: Float, S: Element, const ROWS: usize, const COLS
 
 /// The sum of the lanes of each vector, by halving: a transposition that adds as it goes.
 #[inline(always)]
-fn add_lanes<I: Isa, T: Float>(vectors: &[T::Vector<I>]) -> [T; MAX_SUMS] {
+pub(crate) fn add_lanes<I: Isa, T: Float>(vectors: &[T::Vector<I>]) -> [T; MAX_SUMS] {
     let lanes = T::Vector::<I>::LANES;
     let mut totals = [T::ZERO; MAX_SUMS];
     for square in 0..vectors.len().div_ceil(lanes) {

@@ -12,8 +12,9 @@
 mod amx;
 mod batch;
 mod blocking;
-mod gemv;
+pub(crate) mod gemv;
 mod integer;
+mod joint;
 pub(crate) mod kernels;
 mod live_rows;
 mod loops;
@@ -34,6 +35,7 @@ mod strategy;
 #[cfg(test)]
 mod tests;
 
+pub use joint::matmul_many;
 pub use live_rows::LiveRows;
 pub use prepacked::PackedMatrix;
 pub use prepacked_transposed::matmul_transposed;

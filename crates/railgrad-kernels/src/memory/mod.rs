@@ -7,6 +7,7 @@ mod padded;
 pub(crate) mod sanitizer;
 pub(crate) mod scratch;
 mod shards;
+pub(crate) mod small;
 mod usage;
 
 pub(crate) use allocation::{Allocation, user_allocator};
@@ -52,7 +53,8 @@ pub fn set_cache_limit(bytes: usize) {
     CACHE.set_limit(bytes);
 }
 
-/// Hands all cached memory back to the system.
+/// Hands all cached memory back to the system, and the small blocks that this thread keeps.
 pub fn empty_cache() {
+    small::clear();
     CACHE.clear();
 }

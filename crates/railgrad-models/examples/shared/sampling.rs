@@ -1,4 +1,4 @@
-//! The flags with which `generate` and `chat` choose their tokens.
+//! The flags with which `generate` and `chat` compute and choose their tokens.
 
 use railgrad_models::GenerateOptions;
 
@@ -25,11 +25,14 @@ pub struct Sampling {
     /// Ends the text before this one. It may be given several times.
     #[arg(long, allow_hyphen_values = true)]
     pub stop: Vec<String>,
+    /// Holds the keys and values of earlier tokens in f16, which halves their memory.
+    #[arg(long)]
+    half_cache: bool,
 }
 
 impl Sampling {
     pub fn options(&self) -> GenerateOptions {
-        let options = GenerateOptions::new();
+        let options = GenerateOptions::new().half_cache(self.half_cache);
         let options = self.temperature.into_iter().fold(options, GenerateOptions::temperature);
         let options = self.top_k.into_iter().fold(options, GenerateOptions::top_k);
         let options = self.top_p.into_iter().fold(options, GenerateOptions::top_p);

@@ -32,4 +32,13 @@ impl Activation {
             Self::Apart(apply) => apply(&projection.forward(x)),
         }
     }
+
+    /// The activation of what the `gate` makes of `x`, times what `up` makes of it.
+    #[track_caller]
+    pub fn gated(self, gate: &nn::Linear, up: &nn::Linear, x: &Tensor) -> Tensor {
+        match self {
+            Self::Fused(fused) => nn::Linear::forward_gated(gate, up, x, fused),
+            Self::Apart(_) => self.after(gate, x) * up.forward(x),
+        }
+    }
 }

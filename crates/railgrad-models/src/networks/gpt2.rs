@@ -2,8 +2,8 @@
 
 use crate::LanguageModel;
 use crate::networks::transformer::{
-    ACTIVATIONS, Activation, attend_causally, caches_of_layer, computing_dtype, look_up,
-    positions_after, split_heads, token_losses,
+    ACTIVATIONS, Activation, Caches, computing_dtype, look_up, positions_after, split_heads,
+    token_losses,
 };
 use crate::pretrained::config::Config;
 use crate::pretrained::files::Files;
@@ -58,10 +58,10 @@ struct Block {
 }
 
 impl Block {
-    fn forward(&self, x: &Tensor, caches: Vec<&mut KvCache>) -> Tensor {
+    fn forward(&self, x: &Tensor, caches: Caches) -> Tensor {
         let qkv = split_heads(&self.qkv.forward(&self.ln_1.forward(x)), self.head_size);
         let qkv = qkv.chunk(3, 1).try_into().expect("three times the heads");
-        let is_decoding = !caches.is_empty();
+        let is_decoding = caches.is_decoding();
         let add_branch = |x: &Tensor, last: &nn::Linear, input: Tensor| {
             if is_decoding || self.dropout.probability() == 0.0 {
                 return last.forward_with(&input, Epilogue::new().residual(x));
@@ -69,7 +69,7 @@ impl Block {
             x + self.dropout.forward(&last.forward(&input))
         };
         let options = AttentionOptions::new().scale(self.scale);
-        let attended = attend_causally(qkv, caches, options, &self.attention_dropout);
+        let attended = caches.attend(qkv, options, &self.attention_dropout);
         let mixed = add_branch(x, &self.attended, attended);
         let inner = (self.activation)(&self.up.forward(&self.ln_2.forward(&mixed)));
         self.hooks.apply(x, add_branch(&mixed, &self.down, inner))
@@ -168,7 +168,7 @@ impl Gpt2 {
         let x = look_up(&self.tokens, ids, dtype) + look_up(&self.positions, &at, dtype);
         let mut x = if caches.is_empty() { self.dropout.forward(&x) } else { x };
         for (layer, block) in self.blocks.iter().enumerate() {
-            x = block.forward(&x, caches_of_layer(caches, layer));
+            x = block.forward(&x, Caches::of_layer(caches, layer));
         }
         self.norm.forward(&x)
     }

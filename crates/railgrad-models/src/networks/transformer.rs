@@ -4,9 +4,6 @@ use crate::LanguageModel;
 use railgrad::nn::{self, AttentionOptions, GeluApproximation, KvCache, Layer, Param};
 use railgrad::{DType, Tensor};
 
-/// The queries that share a mask. More take fewer calls, but also more scores that the mask hides.
-const QUERY_BLOCK: usize = 256;
-
 /// The tokens whose logits are held at once for their losses. Fewer read the head more often.
 const LOSS_BLOCK: usize = 128;
 
@@ -59,8 +56,13 @@ pub(crate) fn token_losses(
 pub(crate) fn positions(model: &str, ids: &Tensor, past: usize, context: usize) -> Tensor {
     assert!(ids.rank() == 2, "{model}: needs ids [batch, tokens], but got shape {}", ids.shape());
     let end = past + ids.dim_size(1);
-    assert!(end <= context, "{model}: {end} tokens are past the context of {context}");
+    check_context(model, end, context);
     Tensor::arange(past as i64, end as i64, 1)
+}
+
+#[track_caller]
+fn check_context(model: &str, tokens: usize, context: usize) {
+    assert!(tokens <= context, "{model}: {tokens} tokens are past the context of {context}");
 }
 
 /// The positions that `caches` hold, which must be one for each of so many `layers`.
@@ -90,22 +92,49 @@ pub(crate) fn positions_after(
         "{name}: ids of shape {} do not have a row for each of {sets} sets of caches",
         ids.shape()
     );
-    if sets == 0 {
-        return positions(name, ids, 0, model.context()).unsqueeze(0);
+    let own = positions(name, ids, 0, model.context());
+    let mut starts = Tensor::zeros_with([sets.max(1), 1], DType::I64);
+    for (start, set) in starts.as_mut_slice::<i64>().expect("its dtype").iter_mut().zip(caches) {
+        let past = past(name, set, model.layers());
+        check_context(name, past + own.numel(), model.context());
+        *start = past as i64;
     }
-    let mut rows = Vec::new();
-    for set in caches {
-        rows.push(positions(name, ids, past(name, set, model.layers()), model.context()));
-    }
-    Tensor::stack(&rows, 0)
+    starts + own
 }
 
-/// The cache of that `layer` in each set.
-pub(crate) fn caches_of_layer<'a>(
-    caches: &'a mut [&mut [KvCache]],
+/// The caches of one layer, one from each set.
+pub(crate) struct Caches<'a, 'b> {
+    sets: &'a mut [&'b mut [KvCache]],
     layer: usize,
-) -> Vec<&'a mut KvCache> {
-    caches.iter_mut().map(|set| &mut set[layer]).collect()
+}
+
+impl<'a, 'b> Caches<'a, 'b> {
+    pub fn of_layer(sets: &'a mut [&'b mut [KvCache]], layer: usize) -> Self {
+        Self { sets, layer }
+    }
+
+    /// A pass through a cache is decoding, which drops nothing out in either mode.
+    pub fn is_decoding(&self) -> bool {
+        !self.sets.is_empty()
+    }
+
+    /// Attention of each token to itself and all before it, those in the caches too, with its heads
+    /// joined. The queries may be those of the last tokens only.
+    ///
+    /// A cache keeps what has left a sliding window, so that it can be cut back to any length.
+    pub fn attend(
+        self,
+        [q, k, v]: [Tensor; 3],
+        options: AttentionOptions,
+        dropout: &nn::Dropout,
+    ) -> Tensor {
+        if !self.is_decoding() {
+            let options = options.causal_lower_right(true).dropout(dropout.probability());
+            return join_heads(&q.scaled_dot_product_attention_with(&k, &v, options));
+        }
+        let caches = self.sets.iter_mut().map(|set| &mut set[self.layer]);
+        join_heads(&KvCache::attend_each(caches, &q, &k, &v, options))
+    }
 }
 
 /// `[batch, tokens, heads * size]` as `[batch, heads, tokens, size]`.
@@ -116,72 +145,4 @@ pub(crate) fn split_heads(x: &Tensor, size: usize) -> Tensor {
 /// The reverse of [`split_heads`].
 pub(crate) fn join_heads(x: &Tensor) -> Tensor {
     x.transpose(1, 2).flatten_dims(2, 3)
-}
-
-/// Attention of each token to itself and all before it, those in the `caches` too, with its heads joined.
-/// A pass through a cache is decoding, which drops nothing out in either mode.
-pub(crate) fn attend_causally<'a>(
-    qkv: [Tensor; 3],
-    caches: impl IntoIterator<Item = &'a mut KvCache>,
-    options: AttentionOptions,
-    dropout: &nn::Dropout,
-) -> Tensor {
-    attend_within(None, qkv, caches.into_iter().collect(), options, dropout)
-}
-
-/// The same, but a token sees only the last so many, if there is a sliding `window`. A cache keeps the
-/// older ones too, so that it can be cut back to any length.
-pub(crate) fn attend_within(
-    window: Option<usize>,
-    [q, k, v]: [Tensor; 3],
-    mut caches: Vec<&mut KvCache>,
-    options: AttentionOptions,
-    dropout: &nn::Dropout,
-) -> Tensor {
-    let through = |cache: &mut KvCache, [q, k, v]: [Tensor; 3]| {
-        let (keys, values) = cache.append(&k, &v);
-        attend_last(window, [&q, &keys, &values], &options)
-    };
-    join_heads(&match &mut caches[..] {
-        [] => attend_last(window, [&q, &k, &v], &options.clone().dropout(dropout.probability())),
-        [cache] => through(cache, [q, k, v]),
-        caches => {
-            let row = |nth: usize| [&q, &k, &v].map(|x| x.narrow(0, nth, 1));
-            let rows = caches.iter_mut().enumerate().map(|(nth, cache)| through(cache, row(nth)));
-            Tensor::cat(&Vec::from_iter(rows), 0)
-        }
-    })
-}
-
-/// Causal attention of queries that belong to the last keys. Where that needs a mask, each block of
-/// queries gets only the keys that it can see, so a window's cost is linear in the length.
-fn attend_last(
-    window: Option<usize>,
-    [q, k, v]: [&Tensor; 3],
-    options: &AttentionOptions,
-) -> Tensor {
-    let new = q.dim_size(2);
-    let all = k.dim_size(2);
-    let window = window.filter(|&window| window < all);
-    if window.is_none() && (new <= 1 || new == all) {
-        return q.scaled_dot_product_attention_with(k, v, options.clone().causal(new > 1));
-    }
-    let window = window.unwrap_or(all);
-    let attend = |queries: &Tensor, first: usize| {
-        let count = queries.dim_size(2);
-        let before = first.min(window - 1);
-        let mut options = options.clone();
-        if count > 1 {
-            let visible = Tensor::ones_with([count, before + count], DType::Bool).tril(before);
-            options = options.mask(&visible.triu(before as isize + 1 - window as isize));
-        }
-        let [k, v] = [k, v].map(|x| x.narrow(2, first - before, before + count));
-        queries.scaled_dot_product_attention_with(&k, &v, options)
-    };
-    if new <= QUERY_BLOCK {
-        return attend(q, all - new);
-    }
-    let firsts = (all - new..all).step_by(QUERY_BLOCK);
-    let blocks = q.split(QUERY_BLOCK, 2).into_iter().zip(firsts);
-    Tensor::cat(&Vec::from_iter(blocks.map(|(queries, first)| attend(&queries, first))), 2)
 }

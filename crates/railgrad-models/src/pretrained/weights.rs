@@ -206,12 +206,12 @@ impl Weights {
             }
         }
         let table = self.embedding(name, dims, padding)?;
-        // Neither is packed, since the generator reads single rows of a head.
+        // A table is read by rows, and a product by dots reads it as quickly where it lies.
         let head = match is_tied && !self.has("lm_head.weight") {
-            true => table.weight.tied(),
-            false => self.weight("lm_head.weight", dims)?,
+            true => nn::Linear::from_params(table.weight.tied(), None),
+            false => self.linear("lm_head", [dims[1], dims[0]], false)?,
         };
-        Ok((table, nn::Linear::from_params(head, None)))
+        Ok((table, head))
     }
 
     pub fn layer_norm(&mut self, name: &str, width: usize, eps: f64) -> Result<nn::LayerNorm> {

@@ -25,6 +25,7 @@ pub struct GenerateOptions {
     pub(crate) stop_strings: Option<Vec<String>>,
     log_probabilities: Option<usize>,
     hook: Option<Hook>,
+    pub(crate) half_cache: bool,
 }
 
 type LogitsMap = dyn Fn(&[i64], &[i64], Tensor) -> Tensor + Send + Sync;
@@ -92,6 +93,14 @@ impl GenerateOptions {
     #[doc(alias("logprobs", "output_scores"))]
     pub fn log_probabilities(self, likeliest: usize) -> Self {
         Self { log_probabilities: Some(likeliest), ..self }
+    }
+
+    /// Whether the keys and values of earlier tokens are held in `f16`, which halves their memory and
+    /// speeds up long texts. The logits move a little, so a near tie may fall the other way. A layer
+    /// whose numbers do not fit `f16` stays in `f32`; see [`KvCache::half`](railgrad::nn::KvCache::half).
+    #[doc(alias("cache_type", "kv_cache_dtype"))]
+    pub fn half_cache(self, half_cache: bool) -> Self {
+        Self { half_cache, ..self }
     }
 
     /// Chooses each token from what `hook` makes of the prompt's ids, the new ids so far, and the
@@ -170,7 +179,8 @@ impl Sampler {
     /// The token that follows `ids`, whose logits are the vector given. It has no text yet.
     pub fn choose(&mut self, logits: &Tensor, ids: &[i64], prompt_len: usize) -> Result<Token> {
         let own = logits.to_dtype(DType::F32);
-        let best = own.max().item::<f64>();
+        let (best, likeliest) = own.max_dim(0, false);
+        let best = best.item::<f64>();
         ensure!(
             best.is_finite(),
             Value,
@@ -188,7 +198,8 @@ impl Sampler {
                 logits.shape()
             );
         }
-        let id = self.pick(logits)?;
+        let is_plain = self.temperature == 0.0 && self.penalty == 1.0 && self.hook.is_none();
+        let id = if is_plain { likeliest.item() } else { self.pick(logits)? };
         let mut token =
             Token { id, text: String::new(), log_probability: None, likeliest: Vec::new() };
         if let Some(count) = self.log_probabilities {

@@ -171,6 +171,33 @@ fn a_cache_gives_the_same_logits_however_the_ids_are_cut() {
 }
 
 #[test]
+fn a_half_cache_moves_the_logits_a_little_and_keeps_the_text() {
+    for name in MODELS {
+        let generator = load(name);
+        let expected = expected(name);
+        let mut caches = vec![KvCache::new().half(true); generator.model.layers()];
+        let logits = no_grad(|| generator.model.next_logits(&expected["input"], &mut caches));
+        assert!(caches.iter().all(KvCache::is_half), "{name}");
+        assert!(distance(&logits, &expected["output"].select(1, -1)) < 1e-2, "{name}");
+        let ids = run(&generator, PROMPT, up_to(12).half_cache(true)).0;
+        assert_eq!(ids, expected["new_ids"].to_vec::<i64>(), "{name}");
+    }
+}
+
+#[test]
+fn a_hook_in_the_last_layer_sees_every_token_of_a_prompt() {
+    for name in ["model.layers.1.mlp.down_proj", "model.layers.1", "model.norm"] {
+        let generator = load("llama");
+        let (sender, lengths) = std::sync::mpsc::channel();
+        let hook =
+            move |_: &Tensor, output: &Tensor| sender.send(output.dim_size(1)).ok().and(None);
+        generator.model.register_forward_hook(name, hook).unwrap();
+        generator.generate_from_ids(&[1, 2, 3], up_to(1)).unwrap().into_text().unwrap();
+        assert_eq!(Vec::from_iter(lengths.try_iter()), [3], "{name}");
+    }
+}
+
+#[test]
 fn a_long_prompt_is_read_whole() {
     let generator = load("llama");
     railgrad::manual_seed(0);

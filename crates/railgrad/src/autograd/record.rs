@@ -5,7 +5,7 @@
 //! differentiated again. It captures no tensor: only what is saved is freed by a backward pass, and
 //! only that keeps the graph free of cycles. Its results may be broadcast or of another dtype.
 
-use super::anomaly::Watch;
+use super::anomaly::{self, Watch};
 use super::node::INLINE_INPUTS;
 use super::saved::{Saved, Store, prepare_to_keep};
 use super::{Backward, Call, Edge, Gradient, Inputs, Node, Origin, Signature, is_grad_enabled};
@@ -244,6 +244,20 @@ pub(crate) fn record_many<const N: usize, const K: usize, G: Into<Gradient> + 's
         Prepared::Untracked(output) => output,
         Prepared::Tracked(op) => op.attach_boxed(Box::new(rule)),
     }
+}
+
+/// The result of an op of which no input is recorded. Anomaly detection still watches it.
+#[inline]
+#[track_caller]
+pub(crate) fn watched<'a>(
+    name: &'static str,
+    inputs: impl IntoIterator<Item = &'a Tensor>,
+    output: Array,
+) -> Tensor {
+    if anomaly::is_on() {
+        Watch::begin(&Vec::from_iter(inputs.into_iter().map(arg))).finish(name, &output);
+    }
+    Tensor::from_array(output)
 }
 
 #[inline(never)]

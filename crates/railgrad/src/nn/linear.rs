@@ -109,7 +109,7 @@ impl Linear {
 }
 
 /// Whether [`autocast`](crate::autocast) takes the product, which gains more than packing or fusing.
-fn is_autocast(x: &Tensor, weight: &Value) -> bool {
+pub(super) fn is_autocast(x: &Tensor, weight: &Value) -> bool {
     let gain = autocast_gain();
     if gain == Gain::None || x.dtype() != DType::F32 {
         return false;

@@ -14,7 +14,7 @@ use crate::ops::{check_linear_dtype, is_one_product};
 #[derive(Clone)]
 pub(super) struct PackedWeight {
     /// `[inputs, outputs]`
-    matrix: PackedMatrix,
+    pub matrix: PackedMatrix,
     /// Whether it stands for a tensor `[inputs, outputs]`, and not for one `[outputs, inputs]`.
     pub is_transposed: bool,
 }

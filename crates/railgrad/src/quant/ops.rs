@@ -89,8 +89,10 @@ impl QuantizedMatrix {
             let row = usize::try_from(id).ok().filter(|&row| row < count);
             row.ok_or_else(|| error!(Index, "index {id} is out of range for {count} rows"))
         };
-        let ids = copy::to_vec(&index::widened(ids.array())?)?;
-        let rows = ids.into_iter().map(row).collect::<Result<Vec<_>>>()?;
+        let ids = copy::contiguous(&index::widened(ids.array())?, DType::I64)?;
+        let ids = ids.as_slice().expect("contiguous ids").iter().copied();
+        // A step of decoding allocates nothing.
+        let rows = ids.map(row).collect::<Result<smallvec::SmallVec<[_; 16]>>>()?;
         self.blocks.dequantize_rows(&rows).map(Tensor::from_array)
     }
 }

@@ -57,6 +57,8 @@ table! {
 
     attention: [normal([2, 3, 2]), normal([1, 4, 2]), normal([4, 3])] => |[q, k, v]| q.scaled_dot_product_attention(k, v);
     causal_attention: [normal([3, 2]), normal([4, 2]), normal([4, 2])] => |[q, k, v]| attend([q, k, v], |o| o.causal(true).scale(0.4));
+    attention_after_a_cache: [normal([2, 2]), normal([4, 2]), normal([4, 2])] => |[q, k, v]| attend([q, k, v], |o| o.causal_lower_right(true));
+    attention_in_a_window: [normal([3, 2]), normal([4, 2]), normal([4, 2])] => |[q, k, v]| attend([q, k, v], |o| o.causal_lower_right(true).sliding_window(2));
     attention_with_a_blind_query: [normal([2, 2]), normal([3, 2]), normal([3, 2]), Tensor::from([[false; 3], [true, false, true]])] => |[q, k, v, mask]| {
         attend([q, k, v], |o| o.mask(mask))
     };

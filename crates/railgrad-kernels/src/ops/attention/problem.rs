@@ -19,13 +19,22 @@ const MAX_TASK_WORK: usize = 1 << 20;
 /// Between those two, the tasks that each thread should get.
 const TASKS_PER_THREAD: usize = 8;
 
+/// The keys that causal attention shows each query: its own, and some before that.
+#[derive(Clone, Copy, Debug)]
+pub struct Band {
+    /// The keys before the first query's own.
+    pub past: usize,
+    /// The most keys that a query sees.
+    pub window: usize,
+}
+
 /// How scores become weights.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     /// The factor of each product of a query and a key.
     pub scale: f64,
-    /// Whether query `i` sees only the keys up to `i`.
-    pub causal: bool,
+    /// What a query sees, unless that is every key.
+    pub causal: Option<Band>,
     /// A probability, and the stream with which [`Stream::dropout`] would drop the same weights.
     pub dropout: Option<(f64, Stream)>,
 }
@@ -73,6 +82,7 @@ impl Attention {
             Ok(x.with_layout(layout))
         };
         assert!(q.dtype().is_float() && q.dtype() == k.dtype() && q.dtype() == v.dtype());
+        assert!(settings.causal.is_none_or(|band| band.past < keys.max(1) && band.window > 0));
         Ok(Self {
             q: broadcast(q, queries, head_dim)?,
             k: broadcast(k, keys, head_dim)?,
@@ -103,12 +113,13 @@ impl Attention {
         nth * QUERIES..self.queries.min((nth + 1) * QUERIES)
     }
 
-    /// The keys of each tile that some of `queries` can see.
+    /// The keys of each tile, up to the last that one of `queries` can see.
     pub(super) fn tiles(
         &self,
         queries: &Range<usize>,
     ) -> impl Iterator<Item = Range<usize>> + use<> {
-        let end = if self.settings.causal { self.keys.min(queries.end) } else { self.keys };
+        let reach = |band: Band| self.keys.min(band.past.saturating_add(queries.end));
+        let end = self.settings.causal.map_or(self.keys, reach);
         let len = self.tile_keys;
         (0..end).step_by(len).map(move |start| start..end.min(start + len))
     }

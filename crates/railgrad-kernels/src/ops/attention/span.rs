@@ -1,6 +1,7 @@
 //! The keys and queries of a tile, and its products, which skip what a causal mask hides.
 
 use super::heads::QUERIES;
+use super::problem::Band;
 use crate::gemm::plan::Plan;
 use crate::gemm::product::{Format, Matrix, Product};
 use crate::number::Float;
@@ -37,20 +38,27 @@ pub struct Gemm {
     pub update: Update,
 }
 
-/// If it is `causal`, no key comes after the last query.
+/// If it is `causal`, no key comes after the last query's own.
 pub struct Span {
     pub keys: Range<usize>,
     pub queries: Range<usize>,
-    pub causal: bool,
+    pub causal: Option<Band>,
 }
 
 impl Span {
     /// How many of the keys any of the [`EARLY`] queries can see, or more if that is all.
     pub fn seen_early(&self) -> usize {
         match self.causal {
-            true => (self.queries.start + EARLY).saturating_sub(self.keys.start),
-            false => usize::MAX,
+            Some(band) => (band.past + self.queries.start + EARLY).saturating_sub(self.keys.start),
+            None => usize::MAX,
         }
+    }
+
+    /// Whether all keys have left the window of every query.
+    pub fn is_out_of_sight(&self) -> bool {
+        self.causal.is_some_and(|Band { past, window }| {
+            (self.keys.end - 1).saturating_add(window) <= past + self.queries.start
+        })
     }
 
     /// Computes a product. It may leave out pairs of a key and a query that [`Span::hide`] covers.
@@ -86,10 +94,17 @@ impl Span {
         multiply(seen..keys, EARLY..queries)
     }
 
-    /// In the row of `width` for each key, gives `value` to the queries that are too early to see it.
+    /// In the row of `width` for each key, gives `value` to the queries that are too early to see it,
+    /// or too late.
     pub fn hide<T: Float>(&self, rows: &mut [T], width: usize, value: T) {
-        let first = self.queries.start;
-        if self.causal && self.keys.end > first {
+        let Some(Band { past, window }) = self.causal else { return };
+        let first = past + self.queries.start;
+        if self.keys.start.saturating_add(window) < past + self.queries.end {
+            for (key, row) in self.keys.clone().zip(rows.chunks_mut(width)) {
+                row[(key + window).saturating_sub(first).min(width)..].fill(value);
+            }
+        }
+        if self.keys.end > first {
             let rows = self.keys.clone().zip(rows.chunks_mut(width));
             vectorize!(for (key, row) in rows {
                 row[..key.saturating_sub(first)].fill(value);

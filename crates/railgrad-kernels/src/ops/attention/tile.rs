@@ -102,7 +102,8 @@ impl<'a, T: Float> Tile<'a, T> {
         &mut self.scores.as_chunks_mut().0[..(self.span.keys.len() * self.width).div_ceil(QUERIES)]
     }
 
-    /// Computes the masked scores of `keys`, unless a mask of bools hides all. Says whether it did.
+    /// Computes the masked scores of `keys`, unless a window or a mask of bools hides all. Says whether
+    /// it did.
     pub fn score(&mut self, keys: Range<usize>) -> Result<bool> {
         let Attention { k, mask, head_dim, .. } = self.attention;
         let width = self.width;
@@ -111,6 +112,9 @@ impl<'a, T: Float> Tile<'a, T> {
         let len = keys.len() * width;
         assert!(keys.end <= self.attention.keys && len <= self.scores.len());
         self.span.keys = keys.clone();
+        if self.span.is_out_of_sight() {
+            return Ok(false);
+        }
         let is_bool = mask.as_ref().is_some_and(|mask| mask.dtype() == DType::Bool);
         let mut entries = &[][..];
         if let Some(mask) = mask {

@@ -16,7 +16,7 @@ use crate::threads::Disjoint;
 use crate::{dispatch, error::Result};
 
 /// The elements in a task.
-const BLOCK: usize = 1 << 13;
+pub const BLOCK: usize = 1 << 13;
 
 /// The elements whose moments are found before any is written. More let the long chains of short
 /// lines overlap, and fewer let reading overlap writing.

@@ -6,6 +6,7 @@
 
 mod channels;
 mod groups;
+mod rms;
 mod sweep;
 
 use super::copy;

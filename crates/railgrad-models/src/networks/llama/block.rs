@@ -1,7 +1,8 @@
 //! One layer of the decoder: rotary attention with grouped heads and a gated MLP, each behind an RMS norm.
 
-use crate::networks::transformer::{Activation, attend_within, split_heads};
-use railgrad::nn::{AttentionOptions, HookPoint, KvCache, NormOptions, Param, RotaryEmbedding};
+use crate::networks::activation::Activation;
+use crate::networks::transformer::{Caches, split_heads};
+use railgrad::nn::{AttentionOptions, HookPoint, NormOptions, Param, RotaryEmbedding};
 use railgrad::prelude::*;
 
 #[derive(Debug, Module)]
@@ -23,9 +24,28 @@ pub(super) struct Sandwich {
     pub post_feedforward_layernorm: Norm,
 }
 
+/// The tokens whose states a layer gives. All leave their keys and values in its cache.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wanted {
+    All,
+    Last,
+}
+
+impl Wanted {
+    /// Those of `x`, whose tokens lie along its last dim but one.
+    fn of(self, x: &Tensor) -> Tensor {
+        match self {
+            Self::All => x.clone(),
+            Self::Last => x.narrow(-2, -1, 1),
+        }
+    }
+}
+
 impl Block {
-    pub fn forward(&self, x: &Tensor, angles: &Angles, caches: Vec<&mut KvCache>) -> Tensor {
-        let attended = self.self_attn.forward(&self.input_layernorm.forward(x), angles, caches);
+    pub fn forward(&self, x: &Tensor, angles: &Angles, caches: Caches, wanted: Wanted) -> Tensor {
+        let attended =
+            self.self_attn.forward(&self.input_layernorm.forward(x), angles, caches, wanted);
+        let x = wanted.of(x);
         let Some(sandwich) = &self.sandwich else {
             let x = attended + x;
             return self.mlp.forward(&self.post_attention_layernorm.forward(&x)) + x;
@@ -56,17 +76,18 @@ pub(super) struct Attention {
 }
 
 impl Attention {
-    fn forward(&self, x: &Tensor, angles: &Angles, caches: Vec<&mut KvCache>) -> Tensor {
-        let heads = |projection: &nn::Linear| split_heads(&projection.forward(x), self.head_size);
+    fn forward(&self, x: &Tensor, angles: &Angles, caches: Caches, wanted: Wanted) -> Tensor {
+        let projected = nn::Linear::forward_all([&self.q_proj, &self.k_proj, &self.v_proj], x);
+        let [q, k, v] = projected.map(|x| split_heads(&x, self.head_size));
         let turned = |heads: Tensor, norm: &Option<Norm>| match norm {
             Some(norm) => angles.turn(&norm.forward(&heads)),
             None => angles.turn(&heads),
         };
-        let q = turned(heads(&self.q_proj), &self.q_norm);
-        let k = turned(heads(&self.k_proj), &self.k_norm);
-        let v = heads(&self.v_proj);
+        let q = wanted.of(&turned(q, &self.q_norm));
+        let k = turned(k, &self.k_norm);
         let options = AttentionOptions::new().enable_gqa(true).scale(self.scale);
-        let attended = attend_within(self.window, [q, k, v], caches, options, &self.dropout);
+        let options = self.window.into_iter().fold(options, AttentionOptions::sliding_window);
+        let attended = caches.attend([q, k, v], options, &self.dropout);
         self.hooks.apply(x, self.o_proj.forward(&attended))
     }
 }
@@ -84,8 +105,8 @@ pub(super) struct Mlp {
 
 impl Mlp {
     fn forward(&self, x: &Tensor) -> Tensor {
-        let gate = (self.activation)(&self.gate_proj.forward(x));
-        self.hooks.apply(x, self.down_proj.forward(&(gate * self.up_proj.forward(x))))
+        let inner = self.activation.gated(&self.gate_proj, &self.up_proj, x);
+        self.hooks.apply(x, self.down_proj.forward(&inner))
     }
 }
 

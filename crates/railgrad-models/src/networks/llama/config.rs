@@ -1,7 +1,7 @@
 //! Reads a decoder's [`Settings`] from `config.json`, with the keys of transformers 4 or 5.
 
 use super::settings::{Rope, Scaling, Settings, Variant};
-use crate::networks::transformer::ACTIVATIONS;
+use crate::networks::activation::Activation;
 use crate::pretrained::config::Config;
 use crate::pretrained::json::Object;
 use railgrad::Result;
@@ -102,8 +102,8 @@ pub(super) fn read(mut config: Config) -> Result<Settings> {
     let (rope, local_rope) = ropes(&mut config, variant, context)?;
     let is_gemma = variant == Variant::Gemma3;
     let activation = match is_gemma {
-        true => config.choice("hidden_activation", "gelu_pytorch_tanh", ACTIVATIONS)?,
-        false => config.choice("hidden_act", "silu", ACTIVATIONS)?,
+        true => Activation::read(&mut config, "hidden_activation", "gelu_pytorch_tanh")?,
+        false => Activation::read(&mut config, "hidden_act", "silu")?,
     };
     let squared_divisor = match is_gemma {
         true => config.positive("query_pre_attn_scalar", 256.0)?,

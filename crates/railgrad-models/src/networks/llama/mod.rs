@@ -9,14 +9,14 @@ mod settings;
 pub(crate) use config::MODEL_TYPES;
 
 use crate::LanguageModel;
-use crate::networks::transformer::{caches_of_layer, look_up, positions_after, token_losses};
+use crate::networks::transformer::{Caches, look_up, positions_after, token_losses};
 use crate::pretrained::config::Config;
 use crate::pretrained::files::Files;
 use crate::pretrained::gguf::unsaved;
 use crate::pretrained::origin::Origin;
 use crate::pretrained::source::Source;
 use crate::pretrained::weights::Weights;
-use block::{Angles, Block, Norm};
+use block::{Angles, Block, Norm, Wanted};
 use railgrad::Result;
 use railgrad::nn::{KvCache, RotaryEmbedding};
 use railgrad::prelude::*;
@@ -77,11 +77,12 @@ impl Llama {
     /// What the head is given, `[batch, tokens, width]`, for ids `[batch, tokens]`.
     #[track_caller]
     pub fn hidden_states(&self, ids: &Tensor) -> Tensor {
-        self.run(ids, &mut [])
+        self.run(ids, &mut [], Wanted::All)
     }
 
+    /// The states of the `wanted` tokens. Only the last layer can leave the others out.
     #[track_caller]
-    fn run(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Tensor {
+    fn run(&self, ids: &Tensor, caches: &mut [&mut [KvCache]], wanted: Wanted) -> Tensor {
         let positions = positions_after("Llama", self, ids, caches).unsqueeze(1);
         let global = Angles::new(&self.rotary, &positions);
         let local = self.local_rotary.as_ref().map(|rotary| Angles::new(rotary, &positions));
@@ -91,7 +92,9 @@ impl Llama {
         }
         for (layer, block) in self.blocks.iter().enumerate() {
             let angles = local.as_ref().filter(|_| self.settings.slides[layer]).unwrap_or(&global);
-            x = block.hooks.apply(&x, block.forward(&x, angles, caches_of_layer(caches, layer)));
+            let caches = Caches::of_layer(caches, layer);
+            let wanted = if layer + 1 == self.blocks.len() { wanted } else { Wanted::All };
+            x = block.hooks.apply(&x, block.forward(&x, angles, caches, wanted));
         }
         self.norm.forward(&x)
     }
@@ -127,12 +130,17 @@ impl LanguageModel for Llama {
 
     #[track_caller]
     fn next_logits(&self, ids: &Tensor, caches: &mut [KvCache]) -> Tensor {
-        self.logits(&self.run(ids, &mut [caches]).select(1, -1))
+        self.next_logits_of_each(ids, &mut [caches])
     }
 
     #[track_caller]
     fn next_logits_of_each(&self, ids: &Tensor, caches: &mut [&mut [KvCache]]) -> Tensor {
-        self.logits(&self.run(ids, caches).select(1, -1))
+        // A hook sees every token.
+        let skips = matches!(ids.dims(), &[_, tokens] if tokens > 1)
+            && !(self.norm.hooks.is_hooked()
+                || self.blocks.last().is_some_and(Block::has_forward_hooks));
+        let wanted = if skips { Wanted::Last } else { Wanted::All };
+        self.logits(&self.run(ids, caches, wanted).select(1, -1))
     }
 
     #[track_caller]

@@ -1,6 +1,6 @@
 //! All that tells one decoder of the family from another, whichever file it was read from.
 
-use crate::networks::transformer::Activation;
+use crate::networks::activation::Activation;
 use railgrad::Tensor;
 use railgrad::nn::RotaryEmbedding;
 use std::f64::consts::TAU;

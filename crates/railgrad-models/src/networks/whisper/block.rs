@@ -91,7 +91,7 @@ impl Block {
         let x = match self.cross.as_ref().zip(memory) {
             None => self.self_attn.forward(&normed, &own, unmasked, &x, dropouts),
             Some((cross, Memory { heard, past })) => {
-                let masked = causal(past.len(), x.dim_size(1));
+                let masked = AttentionOptions::new().causal_lower_right(true);
                 let seen = past.append(&own[0], &own[1]).into();
                 let x = self.self_attn.forward(&normed, &seen, masked, &x, dropouts);
                 cross.attention.forward(&cross.norm.forward(&x), heard, unmasked, &x, dropouts)
@@ -100,15 +100,5 @@ impl Block {
         drop((normed, own));
         let inner = self.activation.after(&self.fc1, &self.final_layer_norm.forward(&x));
         added(&self.fc2, &inner.dropout(dropouts.activation), &x, dropouts.residual)
-    }
-}
-
-/// What lets each of so many `new` tokens see itself, those before it, and the `past` ones.
-fn causal(past: usize, new: usize) -> AttentionOptions {
-    let options = AttentionOptions::new();
-    match (past, new) {
-        (_, 1) => options,
-        (0, _) => options.causal(true),
-        _ => options.mask(&Tensor::ones_with([new, past + new], DType::Bool).tril(past)),
     }
 }

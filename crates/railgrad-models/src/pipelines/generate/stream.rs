@@ -14,7 +14,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Once};
 
 /// The tokens of a prompt that are read at once. More are faster, but take more memory.
-const PROMPT_CHUNK: usize = 256;
+const PROMPT_CHUNK: usize = 512;
 
 /// The most new tokens that room is made for ahead. A text that ends early wastes the rest.
 const RESERVED_TOKENS: usize = 1024;
@@ -64,6 +64,7 @@ pub struct Generation<'a> {
     sampler: Sampler,
     /// They are made for the first step, since a batch may have very many texts that wait.
     caches: Vec<KvCache>,
+    half_cache: bool,
     pieces: Pieces,
     stop_strings: StopStrings,
     /// The prompt and the new tokens.
@@ -98,6 +99,7 @@ impl Generation<'_> {
         Ok(Self {
             sampler: Sampler::new(options, generator.repetition_penalty)?,
             caches: Vec::new(),
+            half_cache: options.half_cache,
             pieces: Pieces::after(prompt),
             stop_strings: StopStrings::new(stop_strings, &generator.tokenizer)?,
             ids: prompt.into(),
@@ -120,7 +122,7 @@ impl Generation<'_> {
     /// far as their ids agree, but for the last of its prompt, whose logits it needs.
     pub(crate) fn replying_after(mut self, earlier: Option<Self>) -> Self {
         self.pieces = Pieces::after(&[]);
-        if let Some(earlier) = earlier {
+        if let Some(earlier) = earlier.filter(|earlier| earlier.half_cache == self.half_cache) {
             let pairs = earlier.ids[..earlier.read].iter().zip(&self.ids[..self.prompt_len - 1]);
             self.read = pairs.take_while(|(old, new)| old == new).count();
             self.caches = earlier.caches;
@@ -190,7 +192,8 @@ impl Generation<'_> {
     fn caches(&mut self) -> &mut [KvCache] {
         let model = &self.generator.model;
         let capacity = model.context().min(self.prompt_len + self.max_tokens.min(RESERVED_TOKENS));
-        self.caches.resize_with(model.layers(), || KvCache::with_capacity(capacity));
+        let new = || KvCache::with_capacity(capacity).half(self.half_cache);
+        self.caches.resize_with(model.layers(), new);
         &mut self.caches
     }
 

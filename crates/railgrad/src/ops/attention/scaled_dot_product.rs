@@ -1,25 +1,28 @@
 //! Scaled dot-product attention.
 
+use super::decoding::decode;
 use crate::args::{Arg, arg};
 use crate::autograd::Save::{Input, Value};
 use crate::autograd::{Recording, full_precision, is_grad_enabled};
-use crate::backend::attention::{Attention, Settings};
+use crate::backend::attention::{Attention, Band, Settings};
 use crate::backend::{DType, Result, Sizes, copy, ensure, error, shape};
 use crate::failure::Outcome;
 use crate::ops::floats::check_floats;
 use crate::ops::widen::widened;
 use crate::{Generator, Tensor};
 
-const NAME: &str = "scaled_dot_product_attention";
+pub(super) const NAME: &str = "scaled_dot_product_attention";
 
 /// The options of [`Tensor::scaled_dot_product_attention_with`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 #[non_exhaustive]
 pub struct AttentionOptions {
-    mask: Option<Tensor>,
-    causal: bool,
-    dropout: f64,
+    pub(super) mask: Option<Tensor>,
+    pub(super) causal: bool,
+    causal_lower_right: bool,
+    pub(super) window: Option<usize>,
+    pub(super) dropout: f64,
     scale: Option<f64>,
     enable_gqa: bool,
 }
@@ -41,6 +44,20 @@ impl AttentionOptions {
         Self { causal, ..self }
     }
 
+    /// As [`causal`](Self::causal), but counted from the last: the queries belong to the last keys,
+    /// and see all that came before those, as new tokens do after a cache. It needs no more queries
+    /// than keys.
+    pub fn causal_lower_right(self, causal_lower_right: bool) -> Self {
+        Self { causal_lower_right, ..self }
+    }
+
+    /// Lets a query of causal attention see only so many `keys`, its own among them. The time is then
+    /// linear in the length.
+    #[doc(alias("local_attention", "window_size"))]
+    pub fn sliding_window(self, keys: usize) -> Self {
+        Self { window: Some(keys), ..self }
+    }
+
     /// The probability of [`Tensor::dropout`] on the weights.
     pub fn dropout(self, p: f64) -> Self {
         Self { dropout: p, ..self }
@@ -57,7 +74,18 @@ impl AttentionOptions {
         Self { enable_gqa, ..self }
     }
 
-    fn scale_for(&self, queries: &Tensor) -> f64 {
+    /// The keys that each query sees, unless that is all, for `scores` that fit.
+    fn band(&self, scores: &[usize]) -> Option<Band> {
+        let &[queries, keys] = scores.last_chunk().expect("two dims or more");
+        let window = self.window.unwrap_or(usize::MAX);
+        if self.causal {
+            return Some(Band { past: 0, window });
+        }
+        let hides = self.causal_lower_right && (queries > 1 || window < keys);
+        hides.then(|| Band { past: keys - queries, window })
+    }
+
+    pub(super) fn scale_for(&self, queries: &Tensor) -> f64 {
         self.scale.unwrap_or((queries.dim_size(-1).max(1) as f64).sqrt().recip())
     }
 }
@@ -80,6 +108,14 @@ fn scores_shape(inputs @ [q, k, v]: [&Tensor; 3], options: &AttentionOptions) ->
     };
     if depth != size || keys != values {
         return Err(misfit("a key needs the size of a query, and one value"));
+    }
+    if options.causal_lower_right && queries > keys {
+        return Err(misfit("`causal_lower_right` needs a key for each query"));
+    }
+    if let Some(window) = options.window {
+        ensure!(window > 0, Value, "a sliding window must hold at least the query's own key");
+        let is_causal = options.causal || options.causal_lower_right;
+        ensure!(is_causal, Value, "a sliding window needs causal attention");
     }
     let mut batch = Sizes::from(batch);
     for x in [k, v] {
@@ -110,15 +146,27 @@ fn scores_shape(inputs @ [q, k, v]: [&Tensor; 3], options: &AttentionOptions) ->
     Ok(scores)
 }
 
+/// Checks the arguments of attention whose keys and values are about to join those of a cache.
+pub(crate) fn check_for_cache(inputs: [&Tensor; 3], options: &AttentionOptions) -> Result<()> {
+    ensure!(options.mask.is_none(), Unsupported, "takes no mask; `append`, and attend with one");
+    scores_shape(inputs, options).map(drop)
+}
+
 #[track_caller]
-fn attention(inputs @ [q, k, v]: [&Tensor; 3], options: &AttentionOptions) -> Result<Tensor> {
+pub(super) fn attention(
+    inputs @ [q, k, v]: [&Tensor; 3],
+    options: &AttentionOptions,
+) -> Result<Tensor> {
     let scores = scores_shape(inputs, options)?;
+    if let Some(output) = decode(q, &[[k, v]], options)? {
+        return Ok(output);
+    }
     let (last, mask) = (scores.len() - 1, options.mask.as_ref());
     let dims = shape::replaced(&scores, last, v.dim_size(-1));
     let scale = options.scale_for(q);
     let mut generator = Generator::current();
     let dropout = (options.dropout > 0.0).then_some((options.dropout, generator.0));
-    let settings = Settings { scale, causal: options.causal, dropout };
+    let settings = Settings { scale, causal: options.band(&scores), dropout };
 
     let heads = |x: &Tensor| x.dims().iter().rev().nth(2).copied().unwrap_or(1);
     let (all, shared) = (heads(q), heads(k).max(heads(v)));
@@ -129,7 +177,7 @@ fn attention(inputs @ [q, k, v]: [&Tensor; 3], options: &AttentionOptions) -> Re
     } else if [k, v].iter().all(|x| heads(x) == 1 || heads(x) == shared) {
         // The heads of a group get a dim of their own, along which their keys are broadcast. Lone
         // queries can go further, and be the rows of one head, which reads those keys once.
-        let as_rows = scores[last - 1] == 1 && !options.causal;
+        let as_rows = scores[last - 1] == 1 && settings.causal.is_none();
         let grouped = |dims: &[usize]| -> Sizes {
             let &[ref batch @ .., heads, rows, cols] = dims else { return dims.into() };
             let [outer, inner] = if heads == all { [shared, all / shared] } else { [heads, 1] };
@@ -204,7 +252,8 @@ pub(crate) fn attention_weights(
     options: &AttentionOptions,
 ) -> Result<Tensor> {
     let scores = scores_shape(inputs, options)?;
-    let settings = Settings { scale: options.scale_for(q), causal: options.causal, dropout: None };
+    let settings =
+        Settings { scale: options.scale_for(q), causal: options.band(&scores), dropout: None };
     Ok(weights(&scores, [q, k], options.mask.as_ref(), settings))
 }
 
@@ -225,8 +274,12 @@ fn weights(
             _ => mask.to_dtype(scores.dtype()) + scores,
         };
     }
-    if settings.causal {
-        let is_seen = Tensor::ones_with(&dims[dims.len() - 2..], DType::Bool).tril(0);
+    if let Some(Band { past, window }) = settings.causal {
+        let size = &dims[dims.len() - 2..];
+        let mut is_seen = Tensor::ones_with(size, DType::Bool).tril(past);
+        if window < past + size[0] {
+            is_seen = is_seen.triu(past as isize + 1 - window as isize);
+        }
         scores = is_seen.where_cond(scores, f64::NEG_INFINITY);
     }
     let is_blind = scores.eq(f64::NEG_INFINITY).all_dims(-1, true);

@@ -7,7 +7,7 @@ use crate::autograd::{Gradient, Save, is_grad_enabled, record};
 use crate::backend::dtype::computing;
 use crate::backend::index::{self, Combine};
 use crate::backend::sparse::SparseRows;
-use crate::backend::{Array, Result, ensure, error};
+use crate::backend::{Array, Result, ensure, error, shape};
 use crate::failure::Outcome;
 use crate::ops::shape::view::reshape;
 use crate::ops::{AnyWeight, Weight};
@@ -89,7 +89,7 @@ fn embedding(ids: &Tensor, weight: AnyWeight, options: EmbeddingOptions) -> Resu
         #[cfg(feature = "quant")]
         AnyWeight::Quantized(table) => table.look_up(&list)?,
     };
-    reshape("embedding", &found, &[ids.dims(), &[features]].concat())
+    reshape("embedding", &found, &shape::inserted(ids.dims(), ids.rank(), features))
 }
 
 #[cfg_attr(feature = "tracing", crate::trace::ops)]

@@ -13,6 +13,7 @@ pub use local::LocalResponseOptions;
 pub use pairwise::PairwiseDistanceOptions;
 pub use unit::{CosineOptions, NormalizeOptions};
 
+use crate::autograd::watched;
 use crate::backend::norm::{Norm, Span};
 use crate::backend::{DType, Result, ensure};
 use crate::failure::Outcome;
@@ -114,6 +115,12 @@ fn over_last_dims(
     ensure!(fits, Shape, "an input of shape {} does not end in shape {shape}", x.shape());
     let lines = x.dims()[..x.rank() - shape.rank()].iter().product();
     let norm = options.norm(x, [lines, shape.numel(), 1], span, shape.dims())?;
+    if let [Some(weight), None] = options.affine()
+        && !(x.is_recorded() || weight.is_recorded())
+        && let Some(output) = norm.of_few_lines(x.array(), weight.array())?
+    {
+        return Ok(watched(name, [x, weight], output));
+    }
     Ok(standardize(name, norm, x, options.affine(), None)?.0)
 }
 

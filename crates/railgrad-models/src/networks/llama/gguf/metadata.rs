@@ -1,11 +1,12 @@
 //! Reads a decoder's [`Settings`] from a GGUF file's metadata, and from which tensors it has.
 
 use crate::failure::{ensure, error};
+use crate::networks::activation::Activation;
 use crate::networks::llama::settings::{Rope, Scaling, Settings, Variant};
 use crate::pretrained::config::Config;
 use crate::pretrained::gguf;
 use railgrad::io::Gguf;
-use railgrad::{Result, Tensor};
+use railgrad::{Result, nn};
 
 const ARCHITECTURES: [(&str, Variant); 3] =
     [("llama", Variant::Llama), ("qwen2", Variant::Qwen2), ("qwen3", Variant::Qwen3)];
@@ -69,7 +70,7 @@ pub(super) fn read(file: &Gguf) -> Result<Settings> {
         local_rope: None,
         scale: gain * gain / (head_size as f64).sqrt(),
         logit_cap: None,
-        activation: Tensor::silu,
+        activation: Activation::Fused(nn::Activation::Silu),
         eps: config.positive(eps, 1.0)?,
         attention_dropout: 0.0,
         qkv_bias: has("blk.0.attn_q.bias"),

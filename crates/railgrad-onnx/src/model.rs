@@ -3,7 +3,7 @@
 use crate::failure::{ensure, error};
 use crate::file::external::{Locate, beside};
 use crate::file::proto::EntryProto;
-use crate::file::{File, bytes_of};
+use crate::file::{self, File, bytes_of};
 use crate::graph::lower::lower;
 use crate::graph::{Graph, Program, Value};
 use crate::run::Run;
@@ -90,7 +90,7 @@ impl Model {
                 true => beside(&path, name),
                 false => source.file(name),
             };
-            Self::new(std::fs::read(&path)?.into(), &locate, options)
+            Self::new(file::read(&path)?, &locate, options)
         })
     }
 

@@ -11,7 +11,12 @@ use external::{ExternalData, Locate};
 use prost::Message;
 use prost::bytes::Bytes;
 use proto::{AttributeProto, GraphProto, ModelProto, TensorProto};
-use railgrad::{Result, Tensor};
+use railgrad::io::raw;
+use railgrad::{DType, Result, Tensor};
+use std::path::Path;
+
+/// Protobuf's limit on a message. Larger models have external data.
+const MAX_FILE_BYTES: u64 = 2 << 30;
 
 pub(crate) struct File {
     pub proto: ModelProto,
@@ -43,6 +48,20 @@ impl File {
     pub fn tensor(&self, proto: &TensorProto) -> &Tensor {
         &self.tensors[proto.position() as usize]
     }
+}
+
+/// The bytes of a file. They lie in a tensor, whose huge pages fill several times sooner than a `Vec`'s.
+pub(crate) fn read(path: &Path) -> Result<Bytes> {
+    struct Contents(Tensor);
+    impl AsRef<[u8]> for Contents {
+        fn as_ref(&self) -> &[u8] {
+            self.0.as_slice().expect("contiguous bytes")
+        }
+    }
+    let file = std::fs::File::open(path)?;
+    let size = file.metadata()?.len();
+    ensure!(size <= MAX_FILE_BYTES, Format, "it is not ONNX, whose files end at 2 GiB");
+    Ok(Bytes::from_owner(Contents(raw::read(file, DType::U8, [size as usize])?)))
 }
 
 /// The size of the elements, also where a view repeats them.

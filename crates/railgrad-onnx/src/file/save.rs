@@ -9,7 +9,7 @@ use railgrad::{Result, Tensor};
 use std::io::Write;
 use std::path::Path;
 
-/// Protobuf holds a message to 2 GiB. Tensors past this size go into a file of their own.
+/// Tensors past this size go into a file of their own, which leaves the graph room in its file.
 const MAX_INLINE_BYTES: u64 = 1900 << 20;
 
 /// A tensor below this size stays in the graph, where shape inference can read it.

@@ -45,8 +45,7 @@ pub struct Model {
     definition: Arc<Definition>,
     weights: Vec<Weight>,
     mode: Mode,
-    /// For evaluation, and for training.
-    plans: [Mutex<Option<Arc<Plan>>>; 2],
+    plan: Mutex<Option<Arc<Plan>>>,
 }
 
 /// What never changes after the load.
@@ -141,7 +140,7 @@ impl Model {
             definition: Arc::new(definition),
             weights,
             mode: Mode::new(),
-            plans: Default::default(),
+            plan: Mutex::default(),
         };
         model.eval();
         model.plan(&HashMap::new())?;
@@ -225,12 +224,11 @@ impl Model {
     fn plan(&self, given: &HashMap<Value, Tensor>) -> Result<Arc<Plan>> {
         let is_training = self.mode.is_training();
         let built_in = |weight: &Weight| {
-            let varies = given.contains_key(&weight.value) || is_training && weight.is_learned();
+            let varies = given.contains_key(&weight.value) || weight.is_tracked(is_training);
             (!varies).then(|| weight.version())
         };
         let versions: Vec<_> = self.weights.iter().map(built_in).collect();
-        let mut kept =
-            self.plans[usize::from(is_training)].lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = self.plan.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(plan) = kept.take().filter(|plan| plan.versions == versions) {
             return Ok(kept.insert(plan).clone());
         }
@@ -276,12 +274,11 @@ impl Module for Model {
 
 impl Share for Model {
     fn share_fields(&self) -> Self {
-        let kept = |plan: &Mutex<_>| plan.lock().map_or(None, |plan| Option::clone(&plan)).into();
         Self {
             definition: self.definition.clone(),
             weights: self.weights.share_fields(),
             mode: self.mode.share(),
-            plans: self.plans.each_ref().map(kept),
+            plan: self.plan.lock().map_or(None, |plan| plan.clone()).into(),
         }
     }
 }

@@ -23,6 +23,7 @@ enum Cell {
 /// Takes the initializers of `file`. A name that several subgraphs use gets `#2`, `#3` and so on.
 pub(crate) fn weights(file: &File, lowered: &Lowered) -> Vec<Weight> {
     let settings = settings(lowered);
+    let biases = biases(lowered);
     let mut names = HashSet::new();
     let mut repeats = HashMap::<&str, usize>::new();
     let mut weights = Vec::new();
@@ -35,7 +36,8 @@ pub(crate) fn weights(file: &File, lowered: &Lowered) -> Vec<Weight> {
         }
         let tensor = file.tensor(proto).clone();
         let cell = if tensor.dtype().is_float() {
-            let is_learned = tensor.rank() > 0 && !settings.contains(&value);
+            let is_learned = (tensor.numel() > 1 || tensor.rank() > 0 && biases.contains(&value))
+                && !settings.contains(&value);
             let param = Param::new(tensor);
             param.set_requires_grad(is_learned);
             Cell::Float(param)
@@ -45,6 +47,21 @@ pub(crate) fn weights(file: &File, lowered: &Lowered) -> Vec<Weight> {
         weights.push(Weight { name, value, position: proto.position() as usize, cell });
     }
     weights
+}
+
+/// The values that are added to a product. Those are learned even if they are a single number.
+fn biases(lowered: &Lowered) -> HashSet<Value> {
+    let mut biases = HashSet::new();
+    let mut products = HashSet::<Value>::new();
+    lowered.graph.each_node(&mut |node| match node.op {
+        "Conv" | "ConvTranspose" | "Gemm" => biases.extend(node.input(2)),
+        "MatMul" => products.extend(node.output(0)),
+        "Add" if node.inputs.iter().flatten().any(|input| products.contains(input)) => {
+            biases.extend(node.inputs.iter().flatten());
+        }
+        _ => {}
+    });
+    biases
 }
 
 /// The values that some node takes as statistics, scales or bounds, which descent would ruin.
@@ -57,7 +74,7 @@ fn settings(lowered: &Lowered) -> HashSet<Value> {
             "BatchNormalization" => 3,
             "Clip" | "Dropout" | "Pad" | "Pow" | "Resize" | "Upsample" | "RotaryEmbedding" => 1,
             "Range" => 0,
-            "Identity" => return copies.push(node),
+            "Identity" | "Cast" => return copies.push(node),
             "DynamicQuantizeLinear" => return dynamic_scales.extend(node.output(1)),
             "Mul" if node.inputs.iter().flatten().any(|input| dynamic_scales.contains(input)) => 0,
             op if ["uantize", "QLinear", "NBits", "Integer"]
@@ -70,7 +87,7 @@ fn settings(lowered: &Lowered) -> HashSet<Value> {
         };
         settings.extend(node.inputs.iter().skip(first).flatten());
     });
-    // PyTorch's exporter stores equal tensors once, and copies them.
+    // PyTorch's exporter stores equal tensors once and copies them, and models of halves cast them.
     for copy in copies.iter().rev() {
         if copy.output(0).is_some_and(|output| settings.contains(&output)) {
             settings.extend(copy.input(0));
@@ -94,8 +111,10 @@ impl Weight {
         }
     }
 
-    pub fn is_learned(&self) -> bool {
-        matches!(&self.cell, Cell::Float(param) if param.requires_grad())
+    /// Whether it may get a gradient, so that no pass can build it in.
+    pub fn is_tracked(&self, is_training: bool) -> bool {
+        let Cell::Float(param) = &self.cell else { return false };
+        is_training && param.requires_grad() || param.is_substituted()
     }
 }
 

@@ -1,5 +1,6 @@
 //! An ONNX file in memory: its messages, with the elements of its tensors moved out into tensors.
 
+mod census;
 pub(crate) mod elements;
 pub(crate) mod external;
 pub(crate) mod proto;
@@ -28,6 +29,7 @@ impl File {
     pub fn parse(bytes: Bytes, locate: Locate) -> Result<Self> {
         let is_pointer = bytes.starts_with(b"version https://git-lfs");
         ensure!(!is_pointer, Format, "it is a pointer of Git LFS; run `git lfs pull`");
+        census::check(&bytes)?;
         let mut proto = ModelProto::decode(bytes).map_err(|cause| {
             // Its path through nested messages can be very long.
             let cause = cause.to_string();

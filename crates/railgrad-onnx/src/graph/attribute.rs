@@ -26,7 +26,11 @@ impl Attribute {
             (1, _) => Self::Float(proto.f()),
             (2, _) => Self::Int(proto.i()),
             (3, _) => Self::Text(text(proto.s())),
-            (4, Some(tensor)) => Self::Tensor(file.tensor(tensor).clone()),
+            (4, Some(tensor)) => {
+                // Four bits, which a tensor holds in eight, would change what a node means.
+                dtype_of(tensor.data_type().into())?;
+                Self::Tensor(file.tensor(tensor).clone())
+            }
             (6, _) => Self::Floats(proto.floats.clone()),
             (7, _) => Self::Ints(proto.ints.clone()),
             (8, _) => Self::Texts(proto.strings.iter().map(|bytes| text(bytes)).collect()),

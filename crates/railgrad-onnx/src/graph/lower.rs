@@ -4,6 +4,7 @@ use super::attribute::Attribute;
 use super::functions::{Arguments, Functions, Site, domain};
 use super::order::sorted;
 use super::{Graph, Kernel, Node, Slots, Value};
+use crate::Port;
 use crate::failure::{ensure, error};
 use crate::file::File;
 use crate::file::proto::{FunctionProto, GraphProto, NodeProto, TensorProto};
@@ -34,13 +35,19 @@ pub(crate) fn lower<'a>(file: &'a File, graph: &'a GraphProto) -> Result<Lowered
         functions: Functions::new(&file.proto.functions),
         value_count: 0,
         initializers: Vec::new(),
+        stored: HashMap::new(),
         nibbles: HashMap::new(),
         unsupported: BTreeSet::new(),
         inlined_bytes: 0,
     };
     let graph = lowering.graph(graph, None, &Site::new(&file.proto.opset_import), 0)?;
-    let missing = Vec::from_iter(lowering.unsupported).join(", ");
-    ensure!(missing.is_empty(), Unsupported, "it uses operators that are not supported: {missing}");
+    let missing = Vec::from_iter(lowering.unsupported);
+    ensure!(
+        missing.is_empty(),
+        Unsupported,
+        "it uses operators that are not supported: {}",
+        missing.join(", ")
+    );
     Ok(Lowered { graph, value_count: lowering.value_count, initializers: lowering.initializers })
 }
 
@@ -74,6 +81,8 @@ struct Lowering<'a> {
     functions: Functions<'a>,
     value_count: usize,
     initializers: Vec<(Value, &'a TensorProto)>,
+    /// The value of each initializer, by its position. All calls of a function share it.
+    stored: HashMap<u64, Value>,
     /// The initializers of four bits, with their types. A tensor holds them in eight.
     nibbles: HashMap<Value, i64>,
     unsupported: BTreeSet<String>,
@@ -81,9 +90,27 @@ struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    fn declare(&mut self, name: &'a str, scope: &mut Scope<'a, '_>) -> Result<Value> {
-        let value = Value(self.value_count);
+    fn new_value(&mut self) -> Value {
         self.value_count += 1;
+        Value(self.value_count - 1)
+    }
+
+    fn initializer(&mut self, tensor: &'a TensorProto) -> Value {
+        if let Some(&value) = self.stored.get(&tensor.position()) {
+            return value;
+        }
+        let value = self.new_value();
+        self.stored.insert(tensor.position(), value);
+        self.initializers.push((value, tensor));
+        let code = tensor.data_type().into();
+        if let Storage::Nibbles(_) = storage_of(code) {
+            self.nibbles.insert(value, code);
+        }
+        value
+    }
+
+    fn declare(&mut self, name: &'a str, scope: &mut Scope<'a, '_>) -> Result<Value> {
+        let value = self.new_value();
         let is_new = scope.values.insert(name, Some(value)).is_none();
         ensure!(is_new, Format, "the value `{name}` is given twice");
         Ok(value)
@@ -98,17 +125,11 @@ impl<'a> Lowering<'a> {
     ) -> Result<Graph> {
         let is_dense = proto.sparse_initializer.is_empty();
         ensure!(is_dense, Unsupported, "sparse initializers are not supported");
-        let mut scope = Scope { values: HashMap::new(), outer };
-        let mut initialized = HashMap::new();
-        for tensor in &proto.initializer {
-            let value = self.declare(tensor.name(), &mut scope)?;
-            initialized.insert(tensor.name(), value);
-            self.initializers.push((value, tensor));
-            let code = tensor.data_type().into();
-            if let Storage::Nibbles(_) = storage_of(code) {
-                self.nibbles.insert(value, code);
-            }
-        }
+        // Of several with one name the last counts, as in ONNX Runtime.
+        let mut initialized: HashMap<_, _> =
+            proto.initializer.iter().map(|one| (one.name(), self.initializer(one))).collect();
+        let values = initialized.iter().map(|(&name, &value)| (name, Some(value))).collect();
+        let mut scope = Scope { values, outer };
         let mut inputs = Vec::new();
         for input in &proto.input {
             match initialized.remove(input.name()) {
@@ -121,7 +142,9 @@ impl<'a> Lowering<'a> {
         let mut nodes = Vec::new();
         self.nodes(&proto.node, &mut scope, site, depth, &mut nodes)?;
         let outputs = proto.output.iter().map(|output| scope.value(output.name()));
-        Ok(Graph { inputs, outputs: outputs.collect::<Result<_>>()?, nodes: sorted(nodes)? })
+        let outputs = outputs.collect::<Result<_>>()?;
+        let declared = proto.output.iter().map(|output| Port::new(output).ok()).collect();
+        Ok(Graph { inputs, outputs, nodes: sorted(nodes)?, declared })
     }
 
     fn nodes(

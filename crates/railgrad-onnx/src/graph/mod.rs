@@ -8,6 +8,7 @@ mod functions;
 pub(crate) mod lower;
 mod order;
 
+use crate::Port;
 use crate::operators::Operator;
 use crate::run::Call;
 use crate::run::product::Product;
@@ -29,6 +30,8 @@ pub(crate) struct Graph {
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
     pub nodes: Vec<Node>,
+    /// What the file declares of each output, if that is a tensor.
+    pub declared: Arc<[Option<Port>]>,
 }
 
 #[derive(Clone)]

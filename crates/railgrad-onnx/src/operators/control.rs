@@ -3,8 +3,11 @@
 use super::Operator::Control;
 use super::Table;
 use crate::failure::{ensure, error};
+use crate::file::bytes_of;
+use crate::graph::Graph;
 use crate::run::{Call, Run, axis, number};
-use railgrad::{Result, Tensor};
+use crate::{Dim, Port};
+use railgrad::{DType, Result, Tensor};
 
 pub(super) const OPERATORS: Table = &[
     ("If", Control(&["then_branch", "else_branch"], branch)),
@@ -25,9 +28,7 @@ fn repeat(call: &mut Call, run: &mut Run) -> Result<Vec<Tensor>> {
     let mut condition = call.optional(1).cloned().unwrap_or_else(|| Tensor::from(true));
     let mut state = call.take_from(2)?;
     let carried = state.len();
-    let stacked = body.outputs.len().checked_sub(1 + carried);
-    let stacked = stacked.ok_or_else(|| error!(Format, "its body gives too few outputs"))?;
-    let mut histories = vec![Vec::new(); stacked];
+    let mut histories = History::of_outputs(body, 1 + carried)?;
     for trip in 0..trips {
         if !number::<bool>(&condition)? {
             break;
@@ -35,16 +36,58 @@ fn repeat(call: &mut Call, run: &mut Run) -> Result<Vec<Tensor>> {
         run.count_trip()?;
         let inputs = [Tensor::from(trip), condition].into_iter().chain(state).collect();
         state = run.graph(body, inputs)?;
-        histories.iter_mut().zip(state.drain(1 + carried..)).for_each(|(all, one)| all.push(one));
+        record(&mut histories, state.drain(1 + carried..), run)?;
         condition = state.remove(0);
     }
-    state.extend(histories.iter().map(|history| stack(history, 0)).collect::<Result<Vec<_>>>()?);
+    state.extend(histories.iter().map(History::stacked).collect::<Result<Vec<_>>>()?);
     Ok(state)
 }
 
-/// After no trip there is nothing to take a shape from.
-fn stack(history: &[Tensor], axis: i64) -> Result<Tensor> {
-    if history.is_empty() { Tensor::try_zeros([0]) } else { Tensor::try_stack(history, axis) }
+/// The values that an output of a loop's body has had.
+struct History<'a> {
+    declared: Option<&'a Port>,
+    values: Vec<Tensor>,
+    bytes: usize,
+}
+
+impl<'a> History<'a> {
+    /// One for each output from `first` on.
+    fn of_outputs(body: &'a Graph, first: usize) -> Result<Vec<Self>> {
+        let ports = body.declared.get(first..);
+        let ports = ports.ok_or_else(|| error!(Format, "its body gives too few outputs"))?;
+        let new =
+            |port: &'a Option<Port>| Self { declared: port.as_ref(), values: Vec::new(), bytes: 0 };
+        Ok(ports.iter().map(new).collect())
+    }
+
+    /// After no trip, only the declaration tells the dtype and the other dims.
+    fn stacked(&self) -> Result<Tensor> {
+        if !self.values.is_empty() {
+            return Tensor::try_stack(&self.values, 0);
+        }
+        let dims = self.declared.iter().flat_map(|port| port.dims.iter().flatten());
+        let sizes = dims.map(|dim| if let Dim::Fixed(size) = *dim { size } else { 0 });
+        let dtype = self.declared.and_then(|port| port.dtype).unwrap_or(DType::F32);
+        Tensor::try_zeros_with(Vec::from_iter([0].into_iter().chain(sizes)), dtype)
+    }
+}
+
+fn record(
+    histories: &mut [History],
+    outputs: impl IntoIterator<Item = Tensor>,
+    run: &Run,
+) -> Result<()> {
+    for (history, output) in histories.iter_mut().zip(outputs) {
+        history.bytes = history.bytes.saturating_add(bytes_of(&output));
+        let limit = run.options.max_tensor_bytes;
+        ensure!(
+            history.bytes <= limit,
+            Memory,
+            "an output is over the limit `max_tensor_bytes` of {limit}"
+        );
+        history.values.push(output);
+    }
+    Ok(())
 }
 
 /// Runs the body on the state and on a slice of each other input.
@@ -58,16 +101,13 @@ fn scan(call: &mut Call, run: &mut Run) -> Result<Vec<Tensor>> {
     let inputs = call.take_from(1)?;
     let samples = inputs.first().map_or(0, |first| first.dim_size(0));
     run.check_trips(samples as u64)?;
-    let mut outputs = vec![Vec::new(); call.node.graphs[0].outputs.len()];
+    let mut outputs = History::of_outputs(&call.node.graphs[0], 0)?;
     for sample in 0..samples {
         run.count_trip()?;
         let inputs = inputs.iter().map(|input| input.select(0, sample)).collect();
-        outputs
-            .iter_mut()
-            .zip(scan_sequence(call, run, inputs)?)
-            .for_each(|(all, one)| all.push(one));
+        record(&mut outputs, scan_sequence(call, run, inputs)?, run)?;
     }
-    outputs.iter().map(|samples| stack(samples, 0)).collect()
+    outputs.iter().map(History::stacked).collect()
 }
 
 fn scan_sequence(call: &Call, run: &mut Run, mut state: Vec<Tensor>) -> Result<Vec<Tensor>> {
@@ -76,7 +116,6 @@ fn scan_sequence(call: &Call, run: &mut Run, mut state: Vec<Tensor>) -> Result<V
     let scanned: usize = node.require("num_scan_inputs")?;
     ensure!((1..=state.len()).contains(&scanned), Format, "it cannot scan {scanned} inputs");
     let carried = state.len() - scanned;
-    ensure!(body.outputs.len() >= carried, Format, "its body gives too few outputs");
     let setting = |name: &str, position: usize| -> Result<i64> {
         Ok(node.get_or::<&[i64]>(name, &[])?.get(position).copied().unwrap_or(0))
     };
@@ -90,18 +129,18 @@ fn scan_sequence(call: &Call, run: &mut Run, mut state: Vec<Tensor>) -> Result<V
     let agree = sequences.iter().all(|sequence| sequence.dim_size(0) == trips);
     ensure!(agree, Shape, "the scanned inputs differ in length");
     run.check_trips(trips as u64)?;
-    let mut histories = vec![Vec::new(); body.outputs.len() - carried];
+    let mut histories = History::of_outputs(body, carried)?;
     for trip in 0..trips {
         run.count_trip()?;
         state.extend(sequences.iter().map(|sequence| sequence.select(0, trip)));
         state = run.graph(body, state)?;
-        histories.iter_mut().zip(state.drain(carried..)).for_each(|(all, one)| all.push(one));
+        record(&mut histories, state.drain(carried..), run)?;
     }
     for (position, mut history) in histories.into_iter().enumerate() {
         if setting("scan_output_directions", position)? != 0 {
-            history.reverse();
+            history.values.reverse();
         }
-        state.push(stack(&history, setting("scan_output_axes", position)?)?);
+        state.push(history.stacked()?.movedim(0, setting("scan_output_axes", position)?));
     }
     Ok(state)
 }

@@ -75,13 +75,16 @@ pub(super) fn rule(context: &Context, node: &Node) -> Option<Node> {
     Some(node.fused(op, &[Some(x)], move |call| Ok(epilogue.clone().apply(call.take(0)?))))
 }
 
+/// A constant of no dims, unless it is an integer, whose division truncates.
+fn float(context: &Context, value: Value) -> Option<f64> {
+    context.number(value).filter(|_| context.constant(value).is_some_and(|x| x.dtype().is_float()))
+}
+
 /// What `node` multiplies by a number, and that number.
 pub(super) fn scaled(context: &Context, node: &Node) -> Option<(Value, f64)> {
-    let float =
-        |value| context.constant(value)?.dtype().is_float().then(|| context.number(value))?;
     match node.op {
-        "Mul" => node.either_way(|x, factor| Some((x, float(factor)?))),
-        "Div" => Some((node.input(0)?, float(node.input(1)?)?.recip())),
+        "Mul" => node.either_way(|x, factor| Some((x, float(context, factor)?))),
+        "Div" => Some((node.input(0)?, float(context, node.input(1)?)?.recip())),
         _ => None,
     }
 }
@@ -121,14 +124,18 @@ fn polynomial(context: &Context, value: Value, x: Value, depth: usize) -> Option
     if value == x {
         return Some([0.0, 1.0, 0.0, 0.0]);
     }
-    if let Some(number) = context.number(value) {
+    if let Some(number) = float(context, value) {
         return Some([number, 0.0, 0.0, 0.0]);
     }
     let node = context.producer(value)?;
     let [first, second] = node.operands()?;
     let depth = depth.checked_sub(1)?;
     let first = polynomial(context, first, x, depth)?;
-    match (node.op, polynomial(context, second, x, depth)?) {
+    let exponent = context.number(second).filter(|_| node.op == "Pow");
+    let second = exponent
+        .map(|power| [power, 0.0, 0.0, 0.0])
+        .or_else(|| polynomial(context, second, x, depth))?;
+    match (node.op, second) {
         ("Add", second) => Some(std::array::from_fn(|n| first[n] + second[n])),
         ("Mul", second) => times(first, second),
         ("Div", [divisor, 0.0, 0.0, 0.0]) => Some(first.map(|term| term / divisor)),

@@ -91,8 +91,8 @@ impl Attention {
         let condition = call.optional(4);
         let fused = || {
             let zero = Tensor::zeros_with([], q.dtype());
-            let chosen = condition.map(|condition| self.masked(condition, &zero));
-            let mask = chosen.into_iter().chain(bias.cloned()).reduce(|a, b| a + b);
+            let chosen = condition.map(|condition| self.masked(condition, bias.unwrap_or(&zero)));
+            let mask = chosen.or(bias.cloned());
             let options = AttentionOptions::new().scale(self.scale);
             let options = mask.iter().fold(options, AttentionOptions::mask);
             q.scaled_dot_product_attention_with(&transposed_keys.transpose(-1, -2), v, options)
@@ -103,11 +103,12 @@ impl Attention {
         // A query that sees only filled scores sends them no gradient, as it would through a sum.
         let is_tracked = [q, transposed_keys].into_iter().chain(bias).any(Tensor::requires_grad);
         let needs_choice = condition.is_some() && self.fill.is_finite() && is_tracked;
-        // The kernel refuses vectors, and a mask that is larger than the scores.
+        // The kernel refuses vectors, and a mask that is larger than the scores. Nor does it hide a NaN.
         if is_last
             && masks_fit
             && !needs_choice
             && let Ok(attended) = try_ops(fused)
+            && !(condition.is_some() && attended.isnan().any().item())
         {
             return Ok(attended);
         }
@@ -164,6 +165,19 @@ mod tests {
             net.node("m = Where(seen, s, fill)").node("w = Softmax(m)").node("n = IsNaN(w)");
             net.node("g = Where(n, zero, w)").node("y = MatMul(g, v)");
             assert_eq!(net.check(&["y"]), ["fused.Attention"]);
+        }
+    }
+
+    #[test]
+    fn a_chosen_mask_hides_a_bias_and_a_nan() {
+        for unused_key in [1.0, f32::NAN] {
+            let mut net = net();
+            net.inputs.get_mut("k").unwrap().slice_assign(railgrad::s![.., .., .., 5], unused_key);
+            net.input("seen", Tensor::ones([5, 6]).tril(0).gt(0)).weight("fill", f32::MIN);
+            net.input("bias", [f32::MIN, f32::MIN, 0.0, 0.0, 0.0, 0.0]);
+            net.node("s = MatMul(q, k)").node("b = Add(s, bias)").node("m = Where(seen, b, fill)");
+            net.node("w = Softmax(m)").node("y = MatMul(w, v)");
+            assert!(!net.run(&["y"]).unwrap()["y"].isnan().any().item::<bool>());
         }
     }
 

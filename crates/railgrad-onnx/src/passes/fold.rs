@@ -7,6 +7,25 @@ use crate::graph::{Graph, Kernel, Node, Program};
 use crate::run::{Run, number};
 use railgrad::{ErrorKind, Result};
 
+/// Parts of the names of the operators whose work grows faster than their tensors.
+const COSTLY: [&str; 12] = [
+    "Attention",
+    "Conv",
+    "Det",
+    "Einsum",
+    "GRU",
+    "Gemm",
+    "LRN",
+    "LSTM",
+    "MatMul",
+    "NonMax",
+    "Pool",
+    "RNN",
+];
+
+/// With a larger input such a node is left to the run, so that a load is quick.
+const MAX_COSTLY_BYTES: usize = 256 << 10;
+
 /// Nodes of the operator `kept`, in any domain, are not folded.
 pub(super) fn run(
     program: &mut Program,
@@ -15,7 +34,7 @@ pub(super) fn run(
     kept: Option<&str>,
 ) -> Result<()> {
     let run = Run::new(std::mem::take(&mut program.constants), options);
-    let mut folder = Folder { run, budget, kept };
+    let mut folder = Folder { run, budget, largest: options.max_tensor_bytes, kept };
     folder.graph(&mut program.graph)?;
     program.constants = folder.run.values;
     Ok(())
@@ -24,6 +43,7 @@ pub(super) fn run(
 struct Folder<'a> {
     run: Run<'a>,
     budget: &'a Budget,
+    largest: usize,
     kept: Option<&'a str>,
 }
 
@@ -68,12 +88,21 @@ impl Folder<'_> {
         if !is_pure || !is_known || self.kept.is_some_and(|kept| node.op.ends_with(kept)) {
             return Ok(false);
         }
+        let inputs = node.inputs.iter().flatten().flat_map(|value| &self.run.values[value.0]);
+        let is_large = inputs.map(bytes_of).any(|bytes| bytes > MAX_COSTLY_BYTES);
+        if is_large && COSTLY.iter().any(|part| node.op.contains(part)) {
+            return Ok(false);
+        }
         // These make nothing new.
         let is_free = matches!(node.op, "Constant" | "Identity");
-        let left = if is_free { usize::MAX } else { self.budget.0.get() };
-        match self.run.node(node, left) {
+        let left = self.budget.0.get();
+        match self.run.node(node, if is_free { usize::MAX } else { left.min(self.largest) }) {
             Err(cause) if cause.kind() == ErrorKind::Memory => {
-                return Err(cause.context("constant folding is over the limit `max_folded_bytes`"));
+                let limit =
+                    if left < self.largest { "max_folded_bytes" } else { "max_tensor_bytes" };
+                return Err(
+                    cause.context(format_args!("constant folding is over the limit `{limit}`"))
+                );
             }
             // It may be in a branch that is never taken.
             Err(_) => return Ok(false),

@@ -68,6 +68,14 @@ mod tests {
     }
 
     #[test]
+    fn a_sum_along_an_axis_of_its_own_is_no_bias() {
+        let mut net = Net::new();
+        net.opset(6).input("x", Tensor::randn([2, 6])).weight("w", Tensor::randn([6, 2]));
+        net.weight("b", [1.0, 2.0]).node("p = MatMul(x, w)").node("y = Add(p, b)");
+        assert_eq!(net.with("broadcast", 1).with("axis", 0).check(&["y"]), ["Add", "fused.Linear"]);
+    }
+
+    #[test]
     fn a_weight_is_packed_for_each_way_in_which_it_is_read() {
         let mut net = Net::new();
         net.input("x", Tensor::randn([3, 6])).weight("w", Tensor::randn([6, 6]));

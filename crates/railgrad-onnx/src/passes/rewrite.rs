@@ -2,7 +2,7 @@
 
 use super::Budget;
 use crate::file::bytes_of;
-use crate::graph::{Graph, Kernel, Node, Program, Value};
+use crate::graph::{Graph, Kernel, Node, Program, Slots, Value};
 use crate::run::Call;
 use crate::run::product::Product;
 use railgrad::nn::Epilogue;
@@ -22,7 +22,7 @@ struct Shared<'a> {
     /// How often each value was read when the pass began.
     reads: Vec<usize>,
     budget: &'a Budget,
-    packed: RefCell<HashMap<Vec<Option<Value>>, Box<dyn Any>>>,
+    packed: RefCell<HashMap<Slots, Box<dyn Any>>>,
 }
 
 /// The nodes before the one at hand, as this pass has left them.
@@ -131,8 +131,10 @@ impl Context<'_, '_> {
 }
 
 impl Node {
-    /// Both inputs of a binary operator.
+    /// Both inputs of a binary operator, unless it broadcasts along an axis, as before opset 7.
     pub(super) fn operands(&self) -> Option<[Value; 2]> {
+        let is_old = self.opset < 7 && matches!(self.op, "Add" | "Sub" | "Mul" | "Div" | "Pow");
+        (!is_old || self.get::<i64>("axis").ok()?.is_none()).then_some(())?;
         let [first, second] = self.inputs[..] else { return None };
         Some([first?, second?])
     }

@@ -1,7 +1,6 @@
 //! Folds the shape arithmetic in front of a `Reshape`, where exporters spend several nodes on each dim.
 
 use super::rewrite::Context;
-use crate::failure::error;
 use crate::file::elements::MAX_RANK;
 use crate::graph::{Node, Slots, Value};
 use crate::operators::reshaped;
@@ -23,6 +22,10 @@ enum Size {
         input: usize,
         entry: i64,
     },
+    /// All entries of such an input.
+    All {
+        input: usize,
+    },
 }
 
 struct Tracer<'a, 'b, 'c> {
@@ -42,16 +45,18 @@ pub(super) fn rule(context: &Context, node: &Node) -> Option<Node> {
     let sizes = tracer.sizes;
     Some(node.fused("fused.Reshape", &tracer.inputs, move |call| {
         let x = call.input(0)?;
-        let size = |size: &Size| match *size {
-            Size::Known(size) => Ok(size),
-            Size::Own(dim) => Ok(x.dims()[axis(dim, x.rank())?] as i64),
-            Size::Listed { input, entry } => {
-                let shape = call.input(input)?;
-                let entry = axis(entry, shape.numel());
-                shape.try_get_as(&[entry.map_err(|_| error!(Index, "a shape has too few dims"))?])
+        let mut dims = SmallVec::<[i64; 6]>::new();
+        for size in &sizes {
+            match *size {
+                Size::Known(size) => dims.push(size),
+                Size::Own(dim) => dims.push(x.dims()[axis(dim, x.rank())?] as i64),
+                Size::Listed { input, entry } => {
+                    let shape = call.input(input)?;
+                    dims.push(shape.try_get_as(&[axis(entry, shape.numel())?])?);
+                }
+                Size::All { input } => dims.extend(call.input(input)?.iter_values_as::<i64>()),
             }
-        };
-        let dims: SmallVec<[i64; 6]> = sizes.iter().map(size).collect::<railgrad::Result<_>>()?;
+        }
         reshaped(x, &dims, allows_zero)
     }))
 }
@@ -78,10 +83,9 @@ impl Tracer<'_, '_, '_> {
                 entries.into_iter().try_for_each(|entry| self.add_entry(shape, entry))
             }
             "Shape" => {
-                let start: i64 = node.get_or("start", 0).ok()?;
-                let end: i64 = node.require("end").ok()?;
-                (start >= 0 && end.checked_sub(start)? == 1).then_some(())?;
-                self.add_entry(node, 0)
+                self.sizes.push(Size::All { input: self.inputs.len() });
+                self.inputs.push(Some(value));
+                Some(())
             }
             _ => None,
         }

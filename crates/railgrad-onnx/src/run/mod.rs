@@ -18,7 +18,7 @@ use smallvec::{SmallVec, smallvec};
 pub(crate) struct Run<'a> {
     /// One entry for each value.
     pub values: Vec<Option<Tensor>>,
-    options: &'a LoadOptions,
+    pub options: &'a LoadOptions,
     trips: u64,
 }
 

@@ -2,7 +2,7 @@
 
 use super::assert_refused;
 use crate::LoadOptions;
-use crate::file::proto::{AttributeProto, FunctionProto};
+use crate::file::proto::*;
 use crate::testing::Net;
 use railgrad::Tensor;
 
@@ -26,10 +26,24 @@ fn a_loop_reads_an_outer_value_on_every_trip() {
 }
 
 #[test]
+fn a_loop_of_no_trips_stacks_the_declared_type() {
+    let mut net = powers(0);
+    let dim = vec![DimensionProto { dim_value: Some(2), ..Default::default() }];
+    let tensor_type =
+        Some(TensorTypeProto { elem_type: Some(7), shape: Some(TensorShapeProto { dim }) });
+    let body = net.proto.node[1].attribute[0].g.as_mut().unwrap();
+    body.output[2].r#type = Some(TypeProto { tensor_type, ..Default::default() });
+    let all = &net.run(&["all"]).unwrap()["all"];
+    assert_eq!((all.dtype(), all.dims()), (railgrad::DType::I64, &[0, 2][..]));
+}
+
+#[test]
 fn an_endless_loop_ends_at_the_limit() {
     let net = powers(i64::MAX);
     let model = net.load(&["y"], LoadOptions::new().max_loop_trips(100)).unwrap();
     assert_refused(model.run(&net.inputs), &["Loop", "100 trips", "max_loop_trips"]);
+    let model = net.load(&["all"], LoadOptions::new().max_tensor_bytes(100)).unwrap();
+    assert_refused(model.run(&net.inputs), &["Loop", "max_tensor_bytes"]);
 }
 
 #[test]

@@ -42,6 +42,14 @@ fn every_truncation_is_an_error() {
 }
 
 #[test]
+fn millions_of_empty_messages_are_refused_before_they_are_decoded() {
+    let graph = [0x0a, 0].repeat(1 << 22);
+    let mut model = vec![7 << 3 | 2];
+    prost::encode_length_delimiter(graph.len(), &mut model).unwrap();
+    assert_refused(Model::from_bytes(&[model, graph].concat()), &["over 4000000 messages"]);
+}
+
+#[test]
 fn a_tensor_must_have_the_elements_that_it_claims() {
     for dims in [vec![3], vec![1 << 40], vec![-2], vec![1 << 62, 1 << 62]] {
         let mut net = net();

@@ -70,3 +70,13 @@ fn a_weight_of_another_shape_is_not_saved_over_a_sound_file() {
     assert_refused(model.save(&path), &["`fc.weight`", "[2]"]);
     assert_eq!(Model::load(&path).unwrap().state_dict()["fc.weight"].dims(), [3, 4]);
 }
+
+#[test]
+fn a_functional_call_has_gradients_in_evaluation_too() {
+    let (net, model) = classifier();
+    let bias = Tensor::zeros([3]).with_requires_grad();
+    let substitutes = [("fc.bias".into(), bias.clone())].into();
+    let outputs = nn::functional_call(&model, &substitutes, |model| model.run(&net.inputs));
+    outputs.unwrap()["y"].sum().backward(None);
+    assert_near(&bias.grad().unwrap(), &Tensor::full([3], 4.0));
+}

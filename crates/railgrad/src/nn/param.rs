@@ -155,6 +155,12 @@ impl Param {
         self.parametrization().map_or(own, |parts| own.max(parts.version()))
     }
 
+    /// Whether a [`functional_call`](super::functional_call) on this thread has put a tensor in its place.
+    pub fn is_substituted(&self) -> bool {
+        let current = self.0.current();
+        !std::ptr::eq::<Cell>(&**current, &*self.0) && current.version() != self.0.version()
+    }
+
     /// Another handle to this parameter, for a second layer to hold: the same as `clone`.
     /// Tied weights gather the gradients of all their uses, and are stepped once.
     pub fn tied(&self) -> Param {

@@ -293,6 +293,10 @@ pub fn cat(parts: &[&Array], dim: usize, dtype: DType) -> Result<Array> {
 
     // SAFETY: the parts' regions cover the array.
     let joined = unsafe { Array::uninit(dtype, layout) }?;
+    if joined.numel() == 0 {
+        // Its other dims may be so large that a part's offset overflows.
+        return Ok(joined);
+    }
     let layout = joined.layout();
     let streamed = strided::is_streamed(joined.numel() * dtype.size());
     // Where each part's region is one run, deriving its layout would take longer than a small copy.

@@ -183,6 +183,13 @@ fn padding_may_be_negative_or_wider_than_its_input() {
 }
 
 #[test]
+fn the_dims_of_an_empty_tensor_cost_nothing() {
+    let vast = || Tensor::zeros([usize::MAX / 4 + 1, 0]);
+    assert_eq!(node!("Concat", vast(), Tensor::zeros([0, 0])).with("axis", 0).output("y").numel(), 0);
+    node!("GatherND", [1.0], Tensor::zeros_with([usize::MAX / 16, 0], DType::I64)).refuses("GatherND");
+}
+
+#[test]
 fn channels_stay_last_when_they_are_cut_and_joined() {
     let image = Tensor::randn([1, 4, 4, 6]).permute([0, 3, 1, 2]);
     let mut net = node!("a, b = Split", image);

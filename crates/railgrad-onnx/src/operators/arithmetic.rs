@@ -4,7 +4,7 @@ use super::Operator::{Map, One};
 use super::Table;
 use super::dtypes::{cast, check_alike, from_keys, is_wide_unsigned, keys, signed};
 use crate::failure::{ensure, error};
-use crate::run::{Call, axis, number};
+use crate::run::{Call, axis};
 use railgrad::{DType, Result, Tensor};
 
 pub(super) const OPERATORS: Table = &[
@@ -154,6 +154,7 @@ fn smaller(a: Tensor, b: Tensor) -> Tensor {
 fn clip(call: &mut Call) -> Result<Tensor> {
     let mut x = call.take(0)?;
     let bounds = [call.optional(1), call.optional(2)];
+    bounds.into_iter().flatten().try_for_each(|bound| check_alike(&x, bound))?;
     if x.dtype().is_float() && !bounds.into_iter().flatten().any(Tensor::requires_grad) {
         let bound = |position, name, default: f64| match call.number(position)? {
             Some(number) => Ok(number),
@@ -164,8 +165,7 @@ fn clip(call: &mut Call) -> Result<Tensor> {
     ensure!(call.opset() >= 11, DType, "before opset 11 it needs floats");
     for (bound, limit) in bounds.into_iter().zip([larger, smaller]) {
         let Some(bound) = bound else { continue };
-        check_alike(&x, bound)?;
-        number::<f64>(bound)?;
+        ensure!(bound.numel() == 1, Shape, "each bound must be one number");
         x = limit(x, bound.squeeze());
     }
     Ok(x)

@@ -191,6 +191,10 @@ fn matrices_stay_quantised_and_round_as_llama_cpp_does() {
         assert_eq!((matrix.format(), matrix.dims()), (format, [2, format.block_len()]));
         assert_eq!(matrix.to_bytes(), file.tensor_bytes(name).unwrap());
         assert!(matrix.dequantize().equal(&file.tensor(name).unwrap()));
+        let picked = file.quantized_rows(name, &[1, 0, 1]).unwrap().dequantize();
+        assert!(picked.equal(&matrix.dequantize().index_select(0, &Tensor::from([1, 0, 1]))));
+        assert_eq!(file.quantized_rows(name, &[]).unwrap().dims(), [0, format.block_len()]);
+        assert_refused(file.quantized_rows(name, &[2]), "out of range for 2 rows");
     }
     for format in [Format::Q8_0, Format::Q4_0] {
         let matrix = QuantizedMatrix::quantize(&file.tensor("weights").unwrap(), format);

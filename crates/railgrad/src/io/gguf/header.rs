@@ -105,6 +105,17 @@ impl TensorInfo {
         })
     }
 
+    /// The format and the dims, if it is a quantised matrix.
+    #[cfg(feature = "quant")]
+    pub(super) fn quantized_matrix(&self) -> Result<(Format, [usize; 2])> {
+        match (self.encoding()?, self.dims()) {
+            (Encoding::Quantized(format), &[rows, columns]) => Ok((format, [rows, columns])),
+            (encoding, dims) => {
+                Err(error!(Value, "it is {encoding} of shape {dims:?}, and no quantised matrix"))
+            }
+        }
+    }
+
     /// Reads what follows the name. `start` counts from the start of the data.
     fn read(source: &mut Source, part: usize) -> Result<Self> {
         let rank = source.number(4)?;

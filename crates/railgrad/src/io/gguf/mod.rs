@@ -126,17 +126,40 @@ impl Gguf {
     /// As [`tensor`](Self::tensor), and if it is no matrix or is not [quantised](Encoding::Quantized).
     #[cfg(feature = "quant")]
     pub fn quantized(&self, name: &str) -> Result<crate::quant::QuantizedMatrix> {
-        self.read(name, |info| match (info.encoding()?, info.dims()) {
-            (Encoding::Quantized(format), &[rows, columns]) => {
-                let part = &self.parts[info.part];
-                let blocks = quant::BlockMatrix::read(format, rows, columns, &|offset, bytes| {
-                    part.read(info.start + offset as u64, bytes)
+        self.read(name, |info| {
+            let (format, [rows, columns]) = info.quantized_matrix()?;
+            let blocks = quant::BlockMatrix::read(format, rows, columns, &|offset, bytes| {
+                self.parts[info.part].read(info.start + offset as u64, bytes)
+            })?;
+            Ok(crate::quant::QuantizedMatrix { blocks })
+        })
+    }
+
+    /// As [`quantized`](Self::quantized), with only those `rows` and in that order: to undo the
+    /// permutation of Llama's queries and keys, or to take a fused matrix apart.
+    ///
+    /// # Errors
+    /// Also if a row is out of range.
+    #[cfg(feature = "quant")]
+    pub fn quantized_rows(
+        &self,
+        name: &str,
+        rows: &[usize],
+    ) -> Result<crate::quant::QuantizedMatrix> {
+        self.read(name, |info| {
+            let (format, [count, columns]) = info.quantized_matrix()?;
+            if let Some(row) = rows.iter().find(|&&row| row >= count) {
+                return Err(error!(Index, "index {row} is out of range for {count} rows"));
+            }
+            let blocks =
+                quant::BlockMatrix::read(format, rows.len(), columns, &|offset, bytes| {
+                    let len = info.len / count;
+                    let mut targets = bytes.chunks_exact_mut(len).zip(&rows[offset / len..]);
+                    targets.try_for_each(|(target, row)| {
+                        self.parts[info.part].read(info.start + (row * len) as u64, target)
+                    })
                 })?;
-                Ok(crate::quant::QuantizedMatrix { blocks })
-            }
-            (encoding, dims) => {
-                Err(error!(Value, "it is {encoding} of shape {dims:?}, and no quantised matrix"))
-            }
+            Ok(crate::quant::QuantizedMatrix { blocks })
         })
     }
 

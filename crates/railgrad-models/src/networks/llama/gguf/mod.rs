@@ -8,7 +8,6 @@ use crate::failure::{ensure, error};
 use crate::pretrained::weights::Weights;
 use railgrad::io::Gguf;
 use railgrad::io::gguf::Encoding;
-use railgrad::quant::QuantizedMatrix;
 use railgrad::{DType, Result, Tensor};
 use std::collections::BTreeSet;
 
@@ -122,49 +121,32 @@ impl<'a> Plan<'a> {
     }
 
     pub fn build(self) -> Result<Llama> {
+        let Self { file, settings, wanted } = self;
         let mut weights = Weights::default();
-        for Wanted { name, own_name, is_interleaved } in self.wanted {
-            let head_size = Some(self.settings.head_size).filter(|_| is_interleaved);
-            let info = &self.file.tensors()[&name];
-            match (info.encoding()?, info.dims()) {
-                (Encoding::Quantized(format), &[rows, columns]) => {
-                    let matrix = match head_size {
-                        Some(head_size) => {
-                            let bytes = self.file.tensor_bytes(&name)?;
-                            let bytes = rows_in_halves(bytes, rows, head_size);
-                            QuantizedMatrix::try_from_bytes(&bytes, [rows, columns], format)?
-                        }
-                        None => self.file.quantized(&name)?,
-                    };
-                    weights.insert_quantized(own_name, matrix);
-                }
-                _ => {
-                    let tensor = self.file.tensor(&name)?;
-                    weights.insert(own_name, head_size.into_iter().fold(tensor, in_halves));
-                }
+        for Wanted { name, own_name, is_interleaved } in wanted {
+            let info = &file.tensors()[&name];
+            let order = is_interleaved.then(|| in_halves(info.dims()[0], settings.head_size));
+            if matches!(info.encoding()?, Encoding::Quantized(_)) && info.dims().len() == 2 {
+                let matrix = match order {
+                    Some(rows) => file.quantized_rows(&name, &rows)?,
+                    None => file.quantized(&name)?,
+                };
+                weights.insert_quantized(own_name, matrix);
+                continue;
             }
+            let mut tensor = file.tensor(&name)?;
+            if let Some(rows) = order {
+                let indices = Vec::from_iter(rows.iter().map(|&row| row as i64));
+                tensor = tensor.index_select(0, &Tensor::from_vec(indices, [rows.len()])?);
+            }
+            weights.insert(own_name, tensor);
         }
-        Llama::build(self.settings, weights, None)
+        Llama::build(settings, weights, None)
     }
 }
 
-/// The `tensor` with the even rows of each head before its odd ones.
-fn in_halves(tensor: Tensor, head_size: usize) -> Tensor {
-    let rows = tensor.dim_size(0);
-    let pairs = tensor.reshape([rows / head_size, head_size / 2, 2, tensor.numel() / rows]);
-    pairs.transpose(1, 2).contiguous().reshape(tensor.dims())
-}
-
-/// The same for the `bytes` of a matrix of so many `rows`.
-fn rows_in_halves(mut bytes: Vec<u8>, rows: usize, head_size: usize) -> Vec<u8> {
-    let row_bytes = bytes.len() / rows;
-    let mut pairs = vec![0; head_size * row_bytes];
-    for head in bytes.chunks_exact_mut(pairs.len()) {
-        pairs.copy_from_slice(head);
-        for (index, row) in pairs.chunks_exact(row_bytes).enumerate() {
-            let place = index % 2 * (head_size / 2) + index / 2;
-            head[place * row_bytes..][..row_bytes].copy_from_slice(row);
-        }
-    }
-    bytes
+/// The indices of so many `rows`, with the even ones of each head before its odd ones.
+fn in_halves(rows: usize, head_size: usize) -> Vec<usize> {
+    let half = |first: usize| (first..).step_by(2).take(head_size / 2);
+    (0..rows).step_by(head_size).flat_map(|first| half(first).chain(half(first + 1))).collect()
 }

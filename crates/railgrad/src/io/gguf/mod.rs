@@ -154,10 +154,8 @@ impl Gguf {
             let blocks =
                 quant::BlockMatrix::read(format, rows.len(), columns, &|offset, bytes| {
                     let len = info.len / count;
-                    let mut targets = bytes.chunks_exact_mut(len).zip(&rows[offset / len..]);
-                    targets.try_for_each(|(target, row)| {
-                        self.parts[info.part].read(info.start + (row * len) as u64, target)
-                    })
+                    let rows = &rows[offset / len..][..bytes.len() / len];
+                    self.parts[info.part].gather(info.start, len, rows, bytes)
                 })?;
             Ok(crate::quant::QuantizedMatrix { blocks })
         })

@@ -3,9 +3,12 @@
 use crate::backend::{Result, ensure, error};
 use crate::io::source::Source;
 use std::fmt;
+use std::io::Read;
 
 /// The deepest that arrays may nest. Published files do not nest them at all.
 const MAX_DEPTH: usize = 8;
+
+const NOT_UTF8: &str = "a string is not UTF-8";
 
 /// A value of a GGUF file's metadata. Numbers are widened, since writers differ on a key's width.
 #[derive(Clone, Debug, PartialEq)]
@@ -184,12 +187,16 @@ impl Array {
                 Items::Scalars { scalar, bytes: source.bytes(len * width)? }
             }
             Type::String => {
-                let mut text = String::new();
+                let mut bytes = Vec::new();
                 let mut bounds = vec![0];
                 for _ in 0..count(source, 8, "strings")? {
-                    text += &string(source)?;
-                    bounds.push(text.len());
+                    let start = bytes.len();
+                    bytes.resize(start + count(source, 1, "bytes of text")? as usize, 0);
+                    source.read_exact(&mut bytes[start..])?;
+                    bounds.push(bytes.len());
                 }
+                let text = utf8(bytes)?;
+                ensure!(bounds.iter().all(|&at| text.is_char_boundary(at)), Format, "{NOT_UTF8}");
                 Items::Strings { text: text.into(), bounds: bounds.into() }
             }
             Type::Array => {
@@ -269,5 +276,9 @@ pub(super) fn count(source: &mut Source, min_bytes: u64, things: &str) -> Result
 
 pub(super) fn string(source: &mut Source) -> Result<String> {
     let len = count(source, 1, "bytes of text")?;
-    String::from_utf8(source.bytes(len)?).map_err(|_| error!(Format, "a string is not UTF-8"))
+    utf8(source.bytes(len)?)
+}
+
+fn utf8(bytes: Vec<u8>) -> Result<String> {
+    String::from_utf8(bytes).map_err(|_| error!(Format, "{NOT_UTF8}"))
 }

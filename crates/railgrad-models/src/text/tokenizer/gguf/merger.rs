@@ -3,27 +3,27 @@
 //! The crate `tokenizers` takes only a list. Scores can tie, and then the leftmost pair wins, which no
 //! list can say.
 
-use crate::failure::ensure;
-use railgrad::Result;
+use super::texts::Texts;
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 use std::ops::Range;
-use std::sync::Arc;
 use tokenizers::Token;
 
 pub(crate) struct Merger {
-    /// By id. A token that only fills the table has no text.
-    texts: Vec<Option<Arc<str>>>,
-    ids: HashMap<Arc<str>, u32>,
-    rule: Rule,
+    pub(super) tokens: Texts,
+    /// For each token, whether it only fills the table, and so decodes to no text.
+    pub(super) unused: Vec<bool>,
+    pub(super) rule: Rule,
 }
 
-/// Which neighbours merge. Those of the lowest rank do so first.
-enum Rule {
-    /// The listed pairs of ids.
-    Merges { ranks: HashMap<(u32, u32), u32>, looks_words_up: bool },
-    /// Any that make a token, which has a rank by its id. What is left is spelled in bytes.
-    Scores { ranks: Vec<u32>, unknown: Option<u32> },
+/// Which neighbours merge, and which first.
+pub(super) enum Rule {
+    /// Those in the list, in its order. Each entry is two tokens with a space between. If it
+    /// `looks_words_up`, a word that is a token is that, whatever the merges would make of it.
+    Merges { list: Texts, looks_words_up: bool },
+    /// Any that make a token, the one with the highest of the `scores` first. What is left is spelled
+    /// in bytes, and a byte without a token is `unknown`.
+    Scores { scores: Vec<f32>, unknown: Option<u32> },
 }
 
 /// A run of a word's characters, in a linked list.
@@ -53,55 +53,16 @@ fn rank_of(score: f32) -> u32 {
 }
 
 impl Merger {
-    /// A vocabulary of `tokens` that merges nothing yet. Those that are not `shown` decode to no text.
-    pub fn new<'a>(
-        tokens: impl ExactSizeIterator<Item = &'a str>,
-        shown: impl Fn(usize) -> bool,
-    ) -> Result<Self> {
-        let mut texts = Vec::with_capacity(tokens.len());
-        let mut ids = HashMap::with_capacity(tokens.len());
-        for (id, token) in tokens.enumerate() {
-            let text = Arc::<str>::from(token);
-            let is_new = token.is_empty() || ids.insert(text.clone(), id as u32).is_none();
-            ensure!(is_new, Format, "the tokenizer has the token `{token:.200}` twice");
-            texts.push(Some(text).filter(|_| shown(id)));
-        }
-        Ok(Self { texts, ids, rule: Rule::Merges { ranks: HashMap::new(), looks_words_up: false } })
-    }
-
-    /// The same with these `merges`, each two tokens with a space between. If it `looks_words_up`, a
-    /// word that is a token is that, whatever the merges would make of it.
-    pub fn by_merges<'a>(
-        self,
-        merges: impl ExactSizeIterator<Item = &'a str>,
-        looks_words_up: bool,
-    ) -> Self {
-        let mut ranks = HashMap::with_capacity(merges.len().min(4 * self.len()));
-        for (rank, merge) in merges.enumerate() {
-            let parts = merge.split_once(' ');
-            if let Some(pair) = parts.and_then(|(left, right)| self.id(left).zip(self.id(right))) {
-                ranks.entry(pair).or_insert(rank as u32);
-            }
-        }
-        Self { rule: Rule::Merges { ranks, looks_words_up }, ..self }
-    }
-
-    /// The same with one of `scores` for each token. A byte that has no token is `unknown`.
-    pub fn by_scores(self, scores: Vec<f32>, unknown: Option<u32>) -> Self {
-        let ranks = scores.into_iter().map(rank_of).collect();
-        Self { rule: Rule::Scores { ranks, unknown }, ..self }
-    }
-
     pub fn len(&self) -> usize {
-        self.texts.len()
+        self.tokens.len()
     }
 
     pub fn id(&self, token: &str) -> Option<u32> {
-        self.ids.get(token).copied()
+        self.tokens.index_of(token)
     }
 
     pub fn text(&self, id: u32) -> Option<&str> {
-        self.texts.get(id as usize)?.as_deref()
+        (!self.unused.get(id as usize)?).then(|| self.tokens.get(id))
     }
 
     pub fn tokenize(&self, word: &str) -> tokenizers::Result<Vec<Token>> {
@@ -165,8 +126,10 @@ impl Merger {
         let end = second.bytes.end;
         let id = self.id(&word[first.bytes.start..end])?;
         let rank = match &self.rule {
-            Rule::Merges { ranks, .. } => *ranks.get(&first.id.zip(second.id)?)?,
-            Rule::Scores { ranks, .. } => ranks[id as usize],
+            Rule::Merges { list, .. } => {
+                list.index_of(&[first, second].map(|part| &word[part.bytes.clone()]).join(" "))?
+            }
+            Rule::Scores { scores, .. } => rank_of(scores[id as usize]),
         };
         Some(Reverse(Candidate { rank, left, end, id }))
     }
@@ -176,8 +139,12 @@ impl Merger {
 mod tests {
     use super::*;
 
-    fn merger(tokens: &[&str]) -> Merger {
-        Merger::new(tokens.iter().copied(), |_| true).unwrap()
+    fn merger(tokens: &[&str], rule: Rule) -> Merger {
+        Merger {
+            tokens: Texts::new(tokens.iter().copied()),
+            unused: vec![false; tokens.len()],
+            rule,
+        }
     }
 
     fn pieces(merger: &Merger, word: &str) -> Vec<String> {
@@ -194,7 +161,8 @@ mod tests {
             (-1.0, 1.0, ["ab", "c"]),
             (0.0, -0.0, ["ab", "c"]),
         ] {
-            let merger = merger(&tokens).by_scores(vec![0.0, 0.0, 0.0, bc, ab, 0.0, 0.0], None);
+            let scores = vec![0.0, 0.0, 0.0, bc, ab, 0.0, 0.0];
+            let merger = merger(&tokens, Rule::Scores { scores, unknown: None });
             assert_eq!(pieces(&merger, "abc"), expected);
             assert_eq!(pieces(&merger, "aé"), ["a", "<0xC3>", "<0xA9>"]);
             assert!(merger.tokenize("z").is_err());
@@ -206,7 +174,8 @@ mod tests {
         let tokens = ["a", "b", "c", "bc", "ab", "abc"];
         let merges = ["b c", "a b", "ab c", "no such", "cc"];
         for (looks_words_up, expected) in [(false, &["a", "bc"][..]), (true, &["abc"])] {
-            let merger = merger(&tokens).by_merges(merges.into_iter(), looks_words_up);
+            let list = Texts::new(merges.into_iter());
+            let merger = merger(&tokens, Rule::Merges { list, looks_words_up });
             assert_eq!(pieces(&merger, "abc"), expected);
             assert_eq!(pieces(&merger, "abzab"), ["ab", "ab"]);
         }

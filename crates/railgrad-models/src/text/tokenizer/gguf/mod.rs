@@ -1,6 +1,7 @@
 //! The tokenizer in a GGUF file's metadata, with the ids that llama.cpp gives.
 
 pub(super) mod merger;
+mod texts;
 mod words;
 
 use super::chat::ChatSettings;
@@ -10,12 +11,13 @@ use super::{Tokenizer, failed, parts};
 use crate::failure::{ensure, warn};
 use crate::pretrained::config::Config;
 use crate::pretrained::gguf;
-use merger::Merger;
+use merger::{Merger, Rule};
 use railgrad::Result;
 use railgrad::io::Gguf;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use texts::Texts;
 use tokenizers::{AddedToken, DecoderWrapper, NormalizerWrapper, PreTokenizerWrapper};
 use words::Words;
 
@@ -153,15 +155,22 @@ impl<'a> Plan<'a> {
     }
 
     fn merger(&self, kinds: &[Kind]) -> Result<Merger> {
-        let merger = Merger::new(gguf::texts(self.file, TOKENS)?, |id| kinds[id] != Kind::Unused)?;
-        Ok(match self.words {
-            Some(words) => merger
-                .by_merges(gguf::texts(self.file, "tokenizer.ggml.merges")?, words.are_looked_up),
-            None => merger.by_scores(
-                gguf::numbers(self.file, "tokenizer.ggml.scores", self.len, 0.0)?,
-                self.roles.get("unk_token").copied(),
-            ),
-        })
+        let tokens = Texts::new(gguf::texts(self.file, TOKENS)?);
+        if let Some(token) = tokens.repeated() {
+            return Err(failed(format_args!("it has the token `{token:.200}` twice")));
+        }
+        let rule = match self.words {
+            Some(words) => Rule::Merges {
+                list: Texts::new(gguf::texts(self.file, "tokenizer.ggml.merges")?),
+                looks_words_up: words.are_looked_up,
+            },
+            None => Rule::Scores {
+                scores: gguf::numbers(self.file, "tokenizer.ggml.scores", self.len, 0.0)?,
+                unknown: self.roles.get("unk_token").copied(),
+            },
+        };
+        let unused = kinds.iter().map(|&kind| kind == Kind::Unused).collect();
+        Ok(Merger { tokens, unused, rule })
     }
 
     /// The steps around the `merger`. They see each stretch of text between added tokens alone, so

@@ -3,6 +3,8 @@
 use crate::array::Array;
 use crate::math;
 use crate::number::Float;
+use crate::ops::activation::{Gelu, GeluTanh, Silu};
+use crate::strided::start_in_lockstep;
 use crate::vectorize;
 
 /// An activation that a packed layer applies as it stores its result. Each is the method of a tensor
@@ -53,6 +55,12 @@ pub struct Epilogue<'a> {
 
 /// Applies `activation` to `values` in place.
 pub fn activate<T: Float>(activation: Activation, values: &mut [T]) {
+    let values = match activation {
+        Activation::Gelu => start_in_lockstep(Gelu, values),
+        Activation::GeluTanh => start_in_lockstep(GeluTanh, values),
+        Activation::Silu => start_in_lockstep(Silu, values),
+        _ => values,
+    };
     macro_rules! each {
         (|$isa:ident, $x:ident| $result:expr) => {
             vectorize!($isa => for value in values {
@@ -74,7 +82,7 @@ pub fn activate<T: Float>(activation: Activation, values: &mut [T]) {
         Activation::Silu => each!(|isa, x| x * math::sigmoid(isa, x)),
         Activation::Sigmoid => each!(|isa, x| math::sigmoid(isa, x)),
         Activation::Tanh => each!(|isa, x| math::tanh(isa, x)),
-        Activation::Hardswish => each!(|_isa, x| x * (math::ramp(x) / T::of(6.0))),
+        Activation::Hardswish => each!(|_isa, x| x * (math::ramp(x) * T::of(1.0 / 6.0))),
         Activation::Hardsigmoid => each!(|_isa, x| math::ramp(x) * T::of(1.0 / 6.0)),
     }
 }

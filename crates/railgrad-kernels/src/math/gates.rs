@@ -27,5 +27,5 @@ pub fn mish_gate<T: Float>(isa: impl Isa, x: T) -> T {
 /// `x + 3`, kept between 0 and 6: six times the hard sigmoid.
 #[inline(always)]
 pub fn ramp<T: Float>(x: T) -> T {
-    (x + T::of(3.0)).maximum(T::ZERO).minimum(T::of(6.0))
+    (x + T::of(3.0)).at_least(T::ZERO).at_most(T::of(6.0))
 }

@@ -66,7 +66,7 @@ formulas! {
 
 /// Only the far negative tail needs the long form.
 #[derive(Clone, Copy)]
-struct Gelu;
+pub(crate) struct Gelu;
 
 impl<T: Real> Formula<T, 1> for Gelu {
     #[inline(always)]

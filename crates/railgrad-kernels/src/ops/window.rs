@@ -59,11 +59,16 @@ impl Window {
     /// All windows that fit `input`, padded on both sides. With `ceil`, a last one may overhang, if
     /// it starts before the input's end.
     pub fn over(self, input: usize, ceil: bool) -> Result<Slide> {
+        self.over_uneven(input, self.padding, ceil)
+    }
+
+    /// As [`over`](Self::over), with another padding `after` the input.
+    pub fn over_uneven(self, input: usize, after: usize, ceil: bool) -> Result<Slide> {
         let span = self.reach()? + 1;
         let input = input as i128;
         let stride = self.stride as i128;
         let padding = self.padding as i128;
-        let room = input + 2 * padding - span + if ceil { stride - 1 } else { 0 };
+        let room = input + padding + after as i128 - span + if ceil { stride - 1 } else { 0 };
         let mut output = room.div_euclid(stride) + 1;
         if ceil && (output - 1) * stride >= input + padding {
             output -= 1;
@@ -86,6 +91,11 @@ impl Window {
 
     /// So many windows, over the shortest input that they fit and `extra` positions more.
     pub fn under(self, output: usize, extra: usize) -> Result<Slide> {
+        self.under_uneven(output, self.padding, extra)
+    }
+
+    /// As [`under`](Self::under), with another padding `after` the input.
+    pub fn under_uneven(self, output: usize, after: usize, extra: usize) -> Result<Slide> {
         let Self { stride, padding, dilation, .. } = self;
         let reach = self.reach()?;
         ensure!(
@@ -94,7 +104,7 @@ impl Window {
             "the output padding of {extra} must be below the stride or the dilation"
         );
         let covered = (output as i128 - 1) * stride as i128 + reach + 1;
-        let input = covered + extra as i128 - 2 * padding as i128;
+        let input = covered + extra as i128 - padding as i128 - after as i128;
         ensure!(input > 0, Shape, "a padding of {padding} leaves an output size of {input}");
         self.between(input, output as i128)
     }

@@ -32,7 +32,7 @@ pub(crate) trait Formula<T, const N: usize>: Copy + Sync {
 macro_rules! formulas {
     ($($name:ident: $count:literal => |$isa:ident, $arguments:pat_param| $body:expr;)+) => {$(
         #[derive(Clone, Copy)]
-        struct $name;
+        pub(crate) struct $name;
 
         impl<T: $crate::number::Real> $crate::strided::Formula<T, $count> for $name {
             #[inline(always)]
@@ -74,6 +74,22 @@ impl<const N: usize> Map<'_, N> {
             })
         }
     }
+}
+
+/// Applies `formula` in place to as many of the first `values` as can go in lockstep. Gives the others.
+pub(crate) fn start_in_lockstep<T: Float>(
+    formula: impl Formula<Lockstep, 1>,
+    values: &mut [T],
+) -> &mut [T] {
+    if const { size_of::<T>() != size_of::<f32>() } {
+        return values;
+    }
+    let mut run = Run::new(values.as_mut_ptr().cast(), values.len());
+    run.inputs[0] = run.out;
+    run.steps[0] = size_of::<T>();
+    // SAFETY: the run is of `f32`, and an input that is read in groups may be the output.
+    let done = unsafe { in_lockstep(formula, &run) };
+    &mut values[done..]
 }
 
 /// Computes each whole group as if it were ordinary, and again unless all of it was.

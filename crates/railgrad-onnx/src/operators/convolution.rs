@@ -56,7 +56,7 @@ pub(crate) fn convolve(
 
 /// What a transposed convolution takes off both ends of all that its windows cover, along each axis.
 /// A negative crop adds steps that no window reaches.
-fn crops(node: &Node, window: &Window, sizes: &[usize]) -> Result<Axes<[i64; 2]>> {
+pub(crate) fn crops(node: &Node, window: &Window, sizes: &[usize]) -> Result<Axes<[i64; 2]>> {
     let extras = settings(node, "output_padding", sizes.len(), 0)?;
     let stated = node.get_or("output_shape", Vec::<usize>::new())?;
     // Some exporters state the batch and the channels too.

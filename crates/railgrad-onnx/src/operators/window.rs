@@ -197,7 +197,7 @@ macro_rules! per_axis {
     };
 }
 
-pub(super) use per_axis;
+pub(crate) use per_axis;
 
 /// One field of each slide.
 pub(crate) fn each<T>(slides: &[Slide], field: impl Fn(&Slide) -> T) -> Axes<T> {

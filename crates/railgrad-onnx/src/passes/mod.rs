@@ -6,7 +6,10 @@
 
 mod activations;
 mod angles;
+mod affine;
 mod attention;
+mod batch_norm;
+mod convolution;
 mod dead;
 mod epilogue;
 mod fold;
@@ -15,6 +18,7 @@ mod last_use;
 mod linear;
 mod norms;
 mod quantized;
+mod padding;
 mod recurrent;
 mod rewrite;
 mod shapes;
@@ -39,6 +43,10 @@ const ON_FOLDED: &[Rule] = &[
     angles::rule,
     attention::rule,
     recurrent::rule,
+    affine::rule,
+    batch_norm::rule,
+    padding::rule,
+    convolution::rule,
     linear::with_bias,
     linear::rule,
     epilogue::rule,

@@ -106,7 +106,6 @@ impl Context<'_, '_> {
     }
 
     /// A new constant, if the budget has room for it.
-    #[allow(dead_code)]
     pub fn add_constant(&self, tensor: Tensor) -> Option<Value> {
         self.afford(&tensor)?;
         let mut constants = self.shared.constants.borrow_mut();

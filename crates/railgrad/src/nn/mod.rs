@@ -76,7 +76,7 @@ pub(crate) use locks::write_all;
 pub use lora::LoraOptions;
 pub use module::{Layer, Module};
 pub use norm::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RmsNorm};
-pub use packed_conv::PackedConv2d;
+pub use packed_conv::{PackedConv1d, PackedConv2d, PackedConvTranspose1d, PackedConvTranspose2d};
 pub use packed_linear::PackedLinear;
 pub use param::{Buffer, Mode, Param};
 pub use parametrize::{

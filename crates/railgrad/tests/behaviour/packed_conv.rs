@@ -1,7 +1,8 @@
-//! `PackedConv2d` against `conv2d_with` and separate ops.
+//! The packed convolutions against their ops, and separate ones for the epilogue.
 
 use crate::support::{assert_close, assert_matches, panic_of};
-use railgrad::nn::{Activation, ConvOptions, Epilogue, PackedConv2d};
+use railgrad::nn::{Activation, ConvOptions, Epilogue};
+use railgrad::nn::{PackedConv1d, PackedConv2d, PackedConvTranspose1d, PackedConvTranspose2d};
 use railgrad::{DType, ErrorKind, Tensor, no_grad, s};
 
 /// The shape of a weight, its input's channels, and options: between them, every algorithm.
@@ -80,6 +81,111 @@ fn gradients_reach_the_input_and_the_residual() {
             |[residual]| layer.forward_with(&x, Epilogue::new().residual(residual)),
             |[residual]| wide(&y) + residual,
         );
+    }
+}
+
+/// Checks values and gradients of a layer against its op, with a batch and without.
+macro_rules! assert_is_op {
+    ($layer:ident, $op:ident, $weight:expr, $sizes:expr, $options:expr) => {{
+        let weight = Tensor::randn($weight) * 0.1;
+        let outputs = $layer::new(&weight, None, $options).outputs();
+        let bias = Tensor::randn([outputs]);
+        let layer = $layer::new(&weight, Some(&bias), $options);
+        assert!(layer.weight().dims() == weight.dims() && layer.weight().data() == weight.data());
+        let [weight, bias] = [weight, bias].map(|given| given.to_dtype(DType::F64));
+        for batch in [&[2][..], &[]] {
+            let x = Tensor::randn([batch, &[layer.inputs()], &$sizes].concat());
+            let residual = layer.forward(&x).randn_like();
+            let packed = |[x, residual]: &[Tensor; 2]| {
+                layer.forward_with(
+                    x,
+                    Epilogue::new().residual(residual).activation(Activation::Silu),
+                )
+            };
+            let plain = |[x, residual]: &[Tensor; 2]| {
+                (x.$op(&weight, Some(&bias), $options) + residual).silu()
+            };
+            let inputs = [x, residual];
+            let expected = plain(&inputs.each_ref().map(|input| input.to_dtype(DType::F64)));
+            assert_close(&packed(&inputs), &expected.to_dtype(DType::F32));
+            assert_matches(inputs, packed, plain);
+        }
+    }};
+}
+
+#[test]
+fn signals_and_transposes_are_their_ops() {
+    railgrad::manual_seed(4);
+    let plain = ConvOptions::new();
+    for taps in [1, 3, 5, 7] {
+        for options in [plain.dilation(3).padding_same(), plain.padding_uneven(0, 2)] {
+            assert_is_op!(PackedConv1d, conv1d_with, [70, 64, taps], [90], options);
+        }
+        for options in [plain, plain.stride(4).padding_uneven(1, 3), plain.groups(2).stride(2)] {
+            assert_is_op!(
+                PackedConvTranspose1d,
+                conv_transpose1d_with,
+                [6, 20, taps],
+                [9],
+                options
+            );
+        }
+    }
+    let doubling = plain.stride(2).padding(1);
+    for (weight, options) in
+        [([32, 32, 4, 4], doubling), ([8, 2, 3, 3], doubling.output_padding(1))]
+    {
+        assert_is_op!(PackedConvTranspose2d, conv_transpose2d_with, weight, [16, 16], options);
+    }
+}
+
+#[test]
+fn uneven_padding_is_that_of_a_padded_or_cropped_copy() {
+    railgrad::manual_seed(5);
+    let weight = Tensor::randn([3, 3, 3, 2]);
+    let wide = weight.to_dtype(DType::F64);
+    let even = ConvOptions::new().stride([2, 1]);
+    let uneven = even.padding_uneven([2, 0], [0, 3]);
+    assert_matches(
+        [Tensor::randn([2, 3, 6, 5])],
+        |[x]| x.conv2d_with(&weight, None, uneven),
+        |[x]| x.pad([0, 3, 2, 0]).conv2d_with(&wide, None, even),
+    );
+    assert_matches(
+        [Tensor::randn([2, 3, 6, 5])],
+        |[x]| x.conv_transpose2d_with(&weight, None, uneven),
+        |[x]| x.conv_transpose2d_with(&wide, None, even).pad([0, -3, -2, 0]),
+    );
+    let vast = even.padding_uneven(0, usize::MAX);
+    assert_eq!(PackedConv2d::try_new(&weight, None, vast).unwrap_err().kind(), ErrorKind::Value);
+}
+
+#[test]
+fn a_causal_layer_stays_causal_to_the_bit() {
+    railgrad::manual_seed(6);
+    for taps in [3, 5, 7] {
+        let causal = ConvOptions::new().padding_uneven(taps - 1, 0);
+        let layer = PackedConv1d::new(&Tensor::randn([64, 64, taps]), None, causal);
+        let mut x = Tensor::randn([64, 200]);
+        let before = layer.forward(&x);
+        for now in [101, 100] {
+            x.slice_assign(s![.., now], 1e9);
+            let past = |y: &Tensor| y.narrow(1, 0, now).to_vec::<f32>();
+            assert_eq!(past(&layer.forward(&x)), past(&before));
+        }
+    }
+}
+
+#[test]
+fn a_layer_keeps_the_weight_that_it_was_given_for_inputs_of_every_size() {
+    railgrad::manual_seed(7);
+    let mut weight = Tensor::randn([32, 32, 3, 3]) * 0.1;
+    let given = &weight * 1;
+    let layer = PackedConv2d::new(&weight, None, ConvOptions::new());
+    weight *= 0;
+    for size in [4, 10, 34, 10] {
+        let x = Tensor::randn([32, size, size]);
+        assert_close(&layer.forward(&x), &x.conv2d(&given));
     }
 }
 

@@ -22,9 +22,6 @@ const COL2IM_COST: usize = 4;
 /// How many times the memory of its source and result col2im may take.
 const MAX_COL2IM_GROWTH: f64 = 3.0;
 
-/// The fewest tiles that repay reading transformed filters, which are 16/9 of the size.
-const MIN_PREPACKED_WINOGRAD_TILES: usize = 16;
-
 /// The fewest channels and filters of a group that repay transforming windows and results.
 const MIN_WINOGRAD_CHANNELS: usize = 24;
 
@@ -60,8 +57,8 @@ impl Algorithm {
 #[derive(Clone, Copy)]
 pub(super) enum Goal<'a> {
     Images(Direction),
-    /// The forward pass, with filters that have been packed.
-    Prepacked,
+    /// The same, with filters that are packed once.
+    Prepacked(Direction),
     /// From the input and this gradient of the output.
     WeightGradient(&'a Array),
 }
@@ -85,11 +82,11 @@ pub(super) fn choose(problem: &Problem, is_low_contrast: bool) -> Algorithm {
         && slides.all(|slide| slide.input == slide.output);
     let is_nhwc = match goal {
         Goal::WeightGradient(grad) => is_dense_nhwc(source) && is_dense_nhwc(grad),
-        Goal::Images(_) | Goal::Prepacked => is_dense_nhwc(source),
+        Goal::Images(_) | Goal::Prepacked(_) => is_dense_nhwc(source),
     };
     let takes_nchw = match goal {
-        Goal::Images(_) => true,
-        Goal::Prepacked => has_few_filters(shape),
+        Goal::Images(_) | Goal::Prepacked(Direction::Transposed) => true,
+        Goal::Prepacked(Direction::Forward) => has_few_filters(shape),
         Goal::WeightGradient(_) => false,
     };
     if is_pointwise && is_nhwc {
@@ -98,7 +95,7 @@ pub(super) fn choose(problem: &Problem, is_low_contrast: bool) -> Algorithm {
         Algorithm::PointwiseNchw
     } else if takes_nchw && problem.fills_only_rows() {
         Algorithm::DirectNchw
-    } else if is_pointwise && matches!(goal, Goal::Prepacked) {
+    } else if is_pointwise && matches!(goal, Goal::Prepacked(Direction::Forward)) {
         Algorithm::PointwiseNhwc
     } else if shape.is_depthwise() {
         Algorithm::DepthwiseNhwc
@@ -112,12 +109,15 @@ impl Problem<'_> {
     pub fn algorithm(&self) -> Result<Algorithm> {
         let quickest = choose(self, true);
         let mixes_windows = quickest.scheme().is_some_and(Scheme::mixes_windows);
-        let is_risky = mixes_windows && matches!(self.goal, Goal::Images(_));
+        let is_risky = mixes_windows && !matches!(self.goal, Goal::WeightGradient(_));
         Ok(if is_risky && !has_low_contrast(self.source)? { choose(self, false) } else { quickest })
     }
 
     fn direction(&self) -> Direction {
-        if let Goal::Images(direction) = self.goal { direction } else { Direction::Forward }
+        match self.goal {
+            Goal::Images(direction) | Goal::Prepacked(direction) => direction,
+            Goal::WeightGradient(_) => Direction::Forward,
+        }
     }
 
     /// Whether the rows of the result fill vectors, and the filters do not.
@@ -153,19 +153,12 @@ impl Problem<'_> {
         cheapest
     }
 
-    /// Whether the errors of a scheme are acceptable, and its filters at hand.
+    /// Whether the errors of a scheme are acceptable, and the memory that its filters keep.
     fn admits(&self, scheme: Scheme, is_low_contrast: bool) -> bool {
-        let Axes { down, across, .. } = self.slides;
-        let is_plain = |slide: Slide| slide.window.stride == 1 && slide.window.dilation == 1;
-        let tiles = |slide: Slide| slide.output.div_ceil(2);
         admits_winograd(self.shape, self.source.dtype(), self.is_masked)
             && match (self.goal, scheme) {
-                (Goal::Prepacked, Scheme::F2x2Of3x3) => {
-                    let per_image = tiles(down).saturating_mul(tiles(across));
-                    let tiles = self.source.dims()[0].saturating_mul(per_image);
-                    is_plain(down) && is_plain(across) && tiles >= MIN_PREPACKED_WINOGRAD_TILES
-                }
-                (Goal::Prepacked, _) => false,
+                (Goal::Prepacked(_), _) if !scheme.is_compact(self.shape) => false,
+                (goal, Scheme::F1x2Of1x5 | Scheme::F1x2Of1x7) => matches!(goal, Goal::Prepacked(_)),
                 (Goal::WeightGradient(_), _) | (_, Scheme::F2x2Of3x3 | Scheme::F1x2Of1x3) => true,
                 // Signals, and shifted filters of 2×2, are how causal models see only the past.
                 (_, Scheme::F1x4Of1x3) => false,
@@ -192,7 +185,7 @@ impl Problem<'_> {
 
     /// It is `None` unless the scheme fits every pass.
     fn winograd_cost(&self, scheme: Scheme) -> Option<f64> {
-        let is_prepacked = matches!(self.goal, Goal::Prepacked);
+        let is_prepacked = matches!(self.goal, Goal::Prepacked(_));
         let cost = |phases: Axes<Phase>| {
             let tiles = Tiles::new(scheme, phases.map(|phase| phase.sweep))?;
             Some(tiles.cost(self.source.dims()[0], self.shape, is_prepacked))

@@ -4,8 +4,10 @@
 //! The taps lie along N, so a few channels still fill vectors, and no padding is multiplied.
 
 use super::geometry::{Axes, channels_last};
+use super::pass::{apply_epilogue, lying_in};
 use super::pointwise::{arranged, pixel_rows};
 use crate::array::Array;
+use crate::epilogue::Epilogue;
 use crate::error::Result;
 use crate::gemm::matmul;
 use crate::layout::Layout;
@@ -22,7 +24,7 @@ pub(super) fn run<T: Float>(
     Axes { down, across, .. }: Axes<Slide>,
     source: &Array,
     weight: &Array,
-    bias: Option<&Array>,
+    Epilogue { bias, residual, activation }: Epilogue,
     dims: &[usize],
 ) -> Result<Array> {
     let channels = dims[1];
@@ -39,7 +41,11 @@ pub(super) fn run<T: Float>(
     let bias = bias.map(copy::to_vec::<T>).transpose()?;
     let line_len = across.input * channels;
     let lines_per_task = TASK.div_ceil(windows.len().div_ceil(dims[0] * down.input));
-    let layout = Layout::dense(dims, channels_last(4).iter().copied())?;
+    let order = channels_last(4);
+    let layout = Layout::dense(dims, order.iter().copied())?;
+    let residual = residual.map(|all| lying_in::<T>(all, &order)).transpose()?;
+    let residual = residual.map(|all| all.with_layout(all.layout().permute(&order)));
+    let residual = residual.as_ref().map(|all| all.as_slice::<T>().expect("it is dense"));
     build(T::DTYPE, layout, lines_per_task * line_len, &|start, out: &mut [T]| {
         for (nth, line) in (start / line_len..).zip(out.chunks_mut(line_len)) {
             if let Some(bias) = &bias {
@@ -53,6 +59,7 @@ pub(super) fn run<T: Float>(
                 }
             }
         }
+        apply_epilogue(out, residual.map(|all| &all[start..]), activation);
         Ok(())
     })
 }

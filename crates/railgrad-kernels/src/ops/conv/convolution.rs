@@ -1,14 +1,15 @@
 //! Checks a convolution's operands, and runs the algorithm that is chosen for them.
 
 use super::algorithm::{Algorithm, Goal, Problem, is_masked};
-use super::filters::{FilterShape, Filters, Prepacked, Strided};
+use super::filters::{FilterShape, Filters, Strided};
 use super::geometry::{Axes, Direction, Grid, Phase, Sweep, channels_last};
 use super::microkernel::{self, Microkernel};
-use super::pass::{Pass, Target};
+use super::panels::Prepacked;
+use super::pass::{Pass, Target, lying_in};
 use super::pointwise::is_dense_nhwc;
 use super::tasks::MIN_TASK;
 use super::weight_gradient::Gradient;
-use super::{col2im, direct, implicit_gemm, pointwise, winograd};
+use super::{col2im, depthwise, direct, implicit_gemm, pointwise, winograd};
 use crate::array::Array;
 use crate::dtype::{Compute, DType, compute, computing};
 use crate::epilogue::Epilogue;
@@ -119,7 +120,7 @@ impl Convolution {
     }
 
     /// The shape of the input, for a weight that must fit the windows and the groups.
-    pub(super) fn input_dims(&self, batch: usize, weight: &[usize]) -> Sizes {
+    pub fn input_dims(&self, batch: usize, weight: &[usize]) -> Sizes {
         assert!(Axes::of(&weight[2..], 1) == self.slides.map(|slide| slide.window.taps));
         assert!(self.groups > 0 && weight[0].is_multiple_of(self.groups));
         self.slides.map(|slide| slide.input).dims([batch, weight[1] * self.groups], weight.len())
@@ -163,7 +164,7 @@ impl Convolution {
         let shape = FilterShape::new(weight.dims, self.groups, direction);
         let algorithm = self.problem(goal, source, shape).algorithm()?;
         let matrix = |transposed: bool| {
-            let strided = weight.strided.expect("a weight that is not prepacked is strided");
+            let strided = weight.strided.expect("only a packed matrix stands alone");
             strided.with_layout(strided.layout().permute(if transposed {
                 &[1, 0]
             } else {
@@ -187,10 +188,13 @@ impl Convolution {
                 with_float!(dtype, T => job.run::<T>(microkernel::current(), direct::run))
             }
             (Algorithm::Col2Im, _) => {
-                let weight = weight.strided.expect("a transpose is not prepacked");
-                with_float!(dtype, T => col2im::run::<T>(self.slides, source, weight, epilogue.bias, &dims))
+                let weight = weight.strided.expect("a transpose keeps its weight");
+                with_float!(dtype, T => col2im::run::<T>(self.slides, source, weight, epilogue, &dims))
             }
             (Algorithm::Winograd(_), _) => job.run(microkernel::current(), winograd::forward::run),
+            (Algorithm::DepthwiseNhwc, Compute::F32) => {
+                job.run(microkernel::current(), depthwise::run)
+            }
             (_, Compute::F64) => job.run::<f64>(microkernel::current(), implicit_gemm::run),
             (_, Compute::F32) => job.run::<f32>(microkernel::current(), implicit_gemm::run),
             (_, Compute::I32 | Compute::I64) => job.run(&microkernel::Integers, implicit_gemm::run),
@@ -240,13 +244,6 @@ impl Job<'_> {
             return Ok(result);
         }
         let widened = |array: &Array| into_dtype(array.clone(), T::DTYPE);
-        let like_result = |residual: &Array| {
-            let lies_so = residual.layout().permute(&order).is_contiguous();
-            match lies_so && residual.dtype() == T::DTYPE {
-                true => Ok(residual.clone()),
-                false => copy::in_order(residual, T::DTYPE, order.iter().copied()),
-            }
-        };
         // Each phase reads all of the source, which is then best turned once.
         let has_phases = Phase::combinations(slides, direction).nth(1).is_some();
         let turns = has_phases && self.algorithm != Algorithm::DirectNchw && !is_dense_nhwc(source);
@@ -254,16 +251,16 @@ impl Job<'_> {
             true => copy::in_order(source, T::DTYPE, order.iter().copied()),
             false => widened(source),
         }?;
-        let is_read = self.algorithm == Algorithm::DirectNchw || weight.panels.is_none();
-        let strided = weight.strided.filter(|_| is_read).map(widened).transpose()?;
+        let strided = widened(weight.strided.expect("only a packed matrix stands alone"))?;
         let bias = epilogue.bias.map(copy::to_vec::<T>).transpose()?;
-        let residual = epilogue.residual.map(like_result).transpose()?;
+        let residual = epilogue.residual.map(|all| lying_in::<T>(all, &order)).transpose()?;
         let shape = FilterShape::new(weight.dims, groups, direction);
         let filters = Filters {
             shape: if self.algorithm == Algorithm::DepthwiseNhwc { shape.merged() } else { shape },
             flipped: direction == Direction::Transposed,
             scheme: self.algorithm.scheme(),
-            strided: strided.as_ref().map(|weight| Strided::new(weight, groups, direction)),
+            strided: Strided::new(&strided, groups, direction),
+            first_taps: Axes::ZEROS,
             prepacked: weight.panels,
         };
         let strides = Grid::strides_of(&result);

@@ -1,10 +1,10 @@
 //! The weights as a pass sees them: for each group, `outputs` filters of `inputs` channels.
 
 use super::geometry::{Axes, Direction, Grid, Phase};
-use super::microkernel::{Kind, Microkernel};
+use super::microkernel::Kind;
+use super::panels::Prepacked;
 use super::winograd::Scheme;
 use crate::array::Array;
-use crate::buffer::Buffer;
 use crate::element::Element;
 
 /// The sizes of the filters, and the forms that they are at hand in.
@@ -15,7 +15,10 @@ pub(super) struct Filters<'a, T> {
     pub flipped: bool,
     /// What they are transformed for, if Winograd's algorithm applies them.
     pub scheme: Option<Scheme>,
-    pub strided: Option<Strided<T>>,
+    pub strided: Strided<T>,
+    /// Which taps of the weight are their first. That tells the passes of a transpose apart.
+    pub first_taps: Axes<usize>,
+    /// Where their panels are kept, if they serve many passes.
     pub prepacked: Option<&'a Prepacked>,
 }
 
@@ -27,23 +30,6 @@ pub(super) struct FilterShape {
     pub outputs: usize,
     pub inputs: usize,
     pub taps: Axes<usize>,
-}
-
-/// The panels that were packed ahead of all passes, for a micro-kernel of that `nr` and `lanes`.
-#[derive(Clone)]
-pub(super) struct Prepacked {
-    pub implicit_gemm: Buffer,
-    pub winograd: Option<Buffer>,
-    pub nr: usize,
-    pub lanes: usize,
-}
-
-impl Prepacked {
-    /// These panels, for a `kernel` that must be like the one that they were packed for.
-    pub fn for_kernel<T>(&self, kernel: &dyn Microkernel<T>) -> &Self {
-        assert!(self.nr == kernel.nr() && self.lanes == kernel.lanes(), "the SIMD level changed");
-        self
-    }
 }
 
 /// Where the weights lie in their array.
@@ -118,13 +104,14 @@ impl<T> Strided<T> {
 impl<T: Copy> Filters<'_, T> {
     /// Just the taps of one phase on each axis.
     pub fn in_phase(self, phases: Axes<Phase>) -> Self {
-        let strided = self.strided.map(|all| {
-            let strides = Grid::new(0, all.tap_strides);
-            let first = strides.offset_of(phases.map(|phase| phase.first_tap));
-            let tap_strides = strides.along(phases.map(|phase| phase.tap_step));
-            Strided { start: all.start.wrapping_add(first), tap_strides, ..all }
-        });
+        let first_taps = phases.map(|phase| phase.first_tap);
+        let strides = Grid::new(0, self.strided.tap_strides);
+        let strided = Strided {
+            start: self.strided.start.wrapping_add(strides.offset_of(first_taps)),
+            tap_strides: strides.along(phases.map(|phase| phase.tap_step)),
+            ..self.strided
+        };
         let shape = FilterShape { taps: phases.map(|phase| phase.sweep.taps), ..self.shape };
-        Self { shape, strided, ..self }
+        Self { shape, strided, first_taps, ..self }
     }
 }

@@ -11,7 +11,7 @@ pub(super) fn channels_last(rank: usize) -> Sizes {
 }
 
 /// A value for each axis of a volume.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Axes<T> {
     pub deep: T,
     pub down: T,
@@ -54,6 +54,7 @@ impl<T> From<[T; 3]> for Axes<T> {
 }
 
 impl Axes<usize> {
+    pub const ZEROS: Self = Self { deep: 0, down: 0, across: 0 };
     pub const ONES: Self = Self { deep: 1, down: 1, across: 1 };
 
     /// The product of the sizes in one layer.

@@ -44,7 +44,7 @@ pub(super) fn panels<'a, T: Number>(
             // SAFETY: the promise of whoever packs.
             unsafe { panels.copy(panel, block, to) }
         },
-        prepacked: filters.prepacked.map(|all| &all.for_kernel(kernel).implicit_gemm),
+        scheme: None,
     }
 }
 

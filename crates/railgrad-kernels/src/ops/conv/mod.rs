@@ -5,13 +5,14 @@
 //! the input is not and an algorithm for NCHW computes them. Volumes and their weights have a
 //! dim of layers before the rows, and all code takes an image for a volume of one layer.
 //!
-//! `algorithm` chooses once among `pointwise`, `col2im`, `direct`, `winograd` and `implicit_gemm`. The
-//! last two share all their parts: `tasks` cuts a `pass` into patches of pixels, `nhwc` lays out the
+//! `algorithm` chooses once among `pointwise`, `col2im`, `direct`, `depthwise`, `winograd` and
+//! `implicit_gemm`. The last three share their parts: `tasks` cuts a `pass` into patches of pixels, `nhwc` lays out the
 //! input of a patch, `panels` packs the filters, and the `microkernel` multiplies the two.
 
 mod algorithm;
 mod col2im;
 mod convolution;
+mod depthwise;
 mod direct;
 mod filters;
 mod geometry;

@@ -1,111 +1,97 @@
-//! Filters that are packed once, for many forward passes.
+//! Filters that are packed once, for many passes in one direction.
 
 use super::algorithm::{Goal, admits_winograd, has_few_filters, is_masked, is_pointwise};
 use super::convolution::{Convolution, Operands, Weight};
-use super::filters::{FilterShape, Filters, Prepacked, Strided};
-use super::geometry::{Axes, Direction};
-use super::winograd::{Scheme, forward::SHALLOW_KC};
-use super::{implicit_gemm, microkernel, winograd};
+use super::filters::{FilterShape, Filters, Strided};
+use super::geometry::{Axes, Direction, Sweep};
+use super::panels::Prepacked;
+use super::winograd::{Scheme, Tiles};
+use super::{implicit_gemm, microkernel};
 use crate::array::Array;
-use crate::buffer::Buffer;
-use crate::dtype::DType;
-use crate::element::Element;
+use crate::dtype::{DType, computing};
 use crate::epilogue::Epilogue;
 use crate::gemm::{PackedMatrix, prepack};
-use crate::number::Float;
-use crate::ops::copy::{contiguous, into_dtype};
+use crate::ops::copy::into_dtype;
 use crate::ops::window::{Slide, Window};
 use crate::{ensure, error::Result, with_float};
+use std::sync::Arc;
 
-/// The filters of a convolution of float images, in the form of each algorithm that some input may choose.
+/// The filters of a convolution of float images, or of its transpose, in the form of each algorithm
+/// that an input has chosen.
 #[derive(Clone)]
 pub struct PackedFilters {
     dims: [usize; 4],
     dtype: DType,
-    windows: Axes<Window>,
     groups: usize,
+    direction: Direction,
     is_masked: bool,
-    /// A plain copy, of filters that are few.
+    /// The weight, unless the matrix serves every input. Without a matrix, halves are widened.
     strided: Option<Array>,
     /// The channels by the filters, of a pointwise convolution.
     matrix: Option<PackedMatrix>,
-    /// Those of any other. Halves are widened.
-    panels: Option<Prepacked>,
+    panels: Arc<Prepacked>,
 }
 
 impl PackedFilters {
-    /// Packs a copy of `weight`, which has filters, and fits the `windows` and the `groups`.
-    pub fn new(weight: &Array, windows: [Window; 3], groups: usize) -> Result<Self> {
+    /// Packs a `weight` that has filters, and fits the `windows` and the `groups`.
+    pub fn new(
+        weight: &Array,
+        windows: [Window; 3],
+        groups: usize,
+        is_transposed: bool,
+    ) -> Result<Self> {
         let dtype = weight.dtype();
         ensure!(dtype.is_float(), DType, "needs a weight of floats, but got {dtype}");
         let dims: [usize; 4] = weight.dims().try_into().expect("four dims");
         assert!([1, dims[2], dims[3]] == windows.map(|window| window.taps));
         assert!(dims[0] > 0 && dims[0].is_multiple_of(groups));
-        let shape = FilterShape::new(&dims, groups, Direction::Forward);
+        let direction = if is_transposed { Direction::Transposed } else { Direction::Forward };
+        let shape = FilterShape::new(&dims, groups, direction);
         let mut packed = Self {
             dims,
             dtype,
-            windows: windows.into(),
             groups,
+            direction,
             is_masked: is_masked(weight, groups),
-            strided: has_few_filters(shape).then(|| contiguous(weight, dtype)).transpose()?,
+            strided: None,
             matrix: None,
-            panels: None,
+            panels: Arc::default(),
         };
-        if is_pointwise(packed.windows, shape) {
-            packed.matrix = Some(prepack(&weight.with_layout(weight.layout().permute(&[1, 0])))?);
-        } else {
-            packed.panels = Some(packed.pack_panels(weight)?);
+        if is_pointwise(windows.into(), shape) {
+            let order = if is_transposed { [0, 1] } else { [1, 0] };
+            packed.matrix = Some(prepack(&weight.with_layout(weight.layout().permute(&order)))?);
+            packed.strided = (is_transposed || has_few_filters(shape)).then(|| weight.clone());
+            return Ok(packed);
         }
-        Ok(packed)
+        let weight = into_dtype(weight.clone(), computing(dtype)?)?;
+        // The form of the others depends on the input, and is packed when that chooses it.
+        if !is_transposed && !packed.suits_winograd(windows.into(), shape) {
+            packed.pack_panels(&weight, shape)?;
+        }
+        Ok(Self { strided: Some(weight), ..packed })
     }
 
-    fn pack_panels(&self, weight: &Array) -> Result<Prepacked> {
+    fn suits_winograd(&self, windows: Axes<Window>, shape: FilterShape) -> bool {
+        let sweeps = windows.map(|window| Sweep::of(Slide { window, input: 1, output: 1 }));
+        let fits =
+            |scheme: Scheme| scheme.is_compact(shape) && Tiles::new(scheme, sweeps).is_some();
+        admits_winograd(shape, self.dtype, self.is_masked) && Scheme::ALL.into_iter().any(fits)
+    }
+
+    /// Packs the panels of implicit GEMM from the widened `weight`.
+    fn pack_panels(&self, weight: &Array, shape: FilterShape) -> Result<()> {
         with_float!(self.dtype, T => {
-            let weight = into_dtype(weight.clone(), T::DTYPE)?;
-            let kernel = microkernel::current::<T>();
-            let filters = self.filters::<T>(Some(&weight), None);
-            Ok(Prepacked {
-                // SAFETY: the weight outlives the filters.
-                implicit_gemm: unsafe { implicit_gemm::panels(filters, kernel).pack_all() }?,
-                winograd: self.transformed(&weight)?,
-                nr: kernel.nr(),
-                lanes: kernel.lanes(),
-            })
+            let filters = Filters {
+                shape: if shape.is_depthwise() { shape.merged() } else { shape },
+                flipped: false,
+                scheme: None,
+                strided: Strided::<T>::new(weight, self.groups, self.direction),
+                first_taps: Axes::ZEROS,
+                prepacked: Some(&self.panels),
+            };
+            // SAFETY: the weight outlives the filters.
+            unsafe { implicit_gemm::panels(filters, microkernel::current()).kept() }.map(drop)
         })
-    }
-
-    /// The panels for Winograd's algorithm, if that may be chosen. The `weight` has been widened.
-    fn transformed(&self, weight: &Array) -> Result<Option<Buffer>> {
-        let shape = FilterShape::new(&self.dims, self.groups, Direction::Forward);
-        let is_plain = |window: Window| (window.taps, window.stride, window.dilation) == (3, 1, 1);
-        let Axes { down, across, .. } = self.windows;
-        if !(is_plain(down)
-            && is_plain(across)
-            && admits_winograd(shape, self.dtype, self.is_masked))
-        {
-            return Ok(None);
-        }
-        let filters =
-            Filters { scheme: Some(Scheme::F2x2Of3x3), ..self.filters(Some(weight), None) };
-        let panels = winograd::forward::panels(filters, microkernel::current(), SHALLOW_KC);
-        // SAFETY: the weight outlives the filters.
-        unsafe { panels.pack_all() }.map(Some)
-    }
-
-    fn filters<'a, T: Float>(
-        &self,
-        weight: Option<&Array>,
-        prepacked: Option<&'a Prepacked>,
-    ) -> Filters<'a, T> {
-        let shape = FilterShape::new(&self.dims, self.groups, Direction::Forward);
-        Filters {
-            shape: if shape.is_depthwise() { shape.merged() } else { shape },
-            flipped: false,
-            scheme: None,
-            strided: weight.map(|weight| Strided::new(weight, self.groups, Direction::Forward)),
-            prepacked,
-        }
     }
 
     /// The shape of the weight.
@@ -118,21 +104,13 @@ impl PackedFilters {
         self.dtype
     }
 
-    /// The weight that was packed, row-major.
+    /// The weight that was packed.
     pub fn unpack(&self) -> Result<Array> {
         if let Some(strided) = &self.strided {
-            return Ok(strided.clone());
+            return into_dtype(strided.clone(), self.dtype);
         }
-        if let Some(matrix) = &self.matrix {
-            let matrix = matrix.unpack_transposed()?;
-            return Ok(matrix.with_layout(matrix.layout().unsqueeze(2).unsqueeze(3)));
-        }
-        let weight = with_float!(self.dtype, T => {
-            let filters = self.filters::<T>(None, self.panels.as_ref());
-            // SAFETY: those panels have packed the blocks.
-            unsafe { implicit_gemm::panels(filters, microkernel::current()).unpack() }
-        })?;
-        contiguous(&weight, self.dtype)
+        let matrix = self.matrix.as_ref().expect("one of the two").unpack_transposed()?;
+        Ok(matrix.with_layout(matrix.layout().unsqueeze(2).unsqueeze(3)))
     }
 
     /// The convolution of these filters over `slides`, which have their windows.
@@ -140,16 +118,18 @@ impl PackedFilters {
         Convolution { slides: slides.into(), groups: self.groups, is_masked: self.is_masked }
     }
 
-    /// [`Convolution::forward`] on an `input` of the filters' dtype, and then the `epilogue`.
-    pub fn forward(&self, slides: [Slide; 3], input: &Array, epilogue: Epilogue) -> Result<Array> {
-        assert!(input.dtype() == self.dtype);
+    /// [`Convolution::forward`] or [`Convolution::transposed`] on a `source` of the filters' dtype, and
+    /// then the `epilogue`. Forward, pointwise filters take no padding at the end.
+    pub fn apply(&self, slides: [Slide; 3], source: &Array, epilogue: Epilogue) -> Result<Array> {
+        assert!(source.dtype() == self.dtype);
         let weight = Weight {
             dims: &self.dims,
             strided: self.strided.as_ref(),
             matrix: self.matrix.as_ref(),
-            panels: self.panels.as_ref(),
+            panels: Some(&self.panels),
         };
-        let operands = Operands { source: input, weight, epilogue, direction: Direction::Forward };
-        self.convolution(slides).apply(Goal::Prepacked, operands)
+        let direction = self.direction;
+        let operands = Operands { source, weight, epilogue, direction };
+        self.convolution(slides).apply(Goal::Prepacked(direction), operands)
     }
 }

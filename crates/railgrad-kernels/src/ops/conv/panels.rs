@@ -5,19 +5,21 @@
 //! The rows go by layer, then by channel, then down and across.
 
 use super::filters::{FilterShape, Filters};
+use super::geometry::Axes;
 use super::microkernel::Kind;
 use super::nhwc::place;
 use super::prefetch::STEP_WORK;
-use crate::array::Array;
+use super::winograd::Scheme;
 use crate::buffer::Buffer;
 use crate::error::Result;
-use crate::layout::Layout;
 use crate::number::Number;
 use crate::shape::sort_dims;
 use crate::simd::prefetch::Prefetcher;
 use crate::strided::{GRAIN, tile};
 use crate::threads::{ranges::part, try_for_each};
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 /// How filters are cut into panels and blocks.
 #[derive(Clone, Copy)]
@@ -91,7 +93,7 @@ impl Blocking {
 /// Packs one block, by its panel and its number there.
 ///
 /// # Safety
-/// The filters are strided and alive, and the address has room for a block.
+/// The filters are alive, and the address has room for a block.
 pub(super) type Pack<T> = unsafe fn(&Panels<T>, usize, usize, *mut T) -> Result<()>;
 
 /// The filters of a pass in the form that an algorithm multiplies by.
@@ -101,8 +103,23 @@ pub(super) struct Panels<'a, T> {
     /// The most elements of a packed block.
     pub block_len: usize,
     pub pack: Pack<T>,
-    /// What [`Panels::pack_all`] gave, if that was called ahead of the pass.
-    pub prepacked: Option<&'a Buffer>,
+    /// What `pack` transforms them for.
+    pub scheme: Option<Scheme>,
+}
+
+/// What [`Panels::pack_all`] gave for one weight, in each form that a pass has asked for.
+#[derive(Default)]
+pub(super) struct Prepacked(Mutex<HashMap<Form, Buffer>>);
+
+/// All in which two packings of one weight can differ.
+#[derive(PartialEq, Eq, Hash)]
+struct Form {
+    scheme: Option<Scheme>,
+    first_taps: Axes<usize>,
+    taps: Axes<usize>,
+    lanes: usize,
+    width: usize,
+    depth: usize,
 }
 
 /// A dim of a block, with its strides in the weights and in the panel.
@@ -122,7 +139,7 @@ impl<T: Number> Panels<'_, T> {
     /// All blocks, one after the other.
     ///
     /// # Safety
-    /// The filters are strided and alive.
+    /// The filters are alive.
     pub unsafe fn pack_all(&self) -> Result<Buffer> {
         let blocks = self.blocking.blocks;
         let count = self.blocking.panels() * blocks;
@@ -140,9 +157,28 @@ impl<T: Number> Panels<'_, T> {
         }
     }
 
+    /// All blocks of filters that are prepacked, which are packed at the first call.
+    ///
+    /// # Safety
+    /// The filters are alive.
+    pub unsafe fn kept(&self) -> Result<Option<Buffer>> {
+        let Filters { shape, first_taps, prepacked, .. } = self.filters;
+        let Some(Prepacked(forms)) = prepacked else { return Ok(None) };
+        let Blocking { lanes, width, depth, .. } = self.blocking;
+        let form = Form { scheme: self.scheme, first_taps, taps: shape.taps, lanes, width, depth };
+        let forms = || forms.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(packed) = forms().get(&form) {
+            return Ok(Some(packed.clone()));
+        }
+        // No lock is held meanwhile, so that a pass never waits for another caller's.
+        // SAFETY: the caller's promise.
+        let packed = unsafe { self.pack_all() }?;
+        Ok(Some(forms().entry(form).or_insert(packed).clone()))
+    }
+
     /// The weights that a block is packed from, spread over `work` multiplications.
     pub fn prefetcher(&self, panel: usize, block: usize, work: usize) -> Prefetcher {
-        let Some(weights) = self.filters.strided else { return Prefetcher::default() };
+        let weights = self.filters.strided;
         let Panel { group, outputs, .. } = self.blocking.panel(panel);
         let inputs = self.blocking.inputs(block);
         let start = weights.at(group, outputs.start, inputs.start);
@@ -165,7 +201,7 @@ impl<T: Number> Panels<'_, T> {
     /// # Safety
     /// As for that.
     pub unsafe fn copy(&self, panel: usize, block: usize, to: *mut T) -> Result<()> {
-        let weights = self.filters.strided.expect("filters that are not prepacked are strided");
+        let weights = self.filters.strided;
         let Panel { group, outputs, stride, .. } = self.blocking.panel(panel);
         let inputs = self.blocking.inputs(block);
         let taps = self.filters.shape.taps;
@@ -208,31 +244,5 @@ impl<T: Number> Panels<'_, T> {
             }
         }
         Ok(())
-    }
-
-    /// The weight that the prepacked blocks are a [`Panels::copy`] of.
-    ///
-    /// # Safety
-    /// They are that, with this blocking, and the filters have one layer.
-    pub unsafe fn unpack(&self) -> Result<Array> {
-        let packed = self.prepacked.expect("prepacked blocks").start().cast::<T>();
-        let FilterShape { groups, outputs, inputs, taps, .. } = self.filters.shape;
-        let row = groups * outputs;
-        let layout = Layout::contiguous(&[inputs, taps.down, taps.across, row])?;
-        // SAFETY: the blocks cover the new array once.
-        unsafe {
-            let weight = Array::uninit(T::DTYPE, layout)?;
-            for nth in 0..self.blocking.panels() {
-                let panel = self.blocking.panel(nth);
-                for block in 0..self.blocking.blocks {
-                    let inputs = self.blocking.inputs(block);
-                    let from = place(packed.add(self.offset(nth, block)), panel.stride, 1);
-                    let first = inputs.start * taps.area() * row + panel.channel;
-                    let to = place(weight.first().cast::<T>().wrapping_add(first), row, 1);
-                    tile::copy(from, to, inputs.len() * taps.area(), panel.outputs.len());
-                }
-            }
-            Ok(weight.with_layout(weight.layout().permute(&[3, 0, 1, 2])))
-        }
     }
 }

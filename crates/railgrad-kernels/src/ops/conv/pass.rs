@@ -6,7 +6,9 @@ use super::microkernel::Microkernel;
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::epilogue::{Activation, activate};
+use crate::error::Result;
 use crate::number::{Float, Number};
+use crate::ops::copy;
 use crate::threads::ranges::spans;
 use crate::vectorize;
 use std::ops::Range;
@@ -116,7 +118,24 @@ unsafe fn finish<T: Float>(
     let sums = unsafe { std::slice::from_raw_parts_mut(sums, len) };
     // SAFETY: likewise.
     let residual = residual.map(|start| unsafe { std::slice::from_raw_parts(start.cast(), len) });
-    for chunk in spans(len, EPILOGUE_CHUNK) {
+    apply_epilogue(sums, residual, activation);
+}
+
+/// A `residual` as `T`s that are dense in that `order`.
+pub(super) fn lying_in<T: Number>(residual: &Array, order: &[usize]) -> Result<Array> {
+    match residual.layout().permute(order).is_contiguous() && residual.dtype() == T::DTYPE {
+        true => Ok(residual.clone()),
+        false => copy::in_order(residual, T::DTYPE, order.iter().copied()),
+    }
+}
+
+/// All of an epilogue that follows the bias.
+pub(super) fn apply_epilogue<T: Float>(
+    sums: &mut [T],
+    residual: Option<&[T]>,
+    activation: Option<Activation>,
+) {
+    for chunk in spans(sums.len(), EPILOGUE_CHUNK) {
         if let Some(residual) = residual {
             add(&mut sums[chunk.clone()], &residual[chunk.clone()]);
         }

@@ -85,11 +85,15 @@ pub(super) unsafe fn run<T: Number>(
     let fair = windows.count().div_ceil(tasks.div_ceil(count));
     let patches = Patches::new(windows.images, sweeps, tiling.windows.min(fair));
     let shares = tasks.div_ceil(patches.len()).min(count);
-    // Filters that are used once are best packed into the cache just before.
-    let packs_now = panels.prepacked.is_none() && patches.len() > 1;
     // SAFETY: the filters outlive the pass.
-    let packed_now = packs_now.then(|| unsafe { panels.pack_all() }).transpose()?;
-    let packed = panels.prepacked.or(packed_now.as_ref());
+    let packed = unsafe {
+        match panels.kept()? {
+            // Filters that are used once are best packed into the cache just before.
+            None if patches.len() > 1 => Some(panels.pack_all()?),
+            kept => kept,
+        }
+    };
+    let packed = packed.as_ref();
     try_for_each(patches.len() * shares, |nth| {
         let patch = nth / shares;
         let mut task = Task {

@@ -25,12 +25,14 @@ const MIN_TRIMMED_WEIGHT: usize = 1 << 14;
 /// let options = nn::ConvOptions::new().stride(2).padding([1, 0]);
 /// assert_eq!(x.conv2d_with(&weight, None, options).dims(), [8, 16, 16, 15]);
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 #[non_exhaustive]
 pub struct ConvOptions {
     pub(crate) stride: Axes<usize>,
     pub(crate) padding: Axes<usize>,
+    /// It is the same as before the input, unless this is given.
+    pub(crate) padding_after: Option<Axes<usize>>,
     pub(crate) dilation: Axes<usize>,
     pub(crate) output_padding: Axes<usize>,
     pub(crate) groups: usize,
@@ -52,6 +54,7 @@ impl ConvOptions {
         Self {
             stride: one,
             padding: none,
+            padding_after: None,
             dilation: one,
             output_padding: none,
             groups: 1,
@@ -67,13 +70,26 @@ impl ConvOptions {
 
     /// The zeros around the input, on each side. A transposed convolution crops its result by this.
     pub fn padding(self, padding: impl PerAxis<usize>) -> Self {
-        Self { padding: padding.axes(), same: false, ..self }
+        Self { padding: padding.axes(), padding_after: None, same: false, ..self }
+    }
+
+    /// As [`padding`](Self::padding), with one size `before` each axis and another `after` it. That
+    /// saves the copy which [`pad`](Tensor::pad) would make.
+    ///
+    /// ```
+    /// # use railgrad::prelude::*;
+    /// let causal = nn::ConvOptions::new().padding_uneven(2, 0);
+    /// let sums = Tensor::from([[1.0, 2.0, 4.0]]).conv1d_with(&Tensor::ones([1, 1, 3]), None, causal);
+    /// assert_eq!(sums.data(), [1.0, 3.0, 7.0]);
+    /// ```
+    pub fn padding_uneven(self, before: impl PerAxis<usize>, after: impl PerAxis<usize>) -> Self {
+        Self { padding_after: Some(after.axes()), ..self.padding(before) }
     }
 
     /// Pads so that the result has the size of the input; an odd total puts one more at the end.
     /// It needs a stride of 1, and is not for transposed convolutions.
     pub fn padding_same(self) -> Self {
-        Self { padding: Axes::All(0), same: true, ..self }
+        Self { same: true, ..self.padding(0) }
     }
 
     /// What the padding holds: zeros, as with [`PadMode::Constant`], or elements of the input. A
@@ -168,11 +184,12 @@ impl Plan {
 pub(crate) fn input_gradient(
     name: &'static str,
     convolution: Convolution,
+    is_transposed: bool,
     grad: &Tensor,
     weight: &Tensor,
 ) -> Result<Tensor> {
     let plan = Plan { name, convolution, channels_last_weight: false, is_mixed: false };
-    plan.compute(Unknown::Input, grad, weight, None)
+    plan.compute(if is_transposed { Unknown::Output } else { Unknown::Input }, grad, weight, None)
 }
 
 /// Leaves out the taps of a complete `weight` that only ever meet padding, if those are most of it,

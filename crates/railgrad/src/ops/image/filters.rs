@@ -10,10 +10,10 @@ use crate::{PadMode, PadOptions, Tensor};
 /// A weight and options that fit each other.
 #[derive(Clone, Copy)]
 pub(crate) struct Filters {
-    name: &'static str,
+    pub name: &'static str,
     /// 1 for signals, 2 for images and 3 for volumes.
-    axes: usize,
-    transposed: bool,
+    pub axes: usize,
+    pub transposed: bool,
     dtype: DType,
     /// The first two of the weight.
     dims: [usize; 2],
@@ -26,12 +26,11 @@ pub(crate) struct Filters {
 /// What lies around the input.
 #[derive(Clone, Copy)]
 enum Padding {
-    /// The zeros of the windows.
-    Zeros,
+    /// The zeros of the windows, and so many after each axis.
+    Zeros([usize; 3]),
     /// As many zeros as keep the size.
     Same,
-    /// Elements of the input, before and after each axis. They are added first, so the windows have
-    /// no padding.
+    /// What is added first, before and after each axis, so that the windows have no padding.
     Copied(PadMode, [[i64; 2]; 3]),
 }
 
@@ -45,8 +44,7 @@ impl Filters {
         bias: Option<&Tensor>,
         options: ConvOptions,
     ) -> Result<Self> {
-        let ConvOptions { stride, padding, dilation, output_padding, groups, same, padding_mode } =
-            options;
+        let ConvOptions { stride, padding, dilation, groups, same, padding_mode, .. } = options;
         let shape = weight.shape();
         let dtype = weight.dtype();
         let rank = axes + 2;
@@ -75,7 +73,8 @@ impl Filters {
         let mut taps = [1; 3];
         taps[3 - axes..].copy_from_slice(&weight.dims()[2..]);
         let mut windows = windows(axes, taps, [stride, padding, dilation])?;
-        let output_padding = output_padding.triple(axes, 0)?;
+        let after = options.padding_after.unwrap_or(padding).triple(axes, 0)?;
+        let output_padding = options.output_padding.triple(axes, 0)?;
         ensure!(
             transposed || output_padding == [0; 3],
             Value,
@@ -88,16 +87,30 @@ impl Filters {
             "a transposed convolution has no padding of mode {padding_mode:?}"
         );
         windows.iter().try_for_each(|window| window.check(same))?;
-        let margins = windows.map(|window| margins(window, same));
-        let padding = if padding_mode != PadMode::Constant && margins != [[0; 2]; 3] {
+        all_axes(|axis| Window { padding: after[axis], ..windows[axis] }.check(false))?;
+        let margins = [0, 1, 2].map(|axis| margins(windows[axis], after[axis], same));
+        // A packed matrix has a result for each pixel, and for no other.
+        let is_pointwise = !transposed && windows.iter().all(|it| (it.taps, it.padding) == (1, 0));
+        let is_copied = padding_mode != PadMode::Constant || is_pointwise;
+        let padding = if is_copied && margins != [[0; 2]; 3] {
             windows = windows.map(|window| Window { padding: 0, ..window });
             Padding::Copied(padding_mode, margins)
         } else if same {
             Padding::Same
         } else {
-            Padding::Zeros
+            Padding::Zeros(after)
         };
         Ok(Self { name, axes, transposed, dtype, dims, windows, padding, output_padding, groups })
+    }
+
+    /// The channels of the input.
+    pub fn inputs(&self) -> usize {
+        if self.transposed { self.dims[0] } else { self.dims[1] * self.groups }
+    }
+
+    /// The channels of the result.
+    pub fn outputs(&self) -> usize {
+        if self.transposed { self.dims[1] * self.groups } else { self.dims[0] }
     }
 
     /// Checks that `x` fits, and lays the windows over it.
@@ -106,7 +119,7 @@ impl Filters {
         let Self { axes, dtype, dims, groups, .. } = *self;
         let form = Form::of(self.name, x, axes)?;
         ensure!(dtype == x.dtype(), DType, "needs one dtype, but got {} and {dtype}", x.dtype());
-        let taken = if self.transposed { dims[0] } else { dims[1] * groups };
+        let taken = self.inputs();
         let channels = x.dims()[x.rank() - axes - 1];
         ensure!(
             channels == taken,
@@ -124,15 +137,18 @@ impl Filters {
                     PadOptions::new().mode(mode),
                 )?)
             }
-            Padding::Zeros | Padding::Same => form.complete(x),
+            Padding::Zeros(_) | Padding::Same => form.complete(x),
         }?;
         let sizes = form.sizes(&images);
         let slides = all_axes(|axis| {
             let window = self.windows[axis];
             match self.padding {
-                _ if self.transposed => window.under(sizes[axis], self.output_padding[axis]),
+                Padding::Zeros(after) if self.transposed => {
+                    window.under_uneven(sizes[axis], after[axis], self.output_padding[axis])
+                }
+                Padding::Zeros(after) => window.over_uneven(sizes[axis], after[axis], false),
                 Padding::Same => window.centred(sizes[axis]),
-                Padding::Zeros | Padding::Copied(..) => window.over(sizes[axis], false),
+                Padding::Copied(..) => window.over(sizes[axis], false),
             }
         })?;
         Ok(Sliding { form, images, slides })
@@ -146,9 +162,9 @@ impl Filters {
 }
 
 /// The padding before and after the input of a checked `window`.
-fn margins(window: Window, same: bool) -> [i64; 2] {
+fn margins(window: Window, after: usize, same: bool) -> [i64; 2] {
     let reach = (window.taps as i64 - 1) * window.dilation as i64;
-    if same { [reach / 2, reach - reach / 2] } else { [window.padding as i64; 2] }
+    if same { [reach / 2, reach - reach / 2] } else { [window.padding as i64, after as i64] }
 }
 
 /// An input that fits some [`Filters`].

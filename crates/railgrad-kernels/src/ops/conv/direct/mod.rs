@@ -30,7 +30,7 @@ const TASK: usize = 1 << 17;
 /// How many elements ahead the source and the target are prefetched, at least.
 const AHEAD: usize = 512;
 
-/// Computes a pass, whose filters are strided.
+/// Computes a pass.
 ///
 /// # Safety
 /// Nothing else uses its target. Neighbours along a row are contiguous there, and so are their windows.
@@ -66,8 +66,7 @@ pub(super) unsafe fn run<T: Float>(pass: &Pass<T>) -> Result<()> {
             for _ in task {
                 for output in 0..shape.outputs {
                     let strip = planes.strip(image, group, output, layer, nth * height, height);
-                    // SAFETY: the strip is inside the target, and this task's alone. An epilogue comes
-                    // only with a forward pass, whose rows follow each other.
+                    // SAFETY: the strip is inside the target, and this task's alone.
                     unsafe {
                         match down.taps {
                             _ if !slides => planes.tile(isa, strip),
@@ -77,7 +76,11 @@ pub(super) unsafe fn run<T: Float>(pass: &Pass<T>) -> Result<()> {
                             _ => planes.slide::<_, 3>(isa, strip),
                         }
                         if pass.has_epilogue() {
-                            pass.finish_run(strip.target, strip.rows * windows.cols);
+                            let step = pass.target.strides.rows;
+                            let rows = if step == windows.cols { strip.rows } else { 1 };
+                            for row in (0..strip.rows).step_by(rows) {
+                                pass.finish_run(strip.target.add(row * step), rows * windows.cols);
+                            }
                         }
                     }
                 }
@@ -161,7 +164,7 @@ impl<'a, T: Float> Planes<'a, T> {
     fn of(pass: &Pass<'a, T>) -> Self {
         let strides = Grid::strides_of(pass.source);
         let shape = pass.filters.shape;
-        let mut weights = pass.filters.strided.expect("few filters are kept strided");
+        let mut weights = pass.filters.strided;
         if pass.filters.flipped {
             let last = shape.taps.map(|taps| taps.saturating_sub(1));
             weights.start =

@@ -60,7 +60,7 @@ fn choices(layer: Layer) -> [Algorithm; 4] {
     };
     [
         choice(Goal::Images(Direction::Forward), &input, Direction::Forward),
-        choice(Goal::Prepacked, &input, Direction::Forward),
+        choice(Goal::Prepacked(Direction::Forward), &input, Direction::Forward),
         choice(Goal::Images(Direction::Transposed), &output, Direction::Transposed),
         choice(Goal::WeightGradient(&output), &input, Direction::Forward),
     ]
@@ -73,19 +73,19 @@ fn each_shape_gets_its_algorithm() {
     let wide = Winograd(Scheme::F4x4Of3x3);
     let phased = Winograd(Scheme::F4x4Of2x2);
     let table = [
-        (PLAIN, [wide, narrow, wide, wide]),
-        (nchw(PLAIN), [wide, narrow, wide, wide]),
-        (Layer { dtype: DType::BF16, ..PLAIN }, [wide, narrow, wide, wide]),
+        (PLAIN, [wide; 4]),
+        (nchw(PLAIN), [wide; 4]),
+        (Layer { dtype: DType::BF16, ..PLAIN }, [wide; 4]),
         (Layer { groups: 2, ..PLAIN }, [narrow, narrow, narrow, wide]),
         (Layer { is_low_contrast: false, ..PLAIN }, [narrow, narrow, narrow, wide]),
-        (Layer { size: 32, taps: 4, stride: 2, ..PLAIN }, [phased, ImplicitGemm, phased, phased]),
+        (Layer { size: 32, taps: 4, stride: 2, ..PLAIN }, [phased; 4]),
         (Layer { size: 7, ..PLAIN }, [ImplicitGemm, narrow, ImplicitGemm, ImplicitGemm]),
         (Layer { size: 4, ..PLAIN }, [ImplicitGemm; 4]),
         (Layer { is_masked: true, ..PLAIN }, [ImplicitGemm; 4]),
         (Layer { dtype: DType::F64, ..PLAIN }, [ImplicitGemm; 4]),
         (Layer { groups: 4, ..PLAIN }, [ImplicitGemm; 4]),
         (Layer { stride: 2, ..PLAIN }, [ImplicitGemm; 4]),
-        (Layer { taps: 6, stride: 2, ..PLAIN }, [wide, ImplicitGemm, wide, wide]),
+        (Layer { taps: 6, stride: 2, ..PLAIN }, [wide; 4]),
         (
             nchw(Layer { channels: 3, taps: 7, stride: 2, ..PLAIN }),
             [ImplicitGemm, ImplicitGemm, Col2Im, ImplicitGemm],

@@ -1,5 +1,5 @@
 //! The three maps against a loop over every product. Whole numbers make every sum exact, except
-//! in Winograd's wide tiles.
+//! in the schemes of Winograd that round their factors.
 
 use crate::array::Array;
 use crate::dtype::DType;
@@ -28,8 +28,8 @@ struct Results {
     input: Vec<f64>,
     output: Vec<f64>,
     weight: Vec<f64>,
-    /// From prepacked filters, with the case's output as the residual, and a ReLU.
-    fused: Vec<f64>,
+    /// The first two from prepacked filters, with the case's own as the residual, and a ReLU.
+    fused: [Vec<f64>; 2],
 }
 
 impl Case {
@@ -86,14 +86,15 @@ impl Case {
         if self.can_be_packed() {
             let slides = [Slide::UNIT, convolution.slides.down, convolution.slides.across];
             let windows = slides.map(|slide| slide.window);
-            let packed = PackedFilters::new(weight, windows, convolution.groups).unwrap();
-            assert!(values::<f64>(&packed.unpack().unwrap()) == values::<f64>(weight));
-            let epilogue = Epilogue {
-                bias: Some(output_bias),
-                residual: Some(output),
-                activation: Some(Activation::Relu),
-            };
-            results.fused = values(&packed.forward(slides, input, epilogue).unwrap());
+            let passes = [(true, output, input, input_bias), (false, input, output, output_bias)];
+            results.fused = passes.map(|(is_transposed, source, residual, bias)| {
+                let groups = convolution.groups;
+                let packed = PackedFilters::new(weight, windows, groups, is_transposed).unwrap();
+                assert!(values::<f64>(&packed.unpack().unwrap()) == values::<f64>(weight));
+                let activation = Some(Activation::Relu);
+                let epilogue = Epilogue { bias: Some(bias), residual: Some(residual), activation };
+                values(&packed.apply(slides, source, epilogue).unwrap())
+            });
         }
         results
     }
@@ -149,19 +150,22 @@ impl Case {
             results.weight = dw;
         }
         if self.can_be_packed() {
-            results.fused =
-                results.output.iter().zip(y).map(|(sum, y)| (sum + y).max(0.0)).collect();
+            results.fused = [(&results.input, x), (&results.output, y)].map(|(sums, residual)| {
+                sums.iter().zip(residual).map(|(sum, other)| (sum + other).max(0.0)).collect()
+            });
         }
         results
     }
 
-    /// Those of the transpose, the forward pass and the gradient of the weights.
-    fn algorithms(&self) -> [Algorithm; 3] {
+    /// Those of the transpose, the forward pass, the gradient of the weights, and the first two prepacked.
+    fn algorithms(&self) -> [Algorithm; 5] {
         let Self { convolution, input, output, weight, .. } = self;
         [
             (Goal::Images(Direction::Transposed), output, Direction::Transposed),
             (Goal::Images(Direction::Forward), input, Direction::Forward),
             (Goal::WeightGradient(output), input, Direction::Forward),
+            (Goal::Prepacked(Direction::Transposed), output, Direction::Transposed),
+            (Goal::Prepacked(Direction::Forward), input, Direction::Forward),
         ]
         .map(|(goal, source, direction)| {
             let shape = FilterShape::new(weight.dims(), convolution.groups, direction);
@@ -175,21 +179,25 @@ impl Case {
         let case = format!("{:?} on {layouts:?}", self.convolution);
         at_every_level(|| {
             let got = self.computed();
-            let [transposed, forward, gradient] = self.algorithms();
+            let [transposed, forward, gradient, prepacked @ ..] = self.algorithms();
             assert!(agree(transposed, &got.input, &expected.input), "the transpose of {case}");
             assert!(agree(forward, &got.output, &expected.output), "the forward pass of {case}");
             assert!(
                 agree(gradient, &got.weight, &expected.weight),
                 "the gradient of the weights of {case}"
             );
-            assert!(got.fused == expected.fused, "the prepacked pass of {case}");
+            for (nth, algorithm) in prepacked.into_iter().enumerate() {
+                let agrees = agree(algorithm, &got.fused[nth], &expected.fused[nth]);
+                assert!(agrees, "the prepacked pass {nth} of {case}");
+            }
         });
     }
 }
 
-/// Wide tiles may be off by a small part of the 1 that any wrong product would add.
+/// Those schemes may be off by a small part of the 1 that any wrong product would add.
 fn agree(algorithm: Algorithm, got: &[f64], expected: &[f64]) -> bool {
-    let slack = if algorithm.scheme().is_some_and(Scheme::mixes_windows) { 0.01 } else { 0.0 };
+    let is_exact = matches!(algorithm.scheme(), None | Some(Scheme::F2x2Of3x3 | Scheme::F1x2Of1x3));
+    let slack = if is_exact { 0.0 } else { 0.01 };
     got.len() == expected.len()
         && got.iter().zip(expected).all(|(got, sum)| got == sum || (got - sum).abs() <= slack)
 }
@@ -258,6 +266,24 @@ fn square_depthwise_filters_match_the_naive_loop() {
 }
 
 #[test]
+fn depthwise_filters_on_many_channels_last_match_the_naive_loop() {
+    let mut rng = Rng::new(11);
+    for round in 0..60 {
+        let [taps, stride] = [[3, 1], [3, 2], [5, 1], [5, 2], [7, 1]][round % 5];
+        let choices: [&[usize]; 4] = [&[1, 2, taps], &[1, 2], &[0, 1, 9], &[1, 1, 2]];
+        let down = slide(rng.pick(&[1, 7, 15]), choices.map(|choices| rng.pick(choices)));
+        let across = slide(rng.pick(&[2, 7, 16, 45]), [taps, stride, rng.pick(&[0, 2, 3, 40]), 1]);
+        let (Some(down), Some(across)) = (down, across) else { continue };
+        let sizes = [rng.pick(&[1, 2]), rng.pick(&[16, 21, 72]), 1, 1];
+        let mut case = Case::new(&mut rng, DType::F32, sizes, [down, across]);
+        for images in [&mut case.input, &mut case.output] {
+            *images = copy::in_order(images, DType::F32, channels_last(4).iter().copied()).unwrap();
+        }
+        case.check();
+    }
+}
+
+#[test]
 fn windows_that_winograd_fits_match_the_naive_loop() {
     let mut rng = Rng::new(10);
     for round in 0..30 {
@@ -305,8 +331,9 @@ fn large_images_and_signals_match_the_naive_loop_in_every_scheme_and_in_col2im()
     let mut rng = Rng::new(2);
     let images =
         LARGE.map(|(sizes, image, window)| (sizes, image.map(|size| slide(size, window).unwrap())));
-    let signals =
-        [1, 3].map(|step| ([2, 1, 96, 70], [Slide::UNIT, slide(155, [3, 1, 2, step]).unwrap()]));
+    let signals = [[3, 1], [3, 3], [5, 1], [5, 2], [7, 1], [7, 5]].map(|[taps, step]| {
+        ([2, 1, 96, 70], [Slide::UNIT, slide(155, [taps, 1, 2, step]).unwrap()])
+    });
     let mut unseen = Vec::from(Scheme::ALL.map(Algorithm::Winograd));
     unseen.push(Algorithm::Col2Im);
     for (sizes, slides) in images.into_iter().chain(signals) {

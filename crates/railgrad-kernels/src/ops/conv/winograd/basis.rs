@@ -21,6 +21,8 @@ pub(super) const F2_3: Basis<2, 3, 4> = Basis::at(&[0.0, 1.0, -1.0]);
 // only the factors of the filter are rounded.
 pub(super) const F4_2: Basis<4, 2, 5> = Basis::at(&[0.0, -1.0, 0.625, 1.625]);
 pub(super) const F4_3: Basis<4, 3, 6> = Basis::at(&[0.0, 0.625, -0.625, 1.625, -1.625]);
+pub(super) const F2_5: Basis<2, 5, 6> = Basis::at(&[0.0, 0.625, -0.625, 1.625, -1.625]);
+pub(super) const F2_7: Basis<2, 7, 8> = Basis::at(&[0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0]);
 
 impl<const RESULTS: usize, const TAPS: usize, const POINTS: usize> Basis<RESULTS, TAPS, POINTS> {
     /// At the `finite` points, and at infinity.

@@ -35,14 +35,14 @@ const NC: usize = 64;
 const KC: usize = 128;
 
 /// The same where a pass may be one patch. All points of a block stay in L2 after it is packed.
-pub(in crate::ops::conv) const SHALLOW_KC: usize = 64;
+const SHALLOW_KC: usize = 64;
 
 fn scheme_of(filters: &Filters<f32>) -> Scheme {
     filters.scheme.expect("the scheme that was chosen")
 }
 
 /// The filters as this algorithm multiplies by them, in blocks of about `kc` rows.
-pub(in crate::ops::conv) fn panels<'a>(
+fn panels<'a>(
     filters: Filters<'a, f32>,
     kernel: &dyn Microkernel<f32>,
     kc: usize,
@@ -55,7 +55,7 @@ pub(in crate::ops::conv) fn panels<'a>(
         blocking,
         block_len: Points::len(scheme, phases * blocking.depth, blocking.panel(0).stride),
         pack,
-        prepacked: filters.prepacked.and_then(|all| all.for_kernel(kernel).winograd.as_ref()),
+        scheme: Some(scheme),
     }
 }
 

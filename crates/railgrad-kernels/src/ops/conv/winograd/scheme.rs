@@ -15,28 +15,44 @@ const PIXEL_COST: f64 = 7.0;
 /// The same for one point of a filter, which is also transposed.
 const FILTER_COST: f64 = 8.0;
 
+/// The fewest tiles that a point of a prepacked filter is paid for: reading it from memory takes as
+/// long as so many multiplications.
+const STREAMING_COST: f64 = 16.0;
+
+/// How many times the memory of their weight prepacked filters may take.
+const MAX_GROWTH: usize = 7;
+
 /// The most phases or tiles in a cell. Their points are held together.
 const MAX_REMAINDERS: usize = 16;
 
 /// F(results, taps), down by across.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ops::conv) enum Scheme {
     F2x2Of3x3,
     F4x4Of3x3,
     F4x4Of2x2,
     F1x2Of1x3,
     F1x4Of1x3,
+    F1x2Of1x5,
+    F1x2Of1x7,
 }
 
 impl Scheme {
-    pub const ALL: [Self; 5] =
-        [Self::F2x2Of3x3, Self::F4x4Of3x3, Self::F4x4Of2x2, Self::F1x2Of1x3, Self::F1x4Of1x3];
+    pub const ALL: [Self; 7] = [
+        Self::F2x2Of3x3,
+        Self::F4x4Of3x3,
+        Self::F4x4Of2x2,
+        Self::F1x2Of1x3,
+        Self::F1x4Of1x3,
+        Self::F1x2Of1x5,
+        Self::F1x2Of1x7,
+    ];
 
     pub fn results(self) -> Axes<usize> {
         Axes::from(match self {
             Self::F2x2Of3x3 => [1, 2, 2],
             Self::F4x4Of3x3 | Self::F4x4Of2x2 => [1, 4, 4],
-            Self::F1x2Of1x3 => [1, 1, 2],
+            Self::F1x2Of1x3 | Self::F1x2Of1x5 | Self::F1x2Of1x7 => [1, 1, 2],
             Self::F1x4Of1x3 => [1, 1, 4],
         })
     }
@@ -46,6 +62,8 @@ impl Scheme {
             Self::F2x2Of3x3 | Self::F4x4Of3x3 => [1, 3, 3],
             Self::F4x4Of2x2 => [1, 2, 2],
             Self::F1x2Of1x3 | Self::F1x4Of1x3 => [1, 1, 3],
+            Self::F1x2Of1x5 => [1, 1, 5],
+            Self::F1x2Of1x7 => [1, 1, 7],
         })
     }
 
@@ -61,6 +79,11 @@ impl Scheme {
     /// The phases of filters with so many `taps`, along each axis. Each layer is one.
     pub fn phases(self, taps: Axes<usize>) -> Axes<usize> {
         taps.zip(self.taps(), usize::div_ceil)
+    }
+
+    /// Whether filters of that `shape` are small enough to be kept once they are transformed.
+    pub fn is_compact(self, shape: FilterShape) -> bool {
+        self.points() * self.phases(shape.taps).area() <= MAX_GROWTH * shape.taps.area()
     }
 
     /// The taps of each phase of so many `layers` of filters, which are `stride` apart in row-major order.
@@ -157,7 +180,7 @@ impl Tiles {
         let inputs = shape.inputs as f64 * self.phases() as f64;
         let outputs = shape.outputs as f64;
         let weights = inputs * self.sweeps.deep.taps as f64 * outputs;
-        let uses = if is_prepacked { tiles } else { tiles + FILTER_COST };
+        let uses = if is_prepacked { tiles.max(STREAMING_COST) } else { tiles + FILTER_COST };
         let transformed = inputs * self.sweeps.deep.stride as f64 + outputs;
         self.scheme.points() as f64 * (weights * uses + PIXEL_COST * tiles * transformed)
     }

@@ -2,7 +2,7 @@
 //! `Down · X · Acrossᵀ`.
 
 use super::Scheme;
-use super::basis::{Basis, F1_1, F2_3, F4_2, F4_3};
+use super::basis::{Basis, F1_1, F2_3, F2_5, F2_7, F4_2, F4_3};
 use crate::dispatch;
 use crate::simd::access::{load, store};
 use crate::simd::{Isa, Vector};
@@ -85,6 +85,8 @@ pub(super) unsafe fn transform(scheme: Scheme, how: Transform, squares: Squares)
             Scheme::F4x4Of2x2 => dispatch!(isa => in_bases(isa, &F4_2, &F4_2, how, squares)),
             Scheme::F1x2Of1x3 => dispatch!(isa => in_bases(isa, &F1_1, &F2_3, how, squares)),
             Scheme::F1x4Of1x3 => dispatch!(isa => in_bases(isa, &F1_1, &F4_3, how, squares)),
+            Scheme::F1x2Of1x5 => dispatch!(isa => in_bases(isa, &F1_1, &F2_5, how, squares)),
+            Scheme::F1x2Of1x7 => dispatch!(isa => in_bases(isa, &F1_1, &F2_7, how, squares)),
         }
     }
 }
@@ -112,6 +114,9 @@ unsafe fn in_bases<
         match how {
             Transform::Window => evaluate(isa, &down.window, &across.window, squares, false),
             Transform::Filter => evaluate(isa, &down.filter, &across.filter, squares, true),
+            Transform::Gradient | Transform::Weights if const { TAPS > 3 } => {
+                unreachable!("long filters are transformed only if they are prepacked")
+            }
             Transform::Gradient => evaluate(isa, &down.gradient, &across.gradient, squares, false),
             Transform::Results => return interpolate(isa, &down.results, &across.results, squares),
             Transform::Weights => return interpolate(isa, &down.weights, &across.weights, squares),
@@ -242,14 +247,14 @@ unsafe fn interpolate<
     poison.sum().is_finite()
 }
 
-/// A constant `matrix` of up to six rows, times `values`. Factors that are 0 cost nothing.
+/// A constant `matrix` of up to eight rows, times `values`. Factors that are 0 cost nothing.
 #[inline(always)]
 fn product<I: Isa, const FROM: usize, const TO: usize>(
     isa: I,
     matrix: &[[f32; FROM]; TO],
     values: [I::F32; FROM],
 ) -> [I::F32; TO] {
-    const { assert!(TO <= 6) };
+    const { assert!(TO <= 8) };
     let mut sums = [values[0]; TO];
     // The compiler would leave a loop rolled, and then could not fold the factors.
     macro_rules! rows {
@@ -259,7 +264,7 @@ fn product<I: Isa, const FROM: usize, const TO: usize>(
             }
         )+};
     }
-    rows!(0 1 2 3 4 5);
+    rows!(0 1 2 3 4 5 6 7);
     sums
 }
 

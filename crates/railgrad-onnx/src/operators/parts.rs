@@ -4,6 +4,7 @@ use super::Operator::{Many, One};
 use super::Table;
 use super::dtypes::check_alike;
 use super::shape::{PerDim, distinct_dims, required};
+use super::window::is_channels_last;
 use crate::failure::{ensure, error};
 use crate::run::{Call, axis, number};
 use railgrad::{DType, PadMode, PadOptions, Result, Scalar, SliceItem, SliceRange, Tensor};
@@ -114,8 +115,13 @@ fn pad(call: &mut Call) -> Result<Tensor> {
     for (entry, dim) in dims_or_first(axes, count, x.rank())?.into_iter().enumerate() {
         margins[dim] = [pads[entry], pads[count + entry]];
     }
-    let (x, margins) = cropped(x, margins)?;
+    let (x, mut margins) = cropped(x, margins)?;
     match call.node.get_or("mode", "constant")? {
+        // A padded tensor is row-major, so channels that lie last are named last meanwhile.
+        "constant" if is_channels_last(&x) => {
+            margins[1..].rotate_left(1);
+            Ok(filled(call, &x.movedim(1, -1), &last_first(&margins))?.movedim(-1, 1))
+        }
         "constant" => filled(call, &x, &last_first(&margins)),
         "reflect" => extended(x, &margins, PadMode::Reflect),
         "edge" => extended(x, &margins, PadMode::Replicate),

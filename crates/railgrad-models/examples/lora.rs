@@ -12,7 +12,7 @@ use serde_json::json;
 use std::fs;
 use std::io::{Write, stdout};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 /// Takes steps of AdamW on windows of a text, for low-rank adapters alone.
@@ -95,12 +95,19 @@ impl Arguments {
     }
 }
 
+/// Whether the model is one file, on disk or on the hub.
+fn is_gguf(model: &str) -> bool {
+    let name = model.rsplit_once('@').map_or(model, |(name, _revision)| name);
+    let path = Path::new(model);
+    path.is_file() || !path.is_dir() && name.to_lowercase().ends_with(".gguf")
+}
+
 fn run(arguments: Arguments) -> shared::Outcome {
     let Arguments { file, model, targets, rank, alpha, dropout, rate, .. } = &arguments;
     if !(0.0..f64::INFINITY).contains(rate) {
         return Err("--rate must be finite and at least 0".into());
     }
-    if arguments.merge.is_some() && model.to_lowercase().contains(".gguf") {
+    if arguments.merge.is_some() && is_gguf(model) {
         return Err("a model from a GGUF file cannot be saved; use --save for the adapter".into());
     }
     let text = fs::read_to_string(file).map_err(|error| format!("{}: {error}", file.display()))?;

@@ -34,7 +34,7 @@ impl File {
             // Its path through nested messages can be very long.
             let cause = cause.to_string();
             let cause = cause.rsplit(": ").next().unwrap_or_default();
-            error!(Format, "it is truncated, damaged, nested too deeply or not ONNX: {cause}")
+            error!(Format, "it is damaged or not ONNX: {cause}")
         })?;
         ensure!(proto.graph.is_some(), Format, "it is not ONNX: it has no graph");
         let mut external = ExternalData::new(locate);

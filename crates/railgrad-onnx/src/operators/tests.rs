@@ -185,8 +185,12 @@ fn padding_may_be_negative_or_wider_than_its_input() {
 #[test]
 fn the_dims_of_an_empty_tensor_cost_nothing() {
     let vast = || Tensor::zeros([usize::MAX / 4 + 1, 0]);
-    assert_eq!(node!("Concat", vast(), Tensor::zeros([0, 0])).with("axis", 0).output("y").numel(), 0);
-    node!("GatherND", [1.0], Tensor::zeros_with([usize::MAX / 16, 0], DType::I64)).refuses("GatherND");
+    assert_eq!(
+        node!("Concat", vast(), Tensor::zeros([0, 0])).with("axis", 0).output("y").numel(),
+        0
+    );
+    node!("GatherND", [1.0], Tensor::zeros_with([usize::MAX / 16, 0], DType::I64))
+        .refuses("GatherND");
 }
 
 #[test]

@@ -5,8 +5,8 @@
 //! fused node checks them then, and falls back on separate ops.
 
 mod activations;
-mod angles;
 mod affine;
+mod angles;
 mod attention;
 mod batch_norm;
 mod convolution;
@@ -17,8 +17,8 @@ mod identities;
 mod last_use;
 mod linear;
 mod norms;
-mod quantized;
 mod padding;
+mod quantized;
 mod recurrent;
 mod rewrite;
 mod shapes;

@@ -348,7 +348,7 @@ pub trait Module {
     }
 
     /// Adds each adapter to its layer's weight, and removes it. A [widening](Param::widening) weight
-    /// becomes `f32`, since halves would round much of the update away. So does a quantised one.
+    /// becomes `f32`, since halves would round much of the update away. A quantised one becomes floats too.
     /// What is frozen stays so.
     ///
     /// # Errors

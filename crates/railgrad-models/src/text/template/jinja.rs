@@ -15,6 +15,9 @@ pub(super) const MAX_TEXT_BYTES: usize = 1 << 22;
 /// memory too. It is enough for many thousands of messages.
 const FUEL: u64 = 1 << 22;
 
+/// The longest template. Its compiled form is many times larger.
+const MAX_SOURCE_BYTES: usize = 1 << 18;
+
 const NAME: &str = "template";
 
 #[derive(Clone)]
@@ -37,6 +40,12 @@ impl std::error::Error for Raised {}
 
 impl Program {
     pub fn compile(source: &str) -> Result<Self> {
+        ensure!(
+            source.len() <= MAX_SOURCE_BYTES,
+            Format,
+            "the chat template has {} bytes, and at most {MAX_SOURCE_BYTES} are read",
+            source.len()
+        );
         let source =
             source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let source = without_generation_tags(&source);

@@ -27,10 +27,13 @@ const TOKENS: &str = "tokenizer.ggml.tokens";
 /// Sixteen times the largest published vocabulary. It bounds the memory that a file can ask for.
 const MAX_TOKENS: usize = 1 << 22;
 
+/// The most text in all added and control tokens. Their matcher takes tens of times the memory.
+const MAX_ADDED_BYTES: usize = 1 << 20;
+
 /// The tokens that end a text wherever a vocabulary has them, since many files name only one.
 const END_TOKENS: &str = "</s> <EOT> <end_of_turn> <end_of_utterance> <eos> <reponame> <|call|> \
     <|end_of_text|> <|endoftext|> <|end|> <|eom_id|> <|eot_id|> <|file_sep|> <|fim_pad|> <|im_end|> \
-    <|repo_name|> <|return|> <｜end▁of▁sentence｜> [EOS] [EOT]";
+    <|repo_name|> <|return|> <｜end▁of▁sentence｜> [EOS] [EOT] <|eot|> <fim_pad> <fim-pad> <PAD> [PAD]";
 
 /// The other keys that name a token which ends a text, beside `eos_token_id`.
 const END_KEYS: [&str; 5] =
@@ -127,10 +130,16 @@ impl<'a> Plan<'a> {
             ends.insert(id);
         }
         let mut inner = self.pipeline(merger.clone())?;
-        let added = gguf::texts(self.file, TOKENS)?.zip(kinds).filter_map(|(text, kind)| {
-            let token = || AddedToken::from(text, kind == Kind::Control).normalized(false);
-            matches!(kind, Kind::Control | Kind::Added).then(token)
-        });
+        let is_added = |(_, kind): &(&str, Kind)| matches!(kind, Kind::Control | Kind::Added);
+        let added = Vec::from_iter(gguf::texts(self.file, TOKENS)?.zip(kinds).filter(is_added));
+        let bytes: usize = added.iter().map(|(text, _)| text.len()).sum();
+        ensure!(
+            bytes <= MAX_ADDED_BYTES,
+            Format,
+            "the added and control tokens have {bytes} bytes, and at most {MAX_ADDED_BYTES} are read"
+        );
+        let added = (added.into_iter())
+            .map(|(text, kind)| AddedToken::from(text, kind == Kind::Control).normalized(false));
         inner.add_tokens(added).map_err(failed)?;
 
         let token = |role: &str| {

@@ -254,10 +254,25 @@ fn what_is_not_implemented_or_cannot_be_is_named() {
         (json!({"tokenizer.ggml.tokens": [1, 2]}), "no array of texts"),
         (json!({"tokenizer.ggml.tokens": ["a", "b", "a"]}), "`a` twice"),
         (json!({"tokenizer.ggml.scores": [0.0]}), "an array of 271 numbers"),
+        (
+            json!({
+                "tokenizer.ggml.tokens": ["a".repeat(2 << 20)],
+                "tokenizer.ggml.token_type": [3],
+                "tokenizer.ggml.scores": [0.0],
+            }),
+            "the added and control tokens have 2097152 bytes",
+        ),
     ] {
         let file = GgufFile::of("mistral").with(changes).write();
         assert_refused(TextGenerator::from_pretrained(file), words);
     }
+}
+
+#[test]
+fn a_vast_template_is_refused() {
+    let template = json!({"tokenizer.chat_template": "{{ 1 }}".repeat(1 << 16)});
+    let file = GgufFile::of("mistral").with(template).write();
+    assert_refused(Chat::from_pretrained(file), "the chat template has 458752 bytes");
 }
 
 #[test]

@@ -23,7 +23,7 @@ pub(crate) enum AutoPad {
 }
 
 /// The attributes of a node over one to three spatial axes, with their defaults filled in.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Window {
     pub kernel: Axes<usize>,
     pub strides: Axes<usize>,

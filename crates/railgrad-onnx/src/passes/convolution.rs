@@ -35,13 +35,16 @@ pub(super) fn rule(context: &Context, node: &Node) -> Option<Node> {
         packed(&weight, bias.as_ref(), options, is_transposed).ok()
     };
     // Nodes that share their constants share a layer, if their settings agree with the first one's.
-    let settings = (is_transposed, options);
+    let extras = node.get_or("output_padding", Vec::<usize>::new()).ok()?;
+    let settings = (op, window.clone(), extras);
     let key = [node.input(1), node.input(2)];
-    let (first, shared) = context.packed(&key, || Some((settings, pack()?)))?;
+    let (first, shared) = context.packed(&key, || Some((settings.clone(), pack()?)))?;
     let layer = if first == settings { shared } else { pack()? };
     Some(node.product(op, &[Some(node.input(0)?)], move |call, epilogue| {
         let x = call.input(0)?;
-        window.spatial(x.dims())?;
+        if window.spatial(x.dims())?.contains(&0) && !is_transposed {
+            return Ok(epilogue.apply(on_padding_alone(&layer, &window, x)?));
+        }
         if is_transposed || window.auto_pad == AutoPad::Explicit {
             return layer(x, epilogue);
         }
@@ -51,6 +54,15 @@ pub(super) fn rule(context: &Context, node: &Node) -> Option<Node> {
         });
         layer(&padded(x, &more.collect::<Axes<_>>(), 0), epilogue)
     }))
+}
+
+/// The result for an `x` with an empty axis, which the library refuses. Each window has only zeros.
+fn on_padding_alone(layer: &Layer, window: &Window, x: &Tensor) -> Result<Tensor> {
+    let slides = window.over(x.dims())?;
+    let sizes = slides.iter().map(|slide| slide.input.max(1));
+    let dims = Vec::from_iter(x.dims()[..2].iter().copied().chain(sizes));
+    let result = layer(&Tensor::zeros_with(dims, x.dtype()), Epilogue::new())?;
+    Ok((2..).zip(&slides).fold(result, |result, (dim, slide)| result.narrow(dim, 0, slide.output)))
 }
 
 /// The padding of every input, or with `auto_pad` that of sizes which the strides divide. Other sizes

@@ -9,7 +9,7 @@ use crate::run::axis;
 pub(super) fn rule(context: &Context, node: &Node) -> Option<Node> {
     (node.op == "Conv").then_some(())?;
     let pad = context.made_by(node.input(0)?, "Pad").filter(|pad| adds_zeros(context, pad))?;
-    let weight = context.constant(node.input(1)?)?;
+    let weight = context.constant(node.input(1)?).filter(|weight| weight.rank() <= 4)?;
     let window = Window::of_filters(node, weight.dims()).ok()?;
     (window.auto_pad == AutoPad::Explicit).then_some(())?;
     let margins = margins(context, pad, weight.rank())?;
@@ -67,6 +67,15 @@ mod tests {
     fn zeros_around_the_spatial_axes_join_the_convolution() {
         assert_eq!(left(&[0, 0, 1, 4, 0, 0, 2, 0], "Pad(x, pads)", "constant"), ["fused.Conv"]);
         assert_eq!(left(&[2, 1], "Pad(x, pads, , last)", "constant"), ["fused.Conv"]);
+    }
+
+    #[test]
+    fn an_empty_signal_may_be_padded() {
+        let mut net = Net::new();
+        net.input("x", Tensor::randn([1, 3, 0])).weight("w", Tensor::randn([4, 3, 3]));
+        net.weight("b", Tensor::randn([4])).weight("pads", [0_i64, 0, 2, 0, 0, 2]);
+        net.node("p = Pad(x, pads)").node("y = Conv(p, w, b)");
+        assert_eq!(net.check(&["y"]), ["fused.Conv"]);
     }
 
     #[test]

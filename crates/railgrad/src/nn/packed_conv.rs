@@ -35,7 +35,7 @@ macro_rules! packed_convolutions {
             pub fn try_new(weight: &Tensor, bias: Option<&Tensor>, options: ConvOptions) -> Result<Self> {
                 let name = stringify!($name);
                 let filters = Filters::new(name, $axes, $transposed, weight, bias, options).in_op(name)?;
-                Packed::new($op, filters, weight, bias).map(Self).in_op(name)
+                Packed::new($op, filters.for_packing(), weight, bias).map(Self).in_op(name)
             }
 
             /// The channels of the input.
@@ -98,12 +98,13 @@ macro_rules! packed_convolutions {
 
 packed_convolutions! {
     /// [`conv2d_with`](Tensor::conv2d_with) with a weight that is packed once, as this CPU convolves with
-    /// it soonest, and with the same bounds on the error.
+    /// it soonest. The bounds on the error are the same, except that filters of 1×5 and 1×7 are as in
+    /// [`PackedConv1d`].
     ///
-    /// All but 1×1 filters are kept beside the weight, whose memory is shared with the tensor that was
-    /// given. Which form suits filters for Winograd's algorithm depends on the input, so each is made
-    /// by the first call that needs it. That of 3×3 filters takes up to four times the weight's memory.
-    /// Halves are mostly kept as `f32`.
+    /// Most filters are kept beside the weight, whose memory is shared with the tensor that was given;
+    /// a later change of that tensor does not reach the layer. Which form suits Winograd's algorithm
+    /// depends on the input, so each is made by the first call that needs it, and kept. Those of 3×3
+    /// filters together take up to seven times the weight's memory. Halves are mostly kept as `f32`.
     ///
     /// It is an immutable value, whose clones share their memory, and no [`Module`](super::Module).
     /// Gradients flow to the input and to a residual, and never to the weight or the bias.

@@ -151,6 +151,7 @@ fn a_convolution_takes_any_axes_options_and_layout() {
         (&[3][..], &[11][..], plain.padding(4).dilation(2).stride(3)),
         (&[1], &[1], plain),
         (&[1, 1], &[4, 5], plain.stride(2)),
+        (&[1], &[5], plain.padding_uneven(0, 2)),
         (&[2, 3], &[4, 5], plain.padding_same()),
         (&[3, 2], &[6, 5], plain.padding([2, 0]).stride([2, 1]).padding_mode(PadMode::Reflect)),
         (&[2, 1, 3], &[3, 2, 4], plain.padding(1)),

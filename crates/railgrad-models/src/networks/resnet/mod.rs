@@ -30,8 +30,8 @@ use unit::Unit;
 /// While it evaluates with no gradient to record, under [`no_grad`] or with all but its head frozen,
 /// it runs on [prepacked](nn::PackedConv2d) convolutions with the batch norms folded in. The first
 /// such call makes those, and so does the first after any change of a weight or a buffer. They take
-/// up to three times the memory of the weights, until training leaves them behind. With a forward hook
-/// on a convolution or a batch norm, it runs its own layers.
+/// up to eight times the memory of the weights, depending on the images that they have met, until
+/// training leaves them behind. With a forward hook on a convolution or a batch norm, it runs its own layers.
 #[derive(Debug)]
 pub struct ResNet {
     backbone: Backbone<Unit>,

@@ -25,7 +25,7 @@ const MIN_TRIMMED_WEIGHT: usize = 1 << 14;
 /// let options = nn::ConvOptions::new().stride(2).padding([1, 0]);
 /// assert_eq!(x.conv2d_with(&weight, None, options).dims(), [8, 16, 16, 15]);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 #[must_use]
 #[non_exhaustive]
 pub struct ConvOptions {

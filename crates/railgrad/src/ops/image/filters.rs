@@ -89,10 +89,7 @@ impl Filters {
         windows.iter().try_for_each(|window| window.check(same))?;
         all_axes(|axis| Window { padding: after[axis], ..windows[axis] }.check(false))?;
         let margins = [0, 1, 2].map(|axis| margins(windows[axis], after[axis], same));
-        // A packed matrix has a result for each pixel, and for no other.
-        let is_pointwise = !transposed && windows.iter().all(|it| (it.taps, it.padding) == (1, 0));
-        let is_copied = padding_mode != PadMode::Constant || is_pointwise;
-        let padding = if is_copied && margins != [[0; 2]; 3] {
+        let padding = if padding_mode != PadMode::Constant && margins != [[0; 2]; 3] {
             windows = windows.map(|window| Window { padding: 0, ..window });
             Padding::Copied(padding_mode, margins)
         } else if same {
@@ -101,6 +98,18 @@ impl Filters {
             Padding::Zeros(after)
         };
         Ok(Self { name, axes, transposed, dtype, dims, windows, padding, output_padding, groups })
+    }
+
+    /// A packed matrix has a result for each pixel and for no other, so zeros after the input are copied.
+    pub fn for_packing(self) -> Self {
+        let is_pointwise = self.windows.iter().all(|it| (it.taps, it.padding) == (1, 0));
+        match self.padding {
+            Padding::Zeros(after) if is_pointwise && !self.transposed && after != [0; 3] => {
+                let margins = after.map(|count| [0, count as i64]);
+                Self { padding: Padding::Copied(PadMode::Constant, margins), ..self }
+            }
+            _ => self,
+        }
     }
 
     /// The channels of the input.

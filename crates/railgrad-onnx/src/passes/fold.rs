@@ -26,6 +26,9 @@ const COSTLY: [&str; 12] = [
 /// With a larger input such a node is left to the run, so that a load is quick.
 const MAX_COSTLY_BYTES: usize = 256 << 10;
 
+/// A `MatMul` with no longer sums than this is quick enough, since the budget bounds its result.
+const MAX_SUMMED: usize = 1024;
+
 /// Nodes of the operator `kept`, in any domain, are not folded.
 pub(super) fn run(
     program: &mut Program,
@@ -82,15 +85,23 @@ impl Folder<'_> {
         (branch.inputs.is_empty() && branch.outputs.len() >= node.outputs.len()).then_some(taken)
     }
 
+    /// For a node whose inputs are known.
+    fn is_costly(&self, node: &Node) -> bool {
+        let inputs = || node.inputs.iter().flatten().flat_map(|value| &self.run.values[value.0]);
+        let summed = inputs().next().and_then(|left| left.dims().last());
+        let is_short = node.op == "MatMul" && summed.is_some_and(|&len| len <= MAX_SUMMED);
+        !is_short
+            && inputs().map(bytes_of).any(|bytes| bytes > MAX_COSTLY_BYTES)
+            && COSTLY.iter().any(|part| node.op.contains(part))
+    }
+
     fn folds(&mut self, node: &Node) -> Result<bool> {
         let is_pure = matches!(node.kernel, Kernel::Operator(operator) if operator.is_pure());
         let is_known = node.inputs.iter().flatten().all(|value| self.run.values[value.0].is_some());
         if !is_pure || !is_known || self.kept.is_some_and(|kept| node.op.ends_with(kept)) {
             return Ok(false);
         }
-        let inputs = node.inputs.iter().flatten().flat_map(|value| &self.run.values[value.0]);
-        let is_large = inputs.map(bytes_of).any(|bytes| bytes > MAX_COSTLY_BYTES);
-        if is_large && COSTLY.iter().any(|part| node.op.contains(part)) {
+        if self.is_costly(node) {
             return Ok(false);
         }
         // These make nothing new.
@@ -131,6 +142,16 @@ mod tests {
         let otherwise = Net::new().node("e = Exp(w)").node("b = Mul(x, e)").graph(&[], &["b"]);
         net.node("y = If(no)").with("then_branch", then).with("else_branch", otherwise);
         assert_eq!(net.check(&["y"]), ["Mul"]);
+    }
+
+    #[test]
+    fn a_large_product_of_constants_is_folded_unless_its_sums_are_long() {
+        for (summed, left) in [(512, &["Add"][..]), (2048, &["fused.Linear"])] {
+            let mut net = Net::new();
+            net.input("x", Tensor::randn([2, 200])).weight("a", Tensor::rand([2, summed]));
+            net.weight("b", Tensor::rand([summed, 200]) / summed as f64);
+            assert_eq!(net.node("p = MatMul(a, b)").node("y = Add(x, p)").check(&["y"]), left);
+        }
     }
 
     #[test]

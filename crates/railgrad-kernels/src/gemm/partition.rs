@@ -12,6 +12,9 @@ const READ_COST: usize = 2;
 /// What it costs to pack an element, or to fetch it from beyond L2.
 const PACK_COST: usize = 10;
 
+/// What it costs to prefetch an element while the micro-kernel is busy.
+const PREFETCH_COST: usize = 1;
+
 /// The least work that repays handing it to another thread.
 const MIN_THREAD_WORK: usize = 1 << 18;
 
@@ -39,6 +42,11 @@ impl Axis {
     /// For an operand that is read in place, or else packed.
     pub(super) const fn new(grain: usize, packs: bool) -> Self {
         Self { grain, cost: if packs { PACK_COST } else { READ_COST }, stays_long: false }
+    }
+
+    /// For an operand of loops that pack nothing, and so never wait for it.
+    pub(super) const fn prefetched(grain: usize) -> Self {
+        Self { grain, cost: PREFETCH_COST, stays_long: false }
     }
 }
 

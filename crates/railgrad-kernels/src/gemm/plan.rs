@@ -72,6 +72,9 @@ impl<T: Float> Plan<T> {
                 tiled_m(blocking),
                 Axis { stays_long: true, ..Axis::new(nr, true) },
             ),
+            Strategy::Packed(blocking) if is_prepacked && !(blocking.pack_a || blocking.pack_b) => {
+                oriented(blocking, Axis::prefetched(MR), Axis::prefetched(nr))
+            }
             Strategy::Packed(blocking) => oriented(
                 blocking,
                 tiled_m(blocking),

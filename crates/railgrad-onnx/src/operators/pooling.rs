@@ -88,6 +88,12 @@ pub(crate) fn average(node: &Node, x: &Tensor) -> Result<Tensor> {
         return Ok(means);
     }
     let mut means = sums(&widened(x), &slides);
+    // ONNX's tests count what `ceil_mode` lets a dilated window overhang. PyTorch has no such windows,
+    // and the others must keep the meaning that they were exported with.
+    if counts_padding && slides.iter().any(|slide| slide.dilation > 1) {
+        let taps: f64 = slides.iter().map(|slide| slide.taps as f64).product();
+        return Ok((means / taps).to_dtype(x.dtype()));
+    }
     for (dim, mut slide) in (2..).zip(slides) {
         if counts_padding {
             slide = Slide { input: slide.input + slide.before + slide.after, before: 0, ..slide };
@@ -188,7 +194,7 @@ mod tests {
     use railgrad::{DType, Tensor};
 
     #[test]
-    fn an_average_counts_the_padding_if_asked_but_never_the_overhang() {
+    fn an_average_counts_the_padding_if_asked_and_the_overhang_only_if_dilated() {
         let mut net = Net::new();
         net.input("x", [[[3.0, 6.0, 9.0, 12.0, 18.0]]])
             .node("y = AveragePool(x)")
@@ -196,6 +202,11 @@ mod tests {
         net.with("strides", [2]).with("pads", [1, 0]).with("ceil_mode", 1);
         assert_eq!(net.y().data(), [4.5, 9.0, 15.0]);
         assert_eq!(net.with("count_include_pad", 1).y().data(), [3.0, 9.0, 15.0]);
+        let mut net = Net::new();
+        net.input("x", [[[3.0, 6.0, 9.0, 12.0]]]).node("y = AveragePool(x)");
+        net.with("kernel_shape", [2]).with("dilations", [2]).with("strides", [2]);
+        assert_eq!(net.with("ceil_mode", 1).y().data(), [6.0, 9.0]);
+        assert_eq!(net.with("count_include_pad", 1).y().data(), [6.0, 4.5]);
     }
 
     #[test]

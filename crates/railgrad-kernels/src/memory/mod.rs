@@ -48,8 +48,10 @@ pub fn reset_peak() {
 }
 
 /// Bounds the freed memory that is kept for reuse, in bytes. The default is 1 GiB, and 0 turns the
-/// cache off. Fresh memory costs page faults, which take longer than most ops.
+/// cache off. Fresh memory costs page faults, which take longer than most ops. Each thread also keeps
+/// up to 7 MiB of small blocks, which this frees for the calling one.
 pub fn set_cache_limit(bytes: usize) {
+    small::clear();
     CACHE.set_limit(bytes);
 }
 

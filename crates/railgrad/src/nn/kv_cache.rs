@@ -6,7 +6,7 @@ use crate::backend::{Result, ensure, shape};
 use crate::failure::Outcome;
 use crate::ops::attention::decoding::attend_to_each;
 use crate::ops::attention::scaled_dot_product::check_for_cache;
-use crate::{DType, SliceItem::Ellipsis, Tensor, s};
+use crate::{DType, SliceItem::Ellipsis, Tensor, enable_grad, s};
 use smallvec::SmallVec;
 
 /// One for each row of a batch, of which a usual one needs no allocation.
@@ -39,6 +39,8 @@ pub struct KvCache {
     capacity: usize,
     /// Whether the stores hold, or will hold, `f16` in place of `f32`.
     is_half: bool,
+    /// The first position whose gradient is recorded.
+    first_tracked: Option<usize>,
 }
 
 impl KvCache {
@@ -87,13 +89,23 @@ impl KvCache {
         self.capacity
     }
 
-    /// Forgets all but the first `len` positions, and keeps the room.
+    /// Forgets all but the first `len` positions, and keeps the room. The others get no gradient through it.
     pub fn truncate(&mut self, len: usize) {
-        self.len = self.len.min(len);
+        if len >= self.len {
+            return;
+        }
+        self.len = len;
+        let keeps_none_tracked = self.first_tracked.take_if(|first| len <= *first).is_some();
+        for store in self.stores.iter_mut().flatten().filter(|store| store.requires_grad()) {
+            match keeps_none_tracked {
+                true => *store = store.detach(),
+                false => enable_grad(|| store.slice_assign(s![Ellipsis, len.., ..], 0)),
+            }
+        }
     }
 
     /// Adds positions at the end, and gives all keys and all values. Gradients flow through it. A
-    /// [`half`](Self::half) cache gives copies in `f32`, which [`attend`](Self::attend) spares.
+    /// [`half`](Self::half) cache gives copies in `f32`, which [`attend`](Self::attend) mostly spares for one token.
     ///
     /// # Panics
     /// If `keys` and `values` have different numbers of positions, or differ from those of the first
@@ -168,6 +180,9 @@ impl KvCache {
             let doubled = end.max(self.capacity.saturating_mul(2));
             self.reserve(if end > self.capacity { doubled } else { self.capacity }, new, is_half)?;
         }
+        if new.iter().any(|x| x.is_recorded()) {
+            self.first_tracked.get_or_insert(start);
+        }
         let stores = self.stores.as_mut().expect("reserved above");
         for (store, x) in stores.iter_mut().zip(new) {
             let is_recorded = x.is_recorded() || store.is_recorded();
@@ -190,9 +205,11 @@ impl KvCache {
         });
         let mut stores = [keys?, values?];
         for (store, old) in stores.iter_mut().zip(self.stores.iter().flatten()) {
-            store.try_slice_assign(s![Ellipsis, ..self.len, ..], old.narrow(-2, 0, self.len))?;
+            // What is held keeps its gradient, also if the new positions come under `no_grad`.
+            let held = s![Ellipsis, ..self.len, ..];
+            enable_grad(|| store.try_slice_assign(held, old.narrow(-2, 0, self.len)))?;
         }
-        *self = Self { stores: Some(stores), len: self.len, capacity, is_half };
+        *self = Self { stores: Some(stores), capacity, is_half, ..*self };
         Ok(())
     }
 }

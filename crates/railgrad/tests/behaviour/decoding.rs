@@ -308,3 +308,32 @@ fn packed_layers_give_the_same_bits_together_as_apart() {
         assert!(gated().requires_grad() && no_grad(gated).allclose(gated()));
     }
 }
+
+#[test]
+fn a_cache_keeps_the_gradients_of_what_it_holds_and_of_nothing_else() {
+    let plain = |positions: usize| Tensor::ones([positions, 1]);
+    for capacity in [4, 8] {
+        let mut x = plain(4);
+        x.set_requires_grad(true);
+        let mut cache = KvCache::with_capacity(capacity);
+        cache.append(&x, &x);
+        cache.truncate(2);
+        railgrad::no_grad(|| cache.append(&plain(3), &plain(3)));
+        cache.append(&plain(1), &plain(1)).0.sum().backward(None);
+        assert_eq!(x.grad().unwrap().to_vec::<f32>(), [1.0, 1.0, 0.0, 0.0]);
+    }
+}
+
+#[test]
+fn a_truncated_cache_serves_the_next_training_step() {
+    let prefix = Tensor::ones([2, 1]);
+    let mut x = Tensor::ones([1, 1]);
+    x.set_requires_grad(true);
+    let mut cache = KvCache::new();
+    cache.append(&prefix, &prefix);
+    for _ in 0..3 {
+        cache.append(&x.square(), &x).0.sum().backward(None);
+        cache.truncate(2);
+    }
+    assert_eq!(x.grad().unwrap().value(), 6.0);
+}

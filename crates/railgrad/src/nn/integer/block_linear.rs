@@ -2,7 +2,7 @@
 
 use super::{Finish, product_dims};
 use crate::Tensor;
-use crate::autograd::record;
+use crate::autograd::{record, watched};
 use crate::backend::epilogue;
 use crate::backend::quant::{self, BlockMatrix, Parts};
 use crate::backend::{DType, Result, ensure, error};
@@ -186,7 +186,8 @@ impl BlockLinear {
         let x = floats(x)?;
         let multiply = if self.int8_input { quant::matmul_with } else { quant::matmul_dequantized };
         if !(x.is_recorded() || finish.is_recorded()) {
-            return multiply(x.array(), &self.matrix, finish.fused()).map(Tensor::from_array);
+            let output = multiply(x.array(), &self.matrix, finish.fused())?;
+            return Ok(watched("linear", [&x], output));
         }
         let product = multiply(x.array(), &self.matrix, epilogue::Epilogue::default())?;
         let matrix = self.matrix.clone();

@@ -3,6 +3,7 @@
 use super::Finish;
 use super::int8_linear::{Int8Linear, Int8Weight};
 use crate::Tensor;
+use crate::autograd::watched;
 use crate::backend::quant::int8::{Lhs, Patches};
 use crate::backend::{Array, Input, Layout, Result, Sizes, copy, ensure};
 use crate::failure::Outcome;
@@ -138,7 +139,9 @@ impl Int8Conv {
             let images = affine.codes_of(&input.images)?;
             let zero_point = affine.zero_point();
             let padded = self.padded(&Sliding { images, ..input }, zero_point, channel_dim)?;
-            self.linear.weight.scaled(padded.rows(zero_point), bytes.scale, &finish)?
+            let output =
+                self.linear.weight.scaled(padded.rows(zero_point), bytes.scale, &finish)?;
+            watched(NAME, [x], output)
         };
         Ok(result.movedim(-1, channel_dim))
     }

@@ -2,8 +2,9 @@
 
 use super::{Finish, product_dims};
 use crate::Tensor;
+use crate::autograd::watched;
 use crate::backend::quant::int8::{self, Int8Matrix, Lhs, Scales};
-use crate::backend::{DType, Result, ensure, error};
+use crate::backend::{Array, DType, Result, ensure, error};
 use crate::failure::Outcome;
 use crate::nn::Epilogue;
 use crate::nn::packed_weight::swapped;
@@ -103,9 +104,9 @@ impl Int8Weight {
     }
 
     /// The sums with an `x` of that `scale`, as floats.
-    pub fn scaled(&self, x: Lhs, scale: f32, finish: &Finish) -> Result<Tensor> {
+    pub fn scaled(&self, x: Lhs, scale: f32, finish: &Finish) -> Result<Array> {
         let scales = Scales { a: scale, b: self.affine.scale().array() };
-        int8::matmul_scaled(x, &self.matrix, scales, finish.fused()).map(Tensor::from_array)
+        int8::matmul_scaled(x, &self.matrix, scales, finish.fused())
     }
 }
 
@@ -221,7 +222,8 @@ impl Int8Linear {
         if x.is_recorded() || affine.scale().is_recorded() || finish.is_recorded() {
             return finish.composed(affine.rounded(&x)?.linear(&self.weight(), None));
         }
-        self.weight.scaled(Lhs::Floats(x.array(), bytes), bytes.scale, &finish)
+        let output = self.weight.scaled(Lhs::Floats(x.array(), bytes), bytes.scale, &finish)?;
+        Ok(watched("linear", [&x], output))
     }
 
     /// How the input `x` is quantised, also as the kernels take that.

@@ -38,7 +38,11 @@ pub(crate) fn attend_to_each(
         return Ok(output);
     }
     if let [[k, v]] = pasts {
-        return attention([q, &k.to_dtype(q.dtype()), &v.to_dtype(q.dtype())], options);
+        // Only what a window lets some query see is widened.
+        let all = k.dim_size(-2);
+        let seen = options.window.map_or(all, |keys| all.min(keys.saturating_add(q.dim_size(-2))));
+        let [k, v] = [k, v].map(|x| x.narrow(-2, all - seen, seen).to_dtype(q.dtype()));
+        return attention([q, &k, &v], options);
     }
     let mut rows = Vec::new();
     for (nth, &past) in pasts.iter().enumerate() {

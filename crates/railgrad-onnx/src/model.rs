@@ -11,7 +11,7 @@ use crate::weights::{Weight, weights};
 use crate::{LoadOptions, Port, passes};
 use prost::bytes::Bytes;
 use railgrad::nn::{Mode, Module, Share, Visitor};
-use railgrad::{Result, StateDict, Tensor, no_grad};
+use railgrad::{Result, StateDict, Tensor, memory, no_grad, try_ops};
 use railgrad_hub::Source;
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -215,9 +215,13 @@ impl Model {
         given.into_iter().for_each(|(value, input)| run.values[value.0] = Some(input));
         let results = run.outputs_of(&plan.program.graph)?;
         let declared = |(port, result): (&Port, Tensor)| {
-            (port.name.clone(), result.to_dtype(port.dtype.unwrap_or(result.dtype())))
+            let cast = || try_ops(|| result.to_dtype(port.dtype.unwrap_or(result.dtype())));
+            let cast = memory::with_size_limit(options.max_tensor_bytes, cast);
+            let name = port.name.clone();
+            let cast = cast.map_err(|cause| cause.context(format_args!("the output `{name}`")))?;
+            Ok((name, cast))
         };
-        railgrad::try_ops(|| outputs.iter().zip(results).map(declared).collect())
+        outputs.iter().zip(results).map(declared).collect()
     }
 
     /// The plan for the present mode and weights, which is made anew if one that it holds has changed.

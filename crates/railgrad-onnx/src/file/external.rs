@@ -68,7 +68,7 @@ impl<'a> ExternalData<'a> {
         let is_inward = |part| matches!(part, Component::Normal(_) | Component::CurDir);
         let stays = Path::new(name).components().all(is_inward);
         ensure!(stays, Format, "it lies outside the model's folder");
-        let path = (self.locate)(name.trim_start_matches("./"))?;
+        let path = (self.locate)(name.trim_start_matches("./").trim_start_matches('/'))?;
         self.paths.insert(name.into(), path.clone());
         Ok(path)
     }

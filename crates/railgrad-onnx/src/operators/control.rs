@@ -15,6 +15,9 @@ pub(super) const OPERATORS: Table = &[
     ("Scan", Control(&["body"], scan)),
 ];
 
+/// The most values that wait to be stacked. Each takes memory, even if it has no elements.
+const MAX_KEPT: usize = 1 << 22;
+
 fn branch(call: &mut Call, run: &mut Run) -> Result<Vec<Tensor>> {
     let holds = call.number::<bool>(0)?.ok_or_else(|| error!(Format, "it has no condition"))?;
     run.graph(&call.node.graphs[usize::from(!holds)], Vec::new())
@@ -77,6 +80,8 @@ fn record(
     outputs: impl IntoIterator<Item = Tensor>,
     run: &Run,
 ) -> Result<()> {
+    let kept = histories.first().map_or(0, |first| first.values.len()) * histories.len();
+    ensure!(kept < MAX_KEPT, Unsupported, "its trips give over {MAX_KEPT} values to stack");
     for (history, output) in histories.iter_mut().zip(outputs) {
         history.bytes = history.bytes.saturating_add(bytes_of(&output));
         let limit = run.options.max_tensor_bytes;

@@ -1,7 +1,7 @@
 //! The operators of object detectors: pooling inside boxes, and choosing among boxes.
 
 use super::Operator::One;
-use super::{Table, widened};
+use super::{Table, check_steps, widened};
 use crate::failure::{ensure, error};
 use crate::run::Call;
 use railgrad::{DType, Result, Tensor};
@@ -74,11 +74,14 @@ fn align(call: &mut Call) -> Result<Tensor> {
     }
     let corners = boxes.detach().to_dtype(DType::F64) * node.get_or("spatial_scale", 1.0)? - shift;
     let pixels = widened(x).movedim(1, -1).flatten_dims(0, 2).contiguous();
+    let mut sampled = 0.0;
     let pool = |(&[left, top, right, bottom], &image): (&[f64; 4], &i64)| {
         ensure!((0..batch as i64).contains(&image), Index, "there is no image {image}");
         let [ys, of_ys] = down.taps(top, bottom)?.map(|taps| taps.unsqueeze(1).unsqueeze(3));
         let [xs, of_xs] = across.taps(left, right)?.map(|taps| taps.unsqueeze(1));
         let places = ((ys + image * rows as i64) * columns as i64 + xs).flatten_dims(2, 3);
+        sampled += places.numel() as f64;
+        check_steps(sampled, "samples in its boxes")?;
         let weights = (of_ys * of_xs).flatten_dims(2, 3).to_dtype(pixels.dtype());
         let taps = pixels.index_select(0, &places.flatten()).unflatten(0, places.shape());
         Ok(match mode {
@@ -120,6 +123,9 @@ impl Bounds {
     }
 }
 
+/// The most scores or coordinates, whose lists are no tensors and so have no other limit.
+const MAX_NUMBERS: usize = 1 << 27;
+
 /// For each image and class, the best boxes that no better one that is kept overlaps.
 fn suppress(call: &mut Call) -> Result<Tensor> {
     let boxes = call.input(0)?;
@@ -128,6 +134,8 @@ fn suppress(call: &mut Call) -> Result<Tensor> {
         return Err(error!(Shape, "its scores must be [batch, classes, boxes]"));
     };
     ensure!(boxes.dims() == [batch, count, 4], Shape, "its boxes must be [{batch}, {count}, 4]");
+    let size = boxes.numel().max(scores.numel());
+    ensure!(size <= MAX_NUMBERS, Unsupported, "it has over {MAX_NUMBERS} scores or coordinates");
     let setting = |position| {
         Ok::<_, railgrad::Error>(call.list::<f64>(position)?.and_then(|list| list.first().copied()))
     };
@@ -138,6 +146,7 @@ fn suppress(call: &mut Call) -> Result<Tensor> {
     let boxes = boxes.to_vec::<f32>();
     let boxes = Vec::from_iter(boxes.as_chunks().0.iter().map(|own| Bounds::new(own, is_centred)));
     let mut chosen = Vec::new();
+    let mut compared = 0.0;
     for (row, scores) in scores.to_vec::<f32>().chunks(count.max(1)).enumerate() {
         let image = row / classes;
         let boxes = &boxes[image * count..];
@@ -151,7 +160,10 @@ fn suppress(call: &mut Call) -> Result<Tensor> {
             if kept.len() == most {
                 break;
             }
-            if !kept.iter().any(|better| better.overlap(boxes[nth]) > most_overlap) {
+            let rival = kept.iter().position(|better| better.overlap(boxes[nth]) > most_overlap);
+            compared += rival.unwrap_or(kept.len()) as f64;
+            check_steps(compared, "pairs of boxes to compare")?;
+            if rival.is_none() {
                 kept.push(boxes[nth]);
                 chosen.extend([image, row % classes, nth].map(|index| index as i64));
             }

@@ -34,6 +34,7 @@ pub(crate) mod window;
 
 pub(crate) use shape::reshaped;
 
+use crate::failure::ensure;
 use crate::run::{Call, Run};
 use railgrad::{DType, Result, Tensor};
 use std::collections::HashMap;
@@ -103,6 +104,19 @@ pub(crate) fn find(name: &str) -> Option<(&'static str, Operator)> {
 /// A half as `f32`, for work of several steps that is rounded once. Any other tensor stays as it is.
 fn widened(x: &Tensor) -> Tensor {
     if matches!(x.dtype(), DType::F16 | DType::BF16) { x.to_dtype(DType::F32) } else { x.clone() }
+}
+
+/// Refuses work that an attribute or a small tensor has made endless, in a loop of so many `steps`.
+fn check_steps(steps: f64, what: &str) -> Result<()> {
+    const MAX_STEPS: f64 = 2e9;
+    ensure!(steps <= MAX_STEPS, Unsupported, "it has over {MAX_STEPS:e} {what}");
+    Ok(())
+}
+
+/// `sums` to a `power` below 1, with no gradient where they are 0 and the slope is infinite.
+fn root(sums: &Tensor, power: f64) -> Tensor {
+    let is_zero = sums.eq(0);
+    sums.masked_fill(&is_zero, 1).pow(power).masked_fill(&is_zero, 0)
 }
 
 /// Whether an initializer of four bits means the same to the operator when it is held in eight.

@@ -1,7 +1,7 @@
 //! `TfIdfVectorizer`, which counts the n-grams of a pool in rows of tokens.
 
 use super::Operator::One;
-use super::Table;
+use super::{Table, check_steps};
 use crate::failure::{ensure, error};
 use crate::graph::Node;
 use crate::run::Call;
@@ -79,6 +79,10 @@ fn vectorize(call: &mut Call) -> Result<Tensor> {
         [rows, length] => (vec![rows, pool.width], length),
         _ => return Err(error!(Shape, "its input must have one dim or two")),
     };
+    let starts = |&length: &usize| if length > 1 { pool.max_step.min(row_length) } else { 1 };
+    let per_token: f64 =
+        pool.lengths.iter().map(|length| starts(length) as f64 * *length as f64).sum();
+    check_steps(per_token * x.numel() as f64, "tokens in its n-grams")?;
     let mut counts = Tensor::try_zeros(dims)?;
     if let Some(counts) = counts.as_mut_slice::<f32>().filter(|counts| !counts.is_empty()) {
         let tokens = x.to_dtype(DType::I64).into_vec::<i64>();

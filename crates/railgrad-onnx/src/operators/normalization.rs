@@ -2,7 +2,7 @@
 
 use super::Operator::{Many, One};
 use super::window::along;
-use super::{Table, widened};
+use super::{Table, root, widened};
 use crate::failure::ensure;
 use crate::run::{Call, axis};
 use railgrad::nn::{BatchNormOptions, LocalResponseOptions, NormOptions};
@@ -225,7 +225,7 @@ fn mean_variance(call: &mut Call) -> Result<Tensor> {
     let wide = widened(x);
     let (variance, mean) = moments(&wide, &dims);
     let epsilon: f64 = call.node.get_or("epsilon", 1e-9)?;
-    Ok(((wide - mean) / (variance.sqrt() + epsilon)).to_dtype(x.dtype()))
+    Ok(((wide - mean) / (root(&variance, 0.5) + epsilon)).to_dtype(x.dtype()))
 }
 
 fn local_response(call: &mut Call) -> Result<Tensor> {

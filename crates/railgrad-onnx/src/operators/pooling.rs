@@ -2,7 +2,7 @@
 
 use super::Operator::{Many, One};
 use super::window::{Axes, Slide, Window, along, each, padded, per_axis};
-use super::{Table, widened};
+use super::{Table, check_steps, root, widened};
 use crate::failure::{ensure, error};
 use crate::graph::Node;
 use crate::run::Call;
@@ -19,6 +19,9 @@ pub(super) const OPERATORS: Table = &[
     ("MaxPool", Many(largest)),
     ("MaxUnpool", One(unpool)),
 ];
+
+/// With windows of no more taps, the size of the result bounds the work well enough.
+const MAX_FREE_TAPS: f64 = 1024.0;
 
 fn global(call: &Call, reduce: impl Fn(&Tensor, Vec<usize>) -> Tensor) -> Result<Tensor> {
     let x = call.input(0)?;
@@ -43,6 +46,11 @@ fn slides(window: &Window, x: &Tensor) -> Result<Axes<Slide>> {
     let slides = window.over(x.dims())?;
     let touch = slides.iter().all(|slide| slide.before.max(slide.after) < slide.extent());
     ensure!(touch, Value, "its padding must be shorter than its kernel");
+    let taps: f64 = slides.iter().map(|slide| slide.taps as f64).product();
+    if taps > MAX_FREE_TAPS {
+        let sizes = x.dims()[..2].iter().copied().chain(slides.iter().map(|slide| slide.output));
+        check_steps(sizes.fold(taps, |steps, size| steps * size as f64), "taps in its windows")?;
+    }
     Ok(slides)
 }
 
@@ -112,7 +120,7 @@ fn norm(call: &mut Call) -> Result<Tensor> {
     let powers = widened(x).abs().pow(p);
     let sums = plain_average(&powers, &window, &slides, AvgPoolOptions::new().divisor_override(1))
         .unwrap_or_else(|| sums(&powers, &slides));
-    Ok(sums.pow(p.recip()).to_dtype(x.dtype()))
+    Ok(root(&sums, p.recip()).to_dtype(x.dtype()))
 }
 
 /// What no element of this type is below.
@@ -217,6 +225,13 @@ mod tests {
         net.with("kernel_shape", [2, 2]).with("pads", [0, 1, 0, 0]);
         assert_eq!(net.y().to_vec::<i64>(), [2, 2, 4, 5]);
         assert_eq!(net.with("storage_order", 1).y().to_vec::<i64>(), [1, 1, 4, 6]);
+    }
+
+    #[test]
+    fn endless_windows_are_refused() {
+        let mut net = Net::new();
+        net.weight("x", [[[1.0]]]).node("y = MaxPool(x)").with("kernel_shape", [1_000_000]);
+        assert!(net.with("pads", [999_999, 999_999]).refusal().contains("taps"));
     }
 
     #[test]

@@ -76,9 +76,13 @@ fn fused_matmul(call: &mut Call) -> Result<Tensor> {
     Ok(if alpha == 1.0 { result } else { result * alpha })
 }
 
+/// Beyond any real equation, and few enough to be planned at once.
+const MAX_OPERANDS: usize = 1024;
+
 fn einsum(call: &mut Call) -> Result<Tensor> {
     let dtype = call.input(0)?.dtype();
     let operands = call.take_from(0)?;
+    ensure!(operands.len() <= MAX_OPERANDS, Unsupported, "it has over {MAX_OPERANDS} operands");
     operands.iter().try_for_each(|operand| check_alike(&operands[0], operand))?;
     let operands = Vec::from_iter(operands.into_iter().map(signed));
     Ok(cast(Tensor::try_einsum(call.node.require("equation")?, &operands)?, dtype))

@@ -301,3 +301,31 @@ fn dropout_scales_what_its_mask_keeps() {
     assert!((kept.mean().value() - 0.25).abs() < 0.06);
     net.gives(kept * 4);
 }
+
+#[test]
+fn a_root_of_zero_has_a_finite_gradient() {
+    let mut pool = Net::new();
+    pool.input("x", [[[0.0, 0.0, 3.0, 4.0]]]).node("y = LpPool(x)").with("kernel_shape", [2]);
+    let mut flat = Net::new();
+    flat.input("x", [2.0, 2.0]).node("y = MeanVarianceNormalization(x)").with("axes", [0]);
+    for net in [pool, flat] {
+        let mut x = net.inputs["x"].clone();
+        x.set_requires_grad(true);
+        let model = net.load(&["y"], Default::default()).unwrap();
+        model.run([("x", &x)]).unwrap()["y"].sum().backward(None);
+        assert!(x.grad().unwrap().isfinite().all().item::<bool>());
+    }
+}
+
+#[test]
+fn endless_work_is_refused_at_once() {
+    let mut net = Net::new();
+    net.weight("x", Tensor::zeros_with([100_000], DType::I64)).node("y = TfIdfVectorizer(x)");
+    net.with("mode", "TF").with("min_gram_length", 2).with("max_gram_length", 2);
+    net.with("max_skip_count", 100_000).with("ngram_counts", [0, 0]).with("ngram_indexes", [0]);
+    assert!(net.with("pool_int64s", [0, 0]).refusal().contains("n-grams"));
+
+    let mut net = Net::new();
+    net.weight("x", 1.0).node(&format!("y = Einsum({})", ["x"; 2000].join(", ")));
+    assert!(net.with("equation", &*",".repeat(1999)).refusal().contains("operands"));
+}

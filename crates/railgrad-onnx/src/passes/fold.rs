@@ -7,24 +7,12 @@ use crate::graph::{Graph, Kernel, Node, Program};
 use crate::run::{Run, number};
 use railgrad::{ErrorKind, Result};
 
-/// Parts of the names of the operators whose work grows faster than their tensors.
-const COSTLY: [&str; 12] = [
-    "Attention",
-    "Conv",
-    "Det",
-    "Einsum",
-    "GRU",
-    "Gemm",
-    "LRN",
-    "LSTM",
-    "MatMul",
-    "NonMax",
-    "Pool",
-    "RNN",
-];
+/// Parts of the names of the operators whose work grows faster than their tensors. They are left to
+/// the run, so that a load is quick.
+const COSTLY: &str = "Attention Conv Det GRU LRN LSTM MatMul NonMax Pool RNN RoiAlign TfIdf";
 
-/// With a larger input such a node is left to the run, so that a load is quick.
-const MAX_COSTLY_BYTES: usize = 256 << 10;
+/// A `Gemm` or an `Einsum` with no larger input is quick enough.
+const MAX_FACTOR_BYTES: usize = 256 << 10;
 
 /// A `MatMul` with no longer sums than this is quick enough, since the budget bounds its result.
 const MAX_SUMMED: usize = 1024;
@@ -87,12 +75,12 @@ impl Folder<'_> {
 
     /// For a node whose inputs are known.
     fn is_costly(&self, node: &Node) -> bool {
-        let inputs = || node.inputs.iter().flatten().flat_map(|value| &self.run.values[value.0]);
-        let summed = inputs().next().and_then(|left| left.dims().last());
-        let is_short = node.op == "MatMul" && summed.is_some_and(|&len| len <= MAX_SUMMED);
-        !is_short
-            && inputs().map(bytes_of).any(|bytes| bytes > MAX_COSTLY_BYTES)
-            && COSTLY.iter().any(|part| node.op.contains(part))
+        let mut inputs = node.inputs.iter().flatten().flat_map(|value| &self.run.values[value.0]);
+        match node.op {
+            "MatMul" => inputs.next().and_then(|left| left.dims().last()) > Some(&MAX_SUMMED),
+            "Einsum" | "Gemm" => inputs.any(|input| bytes_of(input) > MAX_FACTOR_BYTES),
+            op => COSTLY.split(' ').any(|part| op.contains(part)),
+        }
     }
 
     fn folds(&mut self, node: &Node) -> Result<bool> {

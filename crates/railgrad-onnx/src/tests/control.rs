@@ -116,3 +116,12 @@ fn deeply_nested_branches_are_refused() {
         );
     }
 }
+
+#[test]
+fn a_loop_may_not_stack_millions_of_empty_values() {
+    let mut net = Net::new();
+    net.input("trips", 100_000_i64).weight("go", true).weight("none", Tensor::zeros([0]));
+    let outputs = [&["on"][..], &["none"; 1000]].concat();
+    net.node("y = Loop(trips, go)").with("body", Net::new().graph(&["trip", "on"], &outputs));
+    assert_refused(net.run(&["y"]), &["values to stack"]);
+}

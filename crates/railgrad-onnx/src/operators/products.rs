@@ -4,7 +4,7 @@ use super::Operator::One;
 use super::Table;
 use super::dtypes::{cast, check_alike, signed};
 use super::shape::{count, matrix};
-use crate::failure::error;
+use crate::failure::{ensure, error};
 use crate::graph::Node;
 use crate::run::Call;
 use railgrad::{AddmmOptions, DType, Result, Tensor};

@@ -4,7 +4,7 @@
 //! use railgrad::{DType, Tensor, io::raw};
 //!
 //! let mut bytes = Vec::new();
-//! raw::write(&mut bytes, &Tensor::from([1_i16, 256]))?;
+//! raw::write(&mut bytes, &Tensor::from([1, 256]).to_dtype(DType::I16))?;
 //! assert_eq!(bytes, [1, 0, 0, 1]);
 //! assert_eq!(raw::read(&bytes[..], DType::U8, [2, 2])?.to_vec::<u8>(), bytes);
 //! # Ok::<(), railgrad::Error>(())

@@ -1,12 +1,13 @@
 //! The keys and values that an attention layer has seen so far.
 
 use super::AttentionOptions;
+use crate::autograd::enable_grad;
 use crate::backend::attention::{fits_f16, write_positions};
 use crate::backend::{Result, ensure, shape};
 use crate::failure::Outcome;
 use crate::ops::attention::decoding::attend_to_each;
 use crate::ops::attention::scaled_dot_product::check_for_cache;
-use crate::{DType, SliceItem::Ellipsis, Tensor, enable_grad, s};
+use crate::{DType, SliceItem::Ellipsis, Tensor, s};
 use smallvec::SmallVec;
 
 /// One for each row of a batch, of which a usual one needs no allocation.

@@ -10,8 +10,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 # The heading above each table, and its panel's title.
 PANELS = {
     "Whole models": "training, over PyTorch",
-    "GGUF files": "GGUF, over llama.cpp",
-    "ONNX models": "ONNX, over ONNX Runtime",
+    "GGUF files": "over llama.cpp",
+    "ONNX models": "over ONNX Runtime",
 }
 WIDTH, HEIGHT = 880, 310
 LEFT, RIGHT, TOP, BOTTOM = 44, 874, 66, 206  # the edges of the plot

@@ -316,9 +316,9 @@ fn a_cache_keeps_the_gradients_of_what_it_holds_and_of_nothing_else() {
         let mut x = plain(4);
         x.set_requires_grad(true);
         let mut cache = KvCache::with_capacity(capacity);
-        cache.append(&x, &x);
+        _ = cache.append(&x, &x);
         cache.truncate(2);
-        railgrad::no_grad(|| cache.append(&plain(3), &plain(3)));
+        _ = railgrad::no_grad(|| cache.append(&plain(3), &plain(3)));
         cache.append(&plain(1), &plain(1)).0.sum().backward(None);
         assert_eq!(x.grad().unwrap().to_vec::<f32>(), [1.0, 1.0, 0.0, 0.0]);
     }
@@ -330,7 +330,7 @@ fn a_truncated_cache_serves_the_next_training_step() {
     let mut x = Tensor::ones([1, 1]);
     x.set_requires_grad(true);
     let mut cache = KvCache::new();
-    cache.append(&prefix, &prefix);
+    _ = cache.append(&prefix, &prefix);
     for _ in 0..3 {
         cache.append(&x.square(), &x).0.sum().backward(None);
         cache.truncate(2);

@@ -46,12 +46,17 @@ fn slides(window: &Window, x: &Tensor) -> Result<Axes<Slide>> {
     let slides = window.over(x.dims())?;
     let touch = slides.iter().all(|slide| slide.before.max(slide.after) < slide.extent());
     ensure!(touch, Value, "its padding must be shorter than its kernel");
-    let taps: f64 = slides.iter().map(|slide| slide.taps as f64).product();
+    let taps = tap_count(&slides);
     if taps > MAX_FREE_TAPS {
         let sizes = x.dims()[..2].iter().copied().chain(slides.iter().map(|slide| slide.output));
         check_steps(sizes.fold(taps, |steps, size| steps * size as f64), "taps in its windows")?;
     }
     Ok(slides)
+}
+
+/// The taps of one window, which may be more than an integer holds.
+fn tap_count(slides: &[Slide]) -> f64 {
+    slides.iter().map(|slide| slide.taps as f64).product()
 }
 
 /// Whether the library takes this padding.
@@ -99,8 +104,7 @@ pub(crate) fn average(node: &Node, x: &Tensor) -> Result<Tensor> {
     // ONNX's tests count what `ceil_mode` lets a dilated window overhang. PyTorch has no such windows,
     // and the others must keep the meaning that they were exported with.
     if counts_padding && slides.iter().any(|slide| slide.dilation > 1) {
-        let taps: f64 = slides.iter().map(|slide| slide.taps as f64).product();
-        return Ok((means / taps).to_dtype(x.dtype()));
+        return Ok((means / tap_count(&slides)).to_dtype(x.dtype()));
     }
     for (dim, mut slide) in (2..).zip(slides) {
         if counts_padding {
